@@ -1,0 +1,31 @@
+"""An MLIR context with trilith's dialects loaded."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from trilith.dialect.mlir import ir
+from trilith.dialect.plan import Plan
+from trilith.dialect.simt import Simt
+
+_DIALECTS = (Simt, Plan)
+_UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
+_lock = threading.RLock()
+
+
+@cache
+def _context() -> ir.Context:
+    context = ir.Context(load_on_create_dialects=_UPSTREAM)
+    context.enable_multithreading(False)  # Verifiers written in Python would wait for the GIL for ever.
+    with context, ir.Location.unknown():
+        for dialect in _DIALECTS:
+            dialect.load()
+    return context
+
+
+@contextmanager
+def mlir_context() -> Iterator[ir.Context]:
+    """Enters the process's one context. Threads take turns, since a context is not thread-safe."""
+    with _lock, _context() as context, ir.Location.unknown():
+        yield context

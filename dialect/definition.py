@@ -1,0 +1,171 @@
+"""How an op is declared: a class whose annotations are its operands, attributes, results and regions.
+
+    class Shift(Op, dialect=Demo, name="shift", pure=True):
+        source: Value               # an operand; also `Value | None` and `Sequence[Value]`
+        amount: int                 # an attribute; also bool, float, str, Ints, Symbol and ElementType
+        result: Result              # a result; also `Sequence[Result]`
+
+        def check(self) -> None:
+            require(self.amount >= 0, f"amount must not be negative, found {self.amount}")
+
+    Shift(x, 3, result=x.type).result
+
+The constructor takes the fields in order or by name, with a type for each result. Attributes go in and come out as
+Python values. Optional and variadic operands may be left out.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeAlias
+
+from trilith.dialect.mlir import ext, ir
+
+Ints: TypeAlias = tuple[int, ...]
+Symbol = NewType("Symbol", str)
+if TYPE_CHECKING:
+    Value: TypeAlias = Any
+    Result: TypeAlias = Any
+    Region: TypeAlias = Any
+    ElementType: TypeAlias = Any
+else:
+    Value, Result, Region, ElementType = ir.Value[Any], ir.OpResult[Any], ir.Region, ir.Type
+
+
+class InvalidError(Exception):
+    """A verifier rule that does not hold."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InvalidError(message)
+
+
+@dataclass(frozen=True)
+class _AttributeKind:
+    stored_as: type
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any] = lambda attribute: attribute.value
+
+
+_ATTRIBUTE_KINDS: dict[object, _AttributeKind] = {
+    int: _AttributeKind(ir.IntegerAttr, lambda value: ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)),
+    bool: _AttributeKind(ir.BoolAttr, ir.BoolAttr.get),
+    float: _AttributeKind(ir.FloatAttr, lambda value: ir.FloatAttr.get_f64(float(value))),
+    str: _AttributeKind(ir.StringAttr, ir.StringAttr.get),
+    Symbol: _AttributeKind(ir.FlatSymbolRefAttr, ir.FlatSymbolRefAttr.get),
+    Ints: _AttributeKind(ir.DenseI64ArrayAttr, lambda value: ir.DenseI64ArrayAttr.get(list(value)), tuple),
+    ElementType: _AttributeKind(ir.TypeAttr, ir.TypeAttr.get),
+}
+
+
+class Op(ext.Operation):
+    """The base of every trilith op. See the module's docstring."""
+
+    if TYPE_CHECKING:
+        declared: ClassVar[dict[str, object]]
+
+    def __init_subclass__(cls, *, pure: bool = False, traits: Sequence[object] = (), **options: Any) -> None:
+        own = dict(cls.__dict__.get("__annotations__", {}))
+        cls.declared = getattr(cls, "declared", {}) | own
+        # Several attribute classes have no IRDL name, so `verify_invariants` checks the kinds instead.
+        cls.__annotations__ = {name: Any if hint in _ATTRIBUTE_KINDS else hint for name, hint in own.items()}
+        super().__init_subclass__(traits=[*traits, *([ext.Pure] if pure else [])], **options)
+        if "name" in options:
+            cls.__init__ = Op._build  # type: ignore[method-assign]
+            for name, hint in cls.declared.items():
+                if hint in _ATTRIBUTE_KINDS:
+                    setattr(cls, name, _attribute_property(name, _ATTRIBUTE_KINDS[hint]))
+
+    def _build(self, *positional: Any, **named: Any) -> None:
+        given = dict(zip(self.declared, positional, strict=False), **named)
+        if unknown := given.keys() - self.declared.keys():
+            raise TypeError(f"{self.OPERATION_NAME} has no field {sorted(unknown)[0]!r}")
+        operands: list[Any] = []
+        results: list[Any] = []
+        attributes, regions = {}, 0
+        for name, hint in self.declared.items():
+            if hint is Region:
+                regions += 1
+            elif hint in _ATTRIBUTE_KINDS:
+                attributes[name] = _ATTRIBUTE_KINDS[hint].encode(given[name])
+            elif hint == Result or hint == Sequence[Result]:
+                results.append(given[name] if hint == Result else list(given[name]))
+            else:
+                operands.append(list(given.get(name, ())) if hint == Sequence[Value] else given.get(name))
+        ir.OpView.__init__(
+            self,
+            self.OPERATION_NAME,
+            self._ODS_REGIONS,
+            self._ODS_OPERAND_SEGMENTS,
+            self._ODS_RESULT_SEGMENTS,
+            attributes=attributes,
+            results=results,
+            operands=operands,
+            regions=regions or None,
+        )
+
+    def fields(self) -> dict[str, Any]:
+        """The constructor arguments that would build this op again, regions aside."""
+        found = {}
+        for name, hint in self.declared.items():
+            if hint == Result:
+                found[name] = getattr(self, name).type
+            elif hint == Sequence[Result]:
+                found[name] = [result.type for result in getattr(self, name)]
+            elif hint is not Region:
+                found[name] = getattr(self, name)
+        return found
+
+    def check(self) -> None:
+        """Raises InvalidError, through `require`, where the op breaks one of its own rules."""
+
+    def _check_declaration(self) -> None:
+        """IRDL leaves all of this unchecked, and the accessors rely on it."""
+        hints = list(self.declared.values())
+        self._check_count("operand", len(self.operands), hints.count(Value), self._ODS_OPERAND_SEGMENTS)
+        self._check_count("result", len(self.results), hints.count(Result), self._ODS_RESULT_SEGMENTS)
+        self._check_count("region", len(self.regions), hints.count(Region), None)
+        for region in self.regions:
+            require(len(region.blocks) == 1, f"needs one block in its region, found {len(region.blocks)}")
+        for name, hint in self.declared.items():
+            if kind := _ATTRIBUTE_KINDS.get(hint):
+                require(name in self.attributes, f"needs the attribute '{name}'")
+                found = self.attributes[name]
+                expected = kind.stored_as.__name__
+                require(isinstance(found, kind.stored_as), f"attribute '{name}' must be {expected}, found {found}")
+
+    def _check_count(self, what: str, found: int, expected: int, segments: list[int] | None) -> None:
+        """`segments` marks each field as single (1), optional (0) or variadic (-1); it is None if all are single."""
+        if segments is None:
+            require(found == expected, f"needs {expected} {what}s, found {found}")
+            return
+        name = f"{what}SegmentSizes"
+        sizes = self.attributes[name] if name in self.attributes else None  # noqa: SIM401
+        fits = (
+            isinstance(sizes, ir.DenseI32ArrayAttr)
+            and len(sizes) == len(segments)
+            and sum(sizes) == found
+            and all(size >= 0 if kind < 0 else kind <= size <= 1 for size, kind in zip(sizes, segments, strict=True))
+        )
+        require(fits, f"'{name}' must share {found} {what}s among its {len(segments)} fields, found {sizes}")
+
+    @classmethod
+    def verify_invariants(cls, operation: ir.Operation) -> bool:
+        op = operation.opview
+        try:
+            op._check_declaration()
+            op.check()
+        except InvalidError as error:
+            op.location.emit_error(f"'{op.OPERATION_NAME}' op {error}")
+            return False
+        except Exception as error:  # An exception must not unwind through MLIR, which would abort the process.
+            op.location.emit_error(f"'{op.OPERATION_NAME}' op is malformed: {error}")
+            return False
+        return True
+
+
+def _attribute_property(name: str, kind: _AttributeKind) -> property:
+    def write(op: Op, value: object) -> None:
+        op.attributes[name] = kind.encode(value)
+
+    return property(lambda op: kind.decode(op.attributes[name]), write)

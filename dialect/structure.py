@@ -1,0 +1,66 @@
+"""Walking the IR, and what a module says about itself."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from trilith.dialect.definition import require
+from trilith.dialect.mlir import ir
+from trilith.dialect.targets import TARGETS, Target
+
+TARGET_ATTRIBUTE = "trilith.target"
+STAGE_ATTRIBUTE = "trilith.stage"
+
+OpT = TypeVar("OpT")
+
+
+def walk(root: Any) -> Iterator[Any]:
+    """Every op nested in an op or a block, parents first. Ops added to a block already entered are not visited."""
+    blocks = [root] if isinstance(root, ir.Block) else [block for region in root.regions for block in region.blocks]
+    for block in blocks:
+        for op in list(block.operations):
+            nested = len(op.regions) > 0
+            yield op
+            if nested:
+                yield from walk(op)
+
+
+def ops_of(root: Any, kind: type[OpT]) -> list[OpT]:
+    return [op for op in walk(root) if isinstance(op, kind)]
+
+
+def name_of(op: Any) -> str:
+    return str(op.operation.name)
+
+
+def ancestors(op: Any) -> Iterator[Any]:
+    """The ops around `op`, innermost first."""
+    while (op := op.operation.parent) is not None:
+        yield op.opview
+
+
+def producer(value: ir.Value) -> Any:
+    """The op whose result `value` is; None for a block argument."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.opview
+
+
+def users(value: ir.Value) -> list[Any]:
+    return [use.owner.opview for use in value.uses]
+
+
+def constant_of(value: ir.Value) -> int | float | None:
+    """The value of a scalar `arith.constant`."""
+    op = producer(value)
+    if op is None or name_of(op) != "arith.constant":
+        return None
+    found: int | float | None = getattr(op.attributes["value"], "value", None)
+    return found
+
+
+def target_of(op: Any) -> Target:
+    """The target named by the nearest module around `op`, or by `op` itself."""
+    holders = (holder.attributes for holder in (op, *ancestors(op)))
+    found = next((attributes[TARGET_ATTRIBUTE] for attributes in holders if TARGET_ATTRIBUTE in attributes), None)
+    name = getattr(found, "value", "")
+    require(name in TARGETS, f"needs a module whose '{TARGET_ATTRIBUTE}' is one of {', '.join(TARGETS)}, found {found}")
+    return TARGETS[name]

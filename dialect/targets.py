@@ -1,0 +1,44 @@
+"""The chips, as rows of data. Passes and schedules read these fields and never test a chip's name."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# How a ring's slots are filled: by the tensor memory accelerator, by cp.async, by direct-to-LDS loads, or by ordinary
+# loads that wait in registers until the slot is free.
+Transport = Literal["tma", "cp.async", "lds", "registers"]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    vendor: Literal["nvidia", "amd"]
+    lanes: int
+    shared_bytes: int  # the most that one workgroup may use
+    transport: Transport
+    half_types: tuple[str, ...]  # the 16-bit types that its matrix instructions take
+    warp_mma: str  # the matrix instruction that one warp issues
+    warpgroup_mma: bool  # wgmma, and with it warp roles and register reallocation
+    matrix_loads: tuple[str, ...]
+    matrix_stores: tuple[str, ...] = ()
+
+
+_LDMATRIX = tuple(f"ldmatrix.x{count}{trans}" for count in (4, 2, 1) for trans in ("", ".trans"))
+_STMATRIX = tuple(name.replace("ldmatrix", "stmatrix") for name in _LDMATRIX)
+_BOTH = ("f16", "bf16")
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_90a", "nvidia", 32, 227 * 1024, "tma", _BOTH, "m16n8k16", True, _LDMATRIX, _STMATRIX),
+        # 99 KB, not the A100's 163, so that the same code serves Ada and consumer Blackwell.
+        Target("sm_80", "nvidia", 32, 99 * 1024, "cp.async", _BOTH, "m16n8k16", False, _LDMATRIX),
+        Target("sm_75", "nvidia", 32, 64 * 1024, "registers", ("f16",), "m16n8k8", False, _LDMATRIX),
+        Target("gfx950", "amd", 64, 160 * 1024, "lds", _BOTH, "mfma_16x16x32", False, ("ds_read_b64_tr_b16",)),
+    )
+}
+
+
+def find_target(name: object) -> Target:
+    if not isinstance(name, str) or name not in TARGETS:
+        raise ValueError(f"target: found {name!r}, expected one of {', '.join(TARGETS)}")
+    return TARGETS[name]

@@ -1,0 +1,1 @@
+"""Steps from one level of the IR down to the next."""

@@ -1,0 +1,1 @@
+"""An MLIR compiler for Native Sparse Attention, Kimi Delta Attention and DSpark."""
