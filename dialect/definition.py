@@ -14,6 +14,7 @@ The constructor takes the fields in order or by name, with a type for each resul
 Python values. Optional and variadic operands may be left out.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeAlias
@@ -65,18 +66,18 @@ class Op(ext.Operation):
         declared: ClassVar[dict[str, object]]
 
     def __init_subclass__(cls, *, pure: bool = False, traits: Sequence[object] = (), **options: Any) -> None:
-        own = dict(cls.__dict__.get("__annotations__", {}))
+        own = inspect.get_annotations(cls)
         cls.declared = getattr(cls, "declared", {}) | own
         # Several attribute classes have no IRDL name, so `verify_invariants` checks the kinds instead.
         cls.__annotations__ = {name: Any if hint in _ATTRIBUTE_KINDS else hint for name, hint in own.items()}
         super().__init_subclass__(traits=[*traits, *([ext.Pure] if pure else [])], **options)
         if "name" in options:
-            cls.__init__ = Op._build  # type: ignore[method-assign]
+            del cls.__init__  # The generated constructor is slower than ours, and takes no Python values.
             for name, hint in cls.declared.items():
                 if hint in _ATTRIBUTE_KINDS:
                     setattr(cls, name, _attribute_property(name, _ATTRIBUTE_KINDS[hint]))
 
-    def _build(self, *positional: Any, **named: Any) -> None:
+    def __init__(self, *positional: Any, **named: Any) -> None:
         given = dict(zip(self.declared, positional, strict=False), **named)
         if unknown := given.keys() - self.declared.keys():
             raise TypeError(f"{self.OPERATION_NAME} has no field {sorted(unknown)[0]!r}")
