@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from trilith.dialect.dspark import Dspark
 from trilith.dialect.mlir import ir
+from trilith.dialect.nsa import Nsa
 from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
 
-_DIALECTS = (Simt, Plan)
+_DIALECTS = (Nsa, Dspark, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 _lock = threading.RLock()
 

@@ -1,0 +1,103 @@
+// RUN: trilith-opt %s --nsa-fuse-gates | filecheck %s
+
+!q = tensor<?x?x8x32xf16>
+!k = tensor<?x?x2x32xf16>
+!row = tensor<?x?x8xf32>
+!indices = tensor<?x?x2x4xi32>
+
+// The chain runs compressed, window, selected, whatever order the branches came in.
+// CHECK-LABEL: func.func @three_branches
+// CHECK-NEXT: %[[CMP:.*]]:2 = "nsa.compressed_attention"(%arg0, %arg3, %arg3, %arg4, %arg5)
+// CHECK-SAME:     array<i32: 1, 1, 1, 1, 1, 0, 0, 0>
+// CHECK-NEXT: %[[LISTS:.*]] = "nsa.select_blocks"(%arg0, %arg3, %[[CMP]]#1, %arg4)
+// CHECK-NEXT: %[[SWA:.*]]:2 = "nsa.window_attention"(%arg0, %arg1, %arg2, %arg7, %[[CMP]]#0)
+// CHECK-NEXT: %[[SLC:.*]]:2 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]], %arg6, %[[SWA]]#0)
+// CHECK-NEXT: return %[[SLC]]#0, %[[SWA]]#1
+func.func @three_branches(
+    %q: !q, %k: !k, %v: !k, %pooled: !k, %length: index, %g_cmp: !row, %g_slc: !row, %g_swa: !row) -> (!q, !row) {
+  %cmp:2 = "nsa.compressed_attention"(%q, %pooled, %pooled, %length)
+      {block_size = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k, index) -> (!q, !row)
+  %lists = "nsa.select_blocks"(%q, %pooled, %cmp#1, %length)
+      {block_size = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      : (!q, !k, !row, index) -> !indices
+  %slc:2 = "nsa.selected_attention"(%q, %k, %v, %lists)
+      {block_size = 16, slots = 4, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
+      : (!q, !k, !k, !indices) -> (!q, !row)
+  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+      {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row)
+  %sum = "nsa.gated_combine"(%cmp#0, %slc#0, %swa#0, %g_cmp, %g_slc, %g_swa) {operandSegmentSizes = array<i32: 3, 3>}
+      : (!q, !q, !q, !row, !row, !row) -> !q
+  return %sum, %swa#1 : !q, !row
+}
+
+// CHECK-LABEL: func.func @branch_sinks_below_its_gate
+// CHECK-NEXT: %[[GATE:.*]] = arith.mulf
+// CHECK-NEXT: %[[SWA:.*]]:2 = "nsa.window_attention"(%arg0, %arg1, %arg2, %[[GATE]])
+// CHECK-NEXT: return %[[SWA]]#0
+func.func @branch_sinks_below_its_gate(%q: !q, %k: !k, %v: !k, %root: !row) -> !q {
+  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+      {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row)
+  %gate = arith.mulf %root, %root : !row
+  %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
+      : (!q, !row) -> !q
+  return %sum : !q
+}
+
+// CHECK-LABEL: func.func @gate_depends_on_the_branch
+// CHECK: "nsa.gated_combine"
+func.func @gate_depends_on_the_branch(%q: !q, %k: !k, %v: !k) -> !q {
+  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+      {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row)
+  %gate = arith.mulf %swa#1, %swa#1 : !row
+  %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
+      : (!q, !row) -> !q
+  return %sum : !q
+}
+
+// CHECK-LABEL: func.func @gate_is_a_later_branchs_lse
+// CHECK: "nsa.gated_combine"
+func.func @gate_is_a_later_branchs_lse(%q: !q, %k: !k, %v: !k, %gate: !row) -> !q {
+  %near:2 = "nsa.window_attention"(%q, %k, %v)
+      {window = 8, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row)
+  %far:2 = "nsa.window_attention"(%q, %k, %v)
+      {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row)
+  %sum = "nsa.gated_combine"(%near#0, %far#0, %far#1, %gate) {operandSegmentSizes = array<i32: 2, 2>}
+      : (!q, !q, !row, !row) -> !q
+  return %sum : !q
+}
+
+// CHECK-LABEL: func.func @branch_has_another_use
+// CHECK: "nsa.gated_combine"
+func.func @branch_has_another_use(%q: !q, %k: !k, %v: !k, %gate: !row) -> (!q, !q) {
+  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+      {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row)
+  %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
+      : (!q, !row) -> !q
+  return %sum, %swa#0 : !q, !q
+}
+
+// CHECK-LABEL: func.func @branch_is_gated_already
+// CHECK: "nsa.gated_combine"
+func.func @branch_is_gated_already(%q: !q, %k: !k, %v: !k, %gate: !row) -> !q {
+  %swa:2 = "nsa.window_attention"(%q, %k, %v, %gate)
+      {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      : (!q, !k, !k, !row) -> (!q, !row)
+  %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
+      : (!q, !row) -> !q
+  return %sum : !q
+}
+
+// CHECK-LABEL: func.func @branch_is_an_argument
+// CHECK: "nsa.gated_combine"
+func.func @branch_is_an_argument(%branch: !q, %gate: !row) -> !q {
+  %sum = "nsa.gated_combine"(%branch, %gate) {operandSegmentSizes = array<i32: 1, 1>}
+      : (!q, !row) -> !q
+  return %sum : !q
+}
