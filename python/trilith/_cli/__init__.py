@@ -1,0 +1,1 @@
+"""The `trilith` and `trilith-opt` commands."""

@@ -1,0 +1,87 @@
+"""Finding passes by name, and reading their options."""
+
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterator
+
+from trilith.passes.base import Pass
+
+_PACKAGES = ("trilith.passes", "trilith.lowering")
+_UPSTREAM = {
+    "canonicalize": "Folds constants and simplifies upstream ops.",
+    "cse": "Merges equal pure ops.",
+    "loop-invariant-code-motion": "Hoists pure ops out of loops.",
+}
+
+
+class UsageError(Exception):
+    pass
+
+
+def parse_pass(argument: str) -> Pass | str:
+    """The pass that `--name` or `--name="option=value ..."` asks for."""
+    name, _, options = argument.removeprefix("--").partition("=")
+    if name in _UPSTREAM:
+        if options:
+            raise UsageError(f"--{name}: found the options '{options}', expected none")
+        return name
+    kind = next((kind for kind in _all_passes() if kind.name == name), None)
+    if kind is None:
+        raise UsageError(f"there is no pass or option --{name}; --help lists them")
+    return _construct(kind, options)
+
+
+def describe_passes() -> str:
+    summaries = dict(_UPSTREAM)
+    for kind in _all_passes():
+        options = " ".join(f"{name}=..." for name in _options(kind))
+        usage = f'{kind.name}="{options}"' if options else kind.name
+        summaries[usage] = " ".join((inspect.getdoc(kind) or "").split("\n\n")[0].split())
+    return "passes:\n" + "\n".join(f"  --{usage}\n      {summary}" for usage, summary in sorted(summaries.items()))
+
+
+def _all_passes() -> Iterator[type[Pass]]:
+    """Imports as it goes, so that asking for an early pass does not load the back ends."""
+    for package in _PACKAGES:
+        for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            for value in list(vars(importlib.import_module(found.name)).values()):
+                defined_here = inspect.isclass(value) and value.__module__ == found.name
+                if defined_here and issubclass(value, Pass) and hasattr(value, "name"):
+                    yield value
+
+
+def _options(kind: type[Pass]) -> dict[str, dataclasses.Field[object]]:
+    return {field.name.replace("_", "-"): field for field in dataclasses.fields(kind)}
+
+
+def _boolean(text: str) -> bool:
+    if text not in ("", "true", "false", "1", "0"):
+        raise ValueError(text)
+    return text not in ("false", "0")
+
+
+_READERS: dict[object, Callable[[str], object]] = {bool: _boolean, int: int, float: float}
+
+
+def _construct(kind: type[Pass], options: str) -> Pass:
+    fields = _options(kind)
+    values = {}
+    for option in options.split():
+        name, _, text = option.partition("=")
+        field = fields.get(name.replace("_", "-"))
+        if field is None:
+            raise UsageError(f"--{kind.name}: found the option '{name}', expected {' or '.join(fields) or 'none'}")
+        try:
+            values[field.name] = _READERS.get(field.type, str)(text)
+        except ValueError:
+            expected = getattr(field.type, "__name__", field.type)
+            raise UsageError(f"--{kind.name}: found {name}={text}, expected a value of type {expected}") from None
+    for name, field in fields.items():
+        if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise UsageError(f'--{kind.name} needs an option: --{kind.name}="{name}=..."')
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise UsageError(f"--{kind.name}: {error}") from None

@@ -1,0 +1,29 @@
+"""What every test shares: the reasons to skip, and a disk cache of the run's own."""
+
+import importlib.util
+import os
+import shutil
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    # xdist starts its workers later, so they inherit the variable.
+    if not os.environ.get("TRILITH_CACHE_DIR"):
+        directory = os.environ["TRILITH_CACHE_DIR"] = tempfile.mkdtemp(prefix="trilith-cache-")
+        config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU, and torch finds none")
+    if item.get_closest_marker("iree") and not has_iree():
+        pytest.skip("needs iree-base-compiler, which links gfx950 code objects")
+
+
+def has_iree():
+    return importlib.util.find_spec("iree") is not None and importlib.util.find_spec("iree.compiler") is not None

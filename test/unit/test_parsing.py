@@ -1,0 +1,84 @@
+import pytest
+
+from trilith.dialect.context import mlir_context
+from trilith.dialect.errors import CompileError
+from trilith.dialect.parsing import MAX_NESTING, parse_module
+
+DEEP = 30_000
+
+
+def printed(source):
+    with mlir_context():
+        return parse_module(source, "in.mlir").get_asm(enable_debug_info=True, use_local_scope=True)
+
+
+def with_attribute(attribute):
+    return f"module attributes {{a.b = {attribute}}} {{}}"
+
+
+def alias_chain(first, step):
+    return "\n".join([first, *(step.format(index + 1, index) for index in range(DEEP))])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "module {\n  func.func private @f()\n}",
+        "\n  func.func private @f()",
+        "func.func private @g()\n  func.func private @f()",
+        'func.func private @"caf\\C3\\A9"()\n  func.func private @f()',
+        b"\xef\xbb\xbf\n  func.func private @f() // caf\xc3\xa9",
+    ],
+)
+def test_locations_name_the_file_with_or_without_a_module(source):
+    assert '@f() loc("in.mlir":2:3)' in printed(source)
+
+
+def test_empty_input_is_an_empty_module():
+    assert printed("").startswith("module {\n}")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("func.func @f() {\n  nonsense\n}", "in.mlir:2:3: error: custom op 'nonsense' is unknown"),
+        ("func.func @f() {\n  return", "in.mlir:2:8: error: "),
+        (b"module {\n  \xff }", "in.mlir:2:3: error: found the byte 0xff, expected UTF-8"),
+        ("module {\n  \ud800 }", "in.mlir:2:3: error: found the byte 0xed, expected UTF-8"),
+        (b"ML\xefR\x0d", "in.mlir:1:3: error: found the byte 0xef"),
+        ('"\\FF.b"() : () -> ()', "in.mlir:1:"),
+        ('func.func private @"\\FF"()\nfunc.func private @"\\FF"()', "in.mlir:1:21: error: found the escape"),
+        ('%0 = "plan.multiprocessors"() : () -> i1 loc(callsite("n"("body.py":7:1) at "b":1:1))', "body.py:7:1: error"),
+        ('%0 = "plan.multiprocessors"() : () -> i1 loc(fused[unknown, "body.py":7:1, "b":1:1])', "body.py:7:1: error"),
+    ],
+)
+def test_faults_have_a_location(source, message):
+    with pytest.raises(CompileError) as raised:
+        printed(source)
+    assert str(raised.value).startswith(message)
+
+
+TOO_DEEP = {
+    "regions": "module {" * DEEP + "}" * DEEP,
+    "arrays": with_attribute("[" * DEEP + "]" * DEEP),
+    "types": with_attribute("tuple<" * DEEP + ">" * DEEP),
+    "function types": with_attribute("tuple<() -> " * DEEP + "i1" + ">" * DEEP),
+    "brackets in strings": with_attribute('["]", ' * DEEP),
+    "brackets in comments": with_attribute("[ // ]\n" * DEEP),
+    "negations": with_attribute("affine_map<(d) -> (" + "- " * DEEP + "d)>"),
+    "sums": with_attribute("affine_map<(d, e) -> (" + "d + e + " * DEEP + "d)>"),
+    "type aliases": alias_chain("!t0 = i1", "!t{} = tuple<!t{}>"),
+    "result aliases": alias_chain("!t0 = i1", "!t{} = () -> (!t{})"),
+    "location aliases": alias_chain('#l0 = loc("a")', '#l{} = loc("a"(#l{}))'),
+}
+
+
+@pytest.mark.parametrize("name", TOO_DEEP)
+def test_deep_nesting_is_refused(name):
+    with pytest.raises(CompileError, match=r"in\.mlir:\d+:\d+: error: nested too deeply"):
+        printed(TOO_DEEP[name])
+
+
+def test_nesting_up_to_the_limit_and_long_flat_text_are_accepted():
+    assert printed("module {" * MAX_NESTING + "}" * MAX_NESTING).count("module") == MAX_NESTING
+    assert printed(with_attribute("[" + "-1, " * DEEP + '"' + "(" * DEEP + '"]')).count("-1") == DEEP
