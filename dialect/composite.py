@@ -39,11 +39,13 @@ def tensor_type(sizes: Sequence[int | None], element: ir.Type) -> ir.Type:
     return ir.RankedTensorType.get([dynamic if size is None else size for size in sizes], element)
 
 
-def tensor_size(value: Value, axis: int) -> Value:
-    """Builds a `tensor.dim`."""
+def index_constant(number: int) -> Value:
     index = ir.IndexType.get()
-    number = ir.Operation.create("arith.constant", [index], attributes={"value": ir.IntegerAttr.get(index, axis)})
-    return ir.Operation.create("tensor.dim", [index], [value, number.result]).result
+    return ir.Operation.create("arith.constant", [index], attributes={"value": ir.IntegerAttr.get(index, number)}).result
+
+
+def tensor_size(value: Value, axis: int) -> Value:
+    return ir.Operation.create("tensor.dim", [ir.IndexType.get()], [value, index_constant(axis)]).result
 
 
 def require_type(value: Value, name: str, expected: ir.Type) -> None:

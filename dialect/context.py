@@ -10,8 +10,9 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.nsa import Nsa
 from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
+from trilith.dialect.tile import Tile
 
-_DIALECTS = (Nsa, Dspark, Simt, Plan)
+_DIALECTS = (Nsa, Dspark, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 _lock = threading.RLock()
 

@@ -19,6 +19,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeAlias
 
+from trilith.dialect.locations import authored_location
 from trilith.dialect.mlir import ext, ir
 
 Ints: TypeAlias = tuple[int, ...]
@@ -103,6 +104,7 @@ class Op(ext.Operation):
             results=results,
             operands=operands,
             regions=regions or None,
+            loc=authored_location(),
         )
 
     def fields(self) -> dict[str, Any]:
@@ -119,6 +121,12 @@ class Op(ext.Operation):
 
     def check(self) -> None:
         """Raises InvalidError, through `require`, where the op breaks one of its own rules."""
+
+    def check_placement(self) -> None:
+        """Rules on where the op stands, which are checked before its own."""
+
+    def check_body(self) -> None:
+        """Rules on the ops nested in this one, which are checked after theirs."""
 
     def _check_declaration(self) -> None:
         """IRDL leaves all of this unchecked, and the accessors rely on it."""
@@ -150,19 +158,27 @@ class Op(ext.Operation):
         )
         require(fits, f"'{name}' must share {found} {what}s among its {len(segments)} fields, found {sizes}")
 
-    @classmethod
-    def verify_invariants(cls, operation: ir.Operation) -> bool:
-        op = operation.opview
+    def _passes(self, *checks: Callable[[], None]) -> bool:
         try:
-            op._check_declaration()
-            op.check()
+            for check in checks:
+                check()
         except InvalidError as error:
-            op.location.emit_error(f"'{op.OPERATION_NAME}' op {error}")
+            self.location.emit_error(f"'{self.OPERATION_NAME}' op {error}")
             return False
         except Exception as error:  # An exception must not unwind through MLIR, which would abort the process.
-            op.location.emit_error(f"'{op.OPERATION_NAME}' op is malformed: {error}")
+            self.location.emit_error(f"'{self.OPERATION_NAME}' op is malformed: {error}")
             return False
         return True
+
+    @classmethod
+    def verify_invariants(cls, operation: ir.Operation) -> bool:
+        op: Op = operation.opview
+        return op._passes(op._check_declaration, op.check_placement, op.check)
+
+    @classmethod
+    def verify_region_invariants(cls, operation: ir.Operation) -> bool:
+        op: Op = operation.opview
+        return op._passes(op.check_body)
 
 
 def _attribute_property(name: str, kind: _AttributeKind) -> property:

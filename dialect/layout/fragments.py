@@ -1,0 +1,125 @@
+"""The matrix instructions' fragments, and the layouts that they impose on a whole product.
+
+A fragment names the basis of each register and lane bit: "m3" is row 8 of the product, "k0" the next step of the sum.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from trilith.dialect.layout.linear import Shape, bits_of, log2
+from trilith.dialect.layout.registers import RegisterLayout
+
+
+@dataclass(frozen=True)
+class Fragment:
+    registers: str
+    lanes: str
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """C[m, n] += A[m, k] B[k, n], as one warp sees it."""
+
+    m: int
+    n: int
+    k: int
+    a: Fragment
+    b: Fragment
+    c: Fragment
+    swapped: bool = False  # the hardware computes the transpose, so it takes B as its first operand
+
+
+_NVIDIA_A, _NVIDIA_B = "k1 k2 m0 m1 m2", "k1 k2 n0 n1 n2"
+_NVIDIA_C = Fragment("n0 m3", "n1 n2 m0 m1 m2")
+_M16N8K16 = Instruction(16, 8, 16, Fragment("k0 m3 k3", _NVIDIA_A), Fragment("k0 k3", _NVIDIA_B), _NVIDIA_C)
+
+INSTRUCTIONS = {
+    "m16n8k16": _M16N8K16,
+    "m16n8k8": Instruction(16, 8, 8, Fragment("k0 m3", _NVIDIA_A), Fragment("k0", _NVIDIA_B), _NVIDIA_C),
+    # Each warp of a warpgroup holds 16 rows just as it would for mma.sync. B never enters registers.
+    "wgmma": _M16N8K16,
+    # Issued transposed, so that a lane owns part of one row and the result can be the next product's A.
+    "mfma_16x16x32": Instruction(
+        16,
+        16,
+        32,
+        Fragment("k0 k1 k2", "m0 m1 m2 m3 k3 k4"),
+        Fragment("k0 k1 k2", "n0 n1 n2 n3 k3 k4"),
+        Fragment("n0 n1", "m0 m1 m2 m3 n2 n3"),
+        swapped=True,
+    ),
+}
+
+
+def _bases(names: str, **axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(axes[name[0]][int(name[1:])] for name in names.split())
+
+
+def _axes(shape: Shape) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return bits_of((shape[0] - 1) * shape[1]), bits_of(shape[1] - 1)
+
+
+def _ordered(layout: RegisterLayout, first: Iterable[int]) -> RegisterLayout:
+    first = tuple(first)
+    rest = tuple(basis for basis in layout.registers if basis not in first)
+    return RegisterLayout(layout.shape, first + rest, layout.lanes, layout.warps)
+
+
+@dataclass(frozen=True)
+class Product:
+    """An m x n x k product tiled with one instruction over `warps` warps, of which `column_warps` split n.
+
+    `a`, `b` and `c` list a fragment's registers first, so that each instruction takes a run of consecutive registers.
+    """
+
+    instruction: Instruction
+    m: int
+    n: int
+    k: int
+    warps: int
+    column_warps: int = 1
+
+    @property
+    def least_shape(self) -> tuple[int, int, int]:
+        """What one instruction in each warp covers."""
+        row_warps = self.warps // self.column_warps
+        return self.instruction.m * row_warps, self.instruction.n * self.column_warps, self.instruction.k
+
+    def _warps(self, rows: tuple[int, ...] | None, columns: tuple[int, ...] | None) -> tuple[int, ...]:
+        """Warps take consecutive fragments of rows, and whole stretches of columns. None: the operand lacks the axis."""
+        first, down, across = log2(self.instruction.m), log2(self.warps // self.column_warps), log2(self.column_warps)
+        row_bases = (0,) * down if rows is None else rows[first : first + down]
+        return row_bases + ((0,) * across if columns is None else columns[len(columns) - across :])
+
+    def c(self) -> RegisterLayout:
+        m, n = _axes((self.m, self.n))
+        layout = RegisterLayout.of((self.m, self.n), _bases(self.instruction.c.lanes, m=m, n=n), self._warps(m, n))
+        return _ordered(layout, _bases(self.instruction.c.registers, m=m, n=n))
+
+    def a(self, k_order: tuple[int, ...] | None = None) -> RegisterLayout:
+        """`k_order` is the column that each of the instruction's k bits stands for, then the bits that count steps."""
+        m, natural = _axes((self.m, self.k))
+        k = k_order or natural
+        layout = RegisterLayout.of((self.m, self.k), _bases(self.instruction.a.lanes, m=m, k=k), self._warps(m, None))
+        return _ordered(layout, _bases(self.instruction.a.registers, m=m, k=k))
+
+    def b(self, k_order: tuple[int, ...] | None = None) -> RegisterLayout:
+        natural, n = _axes((self.k, self.n))
+        k = tuple(step * self.n for step in k_order) if k_order else natural
+        layout = RegisterLayout.of((self.k, self.n), _bases(self.instruction.b.lanes, n=n, k=k), self._warps(None, n))
+        return _ordered(layout, _bases(self.instruction.b.registers, n=n, k=k))
+
+    def k_order_of(self, a: RegisterLayout) -> tuple[int, ...] | None:
+        """The order of k in which the instruction can take `a` as it lies, if there is one.
+
+        A sum may run in any order that A and B share. That is what lets an accumulator feed the next product with no
+        traffic between lanes.
+        """
+        names = self.instruction.a.lanes.split()
+        in_lanes = {int(name[1:]): basis for name, basis in zip(names, a.lanes, strict=True) if name[0] == "k"}
+        if not all(0 < basis < self.k for basis in in_lanes.values()):
+            return None
+        rest = iter(basis for basis in bits_of(self.k - 1) if basis not in in_lanes.values())
+        order = tuple(in_lanes.get(bit) or next(rest) for bit in range(log2(self.k)))
+        wanted = self.a(order)
+        return order if (wanted.lanes, wanted.warps) == (a.lanes, a.warps) else None

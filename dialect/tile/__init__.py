@@ -1,0 +1,51 @@
+"""The `tile` dialect: one workgroup's program on whole tiles.
+
+As a kernel body is written it has a sequential meaning, with no layouts and no barriers. Scheduling adds layouts to
+its types, and the ops of `scheduled.py`. Bodies are written with `trilith.dialect.tile.builder`.
+"""
+
+from trilith.dialect.tile.compute import (
+    Broadcast,
+    Concat,
+    Convert,
+    Iota,
+    NarrowingOp,
+    Reduce,
+    Scan,
+    Slice,
+    Splat,
+    Transpose,
+)
+from trilith.dialect.tile.matrix import Mma, Wait
+from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, View, view_of
+from trilith.dialect.tile.pipeline import Consume, Produce, Release, Ring, RingOp, ring_of
+from trilith.dialect.tile.scheduled import (
+    Arrive,
+    AsyncCopy,
+    Await,
+    Barrier,
+    CopyWait,
+    Fence,
+    Mbarriers,
+    Slot,
+    TensorCopy,
+)
+from trilith.dialect.tile.structure import (
+    WARPGROUP,
+    Kernel,
+    Launch,
+    ProgramCount,
+    ProgramId,
+    Role,
+    kernel_of,
+    warps_of,
+)
+from trilith.dialect.tile.types import Tile
+
+__all__ = [
+    "UNPLACED", "WARPGROUP", "Alloc", "Arrive", "AsyncCopy", "Await", "Barrier", "Broadcast", "Concat", "Consume",
+    "Convert", "Copy", "CopyWait", "Fence", "Gather", "Iota", "Kernel", "Launch", "Load", "Mbarriers", "Mma",
+    "NarrowingOp", "Produce", "ProgramCount", "ProgramId", "Reduce", "Release", "Ring", "RingOp", "Role", "Scan",
+    "Size", "Slice", "Slot", "Splat", "Store", "TensorCopy", "Tile", "Transpose", "View", "Wait", "kernel_of",
+    "ring_of", "view_of", "warps_of",
+]  # fmt: skip

@@ -1,0 +1,183 @@
+"""The vocabulary of kernel bodies. With the operators of `Expr`, a body reads like its formulas."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+
+from trilith.dialect import tile
+from trilith.dialect.arithmetic import Expr, Operand, clamp, lift
+from trilith.dialect.layout import Shape
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
+from trilith.dialect.tile.types import BoxType, RingType, SharedType, contents, element_type, shape_of
+
+
+def _tensor(shape: Sequence[int], element: ir.Type) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), element)
+
+
+def program_id() -> Expr:
+    return Expr(tile.ProgramId(integer(32)).result)
+
+
+def program_count() -> Expr:
+    return Expr(tile.ProgramCount(integer(32)).result)
+
+
+def full(shape: Shape, value: Operand) -> Expr:
+    return lift(value).broadcast(shape)
+
+
+def iota(shape: Shape, axis: int) -> Expr:
+    return Expr(tile.Iota(axis, _tensor(shape, integer(32))).result)
+
+
+def reduce(source: Expr, kind: str, axis: int = 1) -> Expr:
+    shape = list(source.shape)
+    shape[axis] = 1
+    return Expr(tile.Reduce(source.value, kind, axis, _tensor(shape, source.element)).result)
+
+
+def running_sum(source: Expr, axis: int = 1) -> Expr:
+    return Expr(tile.Scan(source.value, axis, source.type).result)
+
+
+def part(source: Expr, offsets: Shape, shape: Shape) -> Expr:
+    return Expr(tile.Slice(source.value, offsets, _tensor(shape, source.element)).result)
+
+
+def concat(parts: Sequence[Expr], axis: int = 1) -> Expr:
+    shape = list(parts[0].shape)
+    shape[axis] *= len(parts)
+    return Expr(tile.Concat([each.value for each in parts], axis, _tensor(shape, parts[0].element)).result)
+
+
+def transpose(source: Expr) -> Expr:
+    return Expr(tile.Transpose(source.value, _tensor(source.shape[::-1], source.element)).result)
+
+
+def convert(source: Expr) -> Expr:
+    """Lets data move between lanes here, typically between a product's layout and a wide global access."""
+    return Expr(tile.Convert(source.value, source.type).result)
+
+
+def as_index(number: Expr) -> Expr:
+    """An integer of either width as an i32. One that does not fit stays out of every range."""
+    return number if number.element == integer(32) else clamp(number, -1, 2**31 - 1).to(integer(32))
+
+
+@dataclass(frozen=True)
+class Box:
+    value: ir.Value
+
+    def load(self, shape: Shape | None = None) -> Expr:
+        """As a tile whose rows are the box's last axis, unless `shape` says otherwise."""
+        *outer, last = contents(self.value.type).shape
+        return Expr(tile.Load(self.value, _tensor(shape or (prod(outer), last), element_type(self.value))).result)
+
+    def store(self, value: Expr) -> None:
+        tile.Store(value.value, self.value)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A kernel's argument in global memory."""
+
+    value: ir.Value
+
+    @property
+    def element(self) -> ir.Type:
+        return self.value.type.element_type
+
+    def size(self, axis: int) -> Expr:
+        return Expr(tile.Size(self.value, axis, integer(32)).result)
+
+    def box(self, origins: Sequence[Operand], extents: Sequence[int], limits: Mapping[int, Operand] = {}) -> Box:
+        """`limits` cuts the box short of the buffer's edge, on the axes that it names."""
+        starts = [lift(origin).value for origin in origins]
+        stops = [lift(limit).value for _, limit in sorted(limits.items())]
+        type_ = BoxType.get(_tensor(extents, self.element))
+        return Box(tile.View(self.value, starts, stops, tuple(sorted(limits)), type_).result)
+
+    def read(self, *position: Operand) -> Expr:
+        """One element; zero if it lies outside the buffer."""
+        return Expr(tile.Load(self.box(position, [1] * len(position)).value, self.element).result)
+
+    def gather(self, rows: Expr, column: Operand, columns: int) -> Expr:
+        type_ = _tensor((rows.shape[0], columns), self.element)
+        return Expr(tile.Gather(self.value, as_index(rows).value, lift(column).value, type_).result)
+
+
+@dataclass(frozen=True)
+class Shared:
+    value: ir.Value
+
+    @classmethod
+    def allocate(cls, shape: Shape, element: ir.Type) -> "Shared":
+        return cls(tile.Alloc(tile.UNPLACED, SharedType.get(_tensor(shape, element))).result)
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.value)
+
+    @property
+    def T(self) -> "Shared":
+        return Shared(tile.Transpose(self.value, SharedType.get(_tensor(self.shape[::-1], element_type(self.value)))).result)
+
+    def load(self) -> Expr:
+        return Expr(tile.Load(self.value, contents(self.value.type)).result)
+
+    def store(self, source: Expr | Box) -> None:
+        (tile.Copy if isinstance(source, Box) else tile.Store)(source.value, self.value)
+
+
+class Ring:
+    def __init__(self, depth: int, shape: Shape, element: ir.Type) -> None:
+        self._slot_type = SharedType.get(_tensor(shape, element))
+        self._ring = tile.Ring(depth, tile.UNPLACED, RingType.get(_tensor(shape, element))).result
+
+    @contextmanager
+    def produce(self) -> Iterator[Shared]:
+        body = tile.Produce(self._ring).body.blocks.append(self._slot_type)
+        with ir.InsertionPoint(body):
+            yield Shared(body.arguments[0])
+
+    def fill(self, box: Box) -> None:
+        with self.produce() as slot:
+            slot.store(box)
+
+    def consume(self) -> Shared:
+        return Shared(tile.Consume(self._ring, self._slot_type).result)
+
+    def release(self) -> None:
+        tile.Release(self._ring)
+
+    def take(self) -> Expr:
+        """The next slot, moved to registers and given back at once."""
+        taken = self.consume().load()
+        self.release()
+        return taken
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A product in flight."""
+
+    value: ir.Value
+
+    def wait(self) -> Expr:
+        return Expr(tile.Wait(self.value, self.value.type).result)
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """A schedule's choice of matrix instruction and warp split. Calling it starts `a @ b + accumulator`."""
+
+    instruction: str
+    column_warps: int = 1
+
+    def __call__(self, a: Expr | Shared, b: Expr | Shared, accumulator: Expr | Pending | None = None) -> Pending:
+        result = _tensor((a.shape[0], b.shape[1]), ir.F32Type.get())
+        initial = None if accumulator is None else accumulator.value
+        return Pending(tile.Mma(a.value, b.value, initial, self.instruction, self.column_warps, result).result)

@@ -1,0 +1,119 @@
+"""Matrix products."""
+
+from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.layout import SharedLayout, is_power_of_two
+from trilith.dialect.layout.fragments import INSTRUCTIONS, Product
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes
+from trilith.dialect.structure import producer, target_of
+from trilith.dialect.tile.structure import WARPGROUP, KernelOp, warps_of
+from trilith.dialect.tile.types import (
+    SharedType,
+    Tile,
+    element_type,
+    has_layout,
+    is_shared,
+    is_tile,
+    register_layout,
+    require_kind,
+    require_layout,
+    require_same_element,
+    shape_of,
+    shared_layout,
+)
+
+
+class Mma(KernelOp, dialect=Tile, name="mma"):
+    """Starts `a @ b + accumulator` in f32. Only a `wait`, or the next `mma` as its accumulator, may use the result.
+
+    `instruction` is the target's warp-level instruction, "wgmma", or "fma": scalar arithmetic on f32 operands.
+    `column_warps` of the warps split the columns, and the others the rows.
+    """
+
+    a: Value
+    b: Value
+    accumulator: Value | None
+    instruction: str
+    column_warps: int
+    result: Result
+
+    @property
+    def product(self) -> Product:
+        # Scalar products share the accumulator layout of the matrix instruction, so the rest of a body is the same.
+        name = target_of(self).warp_mma if self.instruction == "fma" else self.instruction
+        (m, k), (_, n) = shape_of(self.a), shape_of(self.b)
+        return Product(INSTRUCTIONS[name], m, n, k, warps_of(self), self.column_warps)
+
+    def k_order(self) -> tuple[int, ...] | None:
+        return self.product.k_order_of(register_layout(self.a)) if is_tile(self.a) else None
+
+    def check(self) -> None:
+        require_kind(self.a, "a", ir.RankedTensorType, SharedType)
+        require_kind(self.b, "b", ir.RankedTensorType, SharedType)
+        require_kind(self.result, "the result")
+        require_same_element(self.a, self.b)
+        (m, k), (inner, n) = shape_of(self.a), shape_of(self.b)
+        shapes_agree = k == inner and shape_of(self.result) == (m, n) and str(element_type(self.result)) == "f32"
+        require(shapes_agree, f"cannot multiply {m}x{k} by {inner}x{n} into {self.result.type}")
+        if self.accumulator is not None:
+            require(self.accumulator.type == self.result.type, "needs an accumulator of the result's type")
+        self._check_instruction()
+        for use in self.result.uses:
+            user = use.owner.opview
+            chained = isinstance(user, Mma) and use.operand_number == 2 and user.instruction == self.instruction
+            nearby = user.operation.block == self.operation.block
+            require(nearby and (chained or isinstance(user, Wait)), "has its result used before a wait in its block")
+        if has_layout(self.result):
+            self._check_layouts()
+
+    def _check_instruction(self) -> None:
+        target, warps = target_of(self), warps_of(self)
+        offered = ["fma", target.warp_mma, *(["wgmma"] if target.warpgroup_mma else [])]
+        require(self.instruction in offered, f"on {target.name} takes one of {offered}, found '{self.instruction}'")
+        types = ("f32",) if self.instruction == "fma" else target.half_types
+        element = str(element_type(self.a))
+        require(element in types, f"with {self.instruction} on {target.name} takes {' or '.join(types)}, found {element}")
+        together = WARPGROUP if self.instruction == "wgmma" else 1
+        splits = is_power_of_two(self.column_warps) and self.column_warps * together <= warps
+        require(splits, f"cannot split {warps} warps {self.column_warps} ways for {self.instruction}")
+        product = self.product
+        found, least = (product.m, product.n, product.k), product.least_shape
+        require(all(map(int.__ge__, found, least)), f"needs m, n, k of at least {least}, found {found}")
+        if self.instruction == "wgmma":
+            require(product.n // self.column_warps <= 256, "takes at most 256 columns in a warpgroup")
+
+    def _check_layouts(self) -> None:
+        require_layout(self.result, "the result", self.product.c().canonical())
+        for name, operand in (("a", self.a), ("b", self.b)):
+            if self.needs_shared(name):
+                require(is_shared(operand), f"with {self.instruction} needs {name} in shared memory")
+            if self.instruction == "wgmma" and is_shared(operand):
+                require(is_transposed(operand) is not None, f"needs {name} swizzled as wgmma reads it")
+        order = None if self.instruction == "wgmma" else self.k_order()
+        if is_tile(self.a):
+            require_layout(self.a, "a", self.product.a(order).canonical())
+        if is_tile(self.b):
+            require_layout(self.b, "b", self.product.b(order).canonical())
+
+    def needs_shared(self, operand: str) -> bool:
+        return self.instruction == "fma" or (self.instruction == "wgmma" and operand == "b")
+
+
+def is_transposed(shared: Value) -> bool | None:
+    """Whether a shared tile is a swizzled one seen transposed; None if it is not swizzled either way."""
+    layout, width = shared_layout(shared), element_bytes(element_type(shared))
+    for transposed, stored in ((False, layout), (True, layout.transposed())):
+        if stored == SharedLayout.swizzled(stored.shape, width):
+            return transposed
+    return None
+
+
+class Wait(KernelOp, dialect=Tile, name="wait"):
+    """The finished result of an `mma`. Later products stay in flight; where products are synchronous it does nothing."""
+
+    product: Value
+    result: Result
+
+    def check(self) -> None:
+        require(isinstance(producer(self.product), Mma), "needs the result of a 'tile.mma'")
+        require(self.result.type == self.product.type, f"must keep the type, found {self.result.type}")

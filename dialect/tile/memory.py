@@ -1,0 +1,166 @@
+"""Moving tiles between global memory, shared memory and registers."""
+
+from collections.abc import Sequence
+from math import prod
+
+from trilith.dialect.definition import Ints, Result, Value, require
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import producer
+from trilith.dialect.tile.structure import KernelOp
+from trilith.dialect.tile.types import (
+    BoxType,
+    SharedType,
+    Tile,
+    contents,
+    element_type,
+    has_layout,
+    is_shared,
+    is_tile,
+    register_layout,
+    require_i32,
+    require_kind,
+    require_layout,
+    require_same_element,
+    shape_of,
+)
+
+UNPLACED = -1  # the offset of shared memory that is not allocated yet
+
+
+def _require_buffer(value: Value) -> None:
+    is_argument = isinstance(value.type, ir.MemRefType) and producer(value) is None
+    require(is_argument, f"needs a memref argument of the kernel, found {value.type}")
+
+
+class Size(KernelOp, dialect=Tile, name="size", pure=True):
+    """A buffer's extent along one axis."""
+
+    buffer: Value
+    axis: int
+    result: Result
+
+    def check(self) -> None:
+        _require_buffer(self.buffer)
+        require(0 <= self.axis < self.buffer.type.rank, f"has no axis {self.axis} in {self.buffer.type}")
+        require_i32(self.result, "the result")
+
+
+class View(KernelOp, dialect=Tile, name="view", pure=True):
+    """The box of `buffer` that starts at `origins`.
+
+    An element is *valid* if it lies inside the buffer and, on each of the `limited` axes, before that axis's limit.
+    With a negative origin, none is. Elements that are not valid read as zero and are never written, so no value that
+    a kernel computes can take an access out of bounds.
+    """
+
+    buffer: Value
+    origins: Sequence[Value]
+    limits: Sequence[Value]
+    limited: Ints
+    result: Result
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(contents(self.result.type).shape)
+
+    def check(self) -> None:
+        _require_buffer(self.buffer)
+        require_kind(self.result, "the result", BoxType)
+        rank = self.buffer.type.rank
+        require(len(self.origins) == len(self.extents) == rank, f"needs {rank} origins and a box of rank {rank}")
+        require(element_type(self.result) == self.buffer.type.element_type, "must keep the buffer's element type")
+        axes = list(self.limited)
+        ordered = axes == sorted(set(axes) & set(range(rank))) and len(axes) == len(self.limits)
+        require(ordered, f"needs one limit for each limited axis, ascending, found axes {axes}")
+        for value in (*self.origins, *self.limits):
+            require_i32(value, "an origin or limit")
+
+
+def view_of(box: Value) -> View:
+    view = producer(box)
+    require(isinstance(view, View), "needs a box that comes straight from a 'tile.view'")
+    assert isinstance(view, View)
+    return view
+
+
+def require_fits(place: Value, tile: Value) -> None:
+    """Checks that a box or a shared tile holds just the elements of `tile`."""
+    require_same_element(place, tile)
+    if is_shared(place):
+        fits = shape_of(place) == shape_of(tile)
+    else:
+        fits = prod(view_of(place).extents) == prod(shape_of(tile))
+    require(fits, f"cannot move {contents(tile.type)} to or from {place.type}")
+
+
+class Alloc(KernelOp, dialect=Tile, name="alloc"):
+    """A tile of shared memory, unwritten."""
+
+    offset: int
+    result: Result
+
+    def check(self) -> None:
+        require_kind(self.result, "the result", SharedType)
+
+
+class Load(KernelOp, dialect=Tile, name="load"):
+    """A box or a shared tile, into registers. A box of one element may be loaded as a scalar."""
+
+    source: Value
+    result: Result
+
+    def check(self) -> None:
+        require_kind(self.source, "the source", BoxType, SharedType)
+        if is_tile(self.result) or is_shared(self.source):
+            require_kind(self.result, "the result")
+            require_fits(self.source, self.result)
+        else:
+            single = prod(view_of(self.source).extents) == 1 and element_type(self.source) == self.result.type
+            require(single, f"cannot load {self.result.type} from {self.source.type}")
+
+
+class Gather(KernelOp, dialect=Tile, name="gather"):
+    """Row i of the result is `buffer[rows[i], column:]`, with zeros for what lies outside the buffer."""
+
+    buffer: Value
+    rows: Value
+    column: Value
+    result: Result
+
+    def check(self) -> None:
+        _require_buffer(self.buffer)
+        require_kind(self.rows, "rows")
+        require_kind(self.result, "the result")
+        require_i32(self.column, "the column")
+        matrix = self.buffer.type.rank == 2 and self.buffer.type.element_type == element_type(self.result)
+        require(matrix, f"needs a matrix of {element_type(self.result)}, found {self.buffer.type}")
+        one_each = shape_of(self.rows) == (shape_of(self.result)[0], 1) and str(element_type(self.rows)) == "i32"
+        require(one_each, f"needs a column of i32 with one number for each row, found {self.rows.type}")
+        if has_layout(self.result):
+            require_layout(self.rows, "rows", register_layout(self.result).resized(shape_of(self.rows)))
+
+
+class Store(KernelOp, dialect=Tile, name="store"):
+    """Registers, into a box or a shared tile."""
+
+    value: Value
+    destination: Value
+
+    def check(self) -> None:
+        require_kind(self.value, "the value")
+        require_kind(self.destination, "the destination", BoxType, SharedType)
+        require_fits(self.destination, self.value)
+
+
+class CopyOp(KernelOp):
+    source: Value
+    destination: Value
+
+    def check(self) -> None:
+        require_kind(self.source, "the source", BoxType)
+        require_kind(self.destination, "the destination", SharedType)
+        require_fits(self.source, self.destination)
+
+
+class Copy(CopyOp, dialect=Tile, name="copy"):
+    """A box, into a shared tile. As the whole of a `produce`, it becomes the target's asynchronous copy."""

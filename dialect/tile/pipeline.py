@@ -1,0 +1,95 @@
+"""Rings: shared tiles that are filled ahead of their use.
+
+In program order, `produce` fills a slot, `consume` takes it and `release` gives it back. A producer never depends on
+what consumers compute, so the `tile-pipeline` pass may run it early, or on other warps.
+"""
+
+from itertools import cycle
+
+from trilith.dialect.definition import Region, Result, Value, require
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import ancestors, producer, users
+from trilith.dialect.tile.structure import Kernel, KernelOp
+from trilith.dialect.tile.types import RingType, SharedType, Tile, contents, require_kind
+
+
+class Ring(KernelOp, dialect=Tile, name="ring"):
+    depth: int
+    offset: int
+    result: Result
+
+    def check(self) -> None:
+        require_kind(self.result, "the result", RingType)
+        require(self.depth >= 1, f"depth must be at least 1, found {self.depth}")
+        require(isinstance(self.parent.opview, Kernel), "must stand directly in its kernel")
+
+
+def ring_of(value: Value) -> Ring:
+    ring = producer(value)
+    require(isinstance(ring, Ring), f"needs the result of a 'tile.ring', found {value.type}")
+    assert isinstance(ring, Ring)
+    return ring
+
+
+def require_slot(ring: Value, slot: Value) -> None:
+    expected = SharedType.get(contents(ring_of(ring).result.type))
+    require(slot.type == expected, f"has a slot of type {slot.type}, expected {expected}")
+
+
+class RingOp(KernelOp):
+    ring: Value
+
+    def turns(self) -> list["RingOp"]:
+        """The ring's ops in this op's block, in order."""
+        return [op for op in self.operation.block.operations if isinstance(op, RingOp) and op.ring == self.ring]
+
+    def check(self) -> None:
+        ring_of(self.ring)
+        turns = self.turns()
+        in_turn = all(isinstance(op, kind) for op, kind in zip(turns, cycle((Produce, Consume, Release))))
+        require(in_turn and len(turns) % 3 == 0, "needs produce, consume and release to follow in turn in one block")
+
+
+class Produce(RingOp, dialect=Tile, name="produce", traits=[ir.NoTerminatorTrait]):
+    """Fills the next slot, which is the body's argument: by one `copy`, or by any computation that stores to it."""
+
+    body: Region
+
+    @property
+    def block(self) -> ir.Block:
+        return self.body.blocks[0]
+
+    @property
+    def slot(self) -> Value:
+        return self.block.arguments[0]
+
+    def partners(self) -> tuple["Consume", "Release"]:
+        turns = self.turns()
+        position = turns.index(self)
+        return turns[position + 1], turns[position + 2]
+
+    def check(self) -> None:
+        super().check()
+        require(len(self.block.arguments) == 1, "needs the slot as its body's one argument")
+        require_slot(self.ring, self.slot)
+        require(not any(isinstance(op, Produce) for op in ancestors(self)), "cannot stand inside another produce")
+        _, release = self.partners()
+        holders = (holder for user in users(self.ring) for holder in ancestors(user))
+        for holder in holders:
+            if holder.parent is not None and holder.operation.block == self.operation.block:
+                inside = self.is_before_in_block(holder) and holder.is_before_in_block(release)
+                require(not inside, "has its ring used again before the release")
+
+
+class Consume(RingOp, dialect=Tile, name="consume"):
+    """Waits for the oldest slot that has not been consumed."""
+
+    result: Result
+
+    def check(self) -> None:
+        super().check()
+        require_slot(self.ring, self.result)
+
+
+class Release(RingOp, dialect=Tile, name="release"):
+    """Ends the use of the consumed slot. Every product that reads it must have been waited for."""
