@@ -1,0 +1,95 @@
+"""Checks on a call's arguments. Every message names the argument, what was found and what is expected."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trilith.dialect.targets import find_target
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+INTEGERS = (torch.int32, torch.int64)
+LARGEST_INTEGER = 2**31 - 1
+
+# One program serves every size of these dimensions.
+DYNAMIC = frozenset({"batch", "query length", "key length", "pooled length", "boundary count", "request count"})
+_MAY_BE_EMPTY = (DYNAMIC - {"boundary count"}) | {"rank", "vocabulary size"}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a tensor argument must be. Axes of one name agree in size; tensors marked `shares_dtype` agree in dtype."""
+
+    axes: tuple[str, ...]
+    dtypes: tuple[torch.dtype, ...] = FLOATS
+    shares_dtype: bool = False
+
+
+Operand = tuple[str, Tensor, Rule]
+
+
+def mismatch(name: str, found: object, expected: object) -> str:
+    return f"{name}: found {found}, expected {expected}"
+
+
+def integer(name: str, value: object, least: int) -> int:
+    if isinstance(value, torch.SymInt):
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | numbers.Integral):
+        raise TypeError(mismatch(name, type(value).__name__, "an integer"))
+    if not least <= int(value) <= LARGEST_INTEGER:
+        raise ValueError(mismatch(name, value, f"an integer from {least} to {LARGEST_INTEGER}"))
+    return int(value)
+
+
+def finite_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, float | int | numbers.Real):
+        raise TypeError(mismatch(name, type(value).__name__, "a number"))
+    if not -math.inf < float(value) < math.inf:
+        raise ValueError(mismatch(name, value, "a finite number"))
+    return float(value)
+
+
+def tensor(name: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(mismatch(name, type(value).__name__, "a tensor"))
+    return value
+
+
+def check_operands(operands: list[Operand]) -> None:
+    """Checks each tensor against its rule and against those before it."""
+    leader, first, _ = operands[0]
+    sizes: dict[str, tuple[str, int]] = {}
+    for name, value, rule in operands:
+        if value.layout != torch.strided or value.is_nested:
+            raise TypeError(mismatch(name, "a nested tensor" if value.is_nested else value.layout, "a dense tensor"))
+        if value.dim() != len(rule.axes):
+            raise ValueError(mismatch(name, f"shape {list(value.shape)}", f"[{', '.join(rule.axes)}]"))
+        if value.dtype not in rule.dtypes:
+            raise TypeError(mismatch(name, value.dtype, " or ".join(map(str, rule.dtypes))))
+        if rule.shares_dtype and value.dtype != first.dtype:
+            raise TypeError(mismatch(name, value.dtype, f"{first.dtype} like {leader}"))
+        if value.device != first.device:
+            raise ValueError(mismatch(name, f"device {value.device}", f"{first.device} like {leader}"))
+        for axis, size in zip(rule.axes, value.shape, strict=True):
+            source, known = sizes.setdefault(axis, (name, size))
+            if size != known:
+                found = f"{axis} {size} in shape {list(value.shape)}"
+                raise ValueError(mismatch(name, found, f"{known} like {source}"))
+            if axis not in _MAY_BE_EMPTY and size == 0:
+                raise ValueError(mismatch(name, f"{axis} 0 in shape {list(value.shape)}", "1 or more"))
+
+
+def check_target(operands: Iterable[Operand], target: str) -> None:
+    """Refuses the element types that the reference takes and this target's kernels do not."""
+    has_bfloat16 = "bf16" in find_target(target).half_types
+    for name, value, _ in operands:
+        if value.dtype == torch.float64:
+            expected = f"float16{', bfloat16' * has_bfloat16} or float32 for {target}"
+            raise TypeError(mismatch(name, value.dtype, f"{expected}: only the CPU reference takes float64"))
+        if value.dtype == torch.bfloat16 and not has_bfloat16:
+            expected = f"float16 or float32: {target} has no bfloat16, so cast it with .to(torch.float16)"
+            raise TypeError(mismatch(name, value.dtype, expected))

@@ -1,0 +1,38 @@
+"""A function made of trilith ops, as plain data. Its `repr` determines its IR, and so is its key in the disk cache."""
+
+from typing import NamedTuple, TypeAlias
+
+
+class Argument(NamedTuple):
+    name: str
+    dtype: str
+    sizes: tuple[int | None, ...]  # None is dynamic
+
+
+class Input(NamedTuple):
+    number: int
+
+
+class Output(NamedTuple):
+    call: int
+    number: int
+
+
+class Size(NamedTuple):
+    of: Input | Output
+    axis: int
+
+
+Field: TypeAlias = Input | Output | Size | tuple[Input | Output, ...] | int | float
+
+
+class Call(NamedTuple):
+    operator: str
+    fields: tuple[tuple[str, Field], ...]  # by the operator's parameter names, leaving out those that are None
+
+
+class Graph(NamedTuple):
+    name: str
+    arguments: tuple[Argument, ...]
+    calls: tuple[Call, ...]
+    results: tuple[Output, ...]
