@@ -1,0 +1,1 @@
+"""The AMD back end."""

@@ -1,0 +1,127 @@
+"""The AMD target: its rules, its kernels' attributes, and code objects."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from trilith.dialect import simt
+from trilith.dialect.definition import require
+from trilith.dialect.mlir import ir, upstream
+from trilith.dialect.scalars import integer
+from trilith.dialect.structure import name_of, producer
+from trilith.dialect.targets import Target
+from trilith.lowering.amd import memory, threads
+from trilith.lowering.amd.linker import find_linker, link
+from trilith.lowering.llvm import arithmetic, control
+from trilith.lowering.llvm.backend import Backend, MachineCode
+from trilith.lowering.llvm.builder import attribute
+from trilith.lowering.llvm.codegen import optimise
+from trilith.lowering.llvm.registers import round_separately
+
+_RULES = arithmetic.RULES | control.RULES | threads.RULES | memory.RULES
+_SIMDS, _MOST_WAVES = 4, 8  # in a compute unit, and on each of its SIMDs
+_KERNEL_CONVENTION = "#llvm.cconv<amdgpu_kernelcc>"
+
+
+def amd_backend(target: Target) -> Backend:
+    return Backend(
+        rules=_RULES,
+        round_pair=round_separately,  # LLVM finds v_cvt_pk_bf16_f32 by itself.
+        function_attributes=partial(_function_attributes, target),
+        declare_shared=_declare_shared,
+        allowed=_ALLOWED,
+        check_function=_check_function,
+        generate=partial(_generate, target.name),
+    )
+
+
+def _function_attributes(target: Target, kernel: simt.Kernel) -> dict[str, ir.Attribute]:
+    waves = min(math.ceil(kernel.resident * kernel.threads / target.lanes / _SIMDS), _MOST_WAVES)
+    settings = {"amdgpu-flat-work-group-size": f"{kernel.threads},{kernel.threads}", "amdgpu-waves-per-eu": str(waves)}
+    pairs = [ir.ArrayAttr.get([ir.StringAttr.get(text) for text in pair]) for pair in settings.items()]
+    return {"CConv": attribute(_KERNEL_CONVENTION), "passthrough": ir.ArrayAttr.get(pairs)}
+
+
+def _declare_shared(size: int) -> dict[str, ir.Attribute]:
+    """Static, so that LLVM knows how many workgroups fit. The launch asks for no dynamic bytes."""
+    return {
+        "global_type": ir.TypeAttr.get(upstream("llvm").ArrayType.get(integer(8), size)),
+        "linkage": attribute("#llvm.linkage<internal>"),
+    }
+
+
+def _check_function(function: Any) -> None:
+    require(function.attributes["CConv"] == attribute(_KERNEL_CONVENTION), "needs the convention amdgpu_kernelcc")
+
+
+def _check_intrinsic(op: Any) -> None:
+    name = op.attributes["intrin"].value
+    require(name == threads.DISPATCH_POINTER, f"calls '{name}', which is not known to compile")
+
+
+def _check_access(op: Any) -> None:
+    loads = name_of(op) == "llvm.load"
+    spaces = (0, 1, 3, 4) if loads else (0, 1, 3)
+    space = op.operands[0 if loads else 1].type.address_space
+    require(space in spaces, f"cannot reach address space {space}")
+    require(op.attributes["ordering"].value == 0, "must not be atomic")
+
+
+def _check_fence(op: Any) -> None:
+    scope = op.attributes["syncscope"].value if "syncscope" in op.attributes else None
+    require(scope == "wavefront", f"needs the scope 'wavefront', found {scope!r}")
+
+
+def _check_direct_load(op: Any) -> None:
+    size = producer(op.operands[2])
+    is_constant = size is not None and name_of(size) == "llvm.mlir.constant"
+    require(is_constant and size.attributes["value"].value == memory.COPY_BYTES, f"must copy {memory.COPY_BYTES} bytes")
+
+
+def _gives(*types: str) -> Callable[[Any], None]:
+    def check(op: Any) -> None:
+        require(str(op.result.type) in types, f"must give {' or '.join(types)}, found {op.result.type}")
+
+    return check
+
+
+_ALLOWED: dict[str, Callable[[Any], None] | None] = {
+    "llvm.call_intrinsic": _check_intrinsic,
+    "llvm.fence": _check_fence,
+    "llvm.load": _check_access,
+    "llvm.store": _check_access,
+    "rocdl.ds.read.tr16.b64": _gives("vector<4xf16>", "vector<4xbf16>", "vector<4xi16>"),
+    "rocdl.ds_swizzle": _gives("i32"),
+    "rocdl.exp2": _gives("f32"),
+    "rocdl.log": _gives("f32"),
+    "rocdl.make.buffer.rsrc": _gives("!llvm.ptr<8>"),
+    "rocdl.mfma.f32.16x16x32.bf16": _gives("vector<4xf32>"),
+    "rocdl.mfma.f32.16x16x32.f16": _gives("vector<4xf32>"),
+    "rocdl.permlane16.swap": None,
+    "rocdl.permlane32.swap": None,
+    "rocdl.raw.ptr.buffer.load.lds": _check_direct_load,
+    "rocdl.readfirstlane": _gives("i32", "i64"),
+    "rocdl.s.barrier": None,
+    "rocdl.s.waitcnt": None,
+    "rocdl.update.dpp": _gives("i32"),
+    "rocdl.wave.barrier": None,
+    "rocdl.workgroup.id.x": _gives("i32"),
+    "rocdl.workitem.id.x": _gives("i32"),
+}
+
+
+def _generate(cpu: str, name: str, source: str) -> MachineCode:
+    linker = find_linker()
+    with optimise(source, "amdgcn-amd-amdhsa", cpu, reloc="pic") as optimised:
+        assembly, object_file = optimised.assembly(), optimised.object_file()
+    # Kernels have no stack variables, so their private memory is all spills.
+    registers, spill_bytes = _metadata(assembly, "vgpr_count"), _metadata(assembly, "private_segment_fixed_size")
+    return MachineCode(name, assembly, link(linker, object_file), registers, spill_bytes)
+
+
+def _metadata(assembly: str, key: str) -> int:
+    """A figure from the note that describes the kernel in its code object."""
+    (figure,) = re.findall(rf"^[ -]+\.{key}: +(\d+)$", assembly, re.MULTILINE)
+    return int(figure)

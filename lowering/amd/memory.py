@@ -1,0 +1,141 @@
+"""Rules for loads, stores, and the waits and barriers that order them."""
+
+from trilith.dialect import simt
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
+from trilith.lowering.llvm.builder import attribute, integer_attribute, pointer
+from trilith.lowering.llvm.kernel import KernelBuilder, Rules
+from trilith.lowering.llvm.registers import bytes_of
+
+RULES = Rules()
+
+COPY_BYTES = 16
+_RESOURCE_ADDRESS_SPACE = 8
+_RESOURCE_BYTES = 2**31
+_RESOURCE_FLAGS = 7 << 12 | 4 << 15  # A raw buffer ignores its number and data formats, but they must not be zero.
+_ACQUIRE, _RELEASE = 4, 5
+
+
+def _scopes(own: str, other: str) -> dict[str, ir.Attribute]:
+    """LLVM waits for every direct load before an LDS access that might alias it. Here `load_wait` says when to wait."""
+
+    def scope(name: str) -> ir.Attribute:
+        return attribute(f'[#llvm.alias_scope<id = "{name}", domain = <id = "lds">>]')
+
+    return {"alias_scopes": scope(own), "noalias_scopes": scope(other)}
+
+
+def _ordinary() -> dict[str, ir.Attribute]:
+    return _scopes("ordinary", "direct")
+
+
+def _at(kernel: KernelBuilder, start: Value, offset: Value) -> Value:
+    base, constant = kernel.split(kernel.registers.scalar(offset))
+    return kernel.offset_pointer(kernel.offset_pointer(start, base), kernel.integer(constant, base.type))
+
+
+def _access_type(value: Value) -> ir.Type:
+    size = bytes_of(value.type)
+    return integer(8 * size) if size <= 4 else ir.VectorType.get([size // 4], integer(32))
+
+
+def _aligned(value: Value) -> dict[str, ir.Attribute]:
+    return {"alignment": integer_attribute(bytes_of(value.type), 64)}
+
+
+def _pack(kernel: KernelBuilder, value: Value) -> Value:
+    words = kernel.registers.words(value)
+    return kernel.vector(words) if len(words) > 1 else kernel.resize(words[0], _access_type(value))
+
+
+def _unpack(kernel: KernelBuilder, loaded: Value) -> list[Value]:
+    return kernel.elements(loaded) if isinstance(loaded.type, ir.VectorType) else [kernel.resize(loaded, kernel.i32)]
+
+
+@RULES.lowers("simt.load")
+def _load(kernel: KernelBuilder, op: simt.Load) -> None:
+    type_ = _access_type(op.result)
+    is_vector = isinstance(type_, ir.VectorType)
+    loaded = [kernel.vector([kernel.integer(0)] * type_.shape[0]) if is_vector else kernel.integer(0, type_)]
+    # An invariant load from a uniform address can use the scalar unit.
+    invariant = {"invariant": ir.UnitAttr.get()} if op.buffer in kernel.read_only else {}
+    with kernel.only_if(kernel.registers.scalar(op.mask), loaded):
+        address = _at(kernel, kernel.registers.scalar(op.buffer), op.offset)
+        loaded[0] = kernel.value("llvm.load", type_, address, **_aligned(op.result), **invariant)
+    kernel.registers.set_words(op.result, _unpack(kernel, loaded[0]))
+
+
+@RULES.lowers("simt.store")
+def _store(kernel: KernelBuilder, op: simt.Store) -> None:
+    with kernel.only_if(kernel.registers.scalar(op.mask), []):
+        address = _at(kernel, kernel.registers.scalar(op.buffer), op.offset)
+        kernel.effect("llvm.store", _pack(kernel, op.value), address, **_aligned(op.value))
+
+
+@RULES.lowers("simt.shared_load")
+def _shared_load(kernel: KernelBuilder, op: simt.SharedLoad) -> None:
+    address = _at(kernel, kernel.shared, op.address)
+    loaded = kernel.value("llvm.load", _access_type(op.result), address, **_aligned(op.result), **_ordinary())
+    kernel.registers.set_words(op.result, _unpack(kernel, loaded))
+
+
+@RULES.lowers("simt.shared_store")
+def _shared_store(kernel: KernelBuilder, op: simt.SharedStore) -> None:
+    with kernel.only_if(kernel.registers.scalar(op.mask), []):
+        address = _at(kernel, kernel.shared, op.address)
+        kernel.effect("llvm.store", _pack(kernel, op.value), address, **_aligned(op.value), **_ordinary())
+
+
+@RULES.lowers("simt.matrix_load")
+def _matrix_load(kernel: KernelBuilder, op: simt.MatrixLoad) -> None:
+    address = _at(kernel, kernel.shared, op.address)
+    loaded = kernel.value("rocdl.ds.read.tr16.b64", op.result.type, address, **_ordinary())
+    kernel.registers.set_words(op.result, kernel.elements(kernel.bitcast(loaded, _access_type(op.result))))
+
+
+@RULES.lowers("simt.load_to_shared")
+def _load_to_shared(kernel: KernelBuilder, op: simt.LoadToShared) -> None:
+    registers, zero = kernel.registers, kernel.integer(0)
+    # Given a resource that it cannot prove uniform, LLVM would loop over the lanes.
+    base = kernel.value("rocdl.readfirstlane", kernel.i64, registers.scalar(op.base))
+    resource = kernel.value(
+        "rocdl.make.buffer.rsrc",
+        pointer(_RESOURCE_ADDRESS_SPACE),
+        kernel.offset_pointer(registers.scalar(op.buffer), base),
+        kernel.integer(0, integer(16)),
+        kernel.integer(_RESOURCE_BYTES, kernel.i64),
+        kernel.integer(_RESOURCE_FLAGS),
+    )
+    # Both of the instruction's own offsets stay zero: one escapes the range check, and the other moves the LDS side too.
+    operands = [_at(kernel, kernel.shared, op.address), kernel.integer(COPY_BYTES), registers.scalar(op.offset)]
+    kernel.effect("rocdl.raw.ptr.buffer.load.lds", resource, *operands, zero, zero, **_scopes("direct", "ordinary"))
+
+
+def _wait(kernel: KernelBuilder, *, vmcnt: int = 63, lgkmcnt: int = 15) -> None:
+    """The defaults are the largest counts, which wait for nothing."""
+    expcnt = 7
+    fields = vmcnt % 16 | expcnt << 4 | lgkmcnt << 8 | vmcnt // 16 << 14
+    kernel.effect("rocdl.s.waitcnt", bitfield=integer_attribute(fields))
+
+
+@RULES.lowers("simt.load_wait")
+def _load_wait(kernel: KernelBuilder, op: simt.LoadWait) -> None:
+    """Ordinary global accesses share the counter and complete in order, so they can only make the wait longer."""
+    _wait(kernel, vmcnt=op.pending)
+
+
+@RULES.lowers("simt.barrier")
+def _barrier(kernel: KernelBuilder, op: simt.Barrier) -> None:
+    """A workgroup fence would also drain the direct loads."""
+    _wait(kernel, lgkmcnt=0)
+    kernel.effect("rocdl.s.barrier")
+
+
+@RULES.lowers("simt.warp_barrier")
+def _warp_barrier(kernel: KernelBuilder, op: simt.WarpBarrier) -> None:
+    """A wave's LDS accesses run in order, so this only has to stop LLVM reordering them."""
+    wave = ir.StringAttr.get("wavefront")
+    kernel.effect("llvm.fence", ordering=integer_attribute(_RELEASE, 64), syncscope=wave)
+    kernel.effect("rocdl.wave.barrier")
+    kernel.effect("llvm.fence", ordering=integer_attribute(_ACQUIRE, 64), syncscope=wave)

@@ -1,0 +1,99 @@
+"""Rules for a thread's place in the grid, its exchanges with other lanes, and arithmetic."""
+
+from typing import Any
+
+from trilith.dialect import simt
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_of
+from trilith.dialect.structure import name_of
+from trilith.lowering.llvm.arithmetic import map_scalars
+from trilith.lowering.llvm.builder import attribute, integer_attribute, pointer, struct
+from trilith.lowering.llvm.kernel import KernelBuilder, Rules
+
+RULES = Rules()
+
+DISPATCH_POINTER = "llvm.amdgcn.dispatch.ptr"
+_CONSTANT_ADDRESS_SPACE = 4
+_GRID_SIZE_OFFSET = 12  # of grid_size_x in HSA's dispatch packet
+
+# The DPP controls that read lane `lane ^ mask`: three quad_perm, row_half_mirror, row_ror:8 and row_mirror.
+_DPP_CONTROLS = {1: 0b10_11_00_01, 2: 0b01_00_11_10, 3: 0b00_01_10_11, 7: 0x141, 8: 0x128, 15: 0x140}
+
+
+@RULES.lowers("simt.thread_id")
+def _thread_id(kernel: KernelBuilder, op: simt.ThreadId) -> None:
+    bounds = attribute(f"#llvm.constant_range<i32, 0, {kernel.threads}>")
+    kernel.registers[op.result] = [kernel.value("rocdl.workitem.id.x", kernel.i32, range=bounds)]
+
+
+@RULES.lowers("simt.block_id")
+def _block_id(kernel: KernelBuilder, op: simt.BlockId) -> None:
+    kernel.registers[op.result] = [kernel.value("rocdl.workgroup.id.x", kernel.i32)]
+
+
+@RULES.lowers("simt.block_count")
+def _block_count(kernel: KernelBuilder, op: simt.BlockCount) -> None:
+    """From the dispatch packet, which counts threads. The usual source, a hidden argument, would add 256 bytes."""
+    packet = kernel.intrinsic(DISPATCH_POINTER, pointer(_CONSTANT_ADDRESS_SPACE))
+    field = kernel.offset_pointer(packet, kernel.integer(_GRID_SIZE_OFFSET))
+    threads = kernel.value("llvm.load", kernel.i32, field, invariant=ir.UnitAttr.get())
+    kernel.registers[op.result] = [kernel.with_constant("llvm.udiv", threads, kernel.threads)]
+
+
+@RULES.lowers("simt.uniform")
+def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
+    kernel.registers[op.result] = [kernel.value("rocdl.readfirstlane", kernel.i32, kernel.registers.scalar(op.value))]
+
+
+@RULES.lowers("simt.shuffle_xor")
+def _shuffle_xor(kernel: KernelBuilder, op: simt.ShuffleXor) -> None:
+    words = kernel.registers.words(op.value)
+    for distance in (32, 16):
+        if op.mask & distance:
+            words = [_swap_rows(kernel, word, distance) for word in words]
+    if within_row := op.mask % 16:
+        words = [_exchange_in_row(kernel, word, within_row) for word in words]
+    kernel.registers.set_words(op.result, words)
+
+
+def _swap_rows(kernel: KernelBuilder, word: Value, distance: int) -> Value:
+    """A swap of two copies leaves each lane its own word and its partner's. The xor of all three is the partner's."""
+    types, off = [kernel.i32] * 2, ir.BoolAttr.get(False)
+    both = kernel.value(f"rocdl.permlane{distance}.swap", struct(types), word, word, fi=off, boundControl=off)
+    for copy in kernel.fields(both, types):
+        word = kernel.value("llvm.xor", kernel.i32, word, copy)
+    return word
+
+
+def _exchange_in_row(kernel: KernelBuilder, word: Value, mask: int) -> Value:
+    if mask not in _DPP_CONTROLS:
+        pattern = mask << 10 | 0b11111  # the masks to xor, to or, and to and with the lane's number
+        return kernel.value("rocdl.ds_swizzle", kernel.i32, word, kernel.integer(pattern))
+    everywhere = integer_attribute(0b1111)
+    return kernel.value(
+        "rocdl.update.dpp",
+        kernel.i32,
+        kernel.value("llvm.mlir.poison", kernel.i32),
+        word,
+        dppCtrl=integer_attribute(_DPP_CONTROLS[mask]),
+        rowMask=everywhere,
+        bankMask=everywhere,
+        boundCtrl=ir.BoolAttr.get(True),
+    )
+
+
+@RULES.lowers("math.exp2", "math.log2")
+def _special_function(kernel: KernelBuilder, op: Any) -> None:
+    name = "rocdl.exp2" if name_of(op) == "math.exp2" else "rocdl.log"  # v_log_f32 is to base 2.
+    map_scalars(kernel, op, lambda value: kernel.value(name, kernel.f32, value))
+
+
+@RULES.lowers("simt.mma")
+def _mma(kernel: KernelBuilder, op: simt.Mma) -> None:
+    registers = kernel.registers
+    a, b = (kernel.bitcast(kernel.vector(registers.words(value)), value.type) for value in (op.a, op.b))
+    c = kernel.vector(registers.scalars(op.c))
+    name = f"rocdl.mfma.f32.{op.instruction.removeprefix('mfma_')}.{element_of(op.a.type)}"
+    none = integer_attribute(0)
+    registers[op.result] = kernel.elements(kernel.value(name, c.type, a, b, c, cbsz=none, abid=none, blgp=none))

@@ -1,0 +1,1 @@
+"""What the step from simt to machine code shares among vendors."""

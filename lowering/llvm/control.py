@@ -1,0 +1,77 @@
+"""Rules for `scf`: blocks and branches, which carry each piece of a vector as an argument of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import name_of, walk
+from trilith.lowering.llvm.builder import attribute, integer_attribute
+from trilith.lowering.llvm.kernel import KernelBuilder, Rules
+from trilith.lowering.llvm.registers import piece_types
+
+RULES = Rules()
+
+_SIGNED_LESS, _UNSIGNED_LESS = 2, 6
+_NO_SIGNED_WRAP = 1
+# The ops that mark a main loop, whose body is laid out by its schedule.
+_SCHEDULED = {"simt.mma", "simt.wgmma", "simt.barrier", "simt.mbarrier_wait", "scf.for"}
+
+
+def _piece_types(values: Sequence[Value]) -> list[ir.Type]:
+    return [type_ for value in values for type_ in piece_types(value.type)]
+
+
+@RULES.lowers("scf.for")
+def _for(kernel: KernelBuilder, op: Any) -> None:
+    registers = kernel.registers
+    operands = list(op.operands)
+    start, stop, step = map(registers.scalar, operands[:3])
+    source = op.regions[0].blocks[0]
+    unsigned = "unsignedCmp" in op.attributes
+
+    header = kernel.new_block([start.type, *_piece_types(op.results)])
+    kernel.branch(header, [start, *(piece for value in operands[3:] for piece in registers.pieces(value))])
+    index, *carried = header.arguments
+    registers.set_pieces(source.arguments, [index, *carried])
+    registers.set_pieces(op.results, carried)
+
+    body = kernel.new_block()
+    kernel.enter(body)
+    yielded = kernel.lower(source)
+    flags = integer_attribute(0 if unsigned else _NO_SIGNED_WRAP)
+    following = kernel.value("llvm.add", index.type, index, step, overflowFlags=flags)
+    kernel.branch(header, [following, *yielded], **_loop_attributes(op))
+
+    after = kernel.new_block()
+    kernel.enter(header)
+    less = integer_attribute(_UNSIGNED_LESS if unsigned else _SIGNED_LESS, 64)
+    kernel.branch_if(kernel.value("llvm.icmp", kernel.i1, index, stop, predicate=less), body, after)
+    kernel.enter(after)
+
+
+def _loop_attributes(loop: Any) -> dict[str, ir.Attribute]:
+    """LLVM unrolls nothing. ptxas may unroll a plain inner loop to batch its loads, but would spill a main loop."""
+    if any(name_of(op) in _SCHEDULED for op in walk(loop)):
+        return {"loop_annotation": attribute("#llvm.loop_annotation<unroll = <disable = true>>")}
+    return {}
+
+
+@RULES.lowers("scf.if")
+def _if(kernel: KernelBuilder, op: Any) -> None:
+    before = kernel.block
+    starts, ends = [], []
+    for region in op.regions:
+        starts.append(kernel.new_block())
+        kernel.enter(starts[-1])
+        yielded = kernel.lower(region.blocks[0]) if len(region.blocks) else []
+        ends.append((kernel.block, yielded))
+
+    after = kernel.new_block(_piece_types(op.results))
+    for block, yielded in ends:
+        kernel.enter(block)
+        kernel.branch(after, yielded)
+    kernel.enter(before)
+    kernel.branch_if(kernel.registers.scalar(op.operands[0]), starts[0], starts[1])
+    kernel.enter(after)
+    kernel.registers.set_pieces(op.results, list(after.arguments))

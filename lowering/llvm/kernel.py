@@ -1,0 +1,60 @@
+"""What a lowering rule works with."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import name_of
+from trilith.lowering.llvm.builder import Builder, pointer
+from trilith.lowering.llvm.registers import Registers, RoundPair
+from trilith.passes.base import PassError
+
+SHARED_ADDRESS_SPACE = 3
+
+Rule: TypeAlias = Callable[["KernelBuilder", Any], None]
+
+
+class Rules(dict[str, Rule]):
+    """A table of lowering rules by op name. A rule builds an op's code and gives its results their registers."""
+
+    def lowers(self, *names: str) -> Callable[[Rule], Rule]:
+        def enter(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return enter
+
+
+class KernelBuilder(Builder):
+    """A builder that is filling the function of one `simt.kernel`."""
+
+    def __init__(
+        self,
+        entry: ir.Block,
+        rules: Mapping[str, Rule],
+        round_pair: RoundPair,
+        threads: int,
+        shared_symbol: str,
+        read_only: frozenset[Value],
+    ) -> None:
+        super().__init__(entry)
+        self._rules = rules
+        self.registers = Registers(self, round_pair)
+        self.threads = threads
+        self.read_only = read_only  # the simt buffers that nothing writes while the kernel runs
+        symbol = ir.FlatSymbolRefAttr.get(shared_symbol)
+        self.shared = self.value("llvm.mlir.addressof", pointer(SHARED_ADDRESS_SPACE), global_name=symbol)
+        self.shared_start = self.value("llvm.ptrtoint", self.i32, self.shared)
+
+    def lower(self, block: ir.Block) -> list[Value]:
+        """Lowers the ops of a simt block, and gives the pieces of what it yields."""
+        for op in block.operations:
+            name = name_of(op)
+            with op.location:
+                if name == "scf.yield":
+                    return [piece for value in op.operands for piece in self.registers.pieces(value)]
+                if name not in self._rules:
+                    raise PassError(op, "has no machine instruction on this target")
+                self._rules[name](self, op)
+        return []

@@ -1,0 +1,72 @@
+"""Rules for the tensor cores: mma.sync and wgmma."""
+
+from collections.abc import Sequence
+
+from trilith.dialect import simt
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_of
+from trilith.lowering.llvm.kernel import KernelBuilder, Rules
+from trilith.lowering.nvidia.inline_ptx import Instruction
+
+RULES = Rules()
+
+
+@RULES.lowers("simt.mma")
+def _mma(kernel: KernelBuilder, op: simt.Mma) -> None:
+    registers, ptx = kernel.registers, Instruction(kernel)
+    element, accumulators = element_of(op.a.type), registers.scalars(op.c)
+    d = ptx.writes([kernel.f32] * len(accumulators))
+    a, b, c = ptx.reads(registers.words(op.a)), ptx.reads(registers.words(op.b)), ptx.reads(accumulators)
+    mnemonic = f"mma.sync.aligned.{op.instruction}.row.col.f32.{element}.{element}.f32"
+    registers[op.result] = ptx.emit(f"{mnemonic} {d}, {a}, {b}, {c};")
+
+
+@RULES.lowers("simt.wgmma")
+def _wgmma(kernel: KernelBuilder, op: simt.Wgmma) -> None:
+    registers, ptx = kernel.registers, Instruction(kernel)
+    accumulators, accumulate = registers.scalars(op.c), registers.scalar(op.accumulate)
+    always = kernel.known(accumulate)
+    # A product that starts afresh only writes its registers, so nothing has to set them.
+    d = ptx.writes([kernel.f32] * len(accumulators)) if always == 0 else ptx.updates(accumulators)
+    in_registers = isinstance(op.a.type, ir.VectorType)
+    a = ptx.reads(registers.words(op.a)) if in_registers else ptx.read(registers.scalar(op.a))
+    b = ptx.read(registers.scalar(op.b))
+    scales = [ptx.read(accumulate) if always is None else str(int(always != 0)), "1", "1"]
+    transposes = [op.transpose_b] if in_registers else [op.transpose_a, op.transpose_b]
+    operands = ", ".join([d, a, b, *scales, *(str(int(flag)) for flag in transposes)])
+    mnemonic = f"wgmma.mma_async.sync.aligned.m64n{2 * len(accumulators)}k16.f32.{op.element}.{op.element}"
+    registers[op.result] = ptx.emit(f"{mnemonic} {operands};")
+
+
+@RULES.lowers("simt.wgmma_fence")
+def _wgmma_fence(kernel: KernelBuilder, op: simt.WgmmaFence) -> None:
+    _pass_through(kernel, "wgmma.fence.sync.aligned;", op.values, op.fenced)
+
+
+@RULES.lowers("simt.wgmma_commit")
+def _wgmma_commit(kernel: KernelBuilder, op: simt.WgmmaCommit) -> None:
+    kernel.effect("nvvm.wgmma.commit.group.sync.aligned")
+
+
+@RULES.lowers("simt.wgmma_wait")
+def _wgmma_wait(kernel: KernelBuilder, op: simt.WgmmaWait) -> None:
+    _pass_through(kernel, f"wgmma.wait_group.sync.aligned {op.pending};", op.values, op.ready)
+
+
+def _pass_through(kernel: KernelBuilder, text: str, values: Sequence[Value], results: Sequence[Value]) -> None:
+    """An instruction that claims to change `values` in place, so that LLVM moves nothing that uses them across it."""
+    registers, ptx = kernel.registers, Instruction(kernel)
+    groups = [registers.scalars(value) if _fills_registers(value) else registers.words(value) for value in values]
+    ptx.updates([register for group in groups for register in group])
+    tied = iter(ptx.emit(text))
+    for result, group in zip(results, groups, strict=True):
+        own = [next(tied) for _ in group]
+        if _fills_registers(result):
+            registers[result] = own
+        else:
+            registers.set_words(result, own)
+
+
+def _fills_registers(value: Value) -> bool:
+    return bool(element_of(value.type).width >= 32)

@@ -1,0 +1,57 @@
+"""Rules for barriers, fences and mbarriers."""
+
+from trilith.dialect import simt
+from trilith.dialect.mlir import ir
+from trilith.lowering.llvm.kernel import KernelBuilder, Rules
+from trilith.lowering.nvidia.inline_ptx import Instruction
+from trilith.lowering.nvidia.threads import ALL_LANES
+
+RULES = Rules()
+
+
+@RULES.lowers("simt.barrier")
+def _barrier(kernel: KernelBuilder, op: simt.Barrier) -> None:
+    operands = [op.id] if op.threads == kernel.threads else [op.id, op.threads]
+    segments = ir.DenseI32ArrayAttr.get([1, len(operands) - 1])
+    kernel.effect("nvvm.barrier", *map(kernel.integer, operands), operandSegmentSizes=segments)
+
+
+@RULES.lowers("simt.warp_barrier")
+def _warp_barrier(kernel: KernelBuilder, op: simt.WarpBarrier) -> None:
+    kernel.effect("nvvm.bar.warp.sync", kernel.integer(ALL_LANES))
+
+
+@RULES.lowers("simt.proxy_fence")
+def _proxy_fence(kernel: KernelBuilder, op: simt.ProxyFence) -> None:
+    Instruction(kernel).emit("fence.proxy.async.shared::cta;")
+
+
+@RULES.lowers("simt.mbarrier_init")
+def _mbarrier_init(kernel: KernelBuilder, op: simt.MbarrierInit) -> None:
+    ptx = Instruction(kernel)
+    ptx.emit(f"mbarrier.init.shared::cta.b64 {ptx.shared(op.address)}, {op.count};")
+
+
+@RULES.lowers("simt.mbarrier_init_fence")
+def _mbarrier_init_fence(kernel: KernelBuilder, op: simt.MbarrierInitFence) -> None:
+    Instruction(kernel).emit("fence.mbarrier_init.release.cluster;")
+
+
+@RULES.lowers("simt.mbarrier_expect")
+def _mbarrier_expect(kernel: KernelBuilder, op: simt.MbarrierExpect) -> None:
+    ptx = Instruction(kernel)
+    ptx.emit(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, {ptx.shared(op.address)}, {op.bytes};")
+
+
+@RULES.lowers("simt.mbarrier_arrive")
+def _mbarrier_arrive(kernel: KernelBuilder, op: simt.MbarrierArrive) -> None:
+    ptx = Instruction(kernel)
+    ptx.emit(f"mbarrier.arrive.shared::cta.b64 _, {ptx.shared(op.address)};")
+
+
+@RULES.lowers("simt.mbarrier_wait")
+def _mbarrier_wait(kernel: KernelBuilder, op: simt.MbarrierWait) -> None:
+    """The loop stays inside the assembly, where LLVM cannot move code into it. The braces make its label local."""
+    ptx = Instruction(kernel)
+    operands = f"{ptx.shared(op.address)}, {ptx.read(kernel.registers.scalar(op.parity))}"
+    ptx.emit(f"{{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, {operands}; @!done bra retry; }}")

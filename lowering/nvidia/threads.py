@@ -1,0 +1,81 @@
+"""Rules for a thread's place in the grid, its exchanges with other lanes, and the special functions."""
+
+from typing import Any
+
+from trilith.dialect import simt
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import name_of
+from trilith.lowering.llvm.arithmetic import float_op, map_scalars
+from trilith.lowering.llvm.builder import Builder, attribute, integer_attribute
+from trilith.lowering.llvm.kernel import KernelBuilder, Rules
+from trilith.lowering.llvm.registers import is_half
+
+RULES = Rules()
+
+ALL_LANES = -1
+_LAST_LANE = 31
+
+
+@RULES.lowers("simt.thread_id")
+def _thread_id(kernel: KernelBuilder, op: simt.ThreadId) -> None:
+    bounds = attribute(f"#llvm.constant_range<i32, 0, {kernel.threads}>")
+    kernel.registers[op.result] = [kernel.value("nvvm.read.ptx.sreg.tid.x", kernel.i32, range=bounds)]
+
+
+@RULES.lowers("simt.block_id")
+def _block_id(kernel: KernelBuilder, op: simt.BlockId) -> None:
+    kernel.registers[op.result] = [kernel.value("nvvm.read.ptx.sreg.ctaid.x", kernel.i32)]
+
+
+@RULES.lowers("simt.block_count")
+def _block_count(kernel: KernelBuilder, op: simt.BlockCount) -> None:
+    kernel.registers[op.result] = [kernel.value("nvvm.read.ptx.sreg.nctaid.x", kernel.i32)]
+
+
+def _shuffle(kernel: KernelBuilder, kind: str, word: Value, lane: int) -> Value:
+    operands = [kernel.integer(ALL_LANES), word, kernel.integer(lane), kernel.integer(_LAST_LANE)]
+    return kernel.value("nvvm.shfl.sync", kernel.i32, *operands, kind=attribute(f"#nvvm<shfl_kind {kind}>"))
+
+
+@RULES.lowers("simt.uniform")
+def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
+    """ptxas knows that a value read from one lane is the same in all, and keeps it in a uniform register."""
+    kernel.registers[op.result] = [_shuffle(kernel, "idx", kernel.registers.scalar(op.value), 0)]
+
+
+@RULES.lowers("simt.shuffle_xor")
+def _shuffle_xor(kernel: KernelBuilder, op: simt.ShuffleXor) -> None:
+    words = [_shuffle(kernel, "bfly", word, op.mask) for word in kernel.registers.words(op.value)]
+    kernel.registers.set_words(op.result, words)
+
+
+@RULES.lowers("simt.elect")
+def _elect(kernel: KernelBuilder, op: simt.Elect) -> None:
+    kernel.registers[op.result] = [kernel.value("nvvm.elect.sync", kernel.i1)]
+
+
+@RULES.lowers("simt.set_registers")
+def _set_registers(kernel: KernelBuilder, op: simt.SetRegisters) -> None:
+    action = attribute(f"#nvvm<action {'increase' if op.increase else 'decrease'}>")
+    kernel.effect("nvvm.setmaxregister", regCount=integer_attribute(op.count), action=action)
+
+
+@RULES.lowers("math.exp2", "math.log2")
+def _special_function(kernel: KernelBuilder, op: Any) -> None:
+    name = "nvvm.ex2" if name_of(op) == "math.exp2" else "nvvm.log2"
+    map_scalars(kernel, op, lambda value: kernel.value(name, kernel.f32, value, ftz=ir.BoolAttr.get(True)))
+
+
+@RULES.lowers("arith.divf")
+def _divide(kernel: KernelBuilder, op: Any) -> None:
+    """div.full is within 2 ulp. The correctly rounded div.rn calls a subroutine, which costs registers."""
+    if is_half(op.result.type):
+        float_op(kernel, op)
+    else:
+        map_scalars(kernel, op, lambda *pair: kernel.value("nvvm.divf", kernel.f32, *pair, full=ir.BoolAttr.get(True)))
+
+
+def round_together(builder: Builder, low: Value, high: Value, type_: ir.Type) -> Value:
+    pair = ir.VectorType.get([2], type_)
+    return builder.value(f"nvvm.convert.f32x2.to.{type_}x2", pair, high, low, rnd=attribute("#nvvm.fp_rnd_mode<rn>"))

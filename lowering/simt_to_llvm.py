@@ -1,0 +1,97 @@
+"""From `simt.kernel` ops to `llvm.func` ops."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir, upstream
+from trilith.dialect.plan import Launch, Reshape
+from trilith.dialect.scalars import integer
+from trilith.dialect.simt import Kernel, Store
+from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, ops_of, producer, target_of, users
+from trilith.dialect.targets import Target
+from trilith.lowering.amd.backend import amd_backend
+from trilith.lowering.llvm.backend import Backend
+from trilith.lowering.llvm.builder import integer_attribute
+from trilith.lowering.llvm.kernel import SHARED_ADDRESS_SPACE, KernelBuilder
+from trilith.lowering.nvidia.backend import nvidia_backend
+from trilith.passes.base import Pass, PassError
+
+DEVICE_MODULE = "device"
+_SHARED_ALIGNMENT = 1024
+
+
+def backend_of(target: Target) -> Backend:
+    return {"nvidia": nvidia_backend, "amd": amd_backend}[target.vendor](target)
+
+
+@dataclass(frozen=True)
+class SimtToLlvm(Pass):
+    """Lowers each simt kernel to a function of `module @device`, in scalars and the target's instructions."""
+
+    name = "simt-to-llvm"
+
+    def run(self, module: ir.Operation) -> None:
+        backend = backend_of(target_of(module))
+        body = module.regions[0].blocks[0]
+        kernels, launches = [], []
+        for op in body.operations:
+            if isinstance(op, Kernel):
+                kernels.append(op)
+            elif name_of(op) == "func.func":
+                launches += ops_of(op, Launch)
+            else:
+                raise PassError(op, "does not belong to the simt stage, which holds kernels and their plan")
+
+        named = {"sym_name": ir.StringAttr.get(DEVICE_MODULE)}
+        start = ir.InsertionPoint.at_block_begin(body)
+        device = ir.Operation.create("builtin.module", attributes=named, regions=1, loc=module.location, ip=start)
+        functions = device.regions[0].blocks.append()
+        for kernel in kernels:
+            with kernel.location:
+                _lower_kernel(kernel, backend, _read_only_buffers(kernel, launches), ir.InsertionPoint(functions))
+        for kernel in kernels:
+            kernel.erase()
+        module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("llvm")
+
+
+def _lower_kernel(kernel: Kernel, backend: Backend, read_only: frozenset[Value], at: ir.InsertionPoint) -> None:
+    shared_symbol = f"{kernel.sym_name}$shared"  # No kernel can have this name.
+    shared = backend.declare_shared(kernel.shared_bytes) | {
+        "sym_name": ir.StringAttr.get(shared_symbol),
+        "addr_space": integer_attribute(SHARED_ADDRESS_SPACE),
+        "alignment": ir.IntegerAttr.get(integer(64), _SHARED_ALIGNMENT),
+    }
+    ir.Operation.create("llvm.mlir.global", attributes=shared, regions=1, ip=at)
+
+    source = kernel.body.blocks[0]
+    types = list(source.arguments.types)
+    signature = upstream("llvm").FunctionType.get(ir.Type.parse("!llvm.void"), types)
+    attributes = backend.function_attributes(kernel) | {
+        "sym_name": ir.StringAttr.get(kernel.sym_name),
+        "function_type": ir.TypeAttr.get(signature),
+    }
+    function = ir.Operation.create("llvm.func", attributes=attributes, regions=1, ip=at)
+    entry = function.regions[0].blocks.append(*types)
+    builder = KernelBuilder(entry, backend.rules, backend.round_pair, kernel.threads, shared_symbol, read_only)
+    builder.registers.set_pieces(source.arguments, list(entry.arguments))
+    builder.lower(source)
+    builder.effect("llvm.return")
+
+
+def _read_only_buffers(kernel: Kernel, launches: list[Launch]) -> frozenset[Value]:
+    """The arguments whose memory the kernel does not store to, under that name or any other."""
+    arguments = list(kernel.body.blocks[0].arguments)
+    written = {argument for argument in arguments if any(isinstance(user, Store) for user in users(argument))}
+    for launch in launches:
+        if launch.kernel == kernel.sym_name:
+            passed = dict(zip(arguments, map(_allocation, launch.arguments), strict=False))
+            changed = {passed.get(argument) for argument in written}
+            written |= {argument for argument, allocation in passed.items() if allocation in changed}
+    return frozenset(arguments) - written
+
+
+def _allocation(memref: Value) -> Any:
+    while isinstance(view := producer(memref), Reshape):
+        memref = view.source
+    return memref
