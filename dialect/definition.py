@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeAlias
 
 from trilith.dialect.locations import authored_location
 from trilith.dialect.mlir import ext, ir
+from trilith.dialect.variadic import MixedOperation
 
 Ints: TypeAlias = tuple[int, ...]
 Symbol = NewType("Symbol", str)
@@ -60,7 +61,7 @@ _ATTRIBUTE_KINDS: dict[object, _AttributeKind] = {
 }
 
 
-class Op(ext.Operation):
+class Op(MixedOperation):
     """The base of every trilith op. See the module's docstring."""
 
     if TYPE_CHECKING:
