@@ -34,7 +34,7 @@ def name_of(op: Any) -> str:
 
 def ancestors(op: Any) -> Iterator[Any]:
     """The ops around `op`, innermost first."""
-    while (op := op.operation.parent) is not None:
+    while op.operation.attached and (op := op.operation.parent) is not None:
         yield op.opview
 
 

@@ -33,6 +33,8 @@ class SimtToLlvm(Pass):
 
     def run(self, module: ir.Operation) -> None:
         backend = backend_of(target_of(module))
+        # An op built before its dialect is loaded has no room for its attributes, and crashes whoever reads them.
+        module.context.get_dialect_descriptor(backend.dialect)
         body = module.regions[0].blocks[0]
         kernels, launches = [], []
         for op in body.operations:

@@ -27,6 +27,7 @@ _KERNEL_CONVENTION = "#llvm.cconv<amdgpu_kernelcc>"
 
 def amd_backend(target: Target) -> Backend:
     return Backend(
+        dialect="rocdl",
         rules=_RULES,
         round_pair=round_separately,  # LLVM finds v_cvt_pk_bf16_f32 by itself.
         function_attributes=partial(_function_attributes, target),

@@ -23,6 +23,7 @@ class MachineCode:
 @dataclass(frozen=True)
 class Backend:
     # From simt to the LLVM dialect
+    dialect: str  # that holds the vendor's ops
     rules: Mapping[str, Rule]
     round_pair: RoundPair
     function_attributes: Callable[[Any], dict[str, ir.Attribute]]  # of a `simt.kernel`'s function

@@ -45,6 +45,7 @@ def nvidia_backend(target: Target) -> Backend:
     for name in architecture.nvvm_ops.split():
         allowed[f"nvvm.{name}"] = _check_conversion if name.startswith("convert") else _check_operands
     return Backend(
+        dialect="nvvm",
         rules=_RULES,
         round_pair=threads.round_together if "nvvm.convert.f32x2.to.f16x2" in allowed else round_separately,
         function_attributes=_function_attributes,
@@ -86,7 +87,7 @@ def _check_function(function: Any) -> None:
 
 def _check_operands(op: Any) -> None:
     """Several of these ops have forms on other types, which only later chips have."""
-    for type_ in op.operands.types:
+    for type_ in (operand.type for operand in op.operands):
         require(isinstance(type_, ir.F32Type | ir.IntegerType), f"takes f32 and integers only, found {type_}")
 
 

@@ -85,7 +85,7 @@ def check_inline_asm(op: Any) -> None:
     results = list(op.results.types)
     if results and isinstance(results[0], upstream("llvm").StructType):
         results = list(results[0].body)
-    operands = list(op.operands.types)
+    operands = [operand.type for operand in op.operands]
     found = [item for item in op.attributes["constraints"].value.split(",") if item not in ("", _CLOBBER)]
     count = len(results) + len(operands)
     require(len(found) == count, f"needs {count} constraints, found {len(found)}")

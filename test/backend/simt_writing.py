@@ -15,7 +15,7 @@ BUFFER, TENSOR_MAP = "!llvm.ptr<1>", "!llvm.ptr"
 def compile_simt(source):
     with mlir_context():
         module = parse_module(source)
-        run_passes(module, ["canonicalize,cse", SimtToLlvm()])
+        run_passes(module, ["cse", SimtToLlvm()])
         return assemble(module)
 
 

@@ -1,0 +1,87 @@
+"""Copies from global to shared memory that pass no register, and the waits for them."""
+
+from collections.abc import Sequence
+
+from trilith.dialect.definition import Value, require
+from trilith.dialect.simt.kernel import Simt, ThreadOp, TmaOp
+from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, require_range, require_types, spelling
+from trilith.dialect.targets import Target
+
+_MOST_PENDING = 63  # what either vendor's wait instruction can count
+
+
+class _CpAsyncOp(ThreadOp):
+    @staticmethod
+    def exists_on(target: Target) -> bool:
+        return target.transport in ("cp.async", "tma")
+
+
+class _DirectLoadOp(ThreadOp):
+    @staticmethod
+    def exists_on(target: Target) -> bool:
+        return target.transport == "lds"
+
+
+class AsyncCopy(_CpAsyncOp, dialect=Simt, name="async_copy"):
+    """cp.async of 16 bytes; zeros, and no global access, where `mask` is false."""
+
+    address: Value
+    buffer: Value
+    offset: Value
+    mask: Value
+
+    def check(self) -> None:
+        require_types(self, address="i32", buffer=BUFFER, offset="i64", mask="i1")
+
+
+class AsyncCommit(_CpAsyncOp, dialect=Simt, name="async_commit"):
+    """cp.async.commit_group."""
+
+
+class AsyncWait(_CpAsyncOp, dialect=Simt, name="async_wait"):
+    """cp.async.wait_group: all but this thread's latest `pending` groups have landed."""
+
+    pending: int
+
+    def check(self) -> None:
+        require_range(self, "pending", 0, _MOST_PENDING)
+
+
+class LoadToShared(_DirectLoadOp, dialect=Simt, name="load_to_shared"):
+    """A 16-byte buffer load straight into LDS: lane l copies from `base + offset` to `address + 16 l`.
+
+    `address` and the i64 `base` are uniform. The buffer resource spans 2^31 bytes from `base`, so a lane whose i32
+    `offset` is negative writes zeros and reads nothing.
+    """
+
+    address: Value
+    buffer: Value
+    base: Value
+    offset: Value
+
+    def check(self) -> None:
+        require_types(self, address="i32", buffer=BUFFER, base="i64", offset="i32")
+
+
+class LoadWait(_DirectLoadOp, dialect=Simt, name="load_wait"):
+    """s_waitcnt vmcnt: all but this wave's latest `pending` (at most 63) `load_to_shared` ops have landed."""
+
+    pending: int
+
+    def check(self) -> None:
+        require_range(self, "pending", 0, _MOST_PENDING)
+
+
+class TensorCopy(TmaOp, dialect=Simt, name="tensor_copy"):
+    """A TMA load of one box, which completes on the mbarrier at `barrier`. Coordinates run innermost first."""
+
+    address: Value
+    tensor_map: Value
+    barrier: Value
+    coordinates: Sequence[Value]
+
+    def check(self) -> None:
+        require_types(self, address="i32", tensor_map=TENSOR_MAP, barrier="i32")
+        found = [spelling(value.type) for value in self.coordinates]
+        require(1 <= len(found) <= 5, f"needs 1 to 5 coordinates, found {len(found)}")
+        require(set(found) == {"i32"}, f"coordinates must be i32, found {', '.join(found)}")

@@ -1,0 +1,112 @@
+"""The matrix instructions."""
+
+from collections.abc import Sequence
+
+from trilith.dialect.definition import ElementType, Result, Value, require
+from trilith.dialect.scalars import HALF_TYPES
+from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, WarpgroupOp, require_warpgroups
+from trilith.dialect.simt.types import contents, require_range, require_types, spelling
+from trilith.dialect.targets import Target
+
+# How many elements of A and of B a lane holds. It holds four of C.
+_FRAGMENTS = {"m16n8k16": (8, 4), "m16n8k8": (4, 2), "mfma_16x16x32": (8, 8)}
+
+
+def _require_half(element: str) -> None:
+    require(element in HALF_TYPES, f"multiplies f16 or bf16, found {element}")
+
+
+def _require_passed_through(values: Sequence[Value], results: Sequence[Value]) -> None:
+    same = [value.type for value in values] == [result.type for result in results]
+    require(same, "needs one result for each operand, of the same type")
+
+
+class Mma(ThreadOp, dialect=Simt, name="mma"):
+    """D = A B + C by one warp, with fragments in the ISA's own order and an f32 accumulator.
+
+    `instruction` is m16n8k16 or m16n8k8 (mma.sync, row by column), or mfma_16x16x32.
+    """
+
+    a: Value
+    b: Value
+    c: Value
+    instruction: str
+    result: Result
+
+    def check(self) -> None:
+        instruction, element = self.instruction, contents(self.a.type).element
+        require(instruction in _FRAGMENTS, f"instruction must be one of {', '.join(_FRAGMENTS)}, found '{instruction}'")
+        _require_half(element)
+        a, b = (f"vector<{length}x{element}>" for length in _FRAGMENTS[instruction])
+        require_types(self, a=a, b=b, c="vector<4xf32>", result="vector<4xf32>")
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        inherited = target.vendor == "nvidia" and self.instruction == "m16n8k8"
+        require(inherited or self.instruction == target.warp_mma, f"has no '{self.instruction}' on {target.name}")
+
+
+class SharedAddress(WarpgroupOp, dialect=Simt, name="shared_address", pure=True):
+    """The hardware's address of a shared offset, which is what a matrix descriptor holds."""
+
+    offset: Value
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, offset="i32", result="i32")
+
+
+class Wgmma(WarpgroupOp, dialect=Simt, name="wgmma"):
+    """wgmma m64nNk16, where `c` is a vector<N/2 x f32> that counts only if the i1 `accumulate` is true.
+
+    `b` is an i64 matrix descriptor; `a` is one too, or a vector of 8 elements. A transposed operand has its m or n
+    axis contiguous in shared memory, and not its k. Only `wgmma`, `wgmma_wait` and register renaming may touch the
+    result, until a `wgmma_wait` hands it back complete.
+    """
+
+    a: Value
+    b: Value
+    c: Value
+    accumulate: Value
+    element: ElementType
+    transpose_a: bool
+    transpose_b: bool
+    result: Result
+
+    def check(self) -> None:
+        element, a, c = spelling(self.element), spelling(self.a.type), self.c.type
+        _require_half(element)
+        fragment = f"vector<8x{element}>"
+        require(a in ("i64", fragment), f"a must be i64 or {fragment}, found {a}")
+        require(a == "i64" or not self.transpose_a, "cannot transpose an operand in registers")
+        fits = contents(c).element == "f32" and contents(c).length in range(4, 129, 4)
+        require(fits, f"c must be 4 to 128 f32 in steps of 4, found {spelling(c)}")
+        require_types(self, b="i64", accumulate="i1", result=spelling(c))
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        require_warpgroups(kernel)
+
+
+class WgmmaFence(WarpgroupOp, dialect=Simt, name="wgmma_fence"):
+    """wgmma.fence. The registers that the next wgmma ops read pass through it, so that no write sinks below it."""
+
+    values: Sequence[Value]
+    fenced: Sequence[Result]
+
+    def check(self) -> None:
+        _require_passed_through(self.values, self.fenced)
+
+
+class WgmmaCommit(WarpgroupOp, dialect=Simt, name="wgmma_commit"):
+    """wgmma.commit_group."""
+
+
+class WgmmaWait(WarpgroupOp, dialect=Simt, name="wgmma_wait"):
+    """wgmma.wait_group: all but the latest `pending` groups are complete. Their results pass through it."""
+
+    values: Sequence[Value]
+    pending: int
+    ready: Sequence[Result]
+
+    def check(self) -> None:
+        require_range(self, "pending", 0, 7)
+        _require_passed_through(self.values, self.ready)

@@ -1,0 +1,94 @@
+"""Loads and stores, between a thread's registers and global or shared memory."""
+
+from trilith.dialect.definition import InvalidError, Result, Value, require
+from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp
+from trilith.dialect.simt.types import BUFFER, contents, require_types
+from trilith.dialect.targets import Target
+
+
+def _require_access(value: Value) -> None:
+    element, _, bits = contents(value.type)
+    if element == "i1" or bits not in (8, 16, 32, 64, 128):
+        raise InvalidError(f"moves 1, 2, 4, 8 or 16 bytes of whole-byte elements, found {value.type}")
+
+
+def _require_matrices(instruction: str, known: tuple[str, ...], value: Value, target: Target) -> None:
+    require(instruction in known, f"has no instruction '{instruction}' on {target.name}")
+    # A lane has two elements of each of NVIDIA's 8 x 8 matrices, and four of AMD's.
+    count = 2 * int(instruction.split(".")[1].removeprefix("x")) if target.vendor == "nvidia" else 4
+    _, length, bits = contents(value.type)
+    if (length, bits) != (count, 16 * count):
+        raise InvalidError(f"moves {count} 16-bit elements with {instruction}, found {value.type}")
+
+
+class Load(ThreadOp, dialect=Simt, name="load"):
+    """A vector of 1, 2, 4, 8 or 16 bytes from global memory; zeros, and no access, where `mask` is false."""
+
+    buffer: Value
+    offset: Value
+    mask: Value
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, buffer=BUFFER, offset="i64", mask="i1")
+        _require_access(self.result)
+
+
+class Store(ThreadOp, dialect=Simt, name="store"):
+    value: Value
+    buffer: Value
+    offset: Value
+    mask: Value
+
+    def check(self) -> None:
+        require_types(self, buffer=BUFFER, offset="i64", mask="i1")
+        _require_access(self.value)
+
+
+class SharedLoad(ThreadOp, dialect=Simt, name="shared_load"):
+    """A vector of 1, 2, 4, 8 or 16 bytes."""
+
+    address: Value
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, address="i32")
+        _require_access(self.result)
+
+
+class SharedStore(ThreadOp, dialect=Simt, name="shared_store"):
+    value: Value
+    address: Value
+    mask: Value
+
+    def check(self) -> None:
+        require_types(self, address="i32", mask="i1")
+        _require_access(self.value)
+
+
+class MatrixLoad(ThreadOp, dialect=Simt, name="matrix_load"):
+    """One of the target's `matrix_loads`. The result lists its 16-bit elements in register order, low half first."""
+
+    address: Value
+    instruction: str
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, address="i32")
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        _require_matrices(self.instruction, target.matrix_loads, self.result, target)
+
+
+class MatrixStore(ThreadOp, dialect=Simt, name="matrix_store"):
+    """One of the target's `matrix_stores`."""
+
+    value: Value
+    address: Value
+    instruction: str
+
+    def check(self) -> None:
+        require_types(self, address="i32")
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        _require_matrices(self.instruction, target.matrix_stores, self.value, target)

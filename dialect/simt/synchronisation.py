@@ -1,0 +1,74 @@
+"""Barriers, fences and mbarriers."""
+
+from trilith.dialect.definition import Value, require
+from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, TmaOp
+from trilith.dialect.simt.types import require_range, require_types
+from trilith.dialect.targets import Target
+
+_MBARRIER_LIMIT = 2**20 - 1  # on both its arrivals and its bytes
+
+
+class Barrier(ThreadOp, dialect=Simt, name="barrier"):
+    """Barrier `id` among `threads` threads, which orders their ordinary shared accesses and waits for no copy.
+
+    Barrier 0 is the whole workgroup's, and the only one on gfx950.
+    """
+
+    id: int
+    threads: int
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        require_range(self, "id", 0, 15 if target.vendor == "nvidia" else 0)
+        threads, everyone = self.threads, kernel.threads
+        whole = threads in range(target.lanes, everyone + 1, target.lanes)
+        require(whole, f"joins whole warps of the kernel's {everyone} threads, found {threads}")
+        require(self.id or threads == everyone, f"with id 0 joins all {everyone} threads, found {threads}")
+
+
+class WarpBarrier(ThreadOp, dialect=Simt, name="warp_barrier"):
+    """Orders the shared accesses of one warp's lanes."""
+
+
+class ProxyFence(TmaOp, dialect=Simt, name="proxy_fence"):
+    """fence.proxy.async: orders this thread's ordinary shared accesses before later ones by wgmma or TMA."""
+
+
+class MbarrierInit(TmaOp, dialect=Simt, name="mbarrier_init"):
+    address: Value
+    count: int
+
+    def check(self) -> None:
+        require_types(self, address="i32")
+        require_range(self, "count", 1, _MBARRIER_LIMIT)
+
+
+class MbarrierInitFence(TmaOp, dialect=Simt, name="mbarrier_init_fence"):
+    """fence.mbarrier_init: lets TMA see the mbarriers that this thread has initialised."""
+
+
+class MbarrierExpect(TmaOp, dialect=Simt, name="mbarrier_expect"):
+    """Arrives, and adds `bytes` to what the current phase waits for."""
+
+    address: Value
+    bytes: int
+
+    def check(self) -> None:
+        require_types(self, address="i32")
+        require_range(self, "bytes", 0, _MBARRIER_LIMIT)
+
+
+class MbarrierArrive(TmaOp, dialect=Simt, name="mbarrier_arrive"):
+    address: Value
+
+    def check(self) -> None:
+        require_types(self, address="i32")
+
+
+class MbarrierWait(TmaOp, dialect=Simt, name="mbarrier_wait"):
+    """Waits until the current phase's parity differs from the i32 `parity`."""
+
+    address: Value
+    parity: Value
+
+    def check(self) -> None:
+        require_types(self, address="i32", parity="i32")

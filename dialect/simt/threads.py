@@ -1,0 +1,69 @@
+"""A thread's place in the grid, and its dealings with the other lanes of its warp."""
+
+from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, WarpgroupOp, require_warpgroups
+from trilith.dialect.simt.types import require_range, require_types, spelling
+from trilith.dialect.targets import Target
+
+
+class _GridOp(ThreadOp):
+    def check(self) -> None:
+        require_types(self, result="i32")
+
+
+class ThreadId(_GridOp, dialect=Simt, name="thread_id", pure=True):
+    result: Result
+
+
+class BlockId(_GridOp, dialect=Simt, name="block_id", pure=True):
+    result: Result
+
+
+class BlockCount(_GridOp, dialect=Simt, name="block_count", pure=True):
+    result: Result
+
+
+class Uniform(ThreadOp, dialect=Simt, name="uniform"):
+    """An i32 on which the whole warp agrees, stated so that it may live in a scalar register."""
+
+    value: Value
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, value="i32", result="i32")
+
+
+class Elect(WarpgroupOp, dialect=Simt, name="elect"):
+    """True in one lane of the warp, always the same one."""
+
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, result="i1")
+
+
+class ShuffleXor(ThreadOp, dialect=Simt, name="shuffle_xor"):
+    """The vector that lane `lane ^ mask` holds: one instruction for each 32 bits. The whole warp takes part."""
+
+    value: Value
+    mask: int
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, result=spelling(self.value.type))
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        require_range(self, "mask", 0, target.lanes - 1)
+
+
+class SetRegisters(WarpgroupOp, dialect=Simt, name="set_registers"):
+    """setmaxnreg, for a whole warpgroup."""
+
+    count: int
+    increase: bool
+
+    def check(self) -> None:
+        require(self.count in range(24, 257, 8), f"count must be 24 to 256 in steps of 8, found {self.count}")
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        require_warpgroups(kernel)
