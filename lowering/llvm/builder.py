@@ -115,12 +115,13 @@ class Builder:
         return self._integers.get(value)
 
     def add(self, left: Value, right: Value) -> Value:
+        """A sum that remembers its constant terms, wherever they stand, so that `split` can take them out."""
         total = self.value("llvm.add", left.type, left, right)
-        for variable, other in ((left, right), (right, left)):
-            if (constant := self.known(other)) is not None:
-                base, earlier = self.split(variable)
-                self._sums[total] = (base, earlier + constant)
-                break
+        (left_base, left_constant), (right_base, right_constant) = self.split(left), self.split(right)
+        if left_constant or right_constant:
+            terms = [base for base in (left_base, right_base) if self.known(base) != 0] or [left_base]
+            base = self.value("llvm.add", left.type, *terms) if len(terms) == 2 else terms[0]
+            self._sums[total] = (base, left_constant + right_constant)
         return total
 
     def split(self, value: Value) -> tuple[Value, int]:
