@@ -8,6 +8,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_of
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
 from trilith.lowering.nvidia.inline_ptx import Instruction
+from trilith.lowering.nvidia.overlap import finish_arithmetic
 
 RULES = Rules()
 
@@ -51,6 +52,7 @@ def _wgmma_commit(kernel: KernelBuilder, op: simt.WgmmaCommit) -> None:
 
 @RULES.lowers("simt.wgmma_wait")
 def _wgmma_wait(kernel: KernelBuilder, op: simt.WgmmaWait) -> None:
+    finish_arithmetic(kernel, op)
     _pass_through(kernel, f"wgmma.wait_group.sync.aligned {op.pending};", op.values, op.ready)
 
 

@@ -1,5 +1,7 @@
 """A hand-written, double-buffered GEMM on each target's one-warp matrix instruction."""
 
+from itertools import product
+
 from simt_writing import BUFFER, constant, emit, join, loop, scalar, vector, write_kernel
 
 from trilith.dialect import simt
@@ -49,16 +51,17 @@ def mma_sync(target, element, warp, lane, slot, total):
         return emit(simt.MatrixLoad, address, instruction="ldmatrix.x4", result=vector(8, element))
 
     rows = slot + (warp * 16 + lane % 16) * ROW_BYTES + lane // 16 * 16
-    a = join([fragments(rows), fragments(rows + 32)])
-    columns = slot + lane % 8 * ROW_BYTES + lane // 8 * 16
+    columns = slot + (lane % 8 + lane // 16 * 8) * ROW_BYTES + lane // 8 % 2 * 16
     width = 2 if target.warp_mma == "m16n8k8" else 4
-    parts = []
-    for column in range(TILE // 8):
-        b, part = fragments(columns + (TILE_BYTES + column * 8 * ROW_BYTES)), total[4 * column : 4 * column + 4]
-        for k in range(0, 8, width):
-            operands = a[2 * k : 2 * (k + width)], b[k : k + width], part
-            part = emit(simt.Mma, *operands, instruction=target.warp_mma, result=part.type)
-        parts.append(part)
+    parts = [total[first : first + 4] for first in range(0, len(total), 4)]
+    # k goes outermost. ptxas would put it there anyway, and spill to keep fragments that were loaded in another order.
+    for step in range(0, ROW_BYTES, 32):
+        a = fragments(rows + step)
+        for pair in range(0, len(parts), 2):
+            b = fragments(columns + (TILE_BYTES + pair * 8 * ROW_BYTES + step))
+            for k, side in product(range(0, 4, width), range(2)):
+                operands = a[2 * k : 2 * (k + width)], b[4 * side + k : 4 * side + k + width], parts[pair + side]
+                parts[pair + side] = emit(simt.Mma, *operands, instruction=target.warp_mma, result=vector(4, "f32"))
     return join(parts)
 
 
