@@ -26,8 +26,58 @@ class Rule:
     axes: tuple[str, ...]
     dtypes: tuple[torch.dtype, ...] = FLOATS
     shares_dtype: bool = False
+    optional: bool = False
+    many: bool = False  # a list of such tensors
+    either_order: bool = False  # a matrix that the kernels read in place whichever axis is contiguous
+
+    @property
+    def schema(self) -> str:
+        return "Tensor[]" if self.many else "Tensor?" if self.optional else "Tensor"
+
+    def accept(self, name: str, value: object) -> Tensor | list[Tensor] | None:
+        if not self.many:
+            return None if value is None and self.optional else tensor(name, value)
+        if not isinstance(value, list | tuple):
+            raise TypeError(mismatch(name, type(value).__name__, "a list of tensors"))
+        if not value:
+            raise ValueError(mismatch(name, "an empty list", "at least one tensor"))
+        return [tensor(f"{name}[{number}]", each) for number, each in enumerate(value)]
 
 
+@dataclass(frozen=True)
+class Count:
+    """An integer that is part of the compiled program."""
+
+    least: int
+    optional: bool = False
+
+    @property
+    def schema(self) -> str:
+        return "int?" if self.optional else "int"
+
+    def accept(self, name: str, value: object) -> int | None:
+        return None if value is None and self.optional else integer(name, value, self.least)
+
+
+class Length:
+    """An integer that may change from call to call, like the size of a dynamic axis."""
+
+    schema = "SymInt"
+
+    def accept(self, name: str, value: object) -> int | torch.SymInt:
+        return value if isinstance(value, torch.SymInt) else integer(name, value, 0)
+
+
+class Scale:
+    """An optional factor that is part of the compiled program."""
+
+    schema = "float?"
+
+    def accept(self, name: str, value: object) -> float | None:
+        return None if value is None else finite_number(name, value)
+
+
+Parameter = Rule | Count | Length | Scale
 Operand = tuple[str, Tensor, Rule]
 
 
@@ -46,6 +96,8 @@ def integer(name: str, value: object, least: int) -> int:
 
 
 def finite_number(name: str, value: object) -> float:
+    if isinstance(value, torch.SymFloat | torch.SymInt):
+        value = float(value)
     if isinstance(value, bool) or not isinstance(value, float | int | numbers.Real):
         raise TypeError(mismatch(name, type(value).__name__, "a number"))
     if not -math.inf < float(value) < math.inf:

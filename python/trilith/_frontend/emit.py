@@ -56,10 +56,6 @@ def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:
     return [resolve(result) for result in graph.results]
 
 
-def _scale(q: Value, scale: float | None) -> float:
-    return q.type.shape[3] ** -0.5 if scale is None else scale
-
-
 def _length(key_length: Value | int) -> Value:
     return index_constant(key_length) if isinstance(key_length, int) else key_length
 
@@ -69,9 +65,20 @@ def _live_slots(block_indices: Value, slots: int | None) -> int:
     return length if slots is None else min(slots, length)
 
 
-def _attention(q: Value, k: Value, v: Value, slots: int, window_size: int, scale: float | None = None, **rest: Any) -> Op:
+def _scoring(
+    q: Value, scale: float | None = None, cu_seqlens: Value = None, cu_seqlens_k: Value = None, **rest: Any
+) -> dict[str, Any]:
+    """Fills in the defaults that the ops on queries and keys share."""
+    return rest | {
+        "scale": q.type.shape[3] ** -0.5 if scale is None else scale,
+        "cu_seqlens_q": cu_seqlens,
+        "cu_seqlens_k": cu_seqlens if cu_seqlens_k is None else cu_seqlens_k,
+    }
+
+
+def _attention(q: Value, k: Value, v: Value, slots: int, window_size: int, **rest: Any) -> Op:
     results = {"output": nsa.output_type(q, v), "indices": nsa.indices_type(q, k, slots)}
-    return nsa.Attention(q, k, v, slots=slots, window=window_size, scale=_scale(q, scale), **results, **rest)
+    return nsa.Attention(q, k, v, slots=slots, window=window_size, **results, **_scoring(q, **rest))
 
 
 def _attention_with_indices(block_indices: Value, slots: int | None = None, **rest: Any) -> Op:
@@ -82,19 +89,17 @@ def _compress(x: Value, block_size: int, cu_seqlens: Value | None = None) -> Op:
     return nsa.Compress(x, cu_seqlens, block_size, nsa.pooled_type(x, cu_seqlens, block_size))
 
 
-def _branch(kind: type[nsa.Branch], q: Value, k: Value, v: Value, scale: float | None = None, **rest: Any) -> Op:
-    return kind(q, k, v, scale=_scale(q, scale), output=nsa.output_type(q, v), lse=nsa.lse_type(q), **rest)
+def _branch(kind: type[nsa.Branch], q: Value, k: Value, v: Value, **rest: Any) -> Op:
+    return kind(q, k, v, output=nsa.output_type(q, v), lse=nsa.lse_type(q), **_scoring(q, **rest))
 
 
 def _compressed_attention(key_length: Value | int, **rest: Any) -> Op:
     return _branch(nsa.CompressedAttention, key_length=_length(key_length), **rest)
 
 
-def _select_blocks(
-    q: Value, k: Value, key_length: Value | int, slots: int, scale: float | None = None, **rest: Any
-) -> Op:
+def _select_blocks(q: Value, k: Value, key_length: Value | int, slots: int, **rest: Any) -> Op:
     result = nsa.indices_type(q, k, slots)
-    return nsa.SelectBlocks(q, k, key_length=_length(key_length), scale=_scale(q, scale), result=result, **rest)
+    return nsa.SelectBlocks(q, k, key_length=_length(key_length), result=result, **_scoring(q, **rest))
 
 
 def _selected_attention(block_indices: Value, slots: int | None = None, **rest: Any) -> Op:
@@ -109,8 +114,9 @@ def _gated_combine(branches: list[Value], gates: list[Value]) -> Op:
     return nsa.GatedCombine(branches, gates, branches[0].type)
 
 
-def _markov_logits(base_logits: Value, projection_t: Value, **rest: Any) -> Op:
-    return dspark.MarkovLogits(base_logits, projection=projection_t, result=base_logits.type, **rest)
+def _markov_logits(base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any) -> Op:
+    result = base_logits.type
+    return dspark.MarkovLogits(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
 
 
 _BUILDERS: dict[str, Callable[..., Op]] = {

@@ -34,7 +34,7 @@ def selection_error(
     block_size: int,
     block_counts: Tensor | None = None,
     scale: float | None = None,
-    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> float:
     """The largest relative shortfall of a chosen block's importance against the best choice of the same rank.
@@ -43,11 +43,11 @@ def selection_error(
     list has the right length and its forced blocks, and ascends with its unused slots last.
     """
     q, keys = q.detach().double(), pooled_keys.detach().double()
-    shared = (scale, cu_seqlens_q, cu_seqlens_k)
+    shared = (scale, cu_seqlens, cu_seqlens_k)
     _, lse = nsa.compressed_attention(q, keys, keys[..., :1], key_length, block_size, *shared)
     best = nsa.select_blocks(q, keys, lse, key_length, indices.shape[3], block_size, block_counts, *shared)
     worst = 0.0
-    for chunk in chunks(q, key_length, cu_seqlens_q, cu_seqlens_k, block_size):
+    for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, block_size):
         found, expected = indices[:, chunk.rows].long(), best[:, chunk.rows].long()
         if found.numel() == 0:
             continue

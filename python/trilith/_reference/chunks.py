@@ -31,12 +31,13 @@ def spans(cu_seqlens: Tensor | None, length: int) -> list[range]:
 
 
 def chunks(
-    q: Tensor, key_length: int, cu_seqlens_q: Tensor | None, cu_seqlens_k: Tensor | None, block_size: int = 1
+    q: Tensor, key_length: int, cu_seqlens: Tensor | None, cu_seqlens_k: Tensor | None, block_size: int = 1
 ) -> Iterator[Chunk]:
-    """`block_size` is the number of tokens that one key stands for."""
+    """`block_size` is the number of tokens that one key stands for. Keys share the queries' boundaries by default."""
+    key_bounds = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
     batch, query_length, heads, _ = q.shape
     first_entry = 0
-    for queries, keys in zip(spans(cu_seqlens_q, query_length), spans(cu_seqlens_k, key_length), strict=True):
+    for queries, keys in zip(spans(cu_seqlens, query_length), spans(key_bounds, key_length), strict=True):
         if len(queries) > len(keys):
             found = f"a sequence of {len(queries)} queries and {len(keys)} keys"
             raise ValueError(f"cu_seqlens: found {found}, expected no more queries than keys")

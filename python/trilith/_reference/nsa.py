@@ -65,10 +65,10 @@ def compressed_attention(
     key_length: int,
     block_size: int,
     scale: float | None = None,
-    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    parts = chunks(q, key_length, cu_seqlens_q, cu_seqlens_k, block_size)
+    parts = chunks(q, key_length, cu_seqlens, cu_seqlens_k, block_size)
     return _attend(q, k, v, scale, parts, lambda chunk: _pooled_view(chunk, k, block_size))
 
 
@@ -102,11 +102,11 @@ def select_blocks(
     block_size: int,
     block_counts: Tensor | None = None,
     scale: float | None = None,
-    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> Tensor:
     indices = q.new_full((*q.shape[:2], k.shape[2], slots), -1, dtype=torch.int32)
-    for chunk in chunks(q, key_length, cu_seqlens_q, cu_seqlens_k, block_size):
+    for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, block_size):
         importance = block_importance(q, k, lse, chunk, block_size, scale)
         best = rank_blocks(importance, chunk.positions[..., None] // block_size)[..., :slots]
         best = _live_entries(best, block_counts, chunk)
@@ -131,7 +131,7 @@ def selected_attention(
     slots: int | None = None,
     block_counts: Tensor | None = None,
     scale: float | None = None,
-    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     def view(chunk: Chunk) -> _View:
@@ -143,7 +143,7 @@ def selected_attention(
         visible = chosen[..., tokens // block_size].transpose(1, 2) & (tokens <= chunk.positions)
         return slice(chunk.first_key, chunk.first_key + chunk.stop), visible[:, :, None]
 
-    return _attend(q, k, v, scale, chunks(q, k.shape[1], cu_seqlens_q, cu_seqlens_k), view)
+    return _attend(q, k, v, scale, chunks(q, k.shape[1], cu_seqlens, cu_seqlens_k), view)
 
 
 def window_attention(
@@ -152,7 +152,7 @@ def window_attention(
     v: Tensor,
     window_size: int,
     scale: float | None = None,
-    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     def view(chunk: Chunk) -> _View:
@@ -160,7 +160,7 @@ def window_attention(
         distance = chunk.positions - torch.arange(first, chunk.stop, device=q.device)
         return slice(chunk.first_key + first, chunk.first_key + chunk.stop), (distance >= 0) & (distance < window_size)
 
-    return _attend(q, k, v, scale, chunks(q, k.shape[1], cu_seqlens_q, cu_seqlens_k), view)
+    return _attend(q, k, v, scale, chunks(q, k.shape[1], cu_seqlens, cu_seqlens_k), view)
 
 
 def gated_combine(branches: Sequence[Tensor], gates: Sequence[Tensor]) -> Tensor:
@@ -181,14 +181,15 @@ def attention(
     block_indices: Tensor | None = None,
     block_counts: Tensor | None = None,
     scale: float | None = None,
-    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The output, and the block lists that it used."""
-    shared = (scale, cu_seqlens_q, cu_seqlens_k)
+    shared = (scale, cu_seqlens, cu_seqlens_k)
     branches, gates = [], []
     if g_cmp is not None:
-        keys, values = compress(k, block_size, cu_seqlens_k), compress(v, block_size, cu_seqlens_k)
+        key_bounds = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
+        keys, values = compress(k, block_size, key_bounds), compress(v, block_size, key_bounds)
         compressed, lse = compressed_attention(q, keys, values, k.shape[1], block_size, *shared)
         branches.append(compressed)
         gates.append(g_cmp)

@@ -1,0 +1,121 @@
+"""Running a call of an op.
+
+A call's signature is all that its checks and its program depend on: the operator, the target, the scalars, and each
+tensor's shape, strides, dtype and device. A signature that was seen before leads straight to its program.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _is_torch_function_mode_enabled, _is_tracing
+from torch._C import _len_torch_dispatch_stack as _dispatch_mode_count
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+
+from trilith._frontend.builder import compile_call
+from trilith._frontend.checks import check_target
+from trilith._frontend.operator import Fields, Operator, Results, as_tuple
+from trilith._runtime import current_target
+
+_SCALARS = frozenset({type(None), int, float})
+_MOST_SIGNATURES = 4096  # Decoding brings a new key length at every step.
+
+_programs: dict[tuple[object, ...], Callable[..., Results]] = {}
+
+
+def call(operator: Operator, *arguments: object) -> Results:
+    """Goes through torch's dispatcher only if something there needs to see the call."""
+    if (
+        is_dynamo_compiling()
+        or _is_torch_function_mode_enabled()
+        or _dispatch_mode_count()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or in_forward_mode()
+    ):
+        return _dispatch(operator, arguments)
+    signature: list[object] = [operator]
+    tensors: list[Tensor] = []
+    try:
+        plain = _describe(arguments, signature, tensors)
+    except RuntimeError:  # A nested or compressed tensor has no strides.
+        operator.check(operator.bind(arguments))
+        raise
+    if plain and tensors:
+        return _run(operator, arguments, signature, tensors)
+    return _dispatch(operator, arguments)
+
+
+def run(operator: Operator, *arguments: object) -> Results:
+    """The kernel that the dispatcher calls."""
+    signature: list[object] = [operator]
+    tensors: list[Tensor] = []
+    _describe(arguments, signature, tensors)
+    return _run(operator, arguments, signature, tensors)
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def _dispatch(operator: Operator, arguments: Sequence[object]) -> Results:
+    fields = operator.bind(arguments)  # so that a wrong type gets our message, and not the dispatcher's
+    return getattr(torch.ops.trilith, operator.name).default(*fields.values())
+
+
+def _describe(arguments: Sequence[Any], signature: list[object], tensors: list[Tensor]) -> bool:
+    """Fills in the two lists. False if the call needs the dispatcher."""
+    plain = True
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _SCALARS:
+            signature += kind, argument  # 1 and 1.0 are equal as keys, and only one of them is a count.
+        elif kind is Tensor or isinstance(argument, Tensor):
+            signature += argument.shape, argument.stride(), argument.dtype, argument.device
+            tensors.append(argument)
+            if (argument.requires_grad and is_grad_enabled()) or (kind is not Tensor and kind is not Parameter):
+                plain = False
+        elif kind is list or kind is tuple:
+            signature += list, len(argument)
+            plain &= _describe(argument, signature, tensors)
+        else:
+            plain = False
+    return plain
+
+
+def _run(operator: Operator, arguments: Sequence[object], signature: list[object], tensors: list[Tensor]) -> Results:
+    if tensors[0].is_meta:
+        return operator.allocate(checked(operator, arguments))
+    if operator.check_values and os.environ.get("TRILITH_CHECK_INPUTS", "0") not in ("", "0"):
+        operator.check_values(checked(operator, arguments))
+    target = current_target(tensors[0].device)
+    if target is None:
+        with torch.autocast("cpu", enabled=False):
+            return operator.reference(**checked(operator, arguments))
+    key = (target, *signature)
+    program = _programs.get(key)
+    if program is None:
+        fields = checked(operator, arguments)
+        check_target(operator.operands(fields), target)
+        if _gives_nothing(operator, fields):
+            return operator.allocate(fields)
+        if len(_programs) >= _MOST_SIGNATURES:
+            _programs.clear()
+        program = _programs[key] = compile_call(operator, fields, target)
+    return program(*tensors)
+
+
+def checked(operator: Operator, arguments: Sequence[object]) -> Fields:
+    fields = operator.bind(arguments)
+    operator.check(fields)
+    return fields
+
+
+def _gives_nothing(operator: Operator, fields: Fields) -> bool:
+    if operator.operands(fields)[0][1].numel():
+        return False
+    return not any(result.numel() for result in as_tuple(operator.allocate(fields)))

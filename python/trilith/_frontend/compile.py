@@ -1,0 +1,52 @@
+"""`trilith.compile`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from trilith._frontend.checks import mismatch, tensor
+from trilith._runtime import Program, current_target, program_from_ir
+from trilith.dialect.targets import TARGETS, find_target
+
+
+def compile(
+    source: Callable[..., Any] | str | os.PathLike[str], *example_inputs: Tensor, target: str | None = None
+) -> Program:
+    """Compiles MLIR, or a function or module made of trilith ops, into one program.
+
+    Args:
+        source: the text of a module at any stage, the `Path` of a file that holds one, or a callable that takes
+            tensors and returns results of trilith ops.
+        example_inputs: the callable's arguments. Only their shapes, strides and dtypes matter, so meta tensors will
+            do. Batch and sequence lengths stay dynamic unless the callable branches on one or takes its value.
+            Tensors that it gets from elsewhere, such as a module's weights, are kept by reference. For MLIR the
+            examples are optional, and are checked against the program.
+        target: "sm_90a", "sm_80", "sm_75" or "gfx950". By default, the one that an op would use for the examples.
+    """
+    examples = [tensor(f"example_inputs[{number}]", each) for number, each in enumerate(example_inputs)]
+    if target is not None:
+        target = find_target(target).name
+    elif examples and not examples[0].is_meta:
+        target = current_target(examples[0].device)
+    if isinstance(source, str | os.PathLike):
+        program = _compile_ir(source, target)
+        if examples:
+            program.launches(*examples)
+        return program
+    if not callable(source):
+        raise TypeError(mismatch("source", type(source).__name__, "MLIR text, a path, a function or an nn.Module"))
+    if target is None:
+        raise ValueError(mismatch("target", None, f"one of {', '.join(TARGETS)}, since no example is on a GPU"))
+    from trilith._frontend.tracing import compile_function  # Symbolic shapes are slow to import.
+
+    return compile_function(source, examples, target)
+
+
+def _compile_ir(source: str | os.PathLike[str], target: str | None) -> Program:
+    if isinstance(source, str):
+        return program_from_ir(source, target)
+    # The parser reports where a byte that is not UTF-8 stands.
+    return program_from_ir(Path(source).read_text("utf-8", errors="surrogateescape"), target, os.fspath(source))

@@ -1,0 +1,141 @@
+"""Turns a function made of trilith ops into a graph, by running it on meta tensors whose sizes are symbols."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dynamo.source import ConstantSource
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from trilith._frontend.builder import GraphBuilder
+from trilith._frontend.checks import FLOATS, INTEGERS, check_target, mismatch
+from trilith._frontend.graph import Input, Output, Size
+from trilith._frontend.operator import Operator, Results, as_tuple
+from trilith._frontend.registration import OPERATORS
+from trilith._runtime import Program
+from trilith.dialect.errors import CompileError
+
+# What a function may do with a traced tensor besides giving it to an op.
+_QUERIES = frozenset({"shape", "size", "__len__", "ndim", "dim", "numel", "dtype", "is_floating_point", "element_size"})
+_IDENTITIES = frozenset({"contiguous", "detach"})
+
+
+def compile_function(function: Callable[..., Any], examples: Sequence[Tensor], target: str) -> Program:
+    name = getattr(function, "__name__", type(function).__name__)
+    tracer = _Tracer(name if name.isidentifier() else "main", target)
+    inputs = [tracer.add_input(*pair) for pair in zip(_input_names(function, len(examples)), examples, strict=True)]
+    with torch.no_grad(), tracer:
+        results = function(*inputs)
+    return tracer.compile(results)
+
+
+def _input_names(function: Callable[..., Any], count: int) -> list[str]:
+    signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    try:
+        bound = signature.bind(*range(count)).arguments
+    except TypeError as error:
+        raise TypeError(f"example_inputs: found {count}, expected what {signature} takes: {error}") from None
+    names: list[str] = []
+    for name, value in bound.items():
+        names += [f"{name}[{number}]" for number in range(len(value))] if isinstance(value, tuple) else [name]
+    return names
+
+
+class _Tracer(TorchFunctionMode):
+    def __init__(self, name: str, target: str) -> None:
+        super().__init__()
+        self._builder, self._target = GraphBuilder(name), target
+        self._symbols = ShapeEnv(specialize_zero_one=False, duck_shape=False)
+        # Both go by a tensor's id, and keep the tensor alive so that the id stays its own.
+        self._traced: dict[int, tuple[Tensor, Input | Output]] = {}
+        self._captured: dict[int, tuple[Tensor, Input]] = {}
+
+    def add_input(self, name: str, example: Tensor) -> Tensor:
+        if example.dtype not in (*FLOATS, *INTEGERS):
+            raise TypeError(mismatch(name, example.dtype, "a floating-point type, torch.int32 or torch.int64"))
+        sizes = [self._symbol(f"{name}.size({axis})", size) for axis, size in enumerate(example.shape)]
+        with self._symbols.suppress_guards():
+            traced = torch.empty(sizes, dtype=example.dtype, device="meta")
+        self._traced[id(traced)] = traced, self._builder.add_input(name, example)
+        return traced
+
+    def compile(self, returned: object) -> Program:
+        results = []
+        for result in returned if isinstance(returned, tuple | list) else [returned]:
+            _, source = self._traced.get(id(result), (None, None))
+            if not isinstance(source, Output):
+                found = "a tensor that no trilith op made" if isinstance(result, Tensor) else type(result).__name__
+                raise CompileError(mismatch("the function's result", found, "results of trilith ops"))
+            results.append(source)
+        if not results:
+            raise CompileError(mismatch("the function's result", "no tensor", "results of trilith ops"))
+        return self._builder.compile(results, self._target, static=self._depends_on_a_dynamic_size())
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if operator := OPERATORS.get(getattr(function, "default", function)):
+            rest = list(operator.parameters)[len(arguments) :]
+            return self._record(operator, [*arguments, *(keywords[name] for name in rest)])
+        if any(id(leaf) in self._traced for leaf in tree_leaves((arguments, keywords))):
+            name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+            if name in _IDENTITIES:
+                return arguments[0]
+            if name not in _QUERIES:
+                raise CompileError(f"found a use of '{name}' on a tensor, expected a function of trilith ops alone")
+        return function(*arguments, **keywords)
+
+    def _record(self, operator: Operator, arguments: Sequence[object]) -> Results:
+        fields = operator.bind(arguments)
+        # Checking the examples' own sizes leaves the symbols free: the program checks them again at each call.
+        concrete = tree_map_only((Tensor, torch.SymInt), _example_of, fields)
+        operator.check(concrete)
+        check_target(operator.operands(concrete), self._target)
+        outputs = self._builder.add_call(operator, fields, self._find_tensor, self._find_length)
+        on_meta = tree_map_only(Tensor, lambda each: each if id(each) in self._traced else _example_of(each), fields)
+        with self._symbols.suppress_guards():
+            results = operator.allocate(on_meta)
+        for result, output in zip(as_tuple(results), outputs, strict=True):
+            self._traced[id(result)] = result, output
+        return results
+
+    def _find_tensor(self, name: str, tensor: Tensor) -> Input | Output:
+        if id(tensor) in self._traced:
+            return self._traced[id(tensor)][1]
+        if id(tensor) not in self._captured:
+            self._captured[id(tensor)] = tensor, self._builder.add_input(name, tensor, constant=True)
+        return self._captured[id(tensor)][1]
+
+    def _find_length(self, name: str, length: int | torch.SymInt) -> Size | int:
+        if isinstance(length, torch.SymInt):
+            for tensor, source in self._traced.values():
+                for axis, size in enumerate(tensor.shape):
+                    if isinstance(size, torch.SymInt) and size.node.expr == length.node.expr:
+                        return Size(source, axis)
+        return int(length)
+
+    def _symbol(self, name: str, size: int) -> Any:
+        source = ConstantSource(name)
+        symbol = self._symbols.create_symbol(size, source, DimDynamic.DYNAMIC, positive=None)
+        return self._symbols.create_symintnode(symbol, hint=size, source=source)
+
+    def _depends_on_a_dynamic_size(self) -> bool:
+        """Whether the function branched on a size or took its value, so that the trace holds for that size alone."""
+        guarded = {symbol for guard in self._symbols.guards for symbol in guard.expr.free_symbols}
+        return any(
+            size.node._expr in guarded
+            for tensor, source in self._traced.values()
+            if isinstance(source, Input)
+            for axis, size in enumerate(tensor.shape)
+            if axis in self._builder.dynamic_axes(source) and isinstance(size, torch.SymInt)
+        )
+
+
+def _example_of(value: Any) -> Any:
+    """A size or a tensor, with each symbol replaced by the size that it had in the examples."""
+    if isinstance(value, Tensor):
+        return torch.empty([_example_of(size) for size in value.shape], dtype=value.dtype, device="meta")
+    return value.node.hint if isinstance(value, torch.SymInt) else value

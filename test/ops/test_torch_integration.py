@@ -1,0 +1,196 @@
+"""The ops under autograd, fake tensors, torch.compile, torch.export and CUDA graphs."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from backends import EMULATORS, GPUS, assert_close, on
+from markov_cases import Markov, assert_corrected
+from nsa_cases import GATES, GIVEN, PACKED, PACKED_DECODE, TINY, TUNED, Case, assert_right, pooled
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from trilith import nsa
+from trilith.dspark import markov_logits
+
+
+def registered_calls():
+    arguments = GIVEN.arguments()
+    q, k, v, lists = (arguments[name] for name in ("q", "k", "v", "block_indices"))
+    keys, gate, plain = pooled(arguments, "k"), q[..., 0].clone(), (None, None, None)
+    bounds = torch.tensor([0, 20, 75])
+    return {
+        "nsa_attention": (q, k, v, gate, gate, gate, None, 4, 16, 8, *plain),
+        "nsa_attention_with_indices": (q, k, v, None, None, None, lists, None, None, 16, 0, *plain),
+        "nsa_compress": (k, 16, bounds),
+        "nsa_compressed_attention": (q, keys, keys, 75, 16, *plain),
+        "nsa_select_blocks": (q, keys, gate.float(), 75, None, 4, 16, *plain),
+        "nsa_selected_attention": (q, k, v, lists, None, None, 16, *plain),
+        "nsa_window_attention": (q, k, v, 8, *plain),
+        "nsa_gated_combine": ([q, q], [gate, gate]),
+        "markov_logits": tuple(Markov().arguments().values()),
+    }
+
+
+@pytest.mark.parametrize("name", registered_calls())
+def test_registration(name):
+    checks = ("test_schema", "test_faketensor")
+    results = torch.library.opcheck(getattr(torch.ops.trilith, name), registered_calls()[name], test_utils=checks)
+    assert results == dict.fromkeys(checks, "SUCCESS")
+
+
+def test_meta_tensors_give_shapes_and_are_checked():
+    q, k, v = (torch.empty(2, 9, heads, width, device="meta") for heads, width in ((4, 8), (2, 8), (2, 5)))
+    output, lse = nsa.window_attention(q, k, v)
+    assert (output.shape, lse.shape, output.device.type) == ((2, 9, 4, 5), (2, 9, 4), "meta")
+    with pytest.raises(ValueError, match="k: found key width 5"):
+        nsa.window_attention(q, v, v)
+
+
+def test_a_dispatch_mode_sees_one_op():
+    seen = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+            seen.append(op)
+            return op(*arguments, **keywords or {})
+
+    arguments = Markov().arguments()
+    markov_logits(**arguments)
+    with Recorder():
+        found = markov_logits(**arguments)
+    assert seen == [torch.ops.trilith.markov_logits.default]
+    assert_corrected(found, **arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [TINY, PACKED_DECODE, replace(GIVEN, counts=True)], ids=str)
+def test_torch_compile_keeps_one_graph(case):
+    torch.compiler.reset()
+    compiled = torch.compile(nsa.parallel_nsa, backend="aot_eager", fullgraph=True, dynamic=True)
+    assert torch.equal(compiled(**case.arguments()), nsa.parallel_nsa(**case.arguments()))
+
+
+class Head(torch.nn.Module):
+    def __init__(self, token_embedding, projection_t):
+        super().__init__()
+        self.embedding, self.projection = torch.nn.Parameter(token_embedding), torch.nn.Parameter(projection_t)
+
+    def forward(self, logits, ids):
+        return markov_logits(logits, ids, self.embedding, self.projection)
+
+
+@pytest.mark.slow
+def test_export_keeps_the_op_and_a_dynamic_batch():
+    logits, ids, *weights = Markov().arguments().values()
+    requests = {0: torch.export.Dim("requests")}
+    exported = torch.export.export(Head(*weights), (logits, ids), dynamic_shapes=(requests, requests))
+    calls = [node.target for node in exported.graph.nodes if node.op == "call_function"]
+    assert calls == [torch.ops.trilith.markov_logits.default]
+    assert_corrected(exported.module()(logits[:3], ids[:3]), logits[:3], ids[:3], *weights)
+
+
+@pytest.mark.slow
+def test_torch_compile_of_a_module_with_trainable_weights_fails_only_at_backward():
+    logits, ids, *weights = Markov().arguments().values()
+    found = torch.compile(Head(*weights), backend="aot_eager", fullgraph=True)(logits, ids)
+    assert_corrected(found, logits, ids, *weights)
+    with pytest.raises(NotImplementedError, match="markov_logits has no backward"):
+        found.sum().backward()
+
+
+def test_the_reference_is_differentiable():
+    case = Case(keys=(3, 11), heads=(2, 1), widths=(3, 2), block_size=2, window=3, dtype=torch.float64)
+    arguments = case.arguments()
+    inputs = [arguments.pop(name).requires_grad_() for name in ("q", "k", "v", *GATES)]
+    assert torch.autograd.gradcheck(lambda *tensors: nsa.parallel_nsa(*tensors, **arguments), inputs, fast_mode=True)
+
+
+def test_the_reference_is_differentiable_by_torch_func():
+    logits, ids, embedding, projection = Markov(dtype=torch.float64).arguments().values()
+    gradient = torch.func.grad(lambda weight: markov_logits(logits, ids, embedding, weight).sum())(projection)
+    torch.testing.assert_close(gradient, embedding[ids].sum(0)[:, None].expand_as(projection))
+
+
+@on(EMULATORS[1], GPUS[2])
+def test_a_backward_through_kernels_is_refused(backend):
+    arguments = backend.place(Case(keys=20, queries=2).arguments())
+    arguments["k"].requires_grad_()
+    output, indices = backend.run(nsa.parallel_nsa, **arguments, return_block_indices=True)
+    assert_right(arguments, output, indices)
+    with pytest.raises(NotImplementedError, match="nsa_attention has no backward"):
+        output.sum().backward()
+
+
+@on(EMULATORS[1], GPUS[2])
+def test_weights_that_need_a_gradient_run_under_no_grad(backend):
+    logits, ids, *weights = backend.place(Markov().arguments()).values()
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            found = backend.run(Head(*weights), logits, ids)
+        assert not found.requires_grad
+        assert_corrected(found, logits, ids, *weights)
+
+
+WARM_CALL = """
+import sys, torch, trilith
+from trilith.dspark import markov_logits
+ones = torch.ones(16, 16, dtype=torch.float16)
+with trilith.emulate("sm_80"):
+    assert (markov_logits(ones, torch.arange(16), ones, ones) == 17).all()
+print("trilith._frontend.emit" in sys.modules, "torch._dynamo" in sys.modules)
+"""
+
+
+@pytest.mark.slow
+def test_a_warm_disk_cache_builds_no_ir(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRILITH_CACHE_DIR", str(tmp_path))
+    runs = [subprocess.check_output([sys.executable, "-c", WARM_CALL], text=True).split() for _ in range(2)]
+    assert runs == [["True", "False"], ["False", "False"]]
+
+
+def replay(backend, op, captured, replayed):
+    """Captures a call on one set of values and replays it on another."""
+    graph = torch.cuda.CUDAGraph()
+    with backend.selected():
+        op(**captured)
+        with torch.cuda.graph(graph):
+            results = op(**captured)
+    for name, value in captured.items():
+        if isinstance(value, torch.Tensor):
+            value.copy_(replayed[name])
+    graph.replay()
+    return results
+
+
+@on(*GPUS)
+def test_a_cuda_graph_replays_nsa_with_other_boundaries(backend):
+    first, second = (backend.place(replace(PACKED, keys=keys).arguments()) for keys in ((100, 3, 97), (0, 150, 50)))
+    second["q"].neg_()
+    assert_right(second, *replay(backend, nsa.parallel_nsa, first | {"return_block_indices": True}, second))
+
+
+@on(*GPUS)
+def test_a_cuda_graph_replays_markov_logits_with_other_ids(backend):
+    first, second = backend.place(Markov().arguments()), backend.place(Markov().arguments())
+    second["previous_token_ids"] = torch.arange(5, device="cuda")
+    assert_corrected(replay(backend, markov_logits, first, second), **second)
+
+
+@on(*GPUS)
+def test_runs_on_the_current_stream_and_never_synchronises(backend):
+    arguments = backend.place(replace(TUNED, keys=(1100, 200), heads=(32, 2), counts=True).arguments())
+    expected = backend.run(nsa.parallel_nsa, **arguments)
+    torch.cuda.synchronize()
+    with backend.selected(), torch.cuda.stream(torch.cuda.Stream()):
+        late = torch.zeros_like(arguments["q"])
+        torch.cuda._sleep(10**9)  # A launch on any other stream would read the zeros.
+        late.copy_(arguments["q"])
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            found = nsa.parallel_nsa(**arguments | {"q": late})
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.synchronize()
+    assert_close(found, expected)
