@@ -1,0 +1,171 @@
+"""The state of named barriers and of mbarriers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trilith._emulator.clocks import Clocks
+from trilith._emulator.hazards import HazardError, Site
+from trilith._emulator.teams import Team
+from trilith._emulator.values import Array
+
+
+@dataclass
+class Meeting:
+    """One use of a named barrier."""
+
+    expected: int
+    clock: Array
+    arrived: int = 0
+    teams: list[Team] = field(default_factory=list)
+    over: bool = False
+
+
+class Barriers:
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
+        self._meetings: dict[int, Meeting] = {}
+        self._previous: dict[int, tuple[int, int]] = {}  # a thread that was at each barrier's last use, and when
+        self._exited = np.zeros(clocks.threads, bool)
+
+    def arrive(self, team: Team, number: int, expected: int, site: Site) -> Meeting:
+        clocks = self._clocks
+        clocks.tick(site)
+        clocks.meet(team)
+        witness, time = self._previous.get(number, (0, 0))
+        if clocks.common(team)[witness] < time:
+            other = f"its use by {clocks.sites[time]}"
+            raise HazardError("barrier", f"uses barrier {number} in {team} without being ordered after {other}")
+        meeting = self._meetings.setdefault(number, Meeting(expected, clocks.blank()))
+        meeting.arrived += team.size
+        if expected != meeting.expected or meeting.arrived > expected:
+            found = f"{meeting.arrived} arrive, some of which expect {meeting.expected}"
+            raise HazardError("barrier", f"expects {expected} threads at barrier {number}, but {found}")
+        meeting.teams.append(team)
+        np.maximum(meeting.clock, clocks.release(team), out=meeting.clock)
+        self._end_if_complete(number)
+        return meeting
+
+    def exit(self, team: Team, site: Site) -> None:
+        """A barrier of the whole workgroup does not wait for threads that have exited."""
+        self._clocks.tick(site)
+        self._exited[team.threads] = True
+        for number in list(self._meetings):
+            self._end_if_complete(number)
+
+    def _end_if_complete(self, number: int) -> None:
+        clocks, meeting = self._clocks, self._meetings[number]
+        excused = self._exited.sum() if meeting.expected == clocks.threads else 0
+        if meeting.arrived + excused == meeting.expected:
+            for team in meeting.teams:
+                clocks.acquire(team, meeting.clock)
+            witness = meeting.teams[0].threads[0]
+            self._previous[number] = witness, meeting.clock[witness]
+            meeting.over = True
+            del self._meetings[number]
+
+
+class Mbarrier:
+    """A wait names a phase only by its parity, so it must be ordered between the phases on either side."""
+
+    def __init__(self, clocks: Clocks, agent: int, count: int, creator: int, created: int) -> None:
+        self._clocks, self.agent, self._count = clocks, agent, count
+        self.creator, self._created = creator, created
+        self.fenced = 0  # when its creator showed it to TMA
+        self.phase, self.arrivals_due, self.bytes_due = 0, count, 0
+        self._gathering, self._completed = clocks.blank(), clocks.blank()
+        self._ended = (0, 0)  # the times at which the phase before last, and the last, ended
+        self._waited = np.zeros(clocks.warps, np.int32)  # when each warp waited for the last phase
+        self.unwaited_copy = 0  # the time of the latest copy, until somebody has waited for it
+
+    def _require_created(self, team: Team) -> None:
+        clocks = self._clocks
+        known = clocks.known[clocks.row[team.threads], self.creator]
+        if (early := (known < self._created) & (team.threads != self.creator)).any():
+            where = f"in thread {team.threads[early.argmax()]}"
+            raise HazardError("race", f"is not ordered {where} after the {clocks.sites[self._created]}")
+
+    def _knows_end(self, team: Team, time: int) -> bool:
+        clocks = self._clocks
+        return bool(clocks.known[clocks.row[team.threads], self.agent].min() >= time)
+
+    def arrive(self, team: Team, expected_bytes: int, site: Site) -> None:
+        self._require_created(team)
+        self._clocks.tick(site)
+        if team.size > self.arrivals_due:
+            raise HazardError("barrier", f"arrives in {team} at an mbarrier that waits for {self.arrivals_due} more")
+        if self._count > 1 and not self._knows_end(team, self._ended[1]):
+            raise HazardError("barrier", f"in {team} may be counted in phase {self.phase - 1} and not {self.phase}")
+        np.maximum(self._gathering, self._clocks.release(team), out=self._gathering)
+        self.arrivals_due -= team.size
+        self.bytes_due += team.size * expected_bytes
+        self._end_if_complete()
+
+    def start_copy(self, team: Team, clock: Array) -> None:
+        self._require_created(team)
+        if not 0 < self.fenced <= clock[self.creator]:
+            created = self._clocks.sites[self._created]
+            raise HazardError("missing-fence", f"is not ordered after an mbarrier_init_fence for the {created}")
+
+    def finish_copy(self, size: int, now: int) -> None:
+        self.unwaited_copy = now
+        self.bytes_due -= size
+        self._end_if_complete()
+
+    def _end_if_complete(self) -> None:
+        if self.arrivals_due or self.bytes_due:
+            return
+        clocks, clock = self._clocks, self._gathering
+        # A warp leaves a wait together, so word from any one of its lanes is enough.
+        heard = clock[: clocks.threads].reshape(clocks.warps, -1).max(axis=1)
+        if (late := heard < self._waited).any():
+            warp = int(late.argmax())
+            wait = f"{clocks.sites[self._waited[warp]]} in warp {warp}"
+            raise HazardError("barrier", f"may end phase {self.phase} before {wait} has seen the end of the last")
+        clock[self.agent] = clocks.now
+        self._completed, self._gathering = clocks.sum_up(clock), clocks.blank()
+        self._ended = self._ended[1], clocks.now
+        self._waited[:] = 0
+        self.phase, self.arrivals_due = self.phase + 1, self._count
+
+    def try_wait(self, team: Team, parity: int, site: Site) -> bool:
+        if self.phase % 2 == parity:
+            return False
+        self._require_created(team)
+        if not self._knows_end(team, self._ended[0]):
+            raise HazardError("barrier", f"in {team} may return before phase {self.phase - 2} has ended")
+        self._waited[team.warps] = self._clocks.tick(site)
+        self._clocks.acquire(team, self._completed)
+        if self.unwaited_copy <= self._ended[1]:
+            self.unwaited_copy = 0
+        return True
+
+
+class Mbarriers:
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
+        self._at: dict[int, Mbarrier] = {}
+
+    def create(self, address: int, count: int, thread: int) -> None:
+        clocks = self._clocks
+        if address in self._at:
+            raise HazardError("barrier", f"initialises the mbarrier at shared offset {address} a second time")
+        agent = clocks.first_mbarrier + len(self._at)
+        if agent == clocks.agents:
+            raise NotImplementedError(f"the emulator holds at most {len(self._at)} mbarriers")
+        self._at[address] = Mbarrier(clocks, agent, count, thread, clocks.now)
+
+    def fence(self, team: Team, site: Site) -> None:
+        now = self._clocks.tick(site)
+        for mbarrier in self._at.values():
+            if not mbarrier.fenced and mbarrier.creator in team.threads:
+                mbarrier.fenced = now
+
+    def __getitem__(self, address: int) -> Mbarrier:
+        if address not in self._at:
+            raise HazardError("unwritten", f"finds no initialised mbarrier at shared offset {address}")
+        return self._at[address]
+
+    def unfinished(self) -> Site | None:
+        copies = (mbarrier.unwaited_copy for mbarrier in self._at.values())
+        return next((self._clocks.sites[time] for time in copies if time), None)

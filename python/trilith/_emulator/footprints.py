@@ -1,0 +1,85 @@
+"""The shared memory that one instruction touches. Loops and workgroups repeat the same ones, so they are cached."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from trilith._emulator.banks import count_conflicts
+from trilith._emulator.hazards import HazardError
+from trilith._emulator.teams import Team
+from trilith._emulator.values import Array, spread
+
+CHUNK = 16  # bytes: the widest access, and what a swizzle moves
+SHARED_START = 1024  # the hardware's address of offset 0. It is not 0, so that a forgotten `shared_address` shows.
+
+
+@dataclass(frozen=True)
+class Geometry:
+    size: int
+    granule: int  # the bytes of the kernel's narrowest shared store, which is as finely as accesses need be told apart
+    threads: int
+
+    def granules(self, addresses: Array, size: int) -> Array:
+        granules: Array = (addresses // self.granule)[:, None] + np.arange(max(1, size // self.granule))
+        return granules.ravel()
+
+
+@dataclass(frozen=True)
+class Footprint:
+    team: Team
+    size: int  # of each thread's access
+    rows: Array  # each thread's address, in units of `size`
+    conflicts: int
+    repeats: bool  # whether two threads touch the same granule
+    # The rest have an entry for each granule of each thread.
+    granules: Array
+    threads: Array
+    warps: Array
+    agents: Array  # the thread, or its warp if the instruction is collective
+    sharers: Array  # the agent, or its warp if several of its lanes touch the granule
+
+
+def check_range(offsets: Array, size: int, limit: int, what: str, alignment: int = 0) -> None:
+    """That accesses of `size` bytes lie in `what`, and are aligned to their size unless told otherwise."""
+    if offsets.min() < 0 or offsets.max() > limit - size:
+        found = offsets[(offsets < 0) | (offsets > limit - size)][0]
+        raise HazardError("out-of-bounds", f"touches {size} bytes at offset {found} of {what}, which has {limit}")
+    alignment = alignment or size
+    if (stray := offsets & alignment - 1).any():
+        found = offsets[stray != 0][0]
+        raise HazardError("misaligned", f"needs a multiple of {alignment}, found offset {found} of {what}")
+
+
+def footprint(
+    geometry: Geometry, team: Team, addresses: Array, size: int, *, writes: bool, collective: bool = False
+) -> Footprint:
+    """In a collective instruction the data at a lane's address belongs to other lanes, so the agent is the warp."""
+    return _footprint(geometry, team, addresses.astype(np.int32, copy=False).tobytes(), size, writes, collective)
+
+
+@lru_cache(maxsize=2048)
+def _footprint(geometry: Geometry, team: Team, packed: bytes, size: int, writes: bool, collective: bool) -> Footprint:
+    addresses = spread(np.frombuffer(packed, np.int32), team.size).astype(np.intp)
+    check_range(addresses, size, geometry.size, "shared memory")
+    granules = geometry.granules(addresses, size)
+    each = len(granules) // team.size
+    firsts, warp_agents = granules[::each], geometry.threads + team.warp_of
+    _, cell, lanes = np.unique(firsts << 8 | team.warp_of, return_inverse=True, return_counts=True)
+    agents = warp_agents if collective else team.threads
+    sharers = np.where(lanes[cell] > 1, warp_agents, agents)
+    return Footprint(
+        team,
+        size,
+        addresses // size,
+        count_conflicts(team.threads, addresses, size, team.lanes, writes),
+        len(np.unique(firsts)) < team.size,
+        granules,
+        *(column.astype(np.int16).repeat(each) for column in (team.threads, team.warp_of, agents, sharers)),
+    )
+
+
+def swizzled(addresses: Array, span: int) -> Array:
+    """Each address with its 16-byte chunk moved within `span` bytes, by the low bits of its 128-byte row."""
+    moved: Array = addresses ^ (addresses >> 7 & max(span // CHUNK - 1, 0)) << 4
+    return moved

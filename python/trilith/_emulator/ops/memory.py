@@ -1,0 +1,79 @@
+"""Ordinary loads and stores."""
+
+import numpy as np
+
+from trilith._emulator.footprints import Footprint, footprint
+from trilith._emulator.program import Node
+from trilith._emulator.teams import Team
+from trilith._emulator.values import Array, from_bytes, to_bytes
+from trilith._emulator.workgroup import Rules, Step, Strand
+
+RULES = Rules()
+
+
+def touch(
+    strand: Strand, team: Team, addresses: Array, size: int, *, writes: bool, collective: bool = False
+) -> Footprint:
+    """The footprint of a shared access, whose bank conflicts are counted."""
+    group = strand.group
+    touched = footprint(group.shared.geometry, team, addresses, size, writes=writes, collective=collective)
+    group.statistics.bank_conflicts += touched.conflicts
+    return touched
+
+
+def fetch(strand: Strand, buffer: int, offsets: Array, size: int, mask: Array) -> Array:
+    """A row of global bytes for each thread."""
+    strand.group.statistics.bytes_loaded += size * int(np.count_nonzero(mask))
+    rows: Array = strand.pointee(buffer).load(offsets, size, mask)
+    return rows
+
+
+@RULES.runs("simt.load")
+def _load(node: Node) -> Step:
+    (buffer, offset, mask), (result,), (type_,) = node.operands, node.results, node.result_types
+    size = type_.bytes
+
+    def step(strand: Strand) -> None:
+        rows = fetch(strand, buffer, strand.each(offset), size, strand.each(mask))
+        strand.registers[result] = from_bytes(rows, type_)
+
+    return step
+
+
+@RULES.runs("simt.store")
+def _store(node: Node) -> Step:
+    value, buffer, offset, mask = node.operands
+
+    def step(strand: Strand) -> None:
+        active = strand.each(mask)
+        if active.any():
+            data = to_bytes(strand.registers[value], strand.team.size)[active]
+            strand.pointee(buffer).store(strand.each(offset)[active], data)
+            strand.group.statistics.bytes_stored += data.size
+
+    return step
+
+
+@RULES.runs("simt.shared_load")
+def _shared_load(node: Node) -> Step:
+    (address,), (result,), (type_,) = node.operands, node.results, node.result_types
+    size = type_.bytes
+
+    def step(strand: Strand) -> None:
+        source = touch(strand, strand.team, strand.registers[address], size, writes=False)
+        strand.registers[result] = from_bytes(strand.group.shared.load(source, node.site), type_)
+
+    return step
+
+
+@RULES.runs("simt.shared_store")
+def _shared_store(node: Node) -> Step:
+    (value, address, mask), size = node.operands, node.operand_types[0].bytes
+
+    def step(strand: Strand) -> None:
+        team, active = strand.team, strand.each(mask)
+        if active.any():
+            target = touch(strand, team.part(active), strand.each(address)[active], size, writes=True)
+            strand.group.shared.store(target, to_bytes(strand.registers[value], team.size)[active], node.site)
+
+    return step

@@ -1,0 +1,67 @@
+"""A thread's place in the grid, and its exchanges with other lanes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from trilith._emulator.hazards import HazardError
+from trilith._emulator.program import Node
+from trilith._emulator.values import Array, agreed
+from trilith._emulator.workgroup import Rules, Step, Strand
+
+RULES = Rules()
+
+_PLACES: dict[str, Callable[[Strand], Array | list[int]]] = {
+    "simt.thread_id": lambda strand: strand.team.threads,
+    "simt.block_id": lambda strand: [strand.group.index],
+    "simt.block_count": lambda strand: [strand.group.count],
+}
+
+
+@RULES.runs(*_PLACES)
+def _place(node: Node) -> Step:
+    (result,), place = node.results, _PLACES[node.name]
+
+    def step(strand: Strand) -> None:
+        strand.registers[result] = np.array(place(strand), np.int32)
+
+    return step
+
+
+@RULES.runs("simt.uniform")
+def _uniform(node: Node) -> Step:
+    (source,), (result,) = node.operands, node.results
+
+    def step(strand: Strand) -> None:
+        value = strand.registers[source]
+        strand.team.require_whole_warps()
+        strand.team.require_uniform(value, "value")
+        strand.registers[result] = value if agreed(value) is None else value[:1]
+
+    return step
+
+
+@RULES.runs("simt.elect")
+def _elect(node: Node) -> Step:
+    (result,) = node.results
+
+    def step(strand: Strand) -> None:
+        team = strand.team
+        team.require_whole_warps()
+        strand.registers[result] = team.threads % team.lanes == 0
+
+    return step
+
+
+@RULES.runs("simt.shuffle_xor")
+def _shuffle_xor(node: Node) -> Step:
+    (source,), (result,), mask = node.operands, node.results, node.attributes["mask"]
+
+    def step(strand: Strand) -> None:
+        team = strand.team
+        team.require_whole_warps()
+        if not 0 <= mask < team.lanes:
+            raise HazardError("undefined", f"has the mask {mask} in a warp of {team.lanes} lanes")
+        strand.registers[result] = strand.each(source).take(np.arange(team.size) ^ mask, axis=-1)
+
+    return step

@@ -1,0 +1,91 @@
+"""Work that is in flight until a counted wait: copies into shared memory, and wgmma."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trilith._emulator.clocks import PRODUCT_PLANE, Clocks
+from trilith._emulator.footprints import Footprint, footprint
+from trilith._emulator.hazards import Site
+from trilith._emulator.shared import SharedMemory
+from trilith._emulator.teams import Team
+from trilith._emulator.values import Array
+
+
+@dataclass
+class _Copy:
+    footprint: Footprint
+    groups: Array  # the number of the group that it belongs to, in each of its threads
+    site: Site
+
+
+class CopyQueue:
+    def __init__(self, shared: SharedMemory, threads: int) -> None:
+        self._shared = shared
+        self._committed = np.zeros(threads, np.int64)
+        self._copies: list[_Copy] = []
+
+    def start(self, target: Footprint, data: Array, site: Site) -> None:
+        self._shared.store(target, data, site, lands_later=True)
+        self._copies.append(_Copy(target, self._committed[target.team.threads], site))
+
+    def commit(self, team: Team) -> None:
+        self._committed[team.threads] += 1
+
+    def wait(self, team: Team, pending: int) -> None:
+        finished = np.zeros_like(self._committed)
+        finished[team.threads] = self._committed[team.threads] - pending
+        copies, self._copies = self._copies, []
+        for copy in copies:
+            landed = copy.groups < finished[copy.footprint.team.threads]
+            if landed.all():
+                self._shared.land(copy.footprint, copy.site)
+            elif landed.any():
+                self._shared.land(self._part(copy.footprint, landed), copy.site)
+                self._copies.append(_Copy(self._part(copy.footprint, ~landed), copy.groups[~landed], copy.site))
+            else:
+                self._copies.append(copy)
+
+    def _part(self, whole: Footprint, selection: Array) -> Footprint:
+        addresses = whole.rows[selection] * whole.size
+        return footprint(self._shared.geometry, whole.team.part(selection), addresses, whole.size, writes=True)
+
+    def unfinished(self) -> Site | None:
+        return self._copies[0].site if self._copies else None
+
+
+class ProductQueue:
+    """A warp's products complete in order, so each is known by the time at which it was issued."""
+
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
+        self._latest = np.zeros(clocks.warps, np.int32)
+        self._groups: list[list[int]] = [[] for _ in range(clocks.warps)]  # the last product of each, in each warp
+        self.fenced = np.zeros(clocks.warps, bool)  # whether a wgmma fence has come since the last commit
+        self.widths: dict[int, int] = {}  # of each product's accumulator
+
+    def start(self, team: Team, width: int, site: Site) -> int:
+        self._latest[team.warps] = now = self._clocks.tick(site)
+        self.widths[now] = width
+        return now
+
+    def commit(self, team: Team) -> None:
+        self.fenced[team.warps] = False
+        for warp in team.warps:
+            self._groups[warp].append(self._latest[warp])
+
+    def wait(self, team: Team, pending: int) -> Array:
+        """Gives the time up to which each thread's products are complete."""
+        completed = self._clocks.own[PRODUCT_PLANE]
+        for warp in team.warps:
+            groups = self._groups[warp]
+            if (count := len(groups) - pending) > 0:
+                completed.reshape(-1, team.lanes)[warp] = groups[count - 1]
+                del groups[:count]
+        times: Array = completed[team.threads]
+        return times
+
+    def unfinished(self) -> Site | None:
+        clocks = self._clocks
+        running = self._latest[self._latest > clocks.own[PRODUCT_PLANE, :: clocks.lanes]]
+        return clocks.sites[int(running[0])] if len(running) else None

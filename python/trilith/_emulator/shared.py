@@ -1,0 +1,202 @@
+"""One workgroup's shared memory, and the record of accesses that finds its hazards.
+
+Each granule remembers its latest write and each warp's latest read. An access is sound if its thread is ordered
+after the write and, if it writes, after the reads too.
+"""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from trilith._emulator.clocks import PRODUCT_PLANE, START, Clocks
+from trilith._emulator.footprints import CHUNK, Footprint, Geometry
+from trilith._emulator.hazards import HazardError, Site
+from trilith._emulator.teams import Team
+from trilith._emulator.values import Array
+
+
+class _Log:
+    """For each granule and warp, the latest access of one kind."""
+
+    def __init__(self, granules: int, warps: int) -> None:
+        self.times = np.zeros((granules, warps), np.int32)
+        self.agents: Array = np.zeros((granules, warps), np.int16)
+        self.used = False
+
+
+@dataclass
+class _Access:
+    """An instruction that is being checked."""
+
+    verb: str
+    granules: Array
+    clock: Array  # what all of its threads know
+    footprint: Footprint | None = None  # of an ordinary access, whose threads may each know more
+    unfenced: Array | None = None  # of wgmma or TMA: what it would know if it needed no proxy fence
+
+
+class SharedMemory:
+    def __init__(self, geometry: Geometry, clocks: Clocks) -> None:
+        self.geometry, self._clocks = geometry, clocks
+        self.bytes = np.zeros(-(-geometry.size // CHUNK) * CHUNK, np.uint8)
+        granules = len(self.bytes) // geometry.granule
+        self._writer = np.full(granules, clocks.nobody, np.int16)
+        self._written = np.full(granules, START, np.int32)
+        # Echoes are further stores of the value that the writer stored, not ordered with its own.
+        self._reads, self._echoes, self._products = (_Log(granules, clocks.warps) for _ in range(3))
+        product_agents = PRODUCT_PLANE * clocks.span + clocks.threads + np.arange(clocks.warps)
+        self._products.agents = np.broadcast_to(product_agents, (granules, clocks.warps))
+
+    # Ordinary accesses
+
+    def load(self, footprint: Footprint, site: Site) -> Array:
+        """A row of bytes for each thread."""
+        self._check_read(_Access("reads", footprint.granules, self._clocks.common(footprint.team), footprint))
+        self._record(self._reads, footprint, self._clocks.tick(site))
+        return self.bytes.reshape(-1, footprint.size).take(footprint.rows, axis=0)
+
+    def store(self, footprint: Footprint, data: Array, site: Site, *, lands_later: bool = False) -> None:
+        clocks, granules = self._clocks, footprint.granules
+        rows = self.bytes.reshape(-1, footprint.size)
+        access = _Access("writes", granules, clocks.common(footprint.team), footprint)
+        unchanged = None
+        if not lands_later:
+            unchanged = (rows[footprint.rows] == data).reshape(len(granules), -1).all(axis=1)
+        echoes = self._check_write(access, unchanged)
+        rows[footprint.rows] = data
+        if footprint.repeats and (differs := (rows[footprint.rows] != data).any(axis=1)).any():
+            offset = footprint.rows[differs.argmax()] * footprint.size
+            raise HazardError("race", f"writes different values to shared offset {offset} from several threads")
+        now, fresh = clocks.tick(site), ~echoes
+        self._writer[granules[fresh]] = clocks.copying if lands_later else footprint.agents[fresh]
+        self._written[granules[fresh]] = now
+        if not lands_later and (footprint.repeats or echoes.any()):
+            self._record(self._echoes, footprint, now)
+
+    def land(self, footprint: Footprint, site: Site) -> None:
+        """Ends a store that `lands_later`. From here on it counts as an ordinary one."""
+        now = self._clocks.tick(site)
+        self._writer[footprint.granules], self._written[footprint.granules] = footprint.agents, now
+        if footprint.repeats:
+            self._record(self._echoes, footprint, now)
+
+    def reserve(self, footprint: Footprint, site: Site) -> None:
+        """Gives memory over to mbarriers, which no other instruction may touch."""
+        granules = footprint.granules
+        if (self._writer[granules] != self._clocks.reserved).all():
+            self._check_write(_Access("writes", granules, self._clocks.common(footprint.team), footprint))
+        self._writer[granules], self._written[granules] = self._clocks.reserved, self._clocks.tick(site)
+
+    def _record(self, log: _Log, footprint: Footprint, now: int) -> None:
+        clocks, warps = self._clocks, footprint.warps
+        cells = footprint.granules * clocks.warps + warps
+        times, agents = log.times.ravel(), log.agents.ravel()
+        # A lane may take another's place only if that one's access is known to it. If not, the warp stands for both.
+        recent = times[cells] > clocks.met.take(warps)
+        sharers = footprint.sharers
+        if recent.any():
+            recent &= (agents[cells] != sharers) & (times[cells] >= self._written[footprint.granules])
+            sharers = np.where(recent, clocks.threads + warps, sharers)
+        times[cells], agents[cells], log.used = now, sharers, True
+
+    # Accesses through the asynchronous proxy
+
+    def read_for_product(self, team: Team, granules: Array, now: int) -> None:
+        """Every warp of `team` reads the granules from `now` until it has waited for the product."""
+        clock = self._clocks.common(team)
+        self._check_read(_Access("reads", granules, self._clocks.through_proxy(clock), unfenced=clock))
+        self._products.times[granules, team.warps[0] : team.warps[-1] + 1] = now
+        self._products.used = True
+
+    def write_by_tma(self, clock: Array, granules: Array, mbarrier: int, now: int) -> None:
+        self._check_write(_Access("writes", granules, self._clocks.through_proxy(clock), unfenced=clock))
+        self._writer[granules], self._written[granules] = mbarrier, now
+
+    # The rules
+
+    def _misses(self, access: _Access, entries: Array, agents: Array, times: Array) -> Array:
+        """Whether each of some entries of the access is not ordered after an event."""
+        clocks, footprint = self._clocks, access.footprint
+        if footprint is None:
+            return np.less(access.clock[agents], times)
+        threads = footprint.threads[entries]
+        own = (agents == threads) & (footprint.agents[entries] == threads)
+        missed: Array = (clocks.known[clocks.row[threads], agents] < times) & ~own
+        return missed
+
+    def _missed_writes(self, access: _Access) -> Array:
+        """The entries of the access that are not ordered after their granule's writer."""
+        writers, times = self._writer[access.granules], self._written[access.granules]
+        (entries,) = (access.clock.take(writers) < times).nonzero()
+        if not len(entries):
+            return entries
+        missed: Array = entries[self._misses(access, entries, writers[entries], times[entries])]
+        return missed
+
+    def _missed_in(self, log: _Log, access: _Access, since: Array) -> tuple[Array, Array, Array]:
+        """The entry, agent and time of each event in `log`, from `since` on, that the access is not ordered after."""
+        clocks = self._clocks
+        first = clocks.threads + (PRODUCT_PLANE * clocks.span if log is self._products else 0)
+        times = log.times.take(access.granules, axis=0)
+        suspect = times > access.clock[first : first + clocks.warps]
+        entries, warps = (suspect & (times >= since[:, None])).nonzero() if suspect.any() else _NOTHING
+        agents, times = log.agents[access.granules[entries], warps], times[entries, warps]
+        missed = self._misses(access, entries, agents, times)
+        return entries[missed], agents[missed], times[missed]
+
+    def _check_read(self, access: _Access) -> None:
+        entries = self._missed_writes(access)
+        if len(entries) and self._echoes.used:  # Any one of the stores of a value is enough to read it.
+            granules = access.granules[entries]
+            times = self._echoes.times[granules]
+            rows, warps = (times >= self._written[granules, None]).nonzero()
+            missed = self._misses(access, entries[rows], self._echoes.agents[granules[rows], warps], times[rows, warps])
+            entries = np.delete(entries, rows[~missed])
+        if len(entries):
+            granule = access.granules[entries[0]]
+            self._report(access, entries[0], "write", self._writer[granule], self._written[granule])
+
+    def _check_write(self, access: _Access, unchanged: Array | None = None) -> Array:
+        """Gives the entries that are echoes, which only the `unchanged` can be."""
+        clocks, granules = self._clocks, access.granules
+        writers, written = self._writer[granules], self._written[granules]
+        entries = self._missed_writes(access)
+        entries = entries[writers[entries] != clocks.nobody]
+        missed = [(entries, writers[entries], written[entries])]
+        if self._echoes.used:
+            missed.append(self._missed_in(self._echoes, access, written))
+        echoes = np.zeros(len(granules), bool)
+        for entries, agents, times in missed:
+            if len(entries):
+                harmless = (agents < clocks.span) & (False if unchanged is None else unchanged[entries])
+                if not harmless.all():
+                    at = harmless.argmin()
+                    self._report(access, entries[at], "write", agents[at], times[at])
+                echoes[entries] = True
+        for log in (self._reads, self._products):
+            if log.used:
+                # An echo cannot disturb those who read its own value, but it can those who read the one before.
+                entries, agents, times = self._missed_in(log, access, np.where(echoes, 0, written))
+                for at in np.flatnonzero(~echoes[entries] | (times < written[entries]))[:1]:
+                    self._report(access, entries[at], "read", agents[at], times[at])
+        return echoes
+
+    def _report(self, access: _Access, entry: int, noun: str, agent: int, time: int) -> NoReturn:
+        clocks, site = self._clocks, self._clocks.sites[time]
+        what = f"{access.verb} shared offset {access.granules[entry] * self.geometry.granule}"
+        if access.footprint is not None:
+            what += f" in thread {access.footprint.threads[entry]}"
+        if agent == clocks.nobody:
+            raise HazardError("unwritten", f"{what}, which nothing has written")
+        if agent == clocks.reserved:
+            raise HazardError("barrier", f"{what}, which holds the mbarrier of {site}")
+        if agent == clocks.copying or agent >= clocks.first_mbarrier:
+            raise HazardError("in-flight", f"{what} without being ordered after a wait for the copy {site}")
+        other = f"the {noun} of {clocks.name(agent)} by {site}"
+        if access.unfenced is not None and access.unfenced[agent] >= time:
+            raise HazardError("missing-fence", f"{what}, and no proxy fence orders it after {other}")
+        raise HazardError("race", f"{what} without being ordered after {other}")
+
+
+_NOTHING = (np.zeros(0, np.intp),) * 2

@@ -1,0 +1,61 @@
+"""Sets of threads."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from trilith._emulator.hazards import HazardError
+from trilith._emulator.values import Array
+
+GROUP_WARPS = 4  # in a warpgroup
+
+
+@dataclass(frozen=True, eq=False)
+class Team:
+    """Some of a workgroup's threads, in order. Build one with `team_of`, which makes it a cheap key for caches."""
+
+    threads: Array
+    lanes: int
+    size: int
+    warp_of: Array  # for each thread
+    warps: Array  # those with a thread here
+    whole_warps: bool
+    whole_groups: bool
+
+    def part(self, selection: Array | slice) -> "Team":
+        return team_of(self.threads[selection], self.lanes)
+
+    def filled(self) -> "Team":
+        """With the other lanes of its warps."""
+        return team_of(np.add.outer(self.warps * self.lanes, np.arange(self.lanes)).ravel(), self.lanes)
+
+    def require_whole_warps(self) -> None:
+        if not self.whole_warps:
+            raise HazardError("divergence", f"needs whole warps, and is reached by {self}")
+
+    def require_uniform(self, value: Array, what: str) -> None:
+        """Within each warp."""
+        if len(value) > 1:
+            differs = (value[1:] != value[:-1]) & (self.warp_of[1:] == self.warp_of[:-1])
+            if differs.any():
+                at = differs.argmax()
+                found = f"{value[at]} in thread {self.threads[at]} and {value[at + 1]} in thread {self.threads[at + 1]}"
+                raise HazardError("divergence", f"needs the same {what} in a whole warp, found {found}")
+
+    def __str__(self) -> str:
+        runs = np.split(self.threads, np.flatnonzero(np.diff(self.threads) > 1) + 1)
+        spans = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+        return f"thread {spans}" if self.size == 1 else f"threads {spans}"
+
+
+def team_of(threads: Array, lanes: int) -> Team:
+    return _team(threads.astype(np.intp, copy=False).tobytes(), lanes)
+
+
+@lru_cache(maxsize=4096)
+def _team(packed: bytes, lanes: int) -> Team:
+    threads = np.frombuffer(packed, np.intp)
+    warps = np.unique(threads // lanes)
+    whole_groups = len(threads) == len(np.unique(warps // GROUP_WARPS)) * GROUP_WARPS * lanes
+    return Team(threads, lanes, len(threads), threads // lanes, warps, len(threads) == len(warps) * lanes, whole_groups)

@@ -1,0 +1,57 @@
+"""Tensor maps, and the boxes that TMA reads through them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trilith._emulator.buffers import Buffer
+from trilith._emulator.footprints import CHUNK
+from trilith._emulator.hazards import HazardError
+from trilith._emulator.values import Array
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    """The fields of `plan.encode_tensor_map`. Dimensions run innermost first, and `strides` leaves that one out."""
+
+    buffer: Array
+    offset: int
+    element_bytes: int
+    sizes: Sequence[int]
+    strides: Sequence[int]
+    box: Sequence[int]
+    swizzle: int
+
+    def check(self, name: str) -> None:
+        """The rules of cuTensorMapEncodeTiled on run-time values."""
+        if any(value % CHUNK for value in (self.offset, *self.strides)):
+            found = f"offset {self.offset} and strides {tuple(self.strides)}"
+            raise ValueError(f"{name}: found {found}, expected multiples of {CHUNK}")
+        if not all(0 <= stride < 2**40 for stride in self.strides):
+            raise ValueError(f"{name}: found strides {tuple(self.strides)}, expected 0 to 2^40 - 1")
+        if not all(1 <= size <= 2**32 for size in self.sizes):
+            raise ValueError(f"{name}: found sizes {tuple(self.sizes)}, expected 1 to 2^32")
+        row = self.box[0] * self.element_bytes
+        if row % CHUNK or self.swizzle not in (0, row):
+            expected = self.swizzle or f"a multiple of {CHUNK}"
+            raise ValueError(f"{name}: found a box row of {row} bytes, expected {expected}")
+
+    def read(self, origin: Sequence[int]) -> tuple[Array, int]:
+        """The box as rows of 16 bytes, before any swizzle, and how many bytes of it came from memory."""
+        if len(origin) != len(self.box):
+            raise HazardError("undefined", f"has {len(origin)} coordinates for a map of rank {len(self.box)}")
+        if origin[0] * self.element_bytes % CHUNK:
+            raise HazardError("misaligned", f"needs a box that starts on {CHUNK} bytes, found coordinate {origin[0]}")
+        offsets, inside = np.array(self.offset, np.int64), np.array(True)
+        strides = (self.element_bytes, *self.strides)
+        for start, extent, size, stride in zip(origin, self.box, self.sizes, strides, strict=True):
+            coordinates = start + np.arange(extent)
+            offsets = np.add.outer(coordinates * stride, offsets)
+            inside = np.logical_and.outer((coordinates >= 0) & (coordinates < size), inside)
+        buffer = Buffer(self.buffer, "the tensor map's buffer")
+        # Whole chunks are quicker to gather, and serve unless the tensor's rows end inside one.
+        unit = self.element_bytes if self.sizes[0] * self.element_bytes % CHUNK else CHUNK
+        step = unit // self.element_bytes
+        offsets, inside = offsets[..., ::step].ravel(), inside[..., ::step].ravel()
+        return buffer.load(offsets, unit, inside).reshape(-1, CHUNK), unit * int(inside.sum())

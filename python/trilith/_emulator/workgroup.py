@@ -1,0 +1,103 @@
+"""The state of one running workgroup, and the strands that run in it."""
+
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from trilith._emulator.barriers import Barriers, Mbarriers
+from trilith._emulator.buffers import Buffer
+from trilith._emulator.clocks import Clocks
+from trilith._emulator.footprints import Geometry
+from trilith._emulator.hazards import HazardError, Site
+from trilith._emulator.program import Node, Program
+from trilith._emulator.queues import CopyQueue, ProductQueue
+from trilith._emulator.shared import SharedMemory
+from trilith._emulator.statistics import Statistics
+from trilith._emulator.teams import Team
+from trilith._emulator.values import Array, agreed, spread, take
+
+_REGISTER_FILE, _MOST_REGISTERS = 65536, 256
+_MOST_MBARRIERS = 256
+
+
+class Workgroup:
+    def __init__(
+        self, program: Program, geometry: Geometry, index: int, count: int, arguments: Sequence[Any], lockstep: bool
+    ) -> None:
+        self.index, self.count, self.lockstep = index, count, lockstep
+        self.arguments = [
+            Buffer(argument, f"argument {number}") if isinstance(argument, np.ndarray) else argument
+            for number, argument in enumerate(arguments)
+        ]
+        self.clocks = Clocks(program.threads, program.target.lanes, _MOST_MBARRIERS)
+        self.shared = SharedMemory(geometry, self.clocks)
+        self.barriers, self.mbarriers = Barriers(self.clocks), Mbarriers(self.clocks)
+        self.copies, self.products = CopyQueue(self.shared, program.threads), ProductQueue(self.clocks)
+        fair_share = _REGISTER_FILE // (program.threads * max(program.resident, 1)) // 8 * 8
+        self.register_counts = np.full(program.threads, min(fair_share, _MOST_REGISTERS))
+        self.register_budget = int(self.register_counts.sum())
+        self.statistics = Statistics()
+        self.executions: Counter[Any] = Counter()  # how many warps have run each block of code
+
+    def check_exit(self) -> None:
+        """Another workgroup takes over the shared memory, so nothing may still be using it."""
+        for site in (self.copies.unfinished(), self.products.unfinished(), self.mbarriers.unfinished()):
+            if site is not None:
+                raise HazardError("in-flight", "has not been waited for when the workgroup exits", site)
+
+
+@dataclass(slots=True)
+class Strand:
+    """Threads that run in lockstep. A strand has no inactive threads: where they part, it splits."""
+
+    group: Workgroup
+    team: Team
+    registers: list[Any]
+
+    def part(self, positions: Array, slots: Iterable[int]) -> "Strand":
+        """Some of the threads, with their share of the given slots."""
+        registers = self.registers.copy()
+        for slot in slots:
+            registers[slot] = take(registers[slot], positions)
+        return Strand(self.group, self.team.part(positions), registers)
+
+    def each(self, slot: int) -> Array:
+        """A value, with an entry for each thread."""
+        return spread(self.registers[slot], self.team.size)
+
+    def pointee(self, slot: int) -> Any:
+        number = agreed(self.registers[slot])
+        if number is None:
+            raise HazardError("divergence", f"needs one pointer argument in {self.team}")
+        return self.group.arguments[number]
+
+    def require_whole_groups(self) -> None:
+        self.team.require_whole_warps()
+        if self.group.lockstep and not self.team.whole_groups:
+            raise HazardError("divergence", f"needs whole warpgroups, and is reached by {self.team}")
+
+
+class Wait(NamedTuple):
+    site: Site
+    team: Team
+    reason: str
+
+
+# A step runs one op. One that may have to wait is a generator, which yields who is waiting until it can go on.
+Waiting: TypeAlias = Generator[list[Wait], None, None]
+Step: TypeAlias = Callable[[Strand], Waiting | None]
+Rule: TypeAlias = Callable[[Node], Step]
+
+
+class Rules(dict[str, Rule]):
+    """For each op, the function that turns it into a step."""
+
+    def runs(self, *names: str) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return register
