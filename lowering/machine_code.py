@@ -14,12 +14,12 @@ from trilith.passes.base import Pass, PassError, run_passes
 __all__ = ["MachineCode", "assemble"]
 
 
-def assemble(module: ir.Operation) -> tuple[MachineCode, ...]:
+def assemble(module: ir.Operation) -> list[MachineCode]:
     """Compiles each kernel of an llvm-stage module alone. What cannot be compiled raises ir.MLIRError."""
     step = _Assemble()
     with mlir_context():
         run_passes(module.operation, [step])
-    return tuple(step.kernels)
+    return step.kernels
 
 
 @dataclass(frozen=True)

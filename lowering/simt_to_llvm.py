@@ -41,6 +41,10 @@ class SimtToLlvm(Pass):
             if isinstance(op, Kernel):
                 kernels.append(op)
             elif name_of(op) == "func.func":
+                if op.attributes["sym_name"].value == DEVICE_MODULE:
+                    raise PassError(
+                        op, f"has the name '{DEVICE_MODULE}', which the llvm stage gives to its kernels' module"
+                    )
                 launches += ops_of(op, Launch)
             else:
                 raise PassError(op, "does not belong to the simt stage, which holds kernels and their plan")

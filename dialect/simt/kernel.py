@@ -28,7 +28,9 @@ class Kernel(Op, dialect=Simt, name="kernel", traits=[ir.IsIsolatedFromAboveTrai
 
     def check(self) -> None:
         target, name, threads = target_of(self), self.sym_name, self.threads
-        require(KERNEL_NAME.fullmatch(name), f"needs a name of a letter and then letters, digits or '_', found '{name}'")
+        require(
+            KERNEL_NAME.fullmatch(name), f"needs a name of a letter and then letters, digits or '_', found '{name}'"
+        )
         whole = threads in range(target.lanes, 1025, target.lanes)
         require(whole, f"needs whole warps of {target.lanes} and at most 1024 threads, found {threads}")
         require_range(self, "shared_bytes", 0, target.shared_bytes)

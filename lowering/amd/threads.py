@@ -95,5 +95,9 @@ def _mma(kernel: KernelBuilder, op: simt.Mma) -> None:
     a, b = (kernel.bitcast(kernel.vector(registers.words(value)), value.type) for value in (op.a, op.b))
     c = kernel.vector(registers.scalars(op.c))
     name = f"rocdl.mfma.f32.{op.instruction.removeprefix('mfma_')}.{element_of(op.a.type)}"
-    unpermuted = {"cbsz": integer_attribute(0), "abid": integer_attribute(0), "blgp": attribute("#rocdl<mfma_perm_b none>")}
+    unpermuted = {
+        "cbsz": integer_attribute(0),
+        "abid": integer_attribute(0),
+        "blgp": attribute("#rocdl<mfma_perm_b none>"),
+    }
     registers[op.result] = kernel.elements(kernel.value(name, c.type, a, b, c, **unpermuted))

@@ -85,7 +85,7 @@ def _floats(literal: ir.Attribute) -> list[float]:
     # The bindings cannot read 16-bit floats out of a dense attribute. It prints as a list or, if long, as its bytes.
     printed = str(literal).removeprefix("dense<").partition(">")[0]
     if printed.startswith("["):
-        items = printed.strip("[]").split(",")
+        items = printed.strip("[]").split(", ")
     else:
         items = [hex(bits) for (bits,) in struct.iter_unpack("<H", bytes.fromhex(printed.strip('"')[2:]))]
     return [ir.Attribute.parse(f"{item} : {element}").value for item in items]

@@ -71,7 +71,9 @@ def _check(function: Any, ops: list[Any], target: Target, backend: Backend) -> N
             if further := backend.allowed.get(name):
                 further(op)
             if name == "llvm.mlir.constant":
-                require(str(op.result.type) in _NUMBERS + target.half_types, f"must be a scalar, found {op.result.type}")
+                require(
+                    str(op.result.type) in _NUMBERS + target.half_types, f"must be a scalar, found {op.result.type}"
+                )
     except InvalidError as error:
         raise PassError(op, str(error)) from None
 

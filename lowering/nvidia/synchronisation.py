@@ -54,4 +54,6 @@ def _mbarrier_wait(kernel: KernelBuilder, op: simt.MbarrierWait) -> None:
     """The loop stays inside the assembly, where LLVM cannot move code into it. The braces make its label local."""
     ptx = Instruction(kernel)
     operands = f"{ptx.shared(op.address)}, {ptx.read(kernel.registers.scalar(op.parity))}"
-    ptx.emit(f"{{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, {operands}; @!done bra retry; }}")
+    ptx.emit(
+        f"{{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, {operands}; @!done bra retry; }}"
+    )

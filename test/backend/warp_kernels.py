@@ -118,4 +118,6 @@ def warp_gemm(target_name, element, rows=256, depth=128):
         : (index, {a}, {b}, {result}) -> ()
       return %result : {result}
     }}"""
-    return write_kernel(gemm, target_name, [BUFFER] * 3, threads=THREADS, shared_bytes=SHARED_BYTES, resident=2, plan=plan)
+    return write_kernel(
+        gemm, target_name, [BUFFER] * 3, threads=THREADS, shared_bytes=SHARED_BYTES, resident=2, plan=plan
+    )
