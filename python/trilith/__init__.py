@@ -1,1 +1,33 @@
 """An MLIR compiler for Native Sparse Attention, Kimi Delta Attention and DSpark."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trilith._frontend.compile import compile
+    from trilith._runtime import Program, emulate, target
+    from trilith.dialect.errors import CompileError
+
+__all__ = ["CompileError", "Program", "compile", "emulate", "target"]
+__version__ = "0.1.0"
+
+# These load on first use: most of them need torch, which takes seconds to import and which the commands can do without.
+_HOMES = {
+    "CompileError": "trilith.dialect.errors",
+    "Program": "trilith._runtime",
+    "compile": "trilith._frontend.compile",
+    "emulate": "trilith._runtime",
+    "target": "trilith._runtime",
+}
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'trilith' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

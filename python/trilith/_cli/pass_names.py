@@ -48,7 +48,7 @@ def _all_passes() -> Iterator[type[Pass]]:
         for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             for value in list(vars(importlib.import_module(found.name)).values()):
                 defined_here = inspect.isclass(value) and value.__module__ == found.name
-                if defined_here and issubclass(value, Pass) and hasattr(value, "name"):
+                if defined_here and issubclass(value, Pass) and hasattr(value, "name") and value.__name__[0] != "_":
                     yield value
 
 

@@ -1,0 +1,58 @@
+// The few calls that trilith makes of the CUDA driver or the HIP runtime. The library is opened at run time, so that
+// the package builds with no toolkit. A function that gives `false` has set a Python exception.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_MAP_RANK = 5 };
+
+// A CUtensorMap.
+typedef struct {
+  _Alignas(128) unsigned char opaque[128];
+} TensorMap;
+
+// The fields of plan.encode_tensor_map, with the offset added to the address.
+typedef struct {
+  uint64_t address, sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK];
+  uint32_t rank, element_bytes, swizzle_bytes, box[MAX_MAP_RANK];
+} MapShape;
+
+// The entry points, each of which gives 0 or an error code. HIP has only the first four.
+typedef struct {
+  int (*load_module)(void **module, const void *image, unsigned count, int *options, void **values);
+  int (*get_function)(void **function, void *module, const char *name);
+  int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **extra);
+  const char *(*hip_error_text)(int error);
+  int (*cuda_error_text)(int error, const char **text);
+  int (*get_device)(int *device, int index);
+  int (*retain_context)(void **context, int device);
+  int (*get_context)(void **context);
+  int (*push_context)(void *context);
+  int (*pop_context)(void **context);
+  int (*set_attribute)(void *function, int attribute, int value);
+  int (*encode_tiled)(TensorMap *map, int type, uint32_t rank, void *address, const uint64_t *sizes,
+                      const uint64_t *strides, const uint32_t *box, const uint32_t *element_strides, int interleave,
+                      int swizzle, int promotion, int fill);
+} Calls;
+
+// One GPU.
+typedef struct {
+  PyObject ob_base;
+  Calls calls;
+  int index;
+  void *context;  // CUDA's primary context, which torch uses too; NULL for HIP
+} Device;
+
+extern PyTypeObject DeviceType;
+
+// Makes the device's context current on this thread. `device_leave` takes back what `pushed` is set to.
+bool device_enter(const Device *device, bool *pushed);
+void device_leave(const Device *device, bool pushed);
+
+bool device_encode(const Device *device, const MapShape *shape, TensorMap *map);
+bool device_launch(const Device *device, void *function, unsigned blocks, unsigned threads, unsigned shared_bytes,
+                   void *stream, void **parameters);

@@ -1,0 +1,329 @@
+// The module `_launcher`, whose `Launcher` issues a whole plan in one call.
+//
+// A launcher takes only calls that are in perfect order. To any other it answers None, before it has allocated or
+// launched anything, and _runtime/program.py then explains the fault or mends it. So each message is written once.
+//
+// The plan is a sequence of 64-bit words, which _runtime/gpu.py writes in the order in which a call needs them.
+
+#include "driver.h"
+#include "formulas.h"
+
+enum { NONE = -1, ALIGNMENT = 16 };
+enum { POINTER, INTEGER, TENSOR_MAP };
+
+static struct {
+  PyObject *device, *dtype, *shape, *is_contiguous, *data_ptr, *view;
+} names;
+
+typedef struct {
+  PyObject ob_base;
+  Device *device;
+  PyObject *torch_device, *words;
+  PyObject *dtypes;  // one for each buffer
+  PyObject *allocate, *current_device, *current_stream;
+} Launcher;
+
+// The state of one call. It lives on the stack, so that threads may share a launcher.
+typedef struct {
+  const Launcher *launcher;
+  const int64_t *next;  // the first word not yet read
+  int64_t *slots;
+  Py_ssize_t slot_count;
+  PyObject **tensors;  // by buffer, each a reference of the call's own
+  uint64_t *addresses;
+  Py_ssize_t buffer_count;
+} Call;
+
+typedef union {
+  uint64_t pointer;
+  int32_t integer;
+  TensorMap map;
+} Parameter;
+
+static int64_t read_word(Call *call) { return *call->next++; }
+static int64_t read_slot(Call *call) { return call->slots[read_word(call)]; }
+
+// Consumes the result of a Python call. A failure gives -1 and leaves its exception set.
+static int64_t take_integer(PyObject *object) {
+  if (!object) return -1;
+  int64_t value = (int64_t)PyLong_AsUnsignedLongLongMask(object);
+  Py_DECREF(object);
+  return value;
+}
+
+static bool add_buffer(Call *call, PyObject *tensor) {
+  int64_t address = take_integer(PyObject_CallMethodNoArgs(tensor, names.data_ptr));
+  call->tensors[call->buffer_count] = Py_NewRef(tensor);
+  call->addresses[call->buffer_count++] = (uint64_t)address;
+  return address != -1;
+}
+
+// Deciding whether to take a call
+
+static bool attribute_equals(PyObject *object, PyObject *name, PyObject *expected) {
+  PyObject *found = PyObject_GetAttr(object, name);
+  bool equal = found && PyObject_RichCompareBool(found, expected, Py_EQ) == 1;
+  Py_XDECREF(found);
+  return equal;
+}
+
+static bool accept_shape(Call *call, PyObject *tensor) {
+  int64_t rank = read_word(call);
+  PyObject *shape = PyObject_GetAttr(tensor, names.shape);
+  bool fits = shape && PyTuple_Check(shape) && PyTuple_GET_SIZE(shape) == rank;
+  for (int64_t axis = 0; fits && axis < rank; axis++) {
+    int64_t expected = read_word(call), size = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, axis));
+    call->slots[call->slot_count++] = size;
+    fits = size >= 0 && (expected == NONE || size == expected);
+  }
+  Py_XDECREF(shape);
+  return fits;
+}
+
+static bool accept_tensor(Call *call, PyObject *tensor) {
+  Py_ssize_t buffer = call->buffer_count;
+  return attribute_equals(tensor, names.device, call->launcher->torch_device) &&
+         attribute_equals(tensor, names.dtype, PyTuple_GET_ITEM(call->launcher->dtypes, buffer)) &&
+         accept_shape(call, tensor) && take_integer(PyObject_CallMethodNoArgs(tensor, names.is_contiguous)) == 1 &&
+         add_buffer(call, tensor) && call->addresses[buffer] % ALIGNMENT == 0;
+}
+
+static bool accept_sizes(Call *call) {
+  call->slots[call->slot_count++] = read_word(call);  // the multiprocessors
+  for (int64_t count = read_word(call); count > 0; count--) {
+    Step step;
+    memcpy(&step, call->next, sizeof step);
+    call->next += sizeof step / sizeof *call->next;
+    if (!evaluate(&step, call->slots, &call->slots[call->slot_count++])) return false;
+  }
+  return true;
+}
+
+static bool accept(Call *call, PyObject *inputs) {
+  for (Py_ssize_t number = 0; number < PyTuple_GET_SIZE(inputs); number++)
+    if (!accept_tensor(call, PyTuple_GET_ITEM(inputs, number))) return false;
+  const Launcher *launcher = call->launcher;
+  return accept_sizes(call) && take_integer(PyObject_CallNoArgs(launcher->current_device)) == launcher->device->index;
+}
+
+// Allocating
+
+static PyObject *tuple_of(const int64_t *values, int64_t count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int64_t position = 0; tuple && position < count; position++) {
+    PyObject *value = PyLong_FromLongLong(values[position]);
+    if (value)
+      PyTuple_SET_ITEM(tuple, position, value);
+    else
+      Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+static PyObject *read_shape(Call *call, int64_t rank, int64_t *sizes) {
+  for (int64_t axis = 0; axis < rank; axis++) sizes[axis] = read_slot(call);
+  return tuple_of(sizes, rank);
+}
+
+static bool allocate_buffer(Call *call) {
+  int64_t rank = read_word(call), sizes[rank + 1], strides[rank + 1];
+  PyObject *shape = read_shape(call, rank, sizes);
+  uint64_t stride = 1;  // If this wraps, the shape is one that torch refuses.
+  for (int64_t axis = rank - 1; axis >= 0; axis--) {
+    strides[axis] = (int64_t)stride;
+    stride *= sizes[axis] > 1 ? (uint64_t)sizes[axis] : 1;
+  }
+  PyObject *dtype = PyTuple_GET_ITEM(call->launcher->dtypes, call->buffer_count);
+  PyObject *arguments[] = {shape, shape ? tuple_of(strides, rank) : NULL, dtype};
+  PyObject *tensor = arguments[1] ? PyObject_Vectorcall(call->launcher->allocate, arguments, 3, NULL) : NULL;
+  bool added = tensor && add_buffer(call, tensor);
+  Py_XDECREF(tensor);
+  Py_XDECREF(arguments[1]);
+  Py_XDECREF(shape);
+  return added;
+}
+
+static bool allocate_buffers(Call *call) {
+  while (call->buffer_count < PyTuple_GET_SIZE(call->launcher->dtypes))
+    if (!allocate_buffer(call)) return false;
+  return true;
+}
+
+// Launching
+
+static bool read_tensor_map(Call *call, TensorMap *map) {
+  MapShape shape = {.address = call->addresses[read_word(call)]};
+  shape.address += (uint64_t)read_slot(call);
+  shape.element_bytes = (uint32_t)read_word(call);
+  shape.swizzle_bytes = (uint32_t)read_word(call);
+  shape.rank = (uint32_t)read_word(call);
+  for (uint32_t axis = 0; axis < shape.rank; axis++) shape.sizes[axis] = (uint64_t)read_slot(call);
+  for (uint32_t axis = 1; axis < shape.rank; axis++) shape.strides[axis - 1] = (uint64_t)read_slot(call);
+  for (uint32_t axis = 0; axis < shape.rank; axis++) shape.box[axis] = (uint32_t)read_word(call);
+  return device_encode(call->launcher->device, &shape, map);
+}
+
+static bool read_parameter(Call *call, Parameter *parameter) {
+  switch (read_word(call)) {
+    case POINTER:
+      parameter->pointer = call->addresses[read_word(call)];
+      return true;
+    case INTEGER:
+      parameter->integer = (int32_t)read_slot(call);  // The plan's steps have checked that it fits.
+      return true;
+    default:
+      return read_tensor_map(call, &parameter->map);
+  }
+}
+
+static bool launch_kernel(Call *call, void *stream, int64_t most_parameters) {
+  void *function = (void *)read_word(call);
+  unsigned blocks = (unsigned)read_slot(call);
+  unsigned threads = (unsigned)read_word(call);
+  unsigned shared_bytes = (unsigned)read_word(call);
+  int64_t length = read_word(call);
+  const int64_t *end = call->next + length;
+  if (blocks == 0) {
+    call->next = end;
+    return true;
+  }
+  Parameter parameters[most_parameters + 1];
+  void *pointers[most_parameters + 1];
+  for (int number = 0; call->next < end; number++) {
+    pointers[number] = &parameters[number];
+    if (!read_parameter(call, &parameters[number])) return false;
+  }
+  return device_launch(call->launcher->device, function, blocks, threads, shared_bytes, stream, pointers);
+}
+
+static bool launch_kernels(Call *call, int64_t most_parameters) {
+  const Device *device = call->launcher->device;
+  int64_t stream = take_integer(PyObject_CallFunction(call->launcher->current_stream, "i", device->index));
+  bool pushed;
+  if (stream == -1 || !device_enter(device, &pushed)) return false;
+  bool launched = true;
+  for (int64_t count = read_word(call); launched && count > 0; count--)
+    launched = launch_kernel(call, (void *)stream, most_parameters);
+  device_leave(device, pushed);
+  return launched;
+}
+
+// Returning
+
+static PyObject *read_result(Call *call) {
+  PyObject *tensor = call->tensors[read_word(call)];
+  int64_t rank = read_word(call);
+  if (rank == NONE) return Py_NewRef(tensor);
+  int64_t sizes[rank + 1];
+  PyObject *shape = read_shape(call, rank, sizes);
+  PyObject *view = shape ? PyObject_CallMethodOneArg(tensor, names.view, shape) : NULL;
+  Py_XDECREF(shape);
+  return view;
+}
+
+static PyObject *read_results(Call *call) {
+  int64_t count = read_word(call);
+  if (count == 1) return read_result(call);
+  PyObject *results = PyTuple_New(count);
+  for (int64_t number = 0; results && number < count; number++) {
+    PyObject *result = read_result(call);
+    if (result)
+      PyTuple_SET_ITEM(results, number, result);
+    else
+      Py_CLEAR(results);
+  }
+  return results;
+}
+
+// The Python type
+
+static PyObject *launcher_call(PyObject *self, PyObject *inputs, PyObject *Py_UNUSED(keywords)) {
+  const Launcher *launcher = (Launcher *)self;
+  Call call = {.launcher = launcher, .next = (const int64_t *)PyBytes_AS_STRING(launcher->words)};
+  if (read_word(&call) != PyTuple_GET_SIZE(inputs)) Py_RETURN_NONE;
+  int64_t slot_count = read_word(&call);
+  int64_t most_parameters = read_word(&call);
+  int64_t slots[slot_count];
+  uint64_t addresses[PyTuple_GET_SIZE(launcher->dtypes) + 1];
+  PyObject *tensors[PyTuple_GET_SIZE(launcher->dtypes) + 1];
+  call.slots = slots;
+  call.addresses = addresses;
+  call.tensors = tensors;
+
+  PyObject *results = NULL;
+  if (accept(&call, inputs)) {
+    if (allocate_buffers(&call) && launch_kernels(&call, most_parameters)) results = read_results(&call);
+  } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
+    PyErr_Clear();
+    results = Py_NewRef(Py_None);
+  }
+  // The workspace goes back at once: torch's allocator reuses it only for later work on the same stream.
+  while (call.buffer_count > 0) Py_DECREF(tensors[--call.buffer_count]);
+  return results;
+}
+
+static PyObject *launcher_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+  PyObject *device, *torch_device, *words, *dtypes, *allocate, *current_device, *current_stream;
+  if (!PyArg_ParseTuple(arguments, "O!OSO!OOO", &DeviceType, &device, &torch_device, &words, &PyTuple_Type, &dtypes,
+                        &allocate, &current_device, &current_stream))
+    return NULL;
+  Launcher *launcher = (Launcher *)type->tp_alloc(type, 0);
+  if (!launcher) return NULL;
+  launcher->device = (Device *)Py_NewRef(device);
+  launcher->torch_device = Py_NewRef(torch_device);
+  launcher->words = Py_NewRef(words);
+  launcher->dtypes = Py_NewRef(dtypes);
+  launcher->allocate = Py_NewRef(allocate);
+  launcher->current_device = Py_NewRef(current_device);
+  launcher->current_stream = Py_NewRef(current_stream);
+  return (PyObject *)launcher;
+}
+
+static void launcher_free(PyObject *self) {
+  Launcher *launcher = (Launcher *)self;
+  Py_DECREF(launcher->device);
+  Py_DECREF(launcher->torch_device);
+  Py_DECREF(launcher->words);
+  Py_DECREF(launcher->dtypes);
+  Py_DECREF(launcher->allocate);
+  Py_DECREF(launcher->current_device);
+  Py_DECREF(launcher->current_stream);
+  Py_TYPE(self)->tp_free(self);
+}
+
+static PyTypeObject LauncherType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "trilith._runtime._launcher.Launcher",
+    .tp_doc = "A plan on one device. Called with its inputs, it gives the results, or None if it cannot take them.",
+    .tp_basicsize = sizeof(Launcher),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = launcher_new,
+    .tp_dealloc = launcher_free,
+    .tp_call = launcher_call,
+};
+
+// The module
+
+static bool intern_names(void) {
+#define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
+  return INTERN(device) && INTERN(dtype) && INTERN(shape) && INTERN(is_contiguous) && INTERN(data_ptr) && INTERN(view);
+}
+
+// OPERATIONS names the steps in the order of their codes.
+static bool add_operations(PyObject *module) {
+#define FORMAT(name) "s"
+#define TEXT(name) , #name
+  PyObject *operations = Py_BuildValue(FOR_EACH_OPERATION(FORMAT) FOR_EACH_OPERATION(TEXT));
+  bool added = PyModule_AddObjectRef(module, "OPERATIONS", operations) == 0;
+  Py_XDECREF(operations);
+  return added;
+}
+
+PyMODINIT_FUNC PyInit__launcher(void) {
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "trilith._runtime._launcher", .m_size = -1};
+  PyObject *module = PyModule_Create(&definition);
+  if (module && !(intern_names() && add_operations(module) && PyModule_AddType(module, &DeviceType) == 0 &&
+                  PyModule_AddType(module, &LauncherType) == 0))
+    Py_CLEAR(module);
+  return module;
+}

@@ -1,0 +1,46 @@
+"""Checking a call's tensors against a plan, and giving them the layout that kernels assume."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trilith._runtime.plan import Argument
+
+_ALIGNMENT = 16
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def check_arguments(arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> torch.device:
+    """The device that all of the inputs are on."""
+    if len(inputs) != len(arguments):
+        names = ", ".join(argument.name for argument in arguments)
+        raise TypeError(f"found {len(inputs)} arguments, expected {len(arguments)} ({names})")
+    for (name, dtype, shape), value in zip(arguments, inputs, strict=True):
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{name}: found {type(value).__name__}, expected a tensor")
+        if value.layout != torch.strided or value.is_nested:
+            found = "a nested tensor" if value.is_nested else value.layout
+            raise TypeError(f"{name}: found {found}, expected a dense tensor")
+        if value.dtype != torch_dtype(dtype):
+            raise TypeError(f"{name}: found {value.dtype}, expected {torch_dtype(dtype)}")
+        if value.dim() != len(shape) or any(size not in (None, value.shape[axis]) for axis, size in enumerate(shape)):
+            expected = ", ".join("any" if size is None else str(size) for size in shape)
+            raise ValueError(f"{name}: found shape {list(value.shape)}, expected [{expected}]")
+        if value.device != inputs[0].device:
+            raise ValueError(
+                f"{name}: found device {value.device}, expected {inputs[0].device} like {arguments[0].name}"
+            )
+    return inputs[0].device if inputs else torch.device("cpu")
+
+
+def packed(tensor: Tensor) -> Tensor:
+    """The tensor's elements, contiguous and aligned: copied only if they are not."""
+    tensor = tensor.detach()
+    if tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)

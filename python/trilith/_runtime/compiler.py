@@ -1,0 +1,36 @@
+"""The two halves of compilation, each of which gives a JSON value for the disk cache.
+
+The emulator needs only the first half, so it waits neither for LLVM nor for a linker.
+"""
+
+import base64
+from typing import Any
+
+from trilith._runtime.plan_reader import read_plan
+from trilith.dialect.context import mlir_context
+from trilith.dialect.mlir import ir
+from trilith.dialect.parsing import located_errors, parse_module
+from trilith.lowering.pipeline import STAGES, choose_target, lower, print_module, stage_of
+
+
+def lower_to_simt(source: str, filename: str, target: str | None) -> dict[str, Any]:
+    """The target, the plan, and the IR of each stage from the source's own to simt."""
+    with mlir_context():
+        module = parse_module(source, filename)
+        target, first = choose_target(module, target), stage_of(module)
+        stages = {first: print_module(module)}
+        for stage in STAGES[STAGES.index(first) + 1 : STAGES.index("simt") + 1]:
+            lower(module, stage, target)
+            stages[stage] = print_module(module)
+        return {"target": target, "stages": stages, "plan": read_plan(module).to_json()}
+
+
+def generate_code(printed: str) -> dict[str, Any]:
+    """The llvm stage and the machine code, from the last IR that `lower_to_simt` printed."""
+    from trilith.lowering.machine_code import assemble
+
+    with mlir_context(), located_errors():
+        module = ir.Operation.parse(printed).operation  # Our own text needs none of parse_module's precautions.
+        lower(module, "llvm")
+        kernels = [vars(code) | {"image": base64.b64encode(code.image).decode()} for code in assemble(module)]
+        return {"llvm": print_module(module), "kernels": kernels}

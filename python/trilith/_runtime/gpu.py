@@ -1,0 +1,110 @@
+"""Hands a plan to the C launcher, along with its loaded kernels and the parts of torch that it calls."""
+
+import functools
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trilith._runtime.arguments import torch_dtype
+from trilith._runtime.kernel import Kernel
+from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
+from trilith.dialect.targets import TARGETS
+
+try:
+    from trilith._runtime._launcher import OPERATIONS, Device, Launcher
+except ModuleNotFoundError:
+    raise RuntimeError("trilith's C launcher, which GPU tensors need, is not built: run `pip install .`") from None
+
+_CUDA_LIBRARY = "libcuda.so.1"
+_NONE = -1  # for a dynamic size, and for the rank of a result that needs no view
+_POINTER, _INTEGER, _TENSOR_MAP = range(3)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """One device, as the driver and as torch know it."""
+
+    driver: Device
+    is_hip: bool
+    device: torch.device
+    multiprocessors: int
+    allocate: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # on the current device
+    current_device: Callable[[], int]
+    current_stream: Callable[[int], int]
+    _functions: dict[tuple[bytes, str, int], int] = field(default_factory=dict)
+
+    def dynamic_bytes(self, shared_bytes: int) -> int:
+        """A code object declares its shared memory itself."""
+        return 0 if self.is_hip else shared_bytes
+
+    def function(self, kernel: Kernel) -> int:
+        """A kernel is loaded once and for good, since a captured graph may outlive its program."""
+        key = (kernel._image, kernel.name, self.dynamic_bytes(kernel.shared_bytes))
+        if key not in self._functions:
+            self._functions[key] = self.driver.load(*key)
+        return self._functions[key]
+
+
+@functools.cache
+def open_gpu(target: str, index: int) -> Gpu:
+    is_hip = TARGETS[target].vendor == "amd"
+    driver = Device(_loaded_hip_library() if is_hip else _CUDA_LIBRARY, is_hip, index)
+    multiprocessors = torch.cuda.get_device_properties(index).multi_processor_count
+    # What the code that torch.compile generates calls. Their public wrappers take longer than a launch does.
+    native: Any = torch._C
+    hooks = native._dynamo.guards._empty_strided_cuda, native._cuda_getDevice, native._cuda_getCurrentRawStream
+    return Gpu(driver, is_hip, torch.device("cuda", index), multiprocessors, *hooks)
+
+
+def _loaded_hip_library() -> str:
+    """torch may bring a HIP runtime of its own, and its streams mean nothing to any other copy."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if "/libamdhip64.so" in line:
+            return line[line.index("/") :]
+    return "libamdhip64.so"
+
+
+def make_launcher(plan: Plan, kernels: Sequence[Kernel], gpu: Gpu) -> Launcher:
+    functions = {kernel.name: gpu.function(kernel) for kernel in kernels}
+    words = array("q", _words(plan, functions, gpu)).tobytes()
+    dtypes = [argument.dtype for argument in plan.arguments] + [each.dtype for each in plan.allocations]
+    hooks = gpu.allocate, gpu.current_device, gpu.current_stream
+    return Launcher(gpu.driver, gpu.device, words, tuple(map(torch_dtype, dtypes)), *hooks)
+
+
+def _words(plan: Plan, functions: Mapping[str, int], gpu: Gpu) -> Iterator[int]:
+    """The plan in the order in which launcher/plan.c reads it."""
+    slots = sum(len(argument.shape) for argument in plan.arguments) + 1 + len(plan.steps)
+    yield from (len(plan.arguments), slots, max((len(launch.parameters) for launch in plan.launches), default=0))
+    for argument in plan.arguments:
+        yield from _counted([_NONE if size is None else size for size in argument.shape])
+    yield from (gpu.multiprocessors, len(plan.steps))
+    for operation, a, b, c in plan.steps:
+        yield from (OPERATIONS.index(operation), a, b, c)
+    for allocation in plan.allocations:
+        yield from _counted(allocation.shape)
+    yield len(plan.launches)
+    for kernel, blocks, threads, shared_bytes, parameters in plan.launches:
+        yield from (functions[kernel], blocks, threads, gpu.dynamic_bytes(shared_bytes))
+        yield from _counted([word for parameter in parameters for word in _parameter_words(parameter)])
+    yield len(plan.results)
+    for buffer, view in plan.results:
+        yield buffer
+        yield from [_NONE] if view is None else _counted(view)
+
+
+def _parameter_words(parameter: Parameter) -> Sequence[int]:
+    if isinstance(parameter, Pointer):
+        return _POINTER, parameter.buffer
+    if isinstance(parameter, Integer):
+        return _INTEGER, parameter.slot
+    buffer, offset, element_bytes, sizes, strides, box, swizzle = parameter
+    return _TENSOR_MAP, buffer, offset, element_bytes, swizzle, *_counted(sizes), *strides, *box
+
+
+def _counted(words: Sequence[int]) -> Sequence[int]:
+    return len(words), *words

@@ -1,0 +1,167 @@
+"""A program's host function as plain data, which both the C launcher and the emulator follow.
+
+Every size is a slot in one list of 64-bit integers: first each dimension of each argument, then the device's
+multiprocessor count, then the result of each step. Buffers are numbered too: the arguments, then the allocations.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
+
+Slot: TypeAlias = int
+Slots: TypeAlias = tuple[Slot, ...]
+
+
+class Argument(NamedTuple):
+    name: str
+    dtype: str  # by torch's name
+    shape: tuple[int | None, ...]  # None is dynamic
+
+
+class Step(NamedTuple):
+    """`constant` gives `a` itself; `require` fails with message `b` unless slot `a` is set; the rest read slots."""
+
+    operation: str
+    a: int
+    b: int = 0
+    c: int = 0
+
+
+class Allocation(NamedTuple):
+    dtype: str
+    shape: Slots
+
+
+class Pointer(NamedTuple):
+    buffer: int
+
+
+class Integer(NamedTuple):
+    slot: Slot
+
+
+class TensorMap(NamedTuple):
+    """The fields of `plan.encode_tensor_map`."""
+
+    buffer: int
+    offset: Slot
+    element_bytes: int
+    sizes: Slots
+    strides: Slots
+    box: tuple[int, ...]
+    swizzle: int
+
+
+Parameter: TypeAlias = Pointer | Integer | TensorMap
+
+
+class Launch(NamedTuple):
+    kernel: str
+    blocks: Slot
+    threads: int
+    shared_bytes: int
+    parameters: tuple[Parameter, ...]
+
+
+class Result(NamedTuple):
+    buffer: int
+    view: Slots | None  # None where the buffer has the result's shape already
+
+
+class Plan(NamedTuple):
+    arguments: tuple[Argument, ...]
+    steps: tuple[Step, ...]
+    messages: tuple[str, ...]  # in which {n} stands for the value of slot n
+    allocations: tuple[Allocation, ...]
+    launches: tuple[Launch, ...]
+    results: tuple[Result, ...]
+
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        """Undoes `json`, which stores every tuple as a list."""
+        arguments, steps, messages, allocations, launches, results = _tuples(data)
+        return cls(
+            tuple(map(Argument._make, arguments)),
+            tuple(map(Step._make, steps)),
+            messages,
+            tuple(map(Allocation._make, allocations)),
+            tuple(Launch._make((*rest, tuple(map(_parameter, parameters)))) for *rest, parameters in launches),
+            tuple(map(Result._make, results)),
+        )
+
+    def to_json(self) -> Any:
+        """Names each parameter's kind, which `json` would lose."""
+        launches = [
+            (*rest, [(type(each).__name__, *each) for each in parameters]) for *rest, parameters in self.launches
+        ]
+        return [self.arguments, self.steps, self.messages, self.allocations, launches, self.results]
+
+    def evaluate(self, shapes: Sequence[Sequence[int]], multiprocessors: int) -> list[int]:
+        """The value of every slot. Sizes that the plan refuses raise a ValueError."""
+        slots = [size for shape in shapes for size in shape] + [multiprocessors]
+        for operation, a, b, c in self.steps:
+            if operation == "constant":
+                value = a
+            elif operation == "require":
+                if not (value := slots[a]):
+                    raise ValueError(self.messages[b].format(*slots))
+            elif operation == "select":
+                value = slots[b] if slots[a] else slots[c]
+            else:
+                value = _calculate(operation, slots[a], slots[b])
+            slots.append(value)
+        return slots
+
+
+def _tuples(data: Any) -> Any:
+    return tuple(map(_tuples, data)) if isinstance(data, list) else data
+
+
+def _parameter(data: tuple[Any, ...]) -> Parameter:
+    kinds: dict[str, Callable[..., Parameter]] = {"Pointer": Pointer, "Integer": Integer, "TensorMap": TensorMap}
+    return kinds[data[0]](*data[1:])
+
+
+def _truncating_divide(a: int, b: int) -> int:
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+def _shift_count(count: int) -> int:
+    if not 0 <= count < 63:
+        raise OverflowError
+    return count
+
+
+# By the names of arith's ops and of cmpi's predicates. The C launcher has the same table.
+BINARY_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "divsi": _truncating_divide,
+    "remsi": lambda a, b: a - b * _truncating_divide(a, b),
+    "floordivsi": operator.floordiv,
+    "ceildivsi": lambda a, b: -(-a // b),
+    "minsi": min,
+    "maxsi": max,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "shli": lambda a, b: a << _shift_count(b),
+    "shrsi": lambda a, b: a >> _shift_count(b),
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "slt": operator.lt,
+    "sle": operator.le,
+    "sgt": operator.gt,
+    "sge": operator.ge,
+}
+
+
+def _calculate(operation: str, a: int, b: int) -> int:
+    try:
+        value = int(BINARY_OPERATIONS[operation](a, b))
+        if abs(value) < 2**63:
+            return value
+    except ArithmeticError:
+        pass
+    raise ValueError(f"the sizes of the arguments lead to {operation}({a}, {b}), which has no 64-bit value")

@@ -1,0 +1,194 @@
+"""A compiled program, and the two ways to get one."""
+
+import base64
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trilith._runtime import cache
+from trilith._runtime.arguments import check_arguments, packed
+from trilith._runtime.kernel import Kernel
+from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
+from trilith._runtime.targeting import gpu_target
+from trilith.dialect.targets import find_target
+
+if TYPE_CHECKING:
+    from trilith._runtime._launcher import Launcher
+    from trilith._runtime.emulation import EmulatedPlan
+
+# Few, so that persistent kernels loop even on small inputs, and odd, so that they share the work unevenly.
+EMULATED_MULTIPROCESSORS = 3
+
+
+class TensorMapArgument(NamedTuple):
+    buffer: str
+    offset: int
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+
+
+class Launch(NamedTuple):
+    """One kernel launch of a call. Among its arguments, a buffer is given by its name."""
+
+    kernel: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared_bytes: int
+    arguments: tuple[str | int | TensorMapArgument, ...]
+
+
+class Program:
+    """Kernels for one target and the plan that launches them. `trilith.compile` makes one."""
+
+    def __init__(self, lowered: dict[str, Any]) -> None:
+        self._target: str = lowered["target"]
+        self._stages: dict[str, str] = lowered["stages"]
+        self._plan = Plan.from_json(lowered["plan"])
+        self._launchers: dict[torch.device, Launcher] = {}
+        self._ready: tuple[Launcher, ...] = ()  # the same, in a form that another thread cannot change under a loop
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        """Runs on the inputs' GPU, or on the emulator for CPU tensors. Gives one tensor, or a tuple of several."""
+        for launcher in self._ready:
+            if (results := launcher(*inputs)) is not None:
+                return results
+        return self._check_and_run(inputs)
+
+    def __repr__(self) -> str:
+        names = ", ".join(argument.name for argument in self._plan.arguments)
+        return f"<trilith.Program ({names}) for {self._target}>"
+
+    @property
+    def target(self) -> str:
+        return self._target
+
+    def ir(self, stage: str) -> str:
+        """The text of a stage, with source locations: composite, tile, scheduled, simt or llvm."""
+        if stage == "llvm":
+            return str(self._code["llvm"])
+        if stage not in self._stages:
+            raise ValueError(f"stage: found {stage!r}, expected one of {', '.join(self._stages | {'llvm': ''})}")
+        return self._stages[stage]
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        shared = {launch.kernel: launch.shared_bytes for launch in self._plan.launches}
+        return tuple(
+            Kernel(
+                code["name"],
+                shared[code["name"]],
+                code["assembly"],
+                self._target,
+                base64.b64decode(code["image"]),
+                code["registers"],
+                code["spill_bytes"],
+            )
+            for code in self._code["kernels"]
+            if code["name"] in shared
+        )
+
+    def launches(self, *inputs: Tensor) -> tuple[Launch, ...]:
+        """What a call on these inputs would launch. Nothing runs, so meta tensors will do."""
+        slots = self._evaluate(inputs, check_arguments(self._plan.arguments, inputs))
+        return tuple(
+            Launch(
+                kernel,
+                (slots[blocks], 1, 1),
+                (threads, 1, 1),
+                shared_bytes,
+                tuple(self._describe(parameter, slots) for parameter in parameters),
+            )
+            for kernel, blocks, threads, shared_bytes, parameters in self._plan.launches
+            if slots[blocks]
+        )
+
+    def _check_and_run(self, inputs: Sequence[Tensor]) -> Any:
+        """Takes the calls that no launcher would: the first on a GPU, the emulator's, and those with a fault."""
+        device = check_arguments(self._plan.arguments, inputs)
+        if device.type not in ("cpu", "cuda"):
+            raise ValueError(f"{self._plan.arguments[0].name}: found device {device}, expected a GPU or the CPU")
+        slots = self._evaluate(inputs, device)
+        inputs = [packed(tensor) for tensor in inputs]
+        if device.type == "cpu":
+            return self._emulated.run(inputs, slots)
+        with torch.cuda.device(device):
+            results = self._launcher(device)(*inputs)
+        if results is None:
+            found = ", ".join(type(tensor).__name__ for tensor in inputs)
+            raise TypeError(f"found arguments of the types {found}, expected tensors that hold their own GPU memory")
+        return results
+
+    def _evaluate(self, inputs: Sequence[Tensor], device: torch.device) -> list[int]:
+        count = EMULATED_MULTIPROCESSORS
+        if device.type == "cuda":
+            count = torch.cuda.get_device_properties(device).multi_processor_count
+        return self._plan.evaluate([tensor.shape for tensor in inputs], count)
+
+    def _launcher(self, device: torch.device) -> "Launcher":
+        if device not in self._launchers:
+            from trilith._runtime.gpu import make_launcher, open_gpu
+
+            gpu = open_gpu(gpu_target(device.index, self._target), device.index)
+            self._launchers[device] = make_launcher(self._plan, self.kernels, gpu)
+            self._ready = tuple(self._launchers.values())
+        return self._launchers[device]
+
+    @cached_property
+    def _emulated(self) -> "EmulatedPlan":
+        from trilith._runtime.emulation import EmulatedPlan
+
+        if "simt" not in self._stages:
+            raise ValueError("found CPU tensors, expected GPU tensors: the emulator cannot run IR of the llvm stage")
+        return EmulatedPlan(self._plan, self._stages["simt"])
+
+    @cached_property
+    def _code(self) -> Any:
+        *_, last = self._stages.values()
+        return cache.fetch(("code", last), lambda: _compiler().generate_code(last))
+
+    def _describe(self, parameter: Parameter, slots: Sequence[int]) -> str | int | TensorMapArgument:
+        if isinstance(parameter, Integer):
+            return slots[parameter.slot]
+        name = self._buffer_name(parameter.buffer)
+        if isinstance(parameter, Pointer):
+            return name
+        sizes, strides = (tuple(slots[slot] for slot in each) for each in (parameter.sizes, parameter.strides))
+        return TensorMapArgument(name, slots[parameter.offset], sizes, strides, parameter.box, parameter.swizzle)
+
+    def _buffer_name(self, buffer: int) -> str:
+        arguments, returned = self._plan.arguments, [result.buffer for result in self._plan.results]
+        if buffer < len(arguments):
+            return arguments[buffer].name
+        if buffer in returned:
+            return f"result {returned.index(buffer)}"
+        return f"workspace {sum(earlier not in returned for earlier in range(len(arguments), buffer))}"
+
+
+def program_from_ir(ir: str, target: str | None = None, filename: str = "<input>") -> Program:
+    """Compiles IR of any stage. Below the composite stage the IR names its target, so none need be given."""
+    name = "" if target is None else find_target(target).name
+    return Program(cache.fetch(("ir", ir, filename, name), lambda: _compiler().lower_to_simt(ir, filename, target)))
+
+
+_programs: dict[tuple[Hashable, str], Program] = {}
+
+
+def cached_program(key: Hashable, build: Callable[[], str], target: str) -> Program:
+    """The one program for a key whose `repr` determines the IR. Only a miss on disk too calls `build` for that IR."""
+    program = _programs.get((key, target))
+    if program is None:
+        on_disk = ("key", repr(key), find_target(target).name)
+        lowered = cache.fetch(on_disk, lambda: _compiler().lower_to_simt(build(), "<built>", target))
+        program = _programs.setdefault((key, target), Program(lowered))
+    return program
+
+
+def _compiler() -> Any:
+    from trilith._runtime import compiler
+
+    return compiler

@@ -1,0 +1,142 @@
+// Stands in for the CUDA driver and the HIP runtime. It holds its caller to the drivers' documented rules, and shows
+// each launch to the test. NVIDIA's own header supplies the signatures, the versioned names and the constants.
+
+#include <cuda.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct CUctx_st { int device; };
+struct CUmod_st { char *text; };
+struct CUfunc_st { char name[64]; CUcontext context; unsigned most_shared; };
+
+// What an "encoded" tensor map holds.
+typedef struct {
+  uint64_t address, sizes[5], strides[4];
+  uint32_t box[5], rank, element_bytes, swizzle_bytes;
+} Map;
+
+int (*observer)(const char *name, unsigned blocks, unsigned threads, unsigned shared, void *stream, void **parameters);
+int modules_loaded, refuse_modules;
+
+static struct CUctx_st contexts[2] = {{0}, {1}};
+static _Thread_local CUcontext stack[8];
+static _Thread_local int depth;
+
+int context_depth(void) { return depth; }
+static CUcontext current(void) { return depth ? stack[depth - 1] : NULL; }
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+  *text = error == CUDA_ERROR_INVALID_PTX ? "a PTX JIT compilation failed"
+        : error == CUDA_ERROR_INVALID_VALUE ? "invalid argument" : NULL;
+  return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int index) {
+  *device = 100 + index;  // A handle is not an index.
+  return index < 2 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  if (device < 100) return CUDA_ERROR_INVALID_DEVICE;
+  *context = &contexts[device - 100];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) { *context = current(); return CUDA_SUCCESS; }
+CUresult cuCtxPushCurrent(CUcontext context) { stack[depth++] = context; return CUDA_SUCCESS; }
+CUresult cuCtxPopCurrent(CUcontext *context) { *context = stack[--depth]; return CUDA_SUCCESS; }
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (refuse_modules) {
+    char *log = NULL;
+    size_t size = 0;
+    for (unsigned i = 0; i < count; i++) {
+      if (options[i] == CU_JIT_ERROR_LOG_BUFFER) log = values[i];
+      if (options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = (size_t)values[i];
+    }
+    snprintf(log, size, "line 1: the assembler's complaint");
+    return CUDA_ERROR_INVALID_PTX;
+  }
+  modules_loaded++;
+  *module = malloc(sizeof **module);
+  (*module)->text = strdup(image);
+  return CUDA_SUCCESS;
+}
+
+static CUfunction new_function(const char *name) {
+  CUfunction function = calloc(1, sizeof *function);
+  snprintf(function->name, sizeof function->name, "%s", name);
+  function->context = current();
+  function->most_shared = 48 * 1024;
+  return function;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  char entry[80];
+  snprintf(entry, sizeof entry, ".entry %s(", name);
+  if (!strstr(module->text, entry)) return CUDA_ERROR_NOT_FOUND;
+  *function = new_function(name);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
+  function->most_shared = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *encoded, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+                                const cuuint32_t *element_strides, CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+                                CUtensorMapFloatOOBfill fill) {
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+  Map map = {.address = (uint64_t)address, .rank = rank};
+  map.element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : type == CU_TENSOR_MAP_DATA_TYPE_UINT32 ? 4 : 0;
+  map.swizzle_bytes = swizzle == CU_TENSOR_MAP_SWIZZLE_128B ? 128 : swizzle == CU_TENSOR_MAP_SWIZZLE_64B ? 64
+                    : swizzle == CU_TENSOR_MAP_SWIZZLE_32B ? 32 : swizzle == CU_TENSOR_MAP_SWIZZLE_NONE ? 0 : 1;
+  int valid = (uintptr_t)encoded % _Alignof(CUtensorMap) == 0 && map.address % 16 == 0 && rank >= 1 && rank <= 5 &&
+              interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && promotion == CU_TENSOR_MAP_L2_PROMOTION_L2_128B &&
+              fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+  for (unsigned axis = 0; valid && axis < rank; axis++) {
+    map.sizes[axis] = sizes[axis];
+    map.box[axis] = box[axis];
+    if (axis) map.strides[axis - 1] = strides[axis - 1];
+    valid = sizes[axis] > 0 && element_strides[axis] == 1 && (!axis || strides[axis - 1] % 16 == 0);
+  }
+  memcpy(encoded, &map, sizeof map);
+  return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **parameters,
+                        void **extra) {
+  if (function->context != current()) return CUDA_ERROR_INVALID_HANDLE;
+  if (!grid_x || grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || extra || shared > function->most_shared)
+    return CUDA_ERROR_INVALID_VALUE;
+  return observer ? observer(function->name, grid_x, block_x, shared, stream, parameters) : CUDA_SUCCESS;
+}
+
+// HIP has no contexts, and loads ELF files.
+
+const char *hipGetErrorString(int error) { return error == CUDA_ERROR_INVALID_VALUE ? "invalid argument" : "other"; }
+
+int hipModuleLoadDataEx(void **module, const void *image, unsigned count, void *options, void **values) {
+  *module = NULL;
+  modules_loaded++;
+  return memcmp(image, "\177ELF", 4) || count ? CUDA_ERROR_INVALID_VALUE : 0;
+}
+
+int hipModuleGetFunction(CUfunction *function, void *module, const char *name) {
+  *function = new_function(name);
+  return 0;
+}
+
+int hipModuleLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                          unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **parameters,
+                          void **extra) {
+  return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, parameters, extra);
+}
