@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from trilith.dialect.dspark import Dspark
-from trilith.dialect.mlir import ir
+from trilith.dialect.mlir import ir, skip_builders
 from trilith.dialect.nsa import Nsa
 from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
@@ -23,6 +23,7 @@ def _context() -> ir.Context:
     context.enable_multithreading(False)  # Verifiers written in Python would wait for the GIL for ever.
     with context, ir.Location.unknown():
         for dialect in _DIALECTS:
+            skip_builders(dialect.name)
             dialect.load()
     return context
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect.definition import Value
-from trilith.dialect.mlir import ir, upstream
+from trilith.dialect.mlir import ir, skip_builders, upstream
 from trilith.dialect.plan import Launch, Reshape
 from trilith.dialect.scalars import integer
 from trilith.dialect.simt import Kernel, Store
@@ -13,7 +13,7 @@ from trilith.dialect.targets import Target
 from trilith.lowering.amd.backend import amd_backend
 from trilith.lowering.llvm.backend import Backend
 from trilith.lowering.llvm.builder import integer_attribute
-from trilith.lowering.llvm.kernel import SHARED_ADDRESS_SPACE, KernelBuilder
+from trilith.lowering.llvm.kernel import SHARED_ADDRESS_SPACE, SHARED_SUFFIX, KernelBuilder
 from trilith.lowering.nvidia.backend import nvidia_backend
 from trilith.passes.base import Pass, PassError
 
@@ -35,6 +35,7 @@ class SimtToLlvm(Pass):
         backend = backend_of(target_of(module))
         # An op built before its dialect is loaded has no room for its attributes, and crashes whoever reads them.
         module.context.get_dialect_descriptor(backend.dialect)
+        skip_builders(backend.dialect)
         body = module.regions[0].blocks[0]
         kernels, launches = [], []
         for op in body.operations:
@@ -62,7 +63,7 @@ class SimtToLlvm(Pass):
 
 
 def _lower_kernel(kernel: Kernel, backend: Backend, read_only: frozenset[Value], at: ir.InsertionPoint) -> None:
-    shared_symbol = f"{kernel.sym_name}$shared"  # No kernel can have this name.
+    shared_symbol = kernel.sym_name + SHARED_SUFFIX
     shared = backend.declare_shared(kernel.shared_bytes) | {
         "sym_name": ir.StringAttr.get(shared_symbol),
         "addr_space": integer_attribute(SHARED_ADDRESS_SPACE),

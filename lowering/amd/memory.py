@@ -107,7 +107,7 @@ def _load_to_shared(kernel: KernelBuilder, op: simt.LoadToShared) -> None:
         kernel.integer(_RESOURCE_BYTES, kernel.i64),
         kernel.integer(_RESOURCE_FLAGS),
     )
-    # Both of the instruction's own offsets stay zero: one escapes the range check, and the other moves the LDS side too.
+    # The instruction's own offsets stay zero: one escapes the range check, and the other moves the LDS side too.
     operands = [_at(kernel, kernel.shared, op.address), kernel.integer(COPY_BYTES), registers.scalar(op.offset)]
     kernel.effect("rocdl.raw.ptr.buffer.load.lds", resource, *operands, zero, zero, **_scopes("direct", "ordinary"))
 

@@ -8,10 +8,12 @@ from typing import Any
 from trilith.dialect.definition import InvalidError, require
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import integer
+from trilith.dialect.simt.kernel import KERNEL_NAME
+from trilith.dialect.simt.types import NUMBERS, spelling
 from trilith.dialect.structure import name_of
 from trilith.dialect.targets import Target
 from trilith.lowering.llvm.backend import Backend
-from trilith.lowering.llvm.kernel import SHARED_ADDRESS_SPACE
+from trilith.lowering.llvm.kernel import SHARED_ADDRESS_SPACE, SHARED_SUFFIX
 from trilith.passes.base import PassError
 
 
@@ -28,7 +30,6 @@ _PORTABLE = _FOLDED | _llvm_ops(
     "mlir.constant mlir.poison mlir.addressof ptrtoint getelementptr br cond_br return "
     "intr.smin intr.smax intr.umin intr.umax intr.minnum intr.maxnum intr.fma"
 )
-_NUMBERS = ("i1", "i8", "i16", "i32", "i64", "f32")
 _POINTERS = ("!llvm.ptr", "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr<4>", "!llvm.ptr<8>")
 _LONGEST_VECTOR = 8
 
@@ -61,6 +62,8 @@ def _check(function: Any, ops: list[Any], target: Target, backend: Backend) -> N
     op = function
     try:
         require(ops, "is an undefined symbol")
+        symbol = function.attributes["sym_name"].value
+        require(KERNEL_NAME.fullmatch(symbol), f"has the name '{symbol}', which an assembler would not take")
         backend.check_function(function)
         for block in function.regions[0].blocks:
             check_types(block.arguments)
@@ -72,14 +75,14 @@ def _check(function: Any, ops: list[Any], target: Target, backend: Backend) -> N
                 further(op)
             if name == "llvm.mlir.constant":
                 require(
-                    str(op.result.type) in _NUMBERS + target.half_types, f"must be a scalar, found {op.result.type}"
+                    spelling(op.result.type) in NUMBERS + target.half_types, f"must be a scalar, found {op.result.type}"
                 )
     except InvalidError as error:
         raise PassError(op, str(error)) from None
 
 
 def _is_supported(type_: ir.Type, target: Target) -> bool:
-    numbers = _NUMBERS + target.half_types
+    numbers = NUMBERS + target.half_types
     if isinstance(type_, ir.VectorType):
         short = type_.rank == 1 and not type_.scalable and type_.shape[0] <= _LONGEST_VECTOR
         return bool(short and str(type_.element_type) in numbers)
@@ -92,6 +95,8 @@ def _check_shared(op: Any, target: Target, backend: Backend) -> None:
     """The only global that a kernel may use is shared memory, declared as its vendor's driver expects."""
     if name_of(op) != "llvm.mlir.global" or op.attributes["addr_space"].value != SHARED_ADDRESS_SPACE:
         raise PassError(op, "is not shared memory, the only symbol that a kernel may use")
+    if not KERNEL_NAME.fullmatch((symbol := op.attributes["sym_name"].value).removesuffix(SHARED_SUFFIX)):
+        raise PassError(op, f"has the name '{symbol}', which an assembler would not take")
     type_ = op.attributes["global_type"].value
     size = type_.num_elements if isinstance(type_, upstream("llvm").ArrayType) else 0
     expected = backend.declare_shared(min(size, target.shared_bytes))

@@ -11,6 +11,7 @@ from trilith.lowering.llvm.registers import Registers, RoundPair
 from trilith.passes.base import PassError
 
 SHARED_ADDRESS_SPACE = 3
+SHARED_SUFFIX = "$shared"  # names a kernel's shared memory, as no kernel can be named
 
 Rule: TypeAlias = Callable[["KernelBuilder", Any], None]
 

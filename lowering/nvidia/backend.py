@@ -16,7 +16,7 @@ from trilith.lowering.llvm.builder import attribute, integer_attribute, pointer
 from trilith.lowering.llvm.codegen import optimise
 from trilith.lowering.llvm.registers import round_separately
 from trilith.lowering.nvidia import matrix, memory, synchronisation, threads
-from trilith.lowering.nvidia.inline_ptx import check_inline_asm
+from trilith.lowering.nvidia.inline_ptx import check_inline_asm, mark_convergent
 
 _RULES = arithmetic.RULES | control.RULES | threads.RULES | memory.RULES | synchronisation.RULES | matrix.RULES
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
@@ -97,7 +97,7 @@ def _check_conversion(op: Any) -> None:
 
 
 def _generate(cpu: str, ptx_version: int, name: str, source: str) -> MachineCode:
-    with optimise(source, "nvptx64-nvidia-cuda", cpu, f"+ptx{ptx_version}") as optimised:
+    with optimise(mark_convergent(source), "nvptx64-nvidia-cuda", cpu, f"+ptx{ptx_version}") as optimised:
         ptx = optimised.assembly()
     require(".extern .func" not in ptx, "calls a function that nothing defines")
     return MachineCode(name, ptx, ptx.encode(), registers=None, spill_bytes=None)

@@ -10,6 +10,7 @@ from typing import Any
 
 from trilith.dialect.definition import Value, require
 from trilith.dialect.mlir import ir, upstream
+from trilith.dialect.simt.types import spelling
 from trilith.lowering.llvm.builder import struct
 from trilith.lowering.llvm.kernel import KernelBuilder
 
@@ -29,7 +30,7 @@ class Instruction:
     def writes(self, types: Sequence[ir.Type]) -> str:
         assert not self._constraints, "results come first"
         self._results = list(types)
-        self._constraints = [f"={_CONSTRAINTS[str(type_)]}" for type_ in types]
+        self._constraints = [f"={_CONSTRAINTS[spelling(type_)]}" for type_ in types]
         return _braces([f"${number}" for number in range(len(types))])
 
     def updates(self, values: Sequence[Value]) -> str:
@@ -41,7 +42,7 @@ class Instruction:
 
     def read(self, value: Value) -> str:
         self._operands.append(value)
-        self._constraints.append(_CONSTRAINTS[str(value.type)])
+        self._constraints.append(_CONSTRAINTS[spelling(value.type)])
         return f"${len(self._constraints) - 1}"
 
     def reads(self, values: Sequence[Value]) -> str:
@@ -80,6 +81,11 @@ def _braces(registers: Sequence[str]) -> str:
     return "{" + ", ".join(registers) + "}"
 
 
+def mark_convergent(llvm_ir: str) -> str:
+    """Stops LLVM copying a warp-wide instruction into both arms of a divergent branch. MLIR's op has no such flag."""
+    return re.sub(r"(?m) asm sideeffect .*\)$", r"\g<0> convergent", llvm_ir)
+
+
 def check_inline_asm(op: Any) -> None:
     """LLVM passes the text on unread, but ends the process over a constraint or a `$` that it cannot resolve."""
     results = list(op.results.types)
@@ -90,7 +96,7 @@ def check_inline_asm(op: Any) -> None:
     count = len(results) + len(operands)
     require(len(found) == count, f"needs {count} constraints, found {len(found)}")
     for number, (constraint, type_) in enumerate(zip(found, results + operands, strict=True)):
-        letter = _CONSTRAINTS.get(str(type_))
+        letter = _CONSTRAINTS.get(spelling(type_))
         require(letter, f"has no register for {type_}")
         operand = number - len(results)
         tied = 0 <= operand < len(results) and constraint == str(operand) and results[operand] == type_

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from machine import EVERY_TARGET, assembled
-from simt_writing import BUFFER, compile_simt, constant, emit, join, loop, scalar, vector, write_kernel
+from simt_writing import BUFFER, branch, compile_simt, constant, emit, join, loop, scalar, vector, write_kernel
 from warp_kernels import SHARED_BYTES, warp_gemm
 from warpgroup_kernels import descriptor, wait, warpgroup_attention, warpgroup_gemm, wgmma
 
@@ -97,3 +97,15 @@ def test_a_missing_ptxas_is_named(monkeypatch):
     monkeypatch.setattr(ptxas, "find_ptxas", lambda: None)
     with pytest.raises(RuntimeError, match="install nvidia-cuda-nvcc"):
         ptxas.run_ptxas("", "sm_80")
+
+
+def test_a_warp_wide_instruction_is_not_copied_into_divergent_branches():
+    def divergent(buffer):
+        thread = emit(simt.ThreadId, result=scalar("i32"))
+        leader = thread < 1
+        for barrier in (0, 8):
+            wait(1)
+            branch(leader, lambda barrier=barrier: emit(simt.MbarrierArrive, barrier))
+
+    (kernel,) = compile_simt(write_kernel(divergent, "sm_90a", [BUFFER], threads=128, shared_bytes=16))
+    assert kernel.assembly.count("wgmma.wait_group") == 2
