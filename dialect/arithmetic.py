@@ -17,6 +17,8 @@ Operand: TypeAlias = "Expr | int | float"
 
 _INTEGER_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5, "below": 6}
 _FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13}
+_NEUTRAL: dict[str | None, int] = dict.fromkeys(("addi", "subi", "ori", "xori", "shli", "shrui"), 0)
+_NEUTRAL |= {"muli": 1, "divui": 1}
 
 
 def emit(name: str, operands: Sequence[Any], results: Sequence[ir.Type], regions: int = 0, **attributes: Any) -> Any:
@@ -163,6 +165,8 @@ def _common(*operands: Operand, shape: tuple[int, ...] = ()) -> list[Expr]:
 
 
 def binary(for_integers: str | None, for_floats: str | None, left: Operand, right: Operand) -> Expr:
+    if isinstance(left, Expr) and isinstance(right, int) and _NEUTRAL.get(for_integers) == right:
+        return Expr(left.value)
     left, right = _common(left, right)
     name = for_floats if is_float(left.type) else for_integers
     if name is None or left.element != right.element:

@@ -123,7 +123,9 @@ class Shared:
 
     @property
     def T(self) -> "Shared":
-        return Shared(tile.Transpose(self.value, SharedType.get(_tensor(self.shape[::-1], element_type(self.value)))).result)
+        return Shared(
+            tile.Transpose(self.value, SharedType.get(_tensor(self.shape[::-1], element_type(self.value)))).result
+        )
 
     def load(self) -> Expr:
         return Expr(tile.Load(self.value, contents(self.value.type)).result)
@@ -135,7 +137,10 @@ class Shared:
 class Ring:
     def __init__(self, depth: int, shape: Shape, element: ir.Type) -> None:
         self._slot_type = SharedType.get(_tensor(shape, element))
-        self._ring = tile.Ring(depth, tile.UNPLACED, RingType.get(_tensor(shape, element))).result
+        here = ir.InsertionPoint.current.block.owner
+        kernel = here if isinstance(here, tile.Kernel) else tile.kernel_of(here)
+        with ir.InsertionPoint.at_block_begin(kernel.block):
+            self._ring = tile.Ring(depth, tile.UNPLACED, RingType.get(_tensor(shape, element))).result
 
     @contextmanager
     def produce(self) -> Iterator[Shared]:

@@ -71,7 +71,9 @@ class Broadcast(UnaryOp, dialect=Tile, name="broadcast", pure=True):
 
     def check(self) -> None:
         super().check()
-        self._require_shape(all(old in (1, new) for old, new in zip(*map(shape_of, (self.source, self.result)), strict=True)))
+        self._require_shape(
+            all(old in (1, new) for old, new in zip(*map(shape_of, (self.source, self.result)), strict=True))
+        )
         if has_layout(self.result):
             require_layout(self.source, "the source", register_layout(self.result).resized(shape_of(self.source)))
 
@@ -181,7 +183,9 @@ class Transpose(KernelOp, dialect=Tile, name="transpose", pure=True):
         require_kind(self.source, "the source", ir.RankedTensorType, SharedType)
         require_kind(self.result, "the result", type(self.source.type))
         require_same_element(self.source, self.result)
-        require(shape_of(self.result) == shape_of(self.source)[::-1], f"must swap the extents, found {self.result.type}")
+        require(
+            shape_of(self.result) == shape_of(self.source)[::-1], f"must swap the extents, found {self.result.type}"
+        )
         if has_layout(self.result) and is_shared(self.result):
             require(shared_layout(self.result) == shared_layout(self.source).transposed(), "must keep every offset")
         elif has_layout(self.result):

@@ -72,7 +72,9 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
         require(self.instruction in offered, f"on {target.name} takes one of {offered}, found '{self.instruction}'")
         types = ("f32",) if self.instruction == "fma" else target.half_types
         element = str(element_type(self.a))
-        require(element in types, f"with {self.instruction} on {target.name} takes {' or '.join(types)}, found {element}")
+        require(
+            element in types, f"with {self.instruction} on {target.name} takes {' or '.join(types)}, found {element}"
+        )
         together = WARPGROUP if self.instruction == "wgmma" else 1
         splits = is_power_of_two(self.column_warps) and self.column_warps * together <= warps
         require(splits, f"cannot split {warps} warps {self.column_warps} ways for {self.instruction}")

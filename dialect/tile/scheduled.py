@@ -39,7 +39,9 @@ class Mbarriers(KernelOp, dialect=Tile, name="mbarriers"):
 
 
 def _require_signal(mbarriers: Value, count: Value) -> None:
-    require(isinstance(producer(mbarriers), Mbarriers), f"needs the result of a 'tile.mbarriers', found {mbarriers.type}")
+    require(
+        isinstance(producer(mbarriers), Mbarriers), f"needs the result of a 'tile.mbarriers', found {mbarriers.type}"
+    )
     require_i32(count, "the count")
 
 

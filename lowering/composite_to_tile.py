@@ -1,0 +1,77 @@
+"""From composite ops on tensors to tile kernels, and a host function on buffers that launches them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trilith.dialect.arithmetic import emit
+from trilith.dialect.composite import Composite, size_of
+from trilith.dialect.definition import Value, require
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import HALF_TYPES, element_of
+from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, name_of
+from trilith.dialect.targets import TARGETS
+from trilith.lowering import dspark, nsa
+from trilith.lowering.host import Host, insist, memref_type, size
+from trilith.passes.base import Pass, PassError
+
+_RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = nsa.RULES | dspark.RULES
+
+
+@dataclass(frozen=True)
+class CompositeToTile(Pass):
+    """Replaces each primitive op by its kernels, written with the schedule that suits the target and the shapes."""
+
+    name = "composite-to-tile"
+
+    target: str = "sm_90a"
+
+    def run(self, module: ir.Operation) -> None:
+        require(self.target in TARGETS, f"takes a target among {', '.join(TARGETS)}, found '{self.target}'")
+        module.attributes[TARGET_ATTRIBUTE] = ir.StringAttr.get(self.target)
+        for op in list(module.regions[0].blocks[0].operations):
+            if name_of(op) == "func.func":
+                _lower_function(op)
+        module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("tile")
+
+
+def _lower_function(function: Any) -> None:
+    if len(function.regions[0].blocks) != 1:
+        raise PassError(function, "must have a body of one block")
+    host, block = Host(function), function.regions[0].blocks[0]
+    for argument in block.arguments:
+        if isinstance(argument.type, ir.RankedTensorType):
+            argument.set_type(memref_type(argument.type))
+    *ops, returned = block.operations
+    for op in ops:
+        if name_of(op).startswith("arith.") and not isinstance(op.results[0].type, ir.ShapedType):
+            continue
+        with ir.InsertionPoint(op), op.location:
+            for old, new in zip(op.results, _lower_op(op, host), strict=True):
+                old.replace_all_uses_with(new)
+        op.operation.erase()
+    inputs, results = ([value.type for value in values] for values in (block.arguments, returned.operands))
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+
+
+def _lower_op(op: Any, host: Host) -> Sequence[Value]:
+    if name_of(op) == "tensor.dim":
+        return list(emit("memref.dim", list(op.operands), [ir.IndexType.get()]).results)
+    if type(op) not in _RULES:
+        raise PassError(op, "has no kernel: only the primitive ops of the nsa and dspark dialects have")
+    for operand in op.operands:
+        element = str(element_of(operand.type))
+        if element in HALF_TYPES and element not in host.target.half_types:
+            expected = " or ".join((*host.target.half_types, "f32"))
+            raise PassError(op, f"has an operand of {element}, and {host.target.name} takes {expected}")
+    _check_sizes(op)
+    return _RULES[type(op)](op, host)
+
+
+def _check_sizes(op: Composite) -> None:
+    """What the verifier could not compare is compared at each call."""
+    for dimension, ((first, first_axis, first_name), *others) in op.dimensions().items():
+        for value, axis, name in others:
+            if size_of(value, axis) is None or size_of(first, first_axis) is None:
+                same = size(value, axis) == size(first, first_axis)
+                insist(same, f"'{name}' of {name_of(op)} must have the {dimension} of '{first_name}'")

@@ -1,0 +1,134 @@
+"""Building the host's side of a program: buffers, checks on sizes, and kernels with their launches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from typing import Any, TypeVar
+
+from trilith.dialect import plan, tile
+from trilith.dialect.arithmetic import Expr, Operand, emit, lift, loop, minimum
+from trilith.dialect.definition import Value
+from trilith.dialect.locations import authoring
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
+from trilith.dialect.structure import ops_of, producer, target_of, users
+from trilith.dialect.tile.builder import Buffer, program_count, program_id
+
+T = TypeVar("T")
+
+
+def index(number: Operand) -> Expr:
+    return lift(number, ir.IndexType.get())
+
+
+def size(buffer: Value, axis: int) -> Expr:
+    if not buffer.type.is_dynamic_dim(axis):
+        return index(buffer.type.shape[axis])
+    return Expr(emit("memref.dim", [buffer, index(axis).value], [ir.IndexType.get()]).result)
+
+
+def memref_type(like: ir.Type) -> ir.Type:
+    return ir.MemRefType.get(like.shape, like.element_type)
+
+
+def allocate(like: ir.Type, sizes: Sequence[Expr]) -> Value:
+    """A buffer for a tensor of type `like`. `sizes` covers its leading axes, up to the last dynamic one."""
+    dynamic = [each.value for axis, each in enumerate(sizes) if like.is_dynamic_dim(axis)]
+    segments = ir.DenseI32ArrayAttr.get([len(dynamic), 0])
+    return emit("memref.alloc", dynamic, [memref_type(like)], operandSegmentSizes=segments).result
+
+
+def is_last_reader(op: Any, buffer: Value) -> bool:
+    """Whether `op` may overwrite `buffer`: the program made it, `op` takes it once, and no later op does."""
+    later = [user for user in users(buffer) if not user.operation.is_before_in_block(op)]
+    return producer(buffer) is not None and later == [op]
+
+
+def insist(condition: Expr, message: str) -> None:
+    emit("cf.assert", [condition.value], [], msg=ir.StringAttr.get(message))
+
+
+def multiprocessors() -> Expr:
+    return Expr(plan.Multiprocessors(ir.IndexType.get()).result)
+
+
+def _merged(buffer: Value, groups: Sequence[int]) -> Value:
+    """`buffer` with its leading axes merged, in groups of these lengths."""
+    shape, sizes, axis = [], [], 0
+    for length in (*groups, *[1] * (buffer.type.rank - sum(groups))):
+        axes = range(axis, axis := axis + length)
+        if any(map(buffer.type.is_dynamic_dim, axes)):
+            shape.append(ir.ShapedType.get_dynamic_size())
+            sizes.append(index(prod(size(buffer, each) for each in axes)).value)
+        else:
+            shape.append(prod(buffer.type.shape[each] for each in axes))
+    return plan.Reshape(buffer, sizes, ir.MemRefType.get(shape, buffer.type.element_type)).result
+
+
+@dataclass(frozen=True)
+class Workgroup:
+    """How a kernel occupies the chip. A persistent kernel has just enough workgroups to fill it, and they loop."""
+
+    warps: int
+    producer_registers: int = 0
+    resident: int = 1
+    persistent: bool = False
+
+
+class KernelScope:
+    """A kernel being written. Whatever it takes from the host becomes an argument."""
+
+    item: Expr  # the number of the piece of work at hand
+
+    def __init__(self, block: ir.Block, host_point: ir.InsertionPoint) -> None:
+        self._block, self._host_point = block, host_point
+        self.passed: list[Value] = []
+
+    def _argument(self, value: Value, type_: ir.Type) -> Value:
+        self.passed.append(value)
+        return self._block.add_argument(type_, self._block.owner.location)
+
+    def buffer(self, value: Value, *merge: int) -> Buffer:
+        """`merge` gives the lengths of the groups of leading axes that become one axis each."""
+        with self._host_point:
+            value = _merged(value, merge) if merge else value
+        return Buffer(self._argument(value, value.type))
+
+    def number(self, value: Expr) -> Expr:
+        return Expr(self._argument(value.value, integer(32)))
+
+
+class Host:
+    """One function of a module, on its way from composite ops to launches."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._made: dict[object, Any] = {}
+        self.target = target_of(function)
+
+    def once(self, key: object, make: Callable[[], T]) -> T:
+        """Something that several ops may need, such as a workspace."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
+    @contextmanager
+    def kernel(self, name: str, workgroup: Workgroup, items: Expr) -> Iterator[KernelScope]:
+        """Launches a kernel whose body, the `with` block, runs once for each of `items` pieces of work."""
+        taken = {kernel.sym_name for kernel in ops_of(self._function.operation.parent, tile.Kernel)}
+        taken.add(self._function.attributes["sym_name"].value)
+        name = next(each for each in (name, *(f"{name}_{n + 2}" for n in range(len(taken)))) if each not in taken)
+        with ir.InsertionPoint(self._function):
+            op = tile.Kernel(name, workgroup.warps, workgroup.producer_registers, workgroup.resident, 0)
+        scope = KernelScope(op.body.blocks.append(), ir.InsertionPoint.current)
+        with ir.InsertionPoint(op.block), authoring():
+            if workgroup.persistent:
+                with loop(program_id(), scope.number(items), program_count()) as scope.item:
+                    yield scope
+            else:
+                scope.item = program_id()
+                yield scope
+        blocks = minimum(items, multiprocessors() * workgroup.resident) if workgroup.persistent else items
+        tile.Launch(blocks.value, scope.passed, name)

@@ -1,0 +1,43 @@
+"""Softmax attention, one tile of keys at a time."""
+
+import math
+
+from trilith.dialect.arithmetic import Expr, Variable, exp2, fma, log, maximum, where
+from trilith.dialect.mlir import ir
+from trilith.dialect.tile.builder import full, reduce
+
+LOG2_E = math.log2(math.e)
+HIDDEN = -math.inf
+
+
+class OnlineSoftmax:
+    """The running maximum, denominator and weighted sum of some rows. A loop over keys must carry `state`."""
+
+    def __init__(self, rows: int, width: int, scale: float) -> None:
+        self._scale = scale
+        self._exponent = (scale if scale > 0 else 1) * LOG2_E
+        self._peak = Variable(full((rows, 1), HIDDEN))
+        self._total = Variable(full((rows, 1), 0.0))
+        self.weighted = Variable(full((rows, width), 0.0))
+        self.state = [self._peak, self._total, self.weighted]
+
+    def scores(self, products: Expr) -> Variable:
+        """What to mask and pass to `weights`. A positive scale keeps the order, and so can wait for the exponent."""
+        return Variable(products if self._scale > 0 else products * self._scale)
+
+    def weights(self, scores: Expr, element: ir.Type) -> Expr:
+        """Rescales what has been summed so far, and gives the weights of these keys."""
+        peak = maximum(self._peak, reduce(scores, "max"))
+        shift = where(peak == HIDDEN, 0.0, peak * -self._exponent)
+        weights = exp2(fma(scores, self._exponent, shift))
+        decay = exp2(fma(self._peak, self._exponent, shift))
+        self._peak.set(peak)
+        self._total.set(fma(self._total, decay, reduce(weights, "sum")))
+        self.weighted.set(self.weighted * decay)
+        return weights.to(element)
+
+    def normaliser(self) -> Expr:
+        return where(self._total == 0.0, 0.0, 1.0 / self._total)
+
+    def lse(self) -> Expr:
+        return fma(self._peak, self._exponent / LOG2_E, log(self._total))

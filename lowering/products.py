@@ -1,0 +1,38 @@
+"""What every schedule needs to know about a target's matrix products."""
+
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.layout.fragments import INSTRUCTIONS
+from trilith.dialect.layout.registers import VECTOR_BYTES
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes
+from trilith.dialect.targets import Target
+from trilith.dialect.tile.builder import Multiplier
+
+WARP_ROWS = 16  # of one matrix instruction, on every target
+
+
+def is_half(element: ir.Type) -> bool:
+    return element_bytes(element) == 2
+
+
+def warp_multiplier(target: Target, element: ir.Type) -> Multiplier:
+    """Tensor cores would round f32 operands, so those take scalar arithmetic."""
+    return Multiplier(target.warp_mma if is_half(element) else "fma")
+
+
+def least_extent(target: Target) -> int:
+    """The shortest axis that can be any of a product's m, n and k."""
+    return max(WARP_ROWS, INSTRUCTIONS[target.warp_mma].k)
+
+
+def padded(extent: int, target: Target) -> int:
+    return max(next_power_of_two(extent), least_extent(target))
+
+
+def rows_are_aligned(element: ir.Type, *widths: int) -> bool:
+    """Whether rows of these widths can be copied asynchronously."""
+    return all(width > 0 and width * element_bytes(element) % VECTOR_BYTES == 0 for width in widths)
+
+
+def suits_warpgroups(target: Target, element: ir.Type, *widths: int) -> bool:
+    return target.warpgroup_mma and is_half(element) and rows_are_aligned(element, *widths)

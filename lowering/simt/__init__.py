@@ -1,0 +1,26 @@
+"""From a workgroup's program on tiles to one thread's program on vectors. Each tile op has one rule."""
+
+from dataclasses import dataclass
+
+from trilith.dialect import tile
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import STAGE_ATTRIBUTE, ops_of
+from trilith.lowering.simt import compute, copies, global_memory, matrix, shared_memory, synchronization  # noqa: F401
+from trilith.lowering.simt.structure import lower_kernel, lower_launch
+from trilith.passes.base import Pass
+from trilith.passes.rewriting import erase
+
+
+@dataclass(frozen=True)
+class TileToSimt(Pass):
+    """Expands scheduled tile kernels to per-thread code, and their launches to the plan dialect."""
+
+    name = "tile-to-simt"
+
+    def run(self, module: ir.Operation) -> None:
+        kernels, launches = ops_of(module, tile.Kernel), ops_of(module, tile.Launch)
+        signatures = {kernel.sym_name: lower_kernel(kernel) for kernel in kernels}
+        for launch in launches:
+            lower_launch(launch, signatures[launch.kernel])
+        erase([*kernels, *launches])
+        module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("simt")

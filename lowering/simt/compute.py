@@ -1,0 +1,167 @@
+"""Arithmetic, reductions and changes of shape."""
+
+from collections.abc import Callable
+from operator import add
+from typing import Any
+
+from trilith.dialect import simt, tile
+from trilith.dialect.arithmetic import Expr, emit, lift, maximum, minimum, where
+from trilith.dialect.layout import LinearMap, RegisterLayout, bits_of
+from trilith.dialect.layout.linear import axis_mask, transpose_index
+from trilith.dialect.scalars import element_bytes, integer
+from trilith.dialect.structure import name_of, producer
+from trilith.dialect.tile.types import element_type, is_shared, is_tile, register_layout, shape_of
+from trilith.lowering.simt.registers import Registers, join, shuffle, span, vector_type
+from trilith.lowering.simt.thread import Thread, evaluate, rule, thread_type
+from trilith.passes.base import PassError
+
+_COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {"sum": add, "max": maximum, "min": minimum}
+_SIGNED_PREDICATES = range(6)
+
+
+@rule("arith", "math")
+def _elementwise(op: Any, thread: Thread) -> list[Expr]:
+    if name_of(op) not in simt.UPSTREAM_OPS:
+        raise PassError(op, "has no counterpart in the simt dialect")
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    result = op.results[0]
+    if name_of(op) == "arith.constant" and is_tile(result):
+        scalar = emit("arith.constant", [], [element_type(result)], value=attributes["value"].get_splat_value())
+        return [Expr(scalar.result).broadcast([register_layout(result).count])]
+    operands = _against_coordinates(op, thread) or [thread[operand] for operand in op.operands]
+    return [Expr(emit(name_of(op), [each.value for each in operands], [thread_type(result)], **attributes).result)]
+
+
+def _against_coordinates(op: Any, thread: Thread) -> list[Expr] | None:
+    """The operands of a mask `iota < bound`, with the thread's own part of the iota moved to the bound's side.
+
+    Each element then compares an immediate with one register a row, where it would have needed a register of its own.
+    """
+    if name_of(op) != "arith.cmpi" or op.attributes["predicate"].value not in _SIGNED_PREDICATES:
+        return None
+    if not isinstance(iota := producer(op.operands[0]), tile.Iota):
+        return None
+    own, offsets = _coordinates(iota, thread)
+    return [offsets, maximum(thread[op.operands[1]], -1) - own]  # The clamp keeps the difference from wrapping.
+
+
+def _coordinates(op: tile.Iota, thread: Thread) -> tuple[Expr, Expr]:
+    """The coordinate of the thread's first element, and each element's constant distance from it."""
+    layout = register_layout(op.result)
+
+    def coordinate(index: int) -> int:
+        return divmod(index, layout.shape[1])[op.axis]
+
+    offsets = [coordinate(index) for index in layout.indices()]
+    constants = {offset: lift(offset).value for offset in offsets}
+    vector = emit(
+        "vector.from_elements", [constants[each] for each in offsets], [vector_type(len(offsets), integer(32))]
+    )
+    return evaluate(LinearMap.of(map(coordinate, layout.threads.bases)), thread.number), Expr(vector.result)
+
+
+@rule(tile.Iota)
+def _iota(op: tile.Iota, thread: Thread) -> Expr:
+    own, offsets = _coordinates(op, thread)
+    return offsets + own
+
+
+@rule(tile.Splat)
+def _splat(op: tile.Splat, thread: Thread) -> Expr:
+    return thread[op.value].broadcast([register_layout(op.result).count])
+
+
+def _moved(op: Any, thread: Thread, source_of: Callable[[int, int], tuple[int, int]]) -> Expr:
+    """The result of an op that takes each (row, column) from the place in its source that `source_of` gives."""
+    columns, result = shape_of(op.source)[1], register_layout(op.result)
+    places = (source_of(*divmod(index, result.shape[1])) for index in result.indices())
+    return thread.registers(op.source).take([row * columns + column for row, column in places])
+
+
+@rule(tile.Broadcast)
+def _broadcast(op: tile.Broadcast, thread: Thread) -> Expr:
+    rows, columns = shape_of(op.source)
+    return _moved(op, thread, lambda row, column: (row % rows, column % columns))
+
+
+@rule(tile.Slice)
+def _slice(op: tile.Slice, thread: Thread) -> Expr:
+    top, left = op.offsets
+    return _moved(op, thread, lambda row, column: (top + row, left + column))
+
+
+@rule(tile.Transpose)
+def _transpose(op: tile.Transpose, thread: Thread) -> Expr | Registers:
+    if is_shared(op.source):
+        return thread[op.source]
+    source = register_layout(op.source)
+    return Registers.of([transpose_index(index, source.shape) for index in source.indices()], thread[op.source])
+
+
+@rule(tile.Concat)
+def _concat(op: tile.Concat, thread: Thread) -> Registers:
+    result, layout, columns = Registers(), register_layout(op.parts[0]), shape_of(op.result)[1]
+    places = [divmod(index, layout.shape[1]) for index in layout.indices()]
+    step = layout.shape[1] if op.axis else layout.shape[0] * columns
+    for number, part in enumerate(op.parts):
+        result.put([number * step + row * columns + column for row, column in places], thread[part])
+    return result
+
+
+def _exchange(vector: Expr, lane_bit: int) -> Expr:
+    """What the lane across `lane_bit` holds."""
+    count = vector.shape[0]
+    if count * element_bytes(vector.type) < 4:
+        twice = _exchange(join([vector, vector]), lane_bit)
+        return shuffle(twice, twice, range(count))
+    return Expr(simt.ShuffleXor(vector.value, 1 << lane_bit, vector.type).result)
+
+
+def _lane_has(thread: Thread, lane_bit: int) -> Expr:
+    return (thread.number & 1 << lane_bit) != 0
+
+
+@rule(tile.Reduce)
+def _reduce(op: tile.Reduce, thread: Thread) -> Expr:
+    layout, combine, vector = register_layout(op.source), _COMBINERS[op.kind], thread[op.source]
+    along, bases = axis_mask(layout.shape, op.axis), list(layout.registers)
+    for basis in [basis for basis in bases if basis & along]:
+        held = Registers.of(span(bases), vector)
+        bases.remove(basis)
+        vector = combine(held.take(span(bases)), held.take(span(bases, basis)))
+    for lane_bit, basis in enumerate(layout.lanes):
+        if basis & along:
+            vector = combine(vector, _exchange(vector, lane_bit))
+    return vector
+
+
+@rule(tile.Scan)
+def _scan(op: tile.Scan, thread: Thread) -> Expr:
+    """Doubles the length of the runs that are summed: each upper half adds the total of its lower half."""
+    layout = register_layout(op.source)
+    sums = totals = thread[op.source]
+    for basis in bits_of(axis_mask(layout.shape, op.axis)):
+        if basis in layout.lanes:
+            others = _exchange(totals, layout.lanes.index(basis))
+            sums = where(_lane_has(thread, layout.lanes.index(basis)), sums + others, sums)
+        else:
+            others = Registers.of(layout.indices(), totals).take(span(layout.registers, basis))
+            upper = [place + layout.count * bool(index & basis) for place, index in enumerate(layout.indices())]
+            sums = shuffle(sums, sums + others, upper)
+        totals = totals + others
+    return sums
+
+
+@rule(tile.Convert)
+def _convert(op: tile.Convert, thread: Thread) -> Registers:
+    """Trades lane bits for register bits one at a time: each lane keeps half of its elements and swaps the rest."""
+    source: RegisterLayout = register_layout(op.source)
+    bases, held = list(source.registers), thread.registers(op.source)
+    for lane_bit, (old, new) in enumerate(zip(source.lanes, register_layout(op.result).lanes, strict=True)):
+        if old != new:
+            bases.remove(new)
+            low, high, upper = held.take(span(bases)), held.take(span(bases, new)), _lane_has(thread, lane_bit)
+            received = _exchange(where(upper, low, high), lane_bit)
+            bases.append(old)
+            held = Registers.of(span(bases), join([where(upper, received, low), where(upper, high, received)]))
+    return held

@@ -1,0 +1,70 @@
+"""Loads and stores between global memory and registers."""
+
+from trilith.dialect import simt, tile
+from trilith.dialect.arithmetic import Expr, compare, lift
+from trilith.dialect.layout import LinearMap, RegisterLayout
+from trilith.dialect.scalars import integer
+from trilith.dialect.tile.copies import aligned_run, view_run
+from trilith.dialect.tile.types import element_type, is_tile, register_layout
+from trilith.lowering.simt.boxes import BoxAccess
+from trilith.lowering.simt.registers import Registers, element_at, vector_type
+from trilith.lowering.simt.thread import Thread, evaluate, rule
+
+
+@rule(tile.View)
+def _view(op: tile.View, thread: Thread) -> None:
+    """Each access works out its own addresses."""
+
+
+@rule(tile.Size)
+def _size(op: tile.Size, thread: Thread) -> Expr:
+    return lift(thread.signature.buffers[op.buffer].sizes[op.axis])
+
+
+def _runs(layout: RegisterLayout, longest: int) -> list[list[int]]:
+    """A thread's elements, cut into runs of consecutive indices."""
+    length = 1
+    while length < longest and length in layout.registers:
+        length *= 2
+    indices = layout.indices()
+    return [indices[start : start + length] for start in range(0, len(indices), length)]
+
+
+def first_holder(layout: RegisterLayout, thread: Thread) -> Expr:
+    """Of the threads that hold the same elements, true in one."""
+    copies = sum(1 << bit for bit, basis in enumerate(layout.threads.bases) if basis == 0)
+    return (thread.number & copies) == 0 if copies else lift(True)
+
+
+def load_global(op: tile.Load, thread: Thread) -> Expr | Registers:
+    view, element = tile.view_of(op.source), element_type(op.source)
+    layout = register_layout(op.result) if is_tile(op.result) else RegisterLayout((1, 1), (), (), ())
+    box, loaded = BoxAccess(view, layout.threads, thread), Registers()
+    for run in _runs(layout, view_run(view)):
+        offset, valid = box.element(run[0], box.base)
+        loaded.put(run, Expr(simt.Load(box.pointer, offset.value, valid.value, vector_type(len(run), element)).result))
+    return loaded if is_tile(op.result) else element_at(loaded.take([0]), 0)
+
+
+def store_global(op: tile.Store, thread: Thread) -> None:
+    view, layout, held = tile.view_of(op.destination), register_layout(op.value), thread.registers(op.value)
+    box, storing = BoxAccess(view, layout.threads, thread), first_holder(layout, thread)
+    for run in _runs(layout, view_run(view)):
+        offset, valid = box.element(run[0], box.base)
+        simt.Store(held.take(run).value, box.pointer, offset.value, (valid & storing).value)
+
+
+@rule(tile.Gather)
+def _gather(op: tile.Gather, thread: Thread) -> Registers:
+    memory, layout, rows = thread.signature.buffers[op.buffer], register_layout(op.result), thread.registers(op.rows)
+    columns, (row_bytes, width) = layout.shape[1], memory.strides()
+    first = thread[op.column] + evaluate(LinearMap.of(basis % columns for basis in layout.threads.bases), thread.number)
+    loaded = Registers()
+    for run in _runs(layout, min(columns, aligned_run(op.buffer, op.column))):
+        place, step = divmod(run[0], columns)
+        row = element_at(rows.take([place]), 0)
+        valid = compare("below", row, memory.sizes[0]) & compare("below", first + step, memory.sizes[1])
+        offset = row.to(integer(64)) * row_bytes + first.to(integer(64)) * width + width * step
+        type_ = vector_type(len(run), element_type(op.result))
+        loaded.put(run, Expr(simt.Load(memory.pointer, offset.value, valid.value, type_).result))
+    return loaded

@@ -1,0 +1,95 @@
+"""Kernels, launches, roles and control flow."""
+
+from dataclasses import replace
+from typing import Any
+
+from trilith.dialect import plan, simt, tile
+from trilith.dialect.arithmetic import Expr, emit, lift, when
+from trilith.dialect.layout import log2
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
+from trilith.dialect.structure import ops_of, target_of
+from trilith.lowering.simt.arguments import Signature
+from trilith.lowering.simt.thread import Thread, rule, thread_type
+from trilith.passes.rewriting import blocks_of
+
+
+def lower_kernel(kernel: tile.Kernel) -> Signature:
+    target = target_of(kernel)
+    threads = kernel.all_warps * target.lanes
+    with ir.InsertionPoint(kernel), kernel.location:
+        block = simt.Kernel(kernel.sym_name, threads, kernel.shared_bytes, kernel.resident).body.blocks.append()
+        signature = Signature(kernel, block, threads)
+        with ir.InsertionPoint(block):
+            number = Expr(simt.ThreadId(integer(32)).result)
+            warp = lift(0) if kernel.all_warps == 1 else _uniform(number >> log2(target.lanes))
+            thread = Thread(target, signature, number, warp, kernel.all_warps, values=dict(signature.scalars))
+            thread.lower(kernel.block)
+    return signature
+
+
+def _uniform(number: Expr) -> Expr:
+    return Expr(simt.Uniform(number.value, number.type).result)
+
+
+def lower_launch(launch: tile.Launch, signature: Signature) -> None:
+    with ir.InsertionPoint(launch), launch.location:
+        arguments = signature.host_arguments(list(launch.arguments))
+        plan.Launch(launch.blocks, arguments, launch.kernel, signature.threads, signature.shared_bytes)
+
+
+@rule(tile.Role)
+def _role(op: tile.Role, thread: Thread) -> None:
+    """ptxas honours setmaxnreg only if the roles are the arms of one if, so the first role lowers them all."""
+    roles = sorted(ops_of(tile.kernel_of(op), tile.Role), key=lambda role: role.first_warp)
+    if op == roles[0]:
+        _lower_roles(roles, thread)
+
+
+def _lower_roles(roles: list[tile.Role], thread: Thread) -> None:
+    role, *later = roles
+    if not later:
+        _lower_role(role, thread)
+        return
+    branch = emit("scf.if", [(thread.warp < later[0].first_warp).value], [], regions=2)
+    for region, group in zip(branch.regions, ([role], later), strict=True):
+        with ir.InsertionPoint(region.blocks.append()):
+            _lower_roles(group, thread)
+            emit("scf.yield", [], [])
+
+
+def _lower_role(role: tile.Role, thread: Thread) -> None:
+    budgets = [each.registers for each in ops_of(tile.kernel_of(role), tile.Role)]
+    if role.registers:
+        simt.SetRegisters(role.registers, increase=role.registers > min(budgets))
+    own = replace(
+        thread,
+        number=thread.number - role.first_warp * thread.target.lanes,
+        warp=thread.warp - role.first_warp,
+        warps=role.warps,
+        barrier=1 + role.first_warp // tile.WARPGROUP,
+    )
+    with when(own.warp < role.warps):
+        own.lower(role.body.blocks[0])
+
+
+@rule("scf")
+def _control_flow(op: Any, thread: Thread) -> list[Expr]:
+    operands = [thread[operand].value for operand in op.operands]
+    lowered = emit(op.operation.name, operands, [thread_type(result) for result in op.results], len(op.regions))
+    for old, region in zip(blocks_of(op), lowered.regions, strict=False):
+        new = region.blocks.append(*map(thread_type, old.arguments))
+        thread.values.update(zip(old.arguments, map(Expr, new.arguments), strict=True))
+        with ir.InsertionPoint(new):
+            thread.lower(old)
+    return [Expr(result) for result in lowered.results]
+
+
+@rule(tile.ProgramId)
+def _program_id(op: tile.ProgramId, thread: Thread) -> Expr:
+    return Expr(simt.BlockId(integer(32)).result)
+
+
+@rule(tile.ProgramCount)
+def _program_count(op: tile.ProgramCount, thread: Thread) -> Expr:
+    return Expr(simt.BlockCount(integer(32)).result)

@@ -1,0 +1,65 @@
+"""Barriers, fences and mbarriers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from trilith.dialect import simt, tile
+from trilith.dialect.arithmetic import Expr, lift, when
+from trilith.dialect.definition import Value
+from trilith.dialect.scalars import integer
+from trilith.dialect.structure import producer
+from trilith.lowering.simt.thread import Thread, rule
+from trilith.passes.shared_memory import MBARRIER_BYTES
+
+
+@contextmanager
+def in_leader(thread: Thread) -> Iterator[None]:
+    """Code for the first warp of the role."""
+    with nullcontext() if thread.warps == 1 else when(thread.warp == 0):
+        yield
+
+
+@contextmanager
+def in_one_lane() -> Iterator[None]:
+    with when(Expr(simt.Elect(integer(1)).result)):
+        yield
+
+
+def mbarrier_address(mbarriers: Value, count: Value, thread: Thread) -> Expr:
+    return thread[mbarriers] + thread[count] % producer(mbarriers).depth * MBARRIER_BYTES
+
+
+@rule(tile.Barrier)
+def _barrier(op: tile.Barrier, thread: Thread) -> None:
+    if op.within_warp or thread.warps == 1:
+        simt.WarpBarrier()
+    else:
+        simt.Barrier(thread.barrier, thread.warps * thread.target.lanes)
+
+
+@rule(tile.Fence)
+def _fence(op: tile.Fence, thread: Thread) -> None:
+    simt.ProxyFence()
+
+
+@rule(tile.Mbarriers)
+def _mbarriers(op: tile.Mbarriers, thread: Thread) -> Expr:
+    with when(thread.number == 0):
+        for slot in range(op.depth):
+            simt.MbarrierInit(lift(op.offset + slot * MBARRIER_BYTES).value, op.arrivals)
+        simt.MbarrierInitFence()
+    return lift(op.offset)
+
+
+@rule(tile.Arrive)
+def _arrive(op: tile.Arrive, thread: Thread) -> None:
+    simt.WarpBarrier()
+    with in_one_lane():
+        simt.MbarrierArrive(mbarrier_address(op.mbarriers, op.count, thread).value)
+
+
+@rule(tile.Await)
+def _await(op: tile.Await, thread: Thread) -> None:
+    parity = (thread[op.count] // producer(op.mbarriers).depth & 1) ^ int(op.previous)
+    with in_leader(thread) if op.leader else nullcontext():
+        simt.MbarrierWait(mbarrier_address(op.mbarriers, op.count, thread).value, parity.value)

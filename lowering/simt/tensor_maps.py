@@ -1,0 +1,58 @@
+"""Boxes as TMA sees them.
+
+TMA clips a box at the edge of its tensor, but a packed sequence ends short of that. So an axis with a limit becomes two
+dimensions of one stride. The first is as long as the box, and does the clipping: a copy that is to keep `valid` of
+`extent` rows starts at `extent - valid` on it. The second, at `origin + valid`, moves the box to where it belongs, and
+the map's base address lies `extent` rows before the buffer to make the sum come out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trilith.dialect import plan
+from trilith.dialect.arithmetic import Expr, lift, maximum, where
+from trilith.dialect.mlir import ir
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    argument: int
+    box: tuple[int, ...]  # outermost axis first; the last extent is one panel of the swizzled tile
+    limited: int | None
+    element_bytes: int
+
+    def encoding(self, sizes: Sequence[Expr | int]) -> dict[str, Any]:
+        """The fields of the `plan.encode_tensor_map` for a buffer of these sizes."""
+        lengths = [size if isinstance(size, int) else maximum(size, 1) for size in sizes]
+        strides: list[Expr | int] = [self.element_bytes]
+        for length in reversed(lengths[1:]):
+            strides.insert(0, strides[0] * length)
+        dimensions = list(zip(lengths, strides, self.box, strict=True))
+        offset: Expr | int = 0
+        if self.limited is not None:
+            length, stride, extent = dimensions[self.limited]
+            dimensions[self.limited] = extent, stride, extent
+            dimensions.insert(0, (length + 1, stride, 1))
+            offset = stride * -extent
+        dimensions.reverse()
+        index = ir.IndexType.get()
+        return {
+            "offset": lift(offset, index).value,
+            "sizes": [lift(length, index).value for length, _, _ in dimensions],
+            "strides": [lift(stride, index).value for _, stride, _ in dimensions[1:]],
+            "box": tuple(extent for _, _, extent in dimensions),
+            "swizzle": row if (row := self.box[-1] * self.element_bytes) > 16 else 0,
+            "result": plan.TensorMapType.get(),
+        }
+
+    def coordinates(self, origins: Sequence[Expr], inside: Expr, valid: Expr | None) -> list[Expr]:
+        """Innermost first. Unless `inside`, the box is put wholly out of range, so that it reads as zeros."""
+        coordinates = list(origins)
+        if self.limited is None or valid is None:
+            coordinates[0] = where(inside, origins[0], -self.box[0])
+        else:
+            valid = where(inside, valid, 0)
+            coordinates[self.limited] = self.box[self.limited] - valid
+            coordinates.insert(0, origins[self.limited] + valid)
+        return coordinates[::-1]

@@ -1,0 +1,81 @@
+"""The state of the lowering: which thread this is, and what each tile value has become in it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from trilith.dialect.arithmetic import Expr, lift
+from trilith.dialect.definition import Value
+from trilith.dialect.layout import LinearMap, bits_of, log2
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import name_of
+from trilith.dialect.targets import Target
+from trilith.dialect.tile.types import element_type, is_tile, register_layout
+from trilith.lowering.simt.arguments import Signature
+from trilith.lowering.simt.registers import Registers, vector_type
+from trilith.passes.base import PassError
+
+Lowered = Expr | Registers | Sequence[Expr] | None
+RuleT = TypeVar("RuleT", bound=Callable[[Any, "Thread"], Lowered])
+
+_RULES: dict[str, Callable[[Any, "Thread"], Lowered]] = {}
+
+
+def rule(*kinds: Any) -> Callable[[RuleT], RuleT]:
+    """Registers the lowering of some ops, given by class, by name, or by the name of their dialect."""
+
+    def register(function: RuleT) -> RuleT:
+        _RULES.update((getattr(kind, "OPERATION_NAME", kind), function) for kind in kinds)
+        return function
+
+    return register
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A register tile becomes a vector in its layout's order, and a shared tile its address."""
+
+    target: Target
+    signature: Signature
+    number: Expr  # within its role
+    warp: Expr  # likewise, and known to be uniform
+    warps: int
+    barrier: int = 0  # the hardware barrier of its role
+    values: dict[Value, Expr] = field(default_factory=dict)
+
+    def __getitem__(self, value: Value) -> Expr:
+        return self.values[value]
+
+    def registers(self, value: Value) -> Registers:
+        return Registers.of(register_layout(value).indices(), self[value])
+
+    def lower(self, block: ir.Block) -> None:
+        for op in block.operations:
+            name = name_of(op)
+            lowering = _RULES.get(name) or _RULES.get(name.partition(".")[0])
+            if lowering is None:
+                raise PassError(op, "must be scheduled away before tile-to-simt")
+            with op.location:
+                lowered = lowering(op, self)
+                if isinstance(lowered, Registers):
+                    lowered = lowered.take(register_layout(op.results[0]).indices())
+            if lowered is not None:
+                self.values.update(zip(op.results, [lowered] if isinstance(lowered, Expr) else lowered, strict=True))
+
+
+def thread_type(value: Value) -> ir.Type:
+    return vector_type(register_layout(value).count, element_type(value)) if is_tile(value) else value.type
+
+
+def evaluate(linear: LinearMap, argument: Expr) -> Expr:
+    """A linear map of a run-time number: one mask and shift for each distance that some bit travels."""
+    masks: dict[int, int] = defaultdict(int)
+    for bit, basis in enumerate(linear.bases):
+        for target in bits_of(basis):
+            masks[log2(target) - bit] |= 1 << bit
+    result = None
+    for distance, mask in masks.items():
+        term = (argument & mask) << distance if distance >= 0 else (argument & mask) >> -distance
+        result = term if result is None else result ^ term
+    return lift(0) if result is None else result

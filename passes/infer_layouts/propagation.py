@@ -1,0 +1,128 @@
+"""Chooses register layouts. Each op links its tiles; the firmest link that reaches a tile decides, once."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from itertools import count
+from math import prod
+from typing import Any
+
+from trilith.dialect import tile
+from trilith.dialect.definition import Value
+from trilith.dialect.layout import RegisterLayout
+from trilith.dialect.scalars import element_bytes
+from trilith.dialect.structure import name_of, target_of, walk
+from trilith.dialect.tile.types import is_tile, shape_of
+from trilith.passes.rewriting import LOOP_BOUNDS, blocks_of, is_control_flow, is_loop, terminator
+
+Rule = Callable[[RegisterLayout], RegisterLayout]
+
+
+class Firmness(IntEnum):
+    SAME = -1  # no conversion can stand in between
+    EXACT = 0  # anything else costs a conversion
+    OPERAND = 1  # what a product would like, though it may take another order of k
+    CONVERSION = 2  # the far side of a conversion that the body asked for
+    GUESS = 3
+
+
+def is_elementwise(op: Any) -> bool:
+    return name_of(op).startswith(("arith.", "math.")) and is_tile(op.results[0])
+
+
+def default_layout(value: Value, at: Any) -> RegisterLayout:
+    return RegisterLayout.coalesced(shape_of(value), element_bytes(value.type), target_of(at).lanes, tile.warps_of(at))
+
+
+class Propagation:
+    """`layouts` has every tile of the kernel but the `free` ones.
+
+    A free tile is a formula in scalars and coordinates, such as a mask. Each user gets its own copy, in its own layout.
+    """
+
+    def __init__(self, kernel: tile.Kernel) -> None:
+        self.layouts: dict[Value, RegisterLayout] = {}
+        self.free: set[Value] = set()
+        self._links: dict[Value, list[tuple[Firmness, Value, Rule]]] = defaultdict(list)
+        self._offers: list[tuple[Firmness, int, Value, RegisterLayout]] = []
+        self._arrival = count()
+        bound = []
+        for op in walk(kernel):
+            if self._is_formula(op):
+                self.free.add(op.results[0])
+            else:
+                self._link_op(op)
+                bound += [(result, op) for result in op.results if is_tile(result)]
+        self._settle()
+        for value, op in sorted(bound, key=lambda pair: -prod(shape_of(pair[0]))):
+            if value not in self.layouts:
+                self._offer(Firmness.GUESS, value, default_layout(value, op))
+                self._settle()
+
+    def _is_formula(self, op: Any) -> bool:
+        plain = isinstance(op, tile.Splat | tile.Iota | tile.Broadcast) or is_elementwise(op)
+        return plain and all(operand in self.free for operand in op.operands if is_tile(operand))
+
+    def _offer(self, firmness: Firmness, value: Value, layout: RegisterLayout) -> None:
+        heapq.heappush(self._offers, (firmness, next(self._arrival), value, layout))
+
+    def _settle(self) -> None:
+        while self._offers:
+            _, _, value, layout = heapq.heappop(self._offers)
+            if is_tile(value) and value not in self.layouts and value not in self.free:
+                self.layouts[value] = layout
+                for firmness, neighbour, rule in self._links[value]:
+                    self._offer(firmness, neighbour, rule(layout))
+
+    def _link(self, source: Value, target: Value, rule: Rule, firmness: Firmness = Firmness.EXACT) -> None:
+        self._links[source].append((firmness, target, rule))
+
+    def _link_equal(self, hub: Value, others: Sequence[Value]) -> None:
+        for other in others:
+            self._link(hub, other, lambda layout: layout)
+            self._link(other, hub, lambda layout: layout)
+
+    def _link_sizes(self, large: Value, small: Value, workable: Rule = lambda layout: layout) -> None:
+        self._link(large, small, lambda layout: workable(layout).resized(shape_of(small)))
+        self._link(small, large, lambda layout: layout.spread(shape_of(large)), Firmness.GUESS)
+
+    def _link_op(self, op: Any) -> None:
+        match op:
+            case tile.Mma():
+                self._offer(Firmness.EXACT, op.result, op.product.c().canonical())
+                self._link_equal(op.result, list(op.operands)[2:])
+                for name, layout in (("a", op.product.a()), ("b", op.product.b())):
+                    if not op.needs_shared(name):
+                        self._offer(Firmness.OPERAND, getattr(op, name), layout.canonical())
+            case tile.Broadcast():
+                self._link_sizes(op.result, op.source)
+            case tile.Gather():
+                self._link_sizes(op.result, op.rows)
+            case tile.NarrowingOp():
+                self._link_sizes(op.source, op.result, op.workable)
+            case tile.Concat():
+                for part in op.parts:
+                    self._link(part, op.result, lambda layout: layout.resized(shape_of(op.result)))
+                    self._link_sizes(op.result, part, op.workable)
+            case tile.Transpose():
+                self._link(op.source, op.result, RegisterLayout.transposed)
+                self._link(op.result, op.source, RegisterLayout.transposed)
+            case tile.Convert():
+                width = element_bytes(op.result.type)
+                for near, far in ((op.source, op.result), (op.result, op.source)):
+                    self._link(near, far, lambda layout: layout.widened(width), Firmness.CONVERSION)
+            case _ if isinstance(op, tile.Wait) or is_elementwise(op):
+                self._link_equal(op.results[0], list(op.operands))
+            case _ if is_control_flow(op):
+                for number, result in enumerate(op.results):
+                    self._link_equal(result, [terminator(block).operands[number] for block in blocks_of(op)])
+                    if is_loop(op):
+                        self._link_carried(op, number)
+
+    def _link_carried(self, loop: Any, number: int) -> None:
+
+        result, argument = loop.results[number], blocks_of(loop)[0].arguments[1 + number]
+        self._link_equal(result, [loop.operands[LOOP_BOUNDS + number]])
+        self._link(result, argument, lambda layout: layout, Firmness.SAME)
+        self._link(argument, result, lambda layout: layout, Firmness.SAME)

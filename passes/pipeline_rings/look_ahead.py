@@ -1,0 +1,168 @@
+"""Software pipelining: the warps that use a ring also fill it, some iterations early.
+
+    fill 0 .. d-1                 d is the ring's depth
+    for i:
+        wait for i; use it
+        fill i + d                into the slot just released
+
+Through registers, iteration i + 1 is loaded before i is used, and stored after. A use that cannot run early is filled
+where it stands. Barriers are left to `tile-synchronize`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trilith.dialect import tile
+from trilith.dialect.arithmetic import Expr, when, where
+from trilith.dialect.definition import Value
+from trilith.dialect.layout.registers import VECTOR_BYTES
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import producer, target_of, users
+from trilith.dialect.tile.types import bytes_of, is_shared
+from trilith.passes.pipeline_rings.uses import Use, declare_mbarriers, load_for, reads_own_output
+from trilith.passes.rewriting import LOOP_BOUNDS, Slice, blocks_of, clone, contains, is_loop
+
+_MOST_PENDING = 63  # what a counted wait can express
+
+
+def issue_ahead(kernel: tile.Kernel, uses: list[Use]) -> None:
+    rings = dict.fromkeys(use.ring.result for use in uses if use.transport == "tma")
+    signals = {ring: declare_mbarriers(tile.ring_of(ring), 1) for ring in rings}
+    streams: dict[Any, list[_Stream]] = {}
+    for use in uses:
+        if use.copy is None:
+            with ir.InsertionPoint(use.produce):
+                use.inline_producer()
+            continue
+        stream = _Stream(use, _hoist_box(use.produce, use.copy), signals.get(use.ring.result))
+        holder = use.produce.operation.parent.opview
+        if is_loop(holder) and stream.can_run_early(kernel, holder):
+            streams.setdefault(holder, []).append(stream)
+        else:
+            stream.fill_in_place()
+    for loop, members in streams.items():
+        _pipeline(loop, members)
+    for use in uses:
+        use.dissolve()
+
+
+def _hoist_box(produce: tile.Produce, copy: tile.Copy) -> Value:
+    mapping: dict[Value, Value] = {}
+    with ir.InsertionPoint(produce):
+        Slice(produce.block, values=[copy.source]).copy(mapping)
+    return mapping.get(copy.source, copy.source)
+
+
+@dataclass
+class _Stream:
+    """A use of a ring whose producer is one copy."""
+
+    use: Use
+    box: Value
+    signal: Value | None
+
+    @property
+    def distance(self) -> int:
+        return 1 if self.use.transport == "registers" else self.use.ring.depth
+
+    @property
+    def weight(self) -> int:
+        """What one copy adds to the hardware's count of those in flight."""
+        threads = tile.warps_of(self.use.consume) * target_of(self.use.consume).lanes
+        instructions = bytes_of(self.use.consume.result) // (threads * VECTOR_BYTES)
+        return {"cp.async": 1, "lds": instructions}.get(self.use.transport or "", 0)
+
+    def can_run_early(self, kernel: tile.Kernel, loop: Any) -> bool:
+        body = blocks_of(loop)[0]
+        needed = Slice(body, values=[self.box])
+        alone = sum(isinstance(op, tile.Produce) and contains(loop, op) for op in users(self.use.ring.result)) == 1
+        carried = any(argument in needed.values for argument in list(body.arguments)[1:])
+        return alone and not carried and not any(map(is_shared, needed.values)) and not reads_own_output(kernel, needed)
+
+    def fill(self, box: Value, count: Value) -> None:
+        slot = self.use.slot(count)
+        if self.use.transport == "tma":
+            tile.TensorCopy(box, slot, self.signal, count)
+        elif self.use.transport == "registers":
+            tile.Store(load_for(box, slot, producer(slot)), slot)
+        else:
+            tile.AsyncCopy(box, slot)
+
+    def wait(self, pending: int) -> None:
+        with ir.InsertionPoint(self.use.consume), self.use.consume.location:
+            if self.use.transport == "tma":
+                tile.Await(self.signal, self.use.count, previous=False, leader=False)
+            elif self.weight:
+                tile.CopyWait([self.use.first_slot.result], min(pending, _MOST_PENDING))
+
+    def fill_in_place(self) -> None:
+        with ir.InsertionPoint(self.use.produce), self.use.produce.location:
+            self.fill(self.box, self.use.count)
+        self.wait(0)
+
+    def at(self, loop: Any, counter: Value, ahead: int, act: Callable[[Value], object]) -> None:
+        """Calls `act` with the box of the iteration that comes `ahead` after `counter`, if there is one."""
+        body, (_, stop, step) = blocks_of(loop)[0], map(Expr, list(loop.operands)[:LOOP_BOUNDS])
+        later = Expr(counter) + step * ahead
+        mapping = {body.arguments[0]: later.value}
+        Slice(body, values=[self.box]).copy(mapping)
+        box = mapping.get(self.box, self.box)
+        if self.use.transport == "tma":
+            with when(later < stop):
+                act(box)
+        else:  # Counted waits need every copy to be issued, so one past the end is made to read nothing.
+            view = tile.view_of(box)
+            origin = where(later < stop, Expr(view.origins[0]), -1)
+            emptied = clone(view, {})
+            emptied.operands[1] = origin.value
+            act(emptied.results[0])
+
+    def start(self, loop: Any, ahead: int) -> None:
+        first = Expr(loop.operands[LOOP_BOUNDS + self.use.count.arg_number - 1])
+        with ir.InsertionPoint(loop), self.use.produce.location:
+            self.at(loop, loop.operands[0], ahead, lambda box: self.fill(box, (first + ahead).value))
+
+    def refill(self, loop: Any) -> None:
+        use, counter = self.use, blocks_of(loop)[0].arguments[0]
+        with ir.InsertionPoint(use.consume), use.produce.location:
+            count = (Expr(use.count) + self.distance).value
+
+            def stage(box: Value) -> None:
+                staged = load_for(box, use.consume.result, use.consume)
+                with ir.InsertionPoint(use.release):
+                    tile.Store(staged, use.slot(count))
+
+            if use.transport == "registers":
+                self.at(loop, counter, 1, stage)
+                return
+            with ir.InsertionPoint(use.release):
+                self.at(loop, counter, self.distance, lambda box: self.fill(box, count))
+
+
+def _pipeline(loop: Any, streams: list[_Stream]) -> None:
+    body = list(blocks_of(loop)[0].operations)
+    streams.sort(key=lambda stream: body.index(stream.use.release))
+    prologue = [(stream, ahead) for ahead in range(max(each.distance for each in streams)) for stream in streams]
+    prologue = [(stream, ahead) for stream, ahead in prologue if ahead < stream.distance]
+    for stream, ahead in prologue:
+        stream.start(loop, ahead)
+    for stream in streams:
+        stream.wait(_pending(stream, streams, prologue, body))
+        stream.refill(loop)
+    if counted := [stream.use for stream in streams if stream.weight]:
+        with ir.InsertionPoint.after(loop), loop.location:
+            tile.CopyWait([use.slot(loop.results[use.count.arg_number - 1]) for use in counted], 0)
+
+
+def _pending(waiter: _Stream, streams: list[_Stream], prologue: list[tuple[_Stream, int]], body: list[Any]) -> int:
+    """The least that is ever issued between one of `waiter`'s copies and its use."""
+    issued = list(prologue)
+    early = [stream for stream in streams if body.index(stream.use.release) < body.index(waiter.use.consume)]
+    counts = []
+    for iteration in range(waiter.distance + 1):
+        so_far = issued + [(stream, iteration + stream.distance) for stream in early]
+        own = next(place for place, (stream, number) in enumerate(so_far) if stream is waiter and number == iteration)
+        counts.append(sum(stream.weight for stream, _ in so_far[own + 1 :]))
+        issued += [(stream, iteration + stream.distance) for stream in streams]
+    return min(counts)

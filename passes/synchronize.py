@@ -1,0 +1,172 @@
+"""Inserts the barriers and proxy fences that shared memory needs, and no others.
+
+Copies and signals are already in place, so what is left is to order accesses that overlap. The pass follows every
+path through the kernel, puts a barrier before the first access that is not ordered after an earlier one, and repeats.
+It then takes out each barrier that later ones have made needless.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from trilith.dialect import tile
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import STAGE_ATTRIBUTE, ancestors, ops_of
+from trilith.dialect.tile.types import register_layout
+from trilith.passes.base import Pass, PassError
+from trilith.passes.rewriting import blocks_of, contains, is_loop
+from trilith.passes.shared_memory import footprint, owner_of, shared_operands
+
+
+@dataclass(frozen=True)
+class Synchronize(Pass):
+    """Puts a barrier, and a proxy fence where one is needed, between shared accesses that would race."""
+
+    name = "tile-synchronize"
+
+    def run(self, module: ir.Operation) -> None:
+        for kernel in ops_of(module, tile.Kernel):
+            for op, sync in _plan(kernel).items():
+                with ir.InsertionPoint(op), op.location:
+                    if sync.fence:
+                        tile.Fence()
+                    tile.Barrier(within_warp=sync.scope == _Scope.WARP)
+        module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("scheduled")
+
+
+class _Scope(IntEnum):
+    NONE = 0
+    WARP = 1
+    ALL = 2
+
+
+@dataclass(frozen=True)
+class _Sync:
+    scope: _Scope
+    fence: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Access:
+    op: Any
+    owner: Any
+    span: range
+    writes: bool
+    asynchronous: bool  # by wgmma or TMA, which see ordinary accesses only through a proxy fence
+    warps: object  # equal for accesses in which each warp touches the same part, and a part of its own
+    begins: bool = True  # it must be ordered after earlier accesses
+    ends: bool = True  # later accesses must be ordered after it
+
+    def needs(self, earlier: "_Access") -> _Sync:
+        overlap = self.span.start < earlier.span.stop and earlier.span.start < self.span.stop
+        same_threads = self is earlier or (
+            self.owner == earlier.owner
+            and isinstance(self.op, tile.AsyncCopy)
+            and isinstance(earlier.op, tile.CopyWait)
+        )
+        if not overlap or same_threads or not (self.writes or earlier.writes):
+            return _Sync(_Scope.NONE, False)
+        private = self.warps is not None and self.warps == earlier.warps
+        return _Sync(_Scope.WARP if private else _Scope.ALL, self.asynchronous and not earlier.asynchronous)
+
+
+@dataclass(frozen=True)
+class _Past:
+    """An access on some path to here, with the widest barrier since, and the widest since a fence."""
+
+    access: _Access
+    ordered: _Scope = _Scope.NONE
+    fenced: _Scope = _Scope.NONE
+
+    def after(self, sync: _Sync) -> "_Past":
+        fenced = max(self.fenced, sync.scope) if sync.fence or self.fenced else _Scope.NONE
+        return replace(self, ordered=max(self.ordered, sync.scope), fenced=fenced)
+
+
+@dataclass(frozen=True)
+class _Step:
+    op: Any
+    accesses: list[_Access]
+    bodies: list[list["_Step"]]
+
+
+_Hazard: TypeAlias = tuple[_Access, _Access]
+
+
+def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
+    for value in [op.result] if isinstance(op, tile.Mbarriers) else shared_operands(op):
+        owner = owner_of(value)
+        assert owner is not None
+        if owner.offset == tile.UNPLACED:
+            raise PassError(owner, "has no offset: run tile-allocate first")
+        if isinstance(owner, tile.Ring) and kernel.producer_registers:
+            continue  # Its mbarriers order it.
+        signal = isinstance(owner, tile.Mbarriers)
+        copies = isinstance(op, tile.TensorCopy | tile.AsyncCopy)
+        warpgroup = isinstance(op, tile.Wait) or (isinstance(op, tile.Mma) and op.instruction == "wgmma")
+        yield _Access(
+            op,
+            owner,
+            range(owner.offset, owner.offset + footprint(owner)),
+            writes=op == owner if signal else copies or isinstance(op, tile.Store | tile.CopyWait),
+            asynchronous=not signal and (warpgroup or isinstance(op, tile.TensorCopy)),
+            warps="one" if kernel.all_warps == 1 else _warp_parts(op, value, owner),
+            begins=not isinstance(op, tile.CopyWait | tile.Wait),
+            ends=not copies,
+        )
+
+
+def _warp_parts(op: Any, shared: Any, owner: Any) -> object:
+    if not isinstance(op, tile.Load | tile.Store):
+        return None
+    bases = register_layout(op.result if isinstance(op, tile.Load) else op.value).warps
+    return (owner.offset, shared.type, bases) if all(bases) else None
+
+
+def _steps(block: ir.Block, kernel: tile.Kernel) -> list[_Step]:
+    steps = (
+        _Step(op, list(_accesses(op, kernel)), [_steps(inner, kernel) for inner in blocks_of(op)])
+        for op in block.operations
+    )
+    return [step for step in steps if step.accesses or any(step.bodies)]
+
+
+def _follow(steps: list[_Step], past: list[_Past], syncs: dict[Any, _Sync], found: list[_Hazard]) -> list[_Past]:
+    """Carries the accesses made so far through `steps`, and adds to `found` each pair that is left unordered."""
+    for step in steps:
+        if sync := syncs.get(step.op):
+            past = [each.after(sync) for each in past]
+        for access in step.accesses:
+            for each in past if access.begins else ():
+                needed = access.needs(each.access)
+                if needed.scope > (each.fenced if needed.fence else each.ordered):
+                    found.append((each.access, access))
+        past = past + [_Past(access) for access in step.accesses if access.ends]
+        for _ in range(2 if is_loop(step.op) else 1):
+            ends = [each for body in step.bodies for each in _follow(body, past, syncs, found)]
+            past = past if isinstance(step.op, tile.Role) else list(dict.fromkeys(past + ends))
+    return past
+
+
+def _plan(kernel: tile.Kernel) -> dict[Any, _Sync]:
+    """The synchronisation to put before each op."""
+    steps = _steps(kernel.block, kernel)
+
+    def hazards(syncs: dict[Any, _Sync]) -> list[_Hazard]:
+        found: list[_Hazard] = []
+        _follow(steps, [], syncs, found)
+        return found
+
+    syncs: dict[Any, _Sync] = {}
+    while found := hazards(syncs):
+        earlier, later = found[0]
+        apart = [op for op in (later.op, *ancestors(later.op)) if not contains(op, earlier.op)]
+        place = ops_of(kernel, tile.Role)[0] if isinstance(apart[-1], tile.Role) else apart[-1]
+        needed, present = later.needs(earlier), syncs.get(place, _Sync(_Scope.NONE, False))
+        syncs[place] = _Sync(max(needed.scope, present.scope), needed.fence or present.fence)
+    for place in list(syncs):
+        without = {op: sync for op, sync in syncs.items() if op != place}
+        if not hazards(without):
+            syncs = without
+    return syncs
