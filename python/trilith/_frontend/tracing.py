@@ -106,7 +106,7 @@ class _Tracer(TorchFunctionMode):
         if id(tensor) in self._traced:
             return self._traced[id(tensor)][1]
         if id(tensor) not in self._captured:
-            self._captured[id(tensor)] = tensor, self._builder.add_input(name, tensor, constant=True)
+            self._captured[id(tensor)] = tensor, self._builder.add_input(name, tensor.detach(), constant=True)
         return self._captured[id(tensor)][1]
 
     def _find_length(self, name: str, length: int | torch.SymInt) -> Size | int:
@@ -125,13 +125,12 @@ class _Tracer(TorchFunctionMode):
     def _depends_on_a_dynamic_size(self) -> bool:
         """Whether the function branched on a size or took its value, so that the trace holds for that size alone."""
         guarded = {symbol for guard in self._symbols.guards for symbol in guard.expr.free_symbols}
-        return any(
-            size.node._expr in guarded
-            for tensor, source in self._traced.values()
-            if isinstance(source, Input)
-            for axis, size in enumerate(tensor.shape)
-            if axis in self._builder.dynamic_axes(source) and isinstance(size, torch.SymInt)
-        )
+        inputs = [(tensor, source) for tensor, source in self._traced.values() if isinstance(source, Input)]
+        sizes: list[Any] = [
+            tensor.shape[axis] for tensor, source in inputs for axis in self._builder.dynamic_axes(source)
+        ]
+        # A symbol that was found equal to a number may have been replaced by it.
+        return any(not isinstance(size, torch.SymInt) or size.node._expr in guarded for size in sizes)
 
 
 def _example_of(value: Any) -> Any:

@@ -14,7 +14,7 @@ _View = tuple[slice, Tensor]
 
 
 def _logits(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
-    grouped = widen(q).unflatten(2, (k.shape[2], q.shape[2] // k.shape[2]))
+    grouped = torch.unflatten(widen(q), 2, (k.shape[2], q.shape[2] // k.shape[2]))
     return torch.einsum("bihgd,bjhd->bhgij", grouped, widen(k)) * (q.shape[3] ** -0.5 if scale is None else scale)
 
 
@@ -51,7 +51,8 @@ def compress(x: Tensor, block_size: int, cu_seqlens: Tensor | None = None) -> Te
     for span in spans(cu_seqlens, length):
         tokens = widen(x[:, span.start : span.stop])
         whole, rest = divmod(len(span), block_size)
-        pooled[:, first : first + whole] = tokens[:, : whole * block_size].unflatten(1, (whole, block_size)).mean(2)
+        blocks = tokens[:, : whole * block_size].reshape(batch, whole, block_size, heads, width)
+        pooled[:, first : first + whole] = blocks.mean(2)
         if rest:
             pooled[:, first + whole] = tokens[:, -rest:].mean(1)
         first += whole + bool(rest)

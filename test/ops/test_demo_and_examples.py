@@ -1,0 +1,54 @@
+"""`trilith demo`, the examples and the code in the ops' pages run as a user would run them."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from trilith._cli import demo
+from trilith._cli.main import main
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.slow
+
+
+def rows(output):
+    return re.findall(r"^  (sm_\w+|gfx950) +\d\.\de-\d\d +(.*)$", output, re.MULTILINE)
+
+
+@pytest.mark.iree
+def test_demo_on_the_emulator(capsys):
+    assert main(["demo", "--emulate"]) == 0
+    output = capsys.readouterr().out
+    expected = {"sm_90a": "mma.m", "sm_80": "mma.m16n8k16", "sm_75": "mma.m16n8k8", "gfx950": "v_mfma_f32_"}
+    assert [target for target, _ in rows(output)] == [*expected] * 2
+    assert all(expected[target] in instructions for target, instructions in rows(output))
+    assert "wgmma.m64n" in output
+
+
+@pytest.mark.gpu
+def test_demo_on_the_gpu(capsys):
+    assert main(["demo", "--target", "sm_75"]) == 0
+    assert len(re.findall(r"sm_75 .* [\d,.]+ us  mma.m16n8k8", capsys.readouterr().out)) == 2
+
+
+def test_demo_fails_when_a_result_is_wrong(capsys, monkeypatch):
+    monkeypatch.setattr(demo.dspark_reference, "markov_logits", lambda logits, *rest: logits)
+    assert main(["demo", "--emulate", "--target", "sm_80"]) == 1
+    assert "1 of 2 results are not within" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(path, capsys):
+    runpy.run_path(str(path), run_name="__main__")  # Each checks its own result.
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", ["nsa", "dspark"])
+def test_the_first_code_of_a_page(page):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)[1]
+    name, shape = re.search(r"^(\w+) = .*# (\[.*\])$", code, re.MULTILINE).groups()
+    exec(code, names := {})
+    assert str(list(names[name].shape)) == shape
