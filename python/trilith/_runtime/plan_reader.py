@@ -178,8 +178,8 @@ class _Reader:
         elif name == "memref.cast":  # which canonicalize leaves where it finds a size to be constant
             _dtype(op.result.type)
             source = self._views[op.operands[0]]
-            sizes = zip(_static_shape(op.result.type), source.shape, strict=True)
-            self._reshape(op, tuple(slot if size is None else self._formulas.constant(size) for size, slot in sizes))
+            axes = zip(_static_shape(op.result.type), source.shape, strict=True)
+            self._reshape(op, tuple(slot if size is None else self._formulas.constant(size) for size, slot in axes))
         elif isinstance(op, Reshape):
             self._reshape(op, self._shape(op.result.type, op.sizes))
         elif isinstance(op, EncodeTensorMap):
