@@ -67,9 +67,10 @@ def _allocate(kernel: tile.Kernel) -> None:
         for span in sorted(taken, key=lambda span: span.start):
             if span.start < offset + size and offset < span.stop:
                 offset = -(-span.stop // alignment) * alignment
-        owner.offset = offset
         placed[owner] = range(offset, offset + size)
     needed, target = max((span.stop for span in placed.values()), default=0), target_of(kernel)
     if needed > target.shared_bytes:
         raise PassError(kernel, f"needs {needed} bytes of shared memory, and {target.name} has {target.shared_bytes}")
+    for owner, span in placed.items():  # Not sooner: an op's hash changes with its attributes.
+        owner.offset = span.start
     kernel.shared_bytes = needed

@@ -56,7 +56,7 @@ class MbarriersType(ext.Type, dialect=Tile, name="signals"):  # type: ignore[cal
 
 def contents(type_: ir.Type) -> ir.RankedTensorType:
     """The tensor type inside a box, shared or ring type; a register tile's type itself."""
-    return type_.contents.value if isinstance(type_, BoxType | SharedType | RingType) else type_
+    return ir.TypeAttr(type_.contents).value if isinstance(type_, BoxType | SharedType | RingType) else type_
 
 
 def is_tile(value: Value) -> bool:
@@ -88,13 +88,13 @@ def has_layout(value: Value) -> bool:
 def register_layout(value: Value) -> RegisterLayout:
     encoding = value.type.encoding
     require(isinstance(encoding, RegistersAttr), f"needs a register layout, found {value.type}")
-    return RegisterLayout(shape_of(value), *(tuple(bases) for bases in encoding.params))
+    return RegisterLayout(shape_of(value), *(tuple(ir.DenseI64ArrayAttr(bases)) for bases in encoding.params))
 
 
 def shared_layout(value: Value) -> SharedLayout:
     encoding = contents(value.type).encoding
     require(isinstance(encoding, OffsetsAttr), f"needs a shared layout, found {value.type}")
-    return SharedLayout(shape_of(value), tuple(encoding.offsets))
+    return SharedLayout(shape_of(value), tuple(ir.DenseI64ArrayAttr(encoding.offsets)))
 
 
 def tile_type(layout: RegisterLayout, element: ir.Type) -> ir.Type:

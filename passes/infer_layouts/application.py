@@ -32,14 +32,14 @@ def apply_layouts(kernel: tile.Kernel, chosen: Propagation) -> None:
         value.set_type(tile_type(layout, element_type(value)))
     for op in ops:
         _lay_out_shared(op)
-    formulas = [op for op in ops if len(op.results) == 1 and op.results[0] in chosen.free]
     supplier = _Supplier(chosen.free)
     for op in ops:
-        if op not in formulas:
+        if chosen.free.isdisjoint(op.results):
             with ir.InsertionPoint(op), op.location:
                 supplier.serve(op)
     for op in reversed(list(walk(kernel))):
-        if (op in formulas or isinstance(op, tile.Broadcast)) and not users(op.results[0]):
+        rebuilt = isinstance(op, tile.Broadcast) or not chosen.free.isdisjoint(op.results)
+        if rebuilt and not users(op.results[0]):
             op.operation.erase()
 
 
