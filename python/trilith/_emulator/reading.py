@@ -1,29 +1,24 @@
 """From the text of a simt module to programs. This is the only part of the emulator that needs MLIR."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from trilith._emulator.hazards import Site
 from trilith._emulator.program import Node, Program, Region
-from trilith._emulator.values import DTYPES, Array, Type, round_to
+from trilith._emulator.values import Array, Type, round_to
 from trilith.dialect import simt
 from trilith.dialect.context import mlir_context
-from trilith.dialect.definition import InvalidError
-from trilith.dialect.errors import CompileError
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, parse_module
 from trilith.dialect.structure import name_of, target_of
 
 
 def read_programs(source: str) -> list[Program]:
+    """The parser verifies the module, so the rest of the emulator may trust its ops and types."""
     with mlir_context():
         module = parse_module(source, "<simt>")
         return [_Reader().kernel(op) for op in module.regions[0].blocks[0].operations if isinstance(op, simt.Kernel)]
-
-
-def _refuse(op: Any, message: str) -> NoReturn:
-    raise CompileError(diagnostic_at(op.location, f"'{name_of(op)}' op {message}"))
 
 
 class _Reader:
@@ -34,52 +29,40 @@ class _Reader:
         self._known_types: dict[ir.Type, Type] = {}
 
     def kernel(self, op: simt.Kernel) -> Program:
-        try:
-            target = target_of(op)
-        except InvalidError as error:
-            _refuse(op, str(error))
-        if op.threads <= 0 or op.threads % target.lanes:
-            _refuse(op, f"needs whole warps of {target.lanes} threads, found {op.threads}")
-        body = self._region(op, op.body)
-        types = [self._types[slot] for slot in body.arguments]
+        body = self._region(op.body)
+        target, types = target_of(op), [self._types[slot] for slot in body.arguments]
         return Program(op.sym_name, target, op.threads, op.shared_bytes, op.resident, types, body, self._registers)
 
-    def _region(self, owner: Any, region: ir.Region) -> Region:
+    def _region(self, region: ir.Region) -> Region:
         read = Region([], [], [])
         for block in region.blocks:
-            read.arguments = [self._define(owner, value) for value in block.arguments]
+            read.arguments = [self._define(value) for value in block.arguments]
             for op in block.operations:
                 name = name_of(op)
                 if name == "scf.yield":
                     read.yielded = [self._slots[value] for value in op.operands]
                 elif name == "arith.constant":
-                    slot = self._define(op, op.result)
+                    slot = self._define(op.result)
                     self._registers[slot] = _constant(op.attributes["value"], self._types[slot])
-                elif name in simt.UPSTREAM_OPS or (name.startswith("simt.") and name != "simt.kernel"):
-                    read.nodes.append(self._node(op, name))
                 else:
-                    _refuse(op, "is not allowed in a simt kernel")
+                    read.nodes.append(self._node(op, name))
         return read
 
     def _node(self, op: Any, name: str) -> Node:
-        if name == "vector.extract" and (len(op.operands), len(op.attributes["static_position"])) != (1, 1):
-            _refuse(op, "needs one constant position")
         operands = [self._slots[value] for value in op.operands]
-        regions = [self._region(op, region) for region in op.regions]
-        results = [self._define(op, value) for value in op.results]
+        regions = [self._region(region) for region in op.regions]
+        results = [self._define(value) for value in op.results]
         attributes = {key: _attribute(op.attributes[key]) for key in op.attributes}
         place = diagnostic_at(op.location, "")
         site = Site(name, place.filename or "<unknown>", place.line)
         operand_types, result_types = ([self._types[slot] for slot in slots] for slots in (operands, results))
         return Node(name, operands, operand_types, results, result_types, attributes, regions, site)
 
-    def _define(self, op: Any, value: ir.Value) -> int:
+    def _define(self, value: ir.Value) -> int:
         type_ = value.type
         if type_ not in self._known_types:
             is_vector = isinstance(type_, ir.VectorType)
             element, shape = (str(type_.element_type), tuple(type_.shape)) if is_vector else (str(type_), ())
-            if element not in DTYPES or len(shape) != is_vector:
-                _refuse(op, f"has a value of type {type_}, which no register holds")
             self._known_types[type_] = Type(element, shape)
         self._slots[value] = slot = len(self._registers)
         self._types.append(self._known_types[type_])
@@ -112,7 +95,7 @@ def _halves(literal: Any, type_: Type) -> list[float]:
     """The bindings cannot read 16-bit floats out of a dense attribute. It prints as a list or, if long, as bytes."""
     printed = str(literal).removeprefix("dense<").partition(">")[0]
     if printed.startswith("["):
-        items = printed.strip("[]").split(",")
+        items = printed.strip("[]").split(", ")
     else:
         items = [hex(bits) for bits in np.frombuffer(bytes.fromhex(printed.strip('"')[2:]), "<u2")]
     return [ir.Attribute.parse(f"{item} : {type_.element}").value for item in items]

@@ -17,7 +17,7 @@ from trilith._emulator.queues import CopyQueue, ProductQueue
 from trilith._emulator.shared import SharedMemory
 from trilith._emulator.statistics import Statistics
 from trilith._emulator.teams import Team
-from trilith._emulator.values import Array, agreed, spread, take
+from trilith._emulator.values import Array, spread, take
 
 _REGISTER_FILE, _MOST_REGISTERS = 65536, 256
 _MOST_MBARRIERS = 256
@@ -36,7 +36,7 @@ class Workgroup:
         self.shared = SharedMemory(geometry, self.clocks)
         self.barriers, self.mbarriers = Barriers(self.clocks), Mbarriers(self.clocks)
         self.copies, self.products = CopyQueue(self.shared, program.threads), ProductQueue(self.clocks)
-        fair_share = _REGISTER_FILE // (program.threads * max(program.resident, 1)) // 8 * 8
+        fair_share = _REGISTER_FILE // (program.threads * program.resident) // 8 * 8
         self.register_counts = np.full(program.threads, min(fair_share, _MOST_REGISTERS))
         self.register_budget = int(self.register_counts.sum())
         self.statistics = Statistics()
@@ -69,10 +69,7 @@ class Strand:
         return spread(self.registers[slot], self.team.size)
 
     def pointee(self, slot: int) -> Any:
-        number = agreed(self.registers[slot])
-        if number is None:
-            raise HazardError("divergence", f"needs one pointer argument in {self.team}")
-        return self.group.arguments[number]
+        return self.group.arguments[self.registers[slot][0]]
 
     def require_whole_groups(self) -> None:
         self.team.require_whole_warps()

@@ -33,7 +33,7 @@ def _from_elements(node: Node) -> Function:
 def _shuffle(node: Node) -> Function:
     mask, split = np.array(node.attributes["mask"]), node.operand_types[0].count
     start = int(mask[0])
-    is_run = start >= 0 and (np.diff(mask) == 1).all()
+    is_run = (np.diff(mask) == 1).all()
     selection = slice(start, start + len(mask)) if is_run else mask
     if mask.max() < split:
         return lambda first, second: first[selection]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trilith._emulator.hazards import HazardError
 from trilith._emulator.program import Node
 from trilith._emulator.values import Array, agreed
 from trilith._emulator.workgroup import Rules, Step, Strand
@@ -60,8 +59,6 @@ def _shuffle_xor(node: Node) -> Step:
     def step(strand: Strand) -> None:
         team = strand.team
         team.require_whole_warps()
-        if not 0 <= mask < team.lanes:
-            raise HazardError("undefined", f"has the mask {mask} in a warp of {team.lanes} lanes")
         strand.registers[result] = strand.each(source).take(np.arange(team.size) ^ mask, axis=-1)
 
     return step
