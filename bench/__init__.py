@@ -1,0 +1,1 @@
+"""Checks, then times, trilith beside its peers and the floor. Run it as `python -m bench`."""

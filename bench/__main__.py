@@ -1,0 +1,102 @@
+"""Checks, then times, trilith beside its peers and the floor."""
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from bench.case import TRILITH, Case, Contender
+from bench.cases import CASES
+from bench.isolation import Finding, Job, run_isolated
+from bench.jobs import break_down, check_and_time
+from bench.machine import survey
+from bench.report import Report
+
+_PATIENCE_WITH_SLOW_PEERS = 5
+_Step = tuple[str, Job, Finding]  # a label, the job, and where its findings go
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    for pattern in arguments.cases:
+        if not any(_matches(case, pattern) for case in CASES):
+            parser.error(f"found the case {pattern!r}, expected one of {', '.join(case.name for case in CASES)}")
+    cases = [case for case in CASES if any(_matches(case, pattern) for pattern in arguments.cases or ["*"])]
+    if arguments.list:
+        for case in cases:
+            print(f"{case.name}: {case.description} [{', '.join(contender.name for contender in case.contenders)}]")
+        return 0
+    if not torch.cuda.is_available():
+        parser.exit(2, "bench: the benchmarks need a GPU, and torch finds none\n")
+
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    report = Report(cases)
+    entries = [(case, each) for case in cases for each in case.contenders if _wanted(each, arguments.peers)]
+    # Slow peers go last, so that a run which is cut short has everything else.
+    quick, slow = ([entry for entry in entries if entry[1].slow == wanted] for wanted in (False, True))
+    first: list[_Step] = [("the ceilings", survey, report.machine), *_steps(quick, report, arguments.kernels)]
+    last = _steps(slow, report, arguments.kernels)
+    _run(first, report, arguments.out, arguments.timeout)
+    _run(last, report, arguments.out, _PATIENCE_WITH_SLOW_PEERS * arguments.timeout)
+    print(report.markdown(), end="")
+    return 0 if report.succeeded else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("cases", nargs="*", metavar="CASE", help="a name, its first words, or a glob (default: every case)")
+    add("--list", action="store_true", help="describe the cases, and run nothing")
+    add("--peers", choices=("all", "quick", "none"), default="all", help="quick skips those that tune for minutes")
+    add("--kernels", action="store_true", help="also break each time down by kernel")
+    add("--out", type=Path, default=Path("build/bench"), metavar="FOLDER", help="default: %(default)s")
+    add("--timeout", type=float, default=90, metavar="SECONDS", help="for one step, and five times this for slow peers")
+    return parser
+
+
+def _matches(case: Case, pattern: str) -> bool:
+    return fnmatchcase(case.name, pattern) or case.name.startswith(f"{pattern}-")
+
+
+def _wanted(contender: Contender, peers: str) -> bool:
+    return contender.name == TRILITH or peers == "all" or (peers == "quick" and not contender.slow)
+
+
+def _steps(entries: Sequence[tuple[Case, Contender]], report: Report, kernels: bool) -> list[_Step]:
+    """Once the profiler has run in a process it slows every launch there, so breakdowns follow all the timing."""
+    plan = [(check_and_time, case, contender) for case, contender in entries]
+    profiled = [(break_down, case, contender) for case, contender in entries if kernels and case.work]
+    return [
+        (f"{case.name}, {contender.name}", partial(job, case, contender), report.result(case, contender))
+        for job, case, contender in (*plan, *profiled)
+    ]
+
+
+def _run(steps: Sequence[_Step], report: Report, folder: Path, timeout: float) -> None:
+    start = time.monotonic()
+    for number, finding in run_isolated([job for _, job, _ in steps], timeout):
+        label, _, result = steps[number]
+        result.update(finding)
+        report.write(folder)
+        print(f"[{time.monotonic() - start:3.0f} s] {label}: {_news(finding)}", file=sys.stderr, flush=True)
+
+
+def _news(finding: Finding) -> str:
+    if "failure" in finding:
+        return str(finding.get("traceback", finding["failure"]))
+    if "correct" in finding:
+        return "correct" if finding["correct"] else f"WRONG {finding['errors']}"
+    if "seconds" in finding:
+        timer, figures = list(finding["seconds"].items())[-1]
+        return f"{figures['median'] * 1e3:.4g} ms ({timer})"
+    return ", ".join(finding)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

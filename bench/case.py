@@ -1,0 +1,64 @@
+"""What a benchmark case is made of. A case is sent to another process, so its functions must be picklable."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+TRILITH = "trilith"
+# A peer only has to show that it computes the same function. Most round to 16 bits between their kernels.
+PEER_TOLERANCE = 0.01
+
+
+class Error(NamedTuple):
+    """One comparison with the float64 reference."""
+
+    found: float
+    tolerance: float
+
+    @property
+    def passes(self) -> bool:
+        return self.found <= self.tolerance  # which a NaN never is
+
+
+class Trial(NamedTuple):
+    """A contender, bound to its inputs."""
+
+    run: Callable[[], Any]  # the call that is timed
+    check: Callable[[Any], dict[str, Error]]  # judges what `run` returned
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    prepare: Callable[[Any], Trial]  # takes the case's inputs, and imports what it needs
+    slow: bool = False  # takes minutes over its first call
+
+
+@dataclass(frozen=True)
+class Timer:
+    name: str
+    measure: Callable[[Callable[[], Any]], list[float]]  # samples of the seconds that one call takes
+    has_floor: bool = False  # true if it counts the GPU's time, with every byte coming from memory
+
+
+class Work(NamedTuple):
+    """The least that any implementation must do."""
+
+    flops: int
+    bytes: int  # each input read once, and each output written once
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    description: str
+    inputs: Callable[[torch.Generator], Any]  # random tensors, on the generator's device
+    contenders: tuple[Contender, ...]
+    timers: tuple[Timer, ...]
+    work: Work | None = None  # A case without it has no floor, and no breakdown by kernel.
+
+
+def normal(generator: torch.Generator, dtype: torch.dtype, *shape: int) -> torch.Tensor:
+    return torch.randn(shape, generator=generator, dtype=dtype, device=generator.device)

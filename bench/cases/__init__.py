@@ -1,0 +1,5 @@
+"""Every case, in the order of the report. A new family is a module here with a `CASES` of its own."""
+
+from bench.cases import dspark, first_call, nsa
+
+CASES = (*nsa.CASES, *dspark.CASES, *first_call.CASES)

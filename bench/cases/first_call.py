@@ -1,0 +1,91 @@
+"""What a new process waits for its first NSA result: importing trilith, compiling or reading the cache, and loading."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from bench.case import TRILITH, Case, Contender, Error, Timer, Trial
+from bench.cases import nsa
+
+_SECONDS_ALLOWED = 80  # A hung kernel must not outlive the benchmark.
+
+
+class _Call(NamedTuple):
+    tokens: int
+    device: str
+
+
+def _describe(tokens: int, generator: torch.Generator) -> _Call:
+    """The new process makes its own tensors."""
+    return _Call(tokens, generator.device.type)
+
+
+def first_call(tokens: int, device: str) -> None:
+    """Runs in the new process. Importing torch and starting the GPU are not counted."""
+    x = nsa.inputs(tokens, torch.Generator(device).manual_seed(0))
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    trial = nsa.trilith_forward(x)
+    output = trial.run()
+    synchronize()
+    print(json.dumps({"seconds": time.perf_counter() - start, "errors": trial.check(output)}))
+
+
+def _in_new_process(call: _Call, cache: str) -> Any:
+    """The driver keeps a cache of its own, of the PTX that it has assembled."""
+    caches = {"TRILITH_CACHE_DIR": str(Path(cache, "trilith")), "CUDA_CACHE_PATH": str(Path(cache, "driver"))}
+    command = [sys.executable, "-c", f"from {__name__} import first_call; first_call{tuple(call)!r}"]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        command, cwd=root, env=os.environ | caches, stdout=subprocess.PIPE, check=True, timeout=_SECONDS_ALLOWED
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _check(result: Any) -> dict[str, Error]:
+    return {name: Error(*error) for name, error in result["errors"].items()}
+
+
+def _cold(call: _Call) -> Trial:
+    def run() -> Any:
+        with tempfile.TemporaryDirectory(prefix="trilith-bench-") as cache:
+            return _in_new_process(call, cache)
+
+    return Trial(run, _check)
+
+
+def _warm(call: _Call) -> Trial:
+    """The run that is checked, which comes first, fills the cache."""
+    cache = tempfile.TemporaryDirectory(prefix="trilith-bench-")  # removed along with the trial
+    return Trial(lambda: _in_new_process(call, cache.name), _check)
+
+
+def _as_reported(run: Callable[[], Any]) -> list[float]:
+    result = run()
+    if not all(error.passes for error in _check(result).values()):
+        raise RuntimeError(f"the timed process gave a wrong result: {result['errors']}")
+    return [result["seconds"]]
+
+
+def first_call_case(tokens: int, *, warm: bool) -> Case:
+    state = "warm" if warm else "cold"
+    return Case(
+        name=f"first-call-{state}",
+        description=f"importing trilith and one parallel_nsa of {tokens} tokens, with {state} disk caches",
+        inputs=partial(_describe, tokens),
+        contenders=(Contender(TRILITH, _warm if warm else _cold),),
+        timers=(Timer("new process", _as_reported),),
+    )
+
+
+CASES = (first_call_case(8192, warm=False), first_call_case(8192, warm=True))

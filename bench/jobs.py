@@ -1,0 +1,47 @@
+"""What is done with one contender of one case."""
+
+import gc
+from collections.abc import Iterator
+from statistics import median
+
+import torch
+
+from bench.case import Case, Contender, Trial
+from bench.isolation import Finding
+from bench.timers import seconds_by_kernel
+
+_POISON_BYTES = 4 << 30
+
+
+def check_and_time(case: Case, contender: Contender, device: str = "cuda") -> Iterator[Finding]:
+    """A wrong result is still timed, which helps to find the fault. The report gives it no ratio."""
+    trial = _prepare(case, contender, device)
+    if device == "cuda":
+        _poison_free_memory()
+    errors = trial.check(trial.run())
+    correct = bool(errors) and all(error.passes for error in errors.values())
+    yield {"correct": correct, "errors": {name: error._asdict() for name, error in errors.items()}}
+    times = {}
+    for timer in case.timers:
+        samples = sorted(timer.measure(trial.run))
+        tenth = len(samples) // 10
+        spread = {"low": samples[tenth], "high": samples[-1 - tenth], "samples": len(samples)}
+        times[timer.name] = {"median": median(samples), **spread}
+        yield {"seconds": times}
+
+
+def break_down(case: Case, contender: Contender) -> Iterator[Finding]:
+    yield {"kernels": seconds_by_kernel(_prepare(case, contender, "cuda").run)}
+
+
+def _prepare(case: Case, contender: Contender, device: str) -> Trial:
+    """One seed, so that every contender gets the same inputs."""
+    gc.collect()
+    return contender.prepare(case.inputs(torch.Generator(device).manual_seed(0)))
+
+
+def _poison_free_memory() -> None:
+    """Leaves NaNs where torch will put the next outputs, which might otherwise hold a peer's right answer."""
+    torch.cuda.empty_cache()
+    free, _ = torch.cuda.mem_get_info()
+    torch.full((min(_POISON_BYTES, free // 4),), 0xFF, dtype=torch.uint8, device="cuda")

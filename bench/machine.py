@@ -1,0 +1,45 @@
+"""The card, the versions, and the two ceilings from which floors are worked out."""
+
+import importlib.metadata
+import platform
+import subprocess
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+import torch
+
+from bench.case import normal
+from bench.timers import COLD_L2
+
+_PACKAGES = ("trilith", "torch", "torch-mlir", "llvmlite", "triton", "fla-core")
+_COPY_BYTES = 1 << 30
+_GEMM_SIZE = 8192
+
+
+def survey() -> Iterator[dict[str, Any]]:
+    versions = {"python": platform.python_version(), "cuda": torch.version.cuda, "driver": _driver_version()}
+    versions |= {"hip": torch.version.hip} | {name: _package_version(name) for name in _PACKAGES}
+    yield {"card": torch.cuda.get_device_name(), "versions": {name: text for name, text in versions.items() if text}}
+
+    generator = torch.Generator("cuda").manual_seed(0)
+    source = normal(generator, torch.float32, _COPY_BYTES // 4)
+    copy = torch.empty_like(source)
+    yield {"bytes_per_second": 2 * _COPY_BYTES / median(COLD_L2.measure(lambda: copy.copy_(source)))}
+    a, b = (normal(generator, torch.bfloat16, _GEMM_SIZE, _GEMM_SIZE) for _ in range(2))
+    yield {"flops_per_second": 2 * _GEMM_SIZE**3 / median(COLD_L2.measure(lambda: a @ b.T))}
+
+
+def _package_version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _driver_version() -> str | None:
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout.partition("\n")[0]
+    except (OSError, subprocess.SubprocessError):
+        return None

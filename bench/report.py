@@ -1,0 +1,122 @@
+"""The results so far, as JSON and as Markdown tables."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bench.case import TRILITH, Case, Contender, Timer
+from bench.isolation import Finding
+
+_HEADINGS = ("case", "timer", "contender", "median", "p10 to p90", "over trilith", "check")
+_LONGEST_TEXT = 100
+
+
+class Report:
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self._cases = cases
+        self.machine: Finding = {"date": datetime.now(UTC).isoformat(timespec="seconds")}
+        self._results: dict[str, dict[str, Finding]] = {case.name: {} for case in cases}
+
+    def result(self, case: Case, contender: Contender) -> Finding:
+        """Where a contender's findings are gathered. It is in the report once this has been asked for."""
+        return self._results[case.name].setdefault(contender.name, {})
+
+    @property
+    def succeeded(self) -> bool:
+        results = [result for results in self._results.values() for result in results.values()]
+        return "failure" not in self.machine and all(each.get("correct") and "failure" not in each for each in results)
+
+    def write(self, folder: Path) -> None:
+        cases = {
+            case.name: {
+                "description": case.description,
+                "work": case.work and case.work._asdict(),
+                "floor_seconds": self._floor(case),
+                "contenders": self._results[case.name],
+            }
+            for case in self._cases
+        }
+        document = _finite({"machine": self.machine, "cases": cases})
+        (folder / "results.json").write_text(json.dumps(document, indent=2) + "\n")
+        (folder / "results.md").write_text(self.markdown())
+
+    def markdown(self) -> str:
+        rows = [row for case in self._cases for timer in case.timers for row in self._rows(case, timer)]
+        descriptions = "\n".join(f"- `{case.name}`: {case.description}" for case in self._cases)
+        sections = [self._heading(), descriptions, *self._breakdowns(), _table(_HEADINGS, rows), *self._failures()]
+        return "\n\n".join(sections) + "\n"
+
+    def _heading(self) -> str:
+        machine = self.machine
+        versions = ", ".join(f"{name} {version}" for name, version in machine.get("versions", {}).items())
+        heading = f"{machine.get('card', 'Unknown card')}, {machine['date']}. {versions}."
+        if "flops_per_second" in machine:
+            copy, gemm = machine["bytes_per_second"] / 1e12, machine["flops_per_second"] / 1e12
+            heading += f"\nCeilings: copy {copy:.2f} TB/s, bf16 GEMM {gemm:.0f} TFLOP/s."
+        return heading
+
+    def _floor(self, case: Case) -> float | None:
+        if case.work is None or "flops_per_second" not in self.machine:
+            return None
+        flops, moved = case.work
+        return float(max(flops / self.machine["flops_per_second"], moved / self.machine["bytes_per_second"]))
+
+    def _rows(self, case: Case, timer: Timer) -> Iterator[tuple[str, ...]]:
+        results = self._results[case.name]
+        ours = results.get(TRILITH, {})
+        baseline = ours.get("seconds", {}).get(timer.name) if ours.get("correct") else None
+
+        def ratio(seconds: float) -> str:
+            return f"{seconds / baseline['median']:.2f}x" if baseline else ""
+
+        for name, result in results.items():
+            figures = ("", "", "")
+            if time := result.get("seconds", {}).get(timer.name):
+                spread = f"{_duration(time['low'])} to {_duration(time['high'])}"
+                figures = (_duration(time["median"]), spread, ratio(time["median"]) if result["correct"] else "")
+            yield case.name, timer.name, name, *figures, _verdict(result)
+        if timer.has_floor and (floor := self._floor(case)):
+            yield case.name, timer.name, "floor", _duration(floor), "", ratio(floor), ""
+
+    def _breakdowns(self) -> Iterator[str]:
+        for case, results in self._results.items():
+            for name, result in results.items():
+                if kernels := result.get("kernels"):
+                    rows = [(kernel[:_LONGEST_TEXT], _duration(seconds)) for kernel, seconds in kernels.items()]
+                    yield _table((f"{case}, {name}: kernel", "time in a call"), rows)
+
+    def _failures(self) -> Iterator[str]:
+        named = {f"{case}, {name}": each for case, results in self._results.items() for name, each in results.items()}
+        for name, result in {"The ceilings": self.machine, **named}.items():
+            if "failure" in result:
+                yield f"{name} failed: {result['failure'].splitlines()[0]}"
+
+
+def _verdict(result: Finding) -> str:
+    words = [f"{name} {error['found']:.1e}" for name, error in result.get("errors", {}).items()]
+    if result.get("correct") is False:
+        words.insert(0, "WRONG")
+    if "failure" in result:
+        words.insert(0, "FAILED")
+    return ", ".join(words) or "not run"
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    lines = [headings, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, which is the error of a result with a NaN in it."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

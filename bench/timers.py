@@ -1,0 +1,82 @@
+"""The ways to time a call. Every contender of a case is timed in the same ones."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from bench.case import Timer
+
+_SECONDS = 0.5  # to spend on the samples of one timer
+_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 300
+_FLUSH_BYTES = 256 << 20  # several times any L2
+_CALLS_IN_GRAPH = 20
+_CALLS_IN_BATCH, _BATCHES = 100, 50  # A batch is too short to fill the launch queue, so the host never waits.
+_PROFILED_CALLS = 5
+
+
+def _on_gpu(run: Callable[[], Any], before: Callable[[], Any] = lambda: None) -> list[float]:
+    def sample(count: int) -> list[float]:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        for start, end in events:
+            before()
+            start.record()
+            run()
+            end.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) / 1e3 for start, end in events]
+
+    estimate = min(sample(3))
+    return sample(min(max(int(_SECONDS / estimate), _FEWEST_SAMPLES), _MOST_SAMPLES))
+
+
+def _with_cold_cache(run: Callable[[], Any]) -> list[float]:
+    """The flush also keeps the GPU busy while the host issues the call, so that a short launch is not counted."""
+    return _on_gpu(run, before=torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda").zero_)
+
+
+def _in_graph(run: Callable[[], Any]) -> list[float]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):  # cuBLAS sets up each stream on its first use, which must not be captured.
+        run()
+    with torch.cuda.graph(graph, stream=stream):
+        for _ in range(_CALLS_IN_GRAPH):
+            run()
+    return [seconds / _CALLS_IN_GRAPH for seconds in _on_gpu(graph.replay)]
+
+
+def _on_host(run: Callable[[], Any]) -> list[float]:
+    samples = []
+    for _ in range(_BATCHES):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(_CALLS_IN_BATCH):
+            run()
+        samples.append((time.perf_counter() - start) / _CALLS_IN_BATCH)
+    torch.cuda.synchronize()
+    return samples
+
+
+COLD_L2 = Timer("GPU, cold L2", _with_cold_cache, has_floor=True)
+GRAPH = Timer("graph, warm L2", _in_graph)
+HOST = Timer("host", _on_host)
+
+
+def seconds_by_kernel(run: Callable[[], Any]) -> dict[str, float]:
+    """What each kernel takes of one call, in the order of their first launches."""
+    run()
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(_PROFILED_CALLS):
+            run()
+        torch.cuda.synchronize()
+    kernels = [event for event in profile.events() or () if event.device_type.name == "CUDA"]
+    if not kernels:
+        raise RuntimeError("the profiler saw no kernel")
+    seconds: dict[str, float] = defaultdict(float)
+    for kernel in sorted(kernels, key=lambda event: event.time_range.start):
+        seconds[kernel.name] += kernel.time_range.elapsed_us() / 1e6 / _PROFILED_CALLS
+    return dict(seconds)

@@ -1,0 +1,168 @@
+"""The benchmark's checks, isolation and report. Without a GPU, trilith's ops run their reference."""
+
+import json
+import math
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import faults
+import pytest
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from bench import timers
+from bench.__main__ import main
+from bench.case import Timer, Work
+from bench.cases import CASES, dspark, first_call, nsa
+from bench.isolation import run_isolated
+from bench.jobs import check_and_time
+from bench.report import Report
+
+MARKOV = dspark.markov_case(8, 512, torch.float16)
+SAMPLES = Timer("samples", lambda run: [index / 1e3 for index in range(21, 0, -1)], has_floor=True)
+
+
+def trial_of(case, contender=0, device="cpu"):
+    return case.contenders[contender].prepare(case.inputs(torch.Generator(device).manual_seed(0)))
+
+
+def passes(errors):
+    return all(error.passes for error in errors.values())
+
+
+@pytest.fixture
+def few_heads(monkeypatch):
+    for name, value in {"HEADS": 4, "KEY_HEADS": 2, "WIDTH": 32}.items():
+        monkeypatch.setattr(nsa, name, value)
+
+
+@pytest.mark.parametrize("contender", [0, 1])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_markov_check_tells_right_from_wrong(contender, transposed):
+    trial = trial_of(dspark.markov_case(8, 512, torch.bfloat16, transposed=transposed), contender)
+    logits = trial.run()
+    assert passes(trial.check(logits))
+    assert not passes(trial.check(logits.roll(1, 0)))
+
+
+def test_the_nsa_check_tells_right_from_wrong(few_heads):
+    trial = trial_of(nsa.forward_case("small", 1500))
+    output = trial.run()
+    assert passes(trial.check(output))
+    for row, value in ((-1, 0), (300, math.nan)):  # Row 300 is outside the sample.
+        assert not passes(trial.check(output.index_fill(1, torch.tensor(row % 1500), value)))
+
+
+def test_the_window_check_judges_both_results(few_heads):
+    trial = trial_of(nsa.window_case("small", 700))
+    output, lse = trial.run()
+    assert passes(trial.check((output, lse)))
+    assert not passes(trial.check((output * 1.02, lse)))
+    assert not passes(trial.check((output, lse / math.log(2))))
+
+
+def test_nsa_work_counts_the_visible_keys():
+    tokens = 1200
+    queries, keys = torch.arange(tokens)[:, None], torch.arange(tokens)
+    causal, blocks_back = keys <= queries, queries // 64 - keys // 64
+    window, selected = causal & (queries - keys < 512), causal & (blocks_back < 16)
+    pooled = causal & (keys % 64 == 63)
+    pair = 4 * 128 * 64
+    assert nsa.window_case("small", tokens).work.flops == pair * window.sum()
+    assert nsa.forward_case("small", tokens).work.flops == pair * (window.sum() + selected.sum() + pooled.sum())
+
+
+@pytest.mark.slow
+def test_a_first_call_runs_in_a_new_process():
+    case = first_call.first_call_case(70, warm=True)
+    checked, timed = check_and_time(case, case.contenders[0], "cpu")
+    assert checked["correct"] and set(checked["errors"]) == {"o", "lists"}
+    assert timed["seconds"]["new process"]["median"] > 0
+
+
+def test_a_failed_job_costs_only_its_own_results():
+    jobs = [faults.succeeds, faults.succeeds, faults.raises, faults.crashes, faults.hangs, faults.succeeds]
+    results = [{} for _ in jobs]
+    for number, finding in run_isolated(jobs, timeout=8):
+        results[number].update(finding)
+    failures = ["ValueError: no such kernel", "the process ended with status 3", "no progress in 8 s"]
+    assert [result.get("failure") for result in results] == [None, None, *failures, None]
+    assert all(result["before"] for result in results[2:5])
+    assert results[0]["process"] == results[1]["process"] != results[5]["process"]
+
+
+def report_of(spoil=None):
+    case = replace(MARKOV, timers=(SAMPLES,), work=Work(flops=4 * 10**9, bytes=10**9))
+    report = Report([case])
+    report.machine.update(card="Card", versions={"torch": "2.11"}, bytes_per_second=1e12, flops_per_second=2e12)
+    for contender in case.contenders:
+        for finding in check_and_time(case, contender, "cpu"):
+            report.result(case, contender).update(finding)
+    ours, peer = (report.result(case, contender) for contender in case.contenders)
+    peer["seconds"]["samples"]["median"] *= 3
+    ours["kernels"] = {"markov": 2e-6}
+    ours.update(spoil or {})
+    return report
+
+
+def cells(report, contender):
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in report.markdown().splitlines()]
+    return next(row[3:] for row in rows if row[2:3] == [contender])
+
+
+def test_the_report_sets_peers_and_the_floor_beside_trilith(tmp_path):
+    report = report_of()
+    assert report.succeeded
+    assert cells(report, "trilith")[:3] == ["11 ms", "3 ms to 19 ms", "1.00x"]
+    assert cells(report, "gather + addmm")[2] == "3.00x"
+    assert cells(report, "floor")[:3] == ["2 ms", "", "0.18x"]
+    report.write(tmp_path)
+    assert all(text in (tmp_path / "results.md").read_text() for text in ("Card", "torch 2.11", "2 us"))
+    document = json.loads((tmp_path / "results.json").read_text())
+    assert document["machine"]["card"] == "Card"
+    assert document["cases"][MARKOV.name]["contenders"]["trilith"]["seconds"]["samples"]["median"] == 0.011
+
+
+def test_a_wrong_result_gets_no_ratio(tmp_path):
+    report = report_of({"correct": False, "errors": {"logits": {"found": math.inf, "tolerance": 0.005}}})
+    assert not report.succeeded
+    assert cells(report, "trilith")[2:] == ["", "WRONG, logits inf"]
+    assert cells(report, "gather + addmm")[2] == ""
+    report.write(tmp_path)
+    assert "Infinity" not in (tmp_path / "results.json").read_text()
+
+
+def test_a_failure_is_reported_beside_the_other_results():
+    report = report_of({"failure": "RuntimeError: illegal address\nand more", "seconds": {}})
+    assert not report.succeeded
+    assert cells(report, "trilith")[3].startswith("FAILED")
+    assert cells(report, "gather + addmm")[0] == "33 ms"
+    assert report.markdown().endswith("trilith failed: RuntimeError: illegal address\n")
+
+
+@pytest.mark.parametrize(
+    ("patterns", "names"),
+    [
+        (["nsa-forward"], ["nsa-forward-64k", "nsa-forward-8k"]),
+        (["*-cold", "markov-64x151936"], ["markov-64x151936", "first-call-cold"]),
+        ([], [case.name for case in CASES]),
+    ],
+)
+def test_cases_are_chosen_by_name(patterns, names, capsys):
+    assert main([*patterns, "--list"]) == 0
+    assert [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()] == names
+
+
+def test_an_unknown_case_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["kda"])
+    assert "found the case 'kda', expected one of nsa-forward-64k" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_every_timer_runs_on_a_gpu():
+    run = trial_of(MARKOV, contender=1, device="cuda").run
+    for timer in (timers.COLD_L2, timers.HOST, timers.GRAPH):
+        assert min(timer.measure(run)) > 0
