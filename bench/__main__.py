@@ -70,12 +70,14 @@ def _wanted(contender: Contender, peers: str) -> bool:
 
 def _steps(entries: Sequence[tuple[Case, Contender]], report: Report, kernels: bool) -> list[_Step]:
     """Once the profiler has run in a process it slows every launch there, so breakdowns follow all the timing."""
-    plan = [(check_and_time, case, contender) for case, contender in entries]
-    profiled = [(break_down, case, contender) for case, contender in entries if kernels and case.work]
-    return [
-        (f"{case.name}, {contender.name}", partial(job, case, contender), report.result(case, contender))
-        for job, case, contender in (*plan, *profiled)
-    ]
+    timings: list[_Step] = []
+    breakdowns: list[_Step] = []
+    for case, contender in entries:
+        label, result = f"{case.name}, {contender.name}", report.result(case, contender)
+        timings.append((label, partial(check_and_time, case, contender), result))
+        if kernels and case.work:
+            breakdowns.append((label, partial(break_down, case, contender), result.setdefault("breakdown", {})))
+    return timings + breakdowns
 
 
 def _run(steps: Sequence[_Step], report: Report, folder: Path, timeout: float) -> None:

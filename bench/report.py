@@ -27,7 +27,7 @@ class Report:
     @property
     def succeeded(self) -> bool:
         results = [result for results in self._results.values() for result in results.values()]
-        return "failure" not in self.machine and all(each.get("correct") and "failure" not in each for each in results)
+        return all(result.get("correct") for result in results) and not any(self._failures())
 
     def write(self, folder: Path) -> None:
         cases = {
@@ -84,15 +84,16 @@ class Report:
     def _breakdowns(self) -> Iterator[str]:
         for case, results in self._results.items():
             for name, result in results.items():
-                if kernels := result.get("kernels"):
+                if kernels := result.get("breakdown", {}).get("kernels"):
                     rows = [(kernel[:_LONGEST_TEXT], _duration(seconds)) for kernel, seconds in kernels.items()]
                     yield _table((f"{case}, {name}: kernel", "time in a call"), rows)
 
     def _failures(self) -> Iterator[str]:
         named = {f"{case}, {name}": each for case, results in self._results.items() for name, each in results.items()}
         for name, result in {"The ceilings": self.machine, **named}.items():
-            if "failure" in result:
-                yield f"{name} failed: {result['failure'].splitlines()[0]}"
+            for label, part in ((name, result), (f"The breakdown of {name}", result.get("breakdown", {}))):
+                if "failure" in part:
+                    yield f"{label} failed: {part['failure'].splitlines()[0]}"
 
 
 def _verdict(result: Finding) -> str:

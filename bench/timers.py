@@ -17,9 +17,13 @@ _CALLS_IN_BATCH, _BATCHES = 100, 50  # A batch is too short to fill the launch q
 _PROFILED_CALLS = 5
 
 
+def _event() -> Any:
+    return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+
+
 def _on_gpu(run: Callable[[], Any], before: Callable[[], Any] = lambda: None) -> list[float]:
     def sample(count: int) -> list[float]:
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        events = [(_event(), _event()) for _ in range(count)]
         for start, end in events:
             before()
             start.record()

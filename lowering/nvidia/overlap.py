@@ -12,7 +12,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.scalars import integer, is_float
 from trilith.dialect.structure import name_of, users, walk
 from trilith.lowering.llvm.kernel import KernelBuilder
-from trilith.lowering.llvm.registers import Half, bytes_of
+from trilith.lowering.llvm.registers import Element, Half, bytes_of
 from trilith.lowering.nvidia.inline_ptx import Instruction
 
 
@@ -34,7 +34,8 @@ def _shadow_of(wait: simt.WgmmaWait) -> list[Any]:
 def _computed_for_later(kernel: KernelBuilder, ops: list[Any]) -> list[Value]:
     """The registers that the float arithmetic among `ops` fills, and that are read after all of them."""
     within = {inner.operation for op in ops for inner in (op, *walk(op))}
-    computed, live = set(), []
+    computed: set[Element] = set()
+    live: list[Element] = []
     for op in ops:
         name = name_of(op)
         for result in op.results:

@@ -47,6 +47,7 @@ def test_the_markov_check_tells_right_from_wrong(contender, transposed):
     assert not passes(trial.check(logits.roll(1, 0)))
 
 
+@pytest.mark.slow
 def test_the_nsa_check_tells_right_from_wrong(few_heads):
     trial = trial_of(nsa.forward_case("small", 1500))
     output = trial.run()
@@ -102,7 +103,7 @@ def report_of(spoil=None):
             report.result(case, contender).update(finding)
     ours, peer = (report.result(case, contender) for contender in case.contenders)
     peer["seconds"]["samples"]["median"] *= 3
-    ours["kernels"] = {"markov": 2e-6}
+    ours["breakdown"] = {"kernels": {"markov": 2e-6}}
     ours.update(spoil or {})
     return report
 
@@ -166,3 +167,4 @@ def test_every_timer_runs_on_a_gpu():
     run = trial_of(MARKOV, contender=1, device="cuda").run
     for timer in (timers.COLD_L2, timers.HOST, timers.GRAPH):
         assert min(timer.measure(run)) > 0
+    assert len(timers.seconds_by_kernel(run)) >= 2  # the gather and the product
