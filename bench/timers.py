@@ -73,7 +73,7 @@ def seconds_by_kernel(run: Callable[[], Any]) -> dict[str, float]:
     """What each kernel takes of one call, in the order of their first launches."""
     run()
     torch.cuda.synchronize()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    with torch.profiler.profile() as profile:
         for _ in range(_PROFILED_CALLS):
             run()
         torch.cuda.synchronize()
