@@ -164,6 +164,12 @@ def test_a_target_that_this_gpu_cannot_run():
         markov_logits(**GPUS[0].place(Markov().arguments()))
 
 
+def test_a_nested_tensor():
+    nested = torch.nested.nested_tensor([K[0], K[0, :5]], layout=torch.jagged)
+    with pytest.raises(TypeError, match="x: found a nested tensor, expected a dense tensor"):
+        nsa.compress(nested)
+
+
 def test_a_good_call_does_not_let_a_similar_bad_one_through():
     arguments = TINY.arguments()
     nsa.parallel_nsa(**arguments)

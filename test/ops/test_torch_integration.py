@@ -133,21 +133,32 @@ def test_weights_that_need_a_gradient_run_under_no_grad(backend):
         assert_corrected(found, logits, ids, *weights)
 
 
-WARM_CALL = """
+ONE_CALL = """
 import sys, torch, trilith
 from trilith.dspark import markov_logits
-ones = torch.ones(16, 16, dtype=torch.float16)
+device, *modules = sys.argv[1:]
+ones = torch.ones(16, 16, dtype=torch.float16, device=device)
 with trilith.emulate("sm_80"):
-    assert (markov_logits(ones, torch.arange(16), ones, ones) == 17).all()
-print("trilith._frontend.emit" in sys.modules, "torch._dynamo" in sys.modules)
+    assert (markov_logits(ones, torch.arange(16, device=device), ones, ones) == 17).all()
+print(*(module in sys.modules for module in modules))
 """
 
 
 @pytest.mark.slow
-def test_a_warm_disk_cache_builds_no_ir(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("device", "compiler"),
+    # The emulator itself reads IR, so there only the building of it can be spared.
+    [("cpu", "trilith._frontend.emit"), pytest.param("cuda", "torch_mlir", marks=pytest.mark.gpu)],
+)
+def test_a_warm_disk_cache_spares_the_compiler(tmp_path, monkeypatch, device, compiler):
     monkeypatch.setenv("TRILITH_CACHE_DIR", str(tmp_path))
-    runs = [subprocess.check_output([sys.executable, "-c", WARM_CALL], text=True).split() for _ in range(2)]
-    assert runs == [["True", "False"], ["False", "False"]]
+    command = [sys.executable, "-c", ONE_CALL, device, compiler, "torch._dynamo"]
+    assert [subprocess.check_output(command, text=True) for _ in range(2)] == ["True False\n", "False False\n"]
+
+
+def test_importing_the_ops_imports_no_mlir():
+    code = "import sys, trilith.nsa, trilith.dspark; print('torch_mlir' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def replay(backend, op, captured, replayed):

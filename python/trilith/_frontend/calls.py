@@ -43,7 +43,7 @@ def call(operator: Operator, *arguments: object) -> Results:
     try:
         plain = _describe(arguments, signature, tensors)
     except RuntimeError:  # A nested or compressed tensor has no strides.
-        operator.check(operator.bind(arguments))
+        operator.bind(arguments)
         raise
     if plain and tensors:
         return _run(operator, arguments, signature, tensors)

@@ -108,6 +108,8 @@ def finite_number(name: str, value: object) -> float:
 def tensor(name: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(mismatch(name, type(value).__name__, "a tensor"))
+    if value.layout != torch.strided or value.is_nested:
+        raise TypeError(mismatch(name, "a nested tensor" if value.is_nested else value.layout, "a dense tensor"))
     return value
 
 
@@ -116,8 +118,6 @@ def check_operands(operands: list[Operand]) -> None:
     leader, first, _ = operands[0]
     sizes: dict[str, tuple[str, int]] = {}
     for name, value, rule in operands:
-        if value.layout != torch.strided or value.is_nested:
-            raise TypeError(mismatch(name, "a nested tensor" if value.is_nested else value.layout, "a dense tensor"))
         if value.dim() != len(rule.axes):
             raise ValueError(mismatch(name, f"shape {list(value.shape)}", f"[{', '.join(rule.axes)}]"))
         if value.dtype not in rule.dtypes:

@@ -31,7 +31,7 @@ class Operator:
         return f"{self.name}({parameters}) -> {results}"
 
     def bind(self, arguments: Sequence[object]) -> Fields:
-        """Names the arguments and checks what kind of thing each is, without looking at any tensor."""
+        """Names the arguments and checks what kind of thing each is, without looking at any size."""
         pairs = zip(self.parameters.items(), arguments, strict=True)
         return {name: parameter.accept(name, value) for (name, parameter), value in pairs}
 

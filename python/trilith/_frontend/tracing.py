@@ -20,7 +20,21 @@ from trilith._runtime import Program
 from trilith.dialect.errors import CompileError
 
 # What a function may do with a traced tensor besides giving it to an op.
-_QUERIES = frozenset({"shape", "size", "__len__", "ndim", "dim", "numel", "dtype", "is_floating_point", "element_size"})
+_QUERIES = frozenset(
+    {
+        "shape",
+        "size",
+        "__len__",
+        "ndim",
+        "dim",
+        "numel",
+        "dtype",
+        "is_floating_point",
+        "element_size",
+        "layout",
+        "is_nested",
+    }
+)
 _IDENTITIES = frozenset({"contiguous", "detach"})
 
 
