@@ -103,7 +103,7 @@ class Launch(Op, dialect=Tile, name="launch"):
     kernel: Symbol
 
     def callee(self) -> Kernel:
-        *_, module = ancestors(self)
+        module = next(op for op in ancestors(self) if name_of(op) == "builtin.module")
         kernels = (op for op in module.regions[0].blocks[0].operations if isinstance(op, Kernel))
         found = next((kernel for kernel in kernels if kernel.sym_name == self.kernel), None)
         require(found is not None, f"names no kernel of this module: @{self.kernel}")
