@@ -56,12 +56,19 @@ def _setting(variable: ContextVar[T | None], value: T, result: R) -> Iterator[R]
 
 def current_target(device: torch.device) -> str | None:
     """The target whose kernels run for tensors on this device. None for the CPU outside `emulate`."""
-    if device.type == "cuda":
+    kind = _kind(device)
+    if kind == "cuda":
         return gpu_target(torch.cuda.current_device() if device.index is None else device.index, _gpu_target.get())
-    if device.type != "cpu":
+    if kind != "cpu":
         raise ValueError(f"device: found {device}, expected a CUDA or ROCm GPU, or the CPU")
     emulation = _emulation.get()
     return None if emulation is None else emulation.target
+
+
+@functools.cache
+def _kind(device: torch.device) -> str:
+    """Every call of an op asks, and torch formats the name afresh each time."""
+    return device.type
 
 
 def current_statistics() -> "Statistics | None":
