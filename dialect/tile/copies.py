@@ -67,8 +67,8 @@ def tensor_copy_obstacle(box: Value, slot: Value) -> str | None:
     view = view_of(box)
     if len(view.limited) > 1 or len(view.extents) - 1 in view.limited:
         return "only one axis may have a limit, and not the last"
-    if len(view.extents) + len(view.limited) > 5 or max(view.extents[:-1], default=1) > 256:
-        return "a tensor map has at most 5 dimensions, a limit counting as one, and 256 elements along each"
+    if len(view.extents) + 2 * len(view.limited) > 5 or max(view.extents[:-1], default=1) > 256:
+        return "a tensor map has at most 5 dimensions, a limit counting as two, and 256 elements along each"
     if shape_of(slot)[0] < 8 or 0 in view.buffer.type.shape:
         return "it has fewer than 8 rows, or its buffer is empty"
     return _vector_obstacle(view, slot)

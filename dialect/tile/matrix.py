@@ -1,11 +1,13 @@
 """Matrix products."""
 
+from typing import Any
+
 from trilith.dialect.definition import Result, Value, require
 from trilith.dialect.layout import SharedLayout, is_power_of_two
 from trilith.dialect.layout.fragments import INSTRUCTIONS, Product
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.structure import producer, target_of
+from trilith.dialect.structure import ancestors, name_of, producer, target_of
 from trilith.dialect.tile.structure import WARPGROUP, KernelOp, warps_of
 from trilith.dialect.tile.types import (
     SharedType,
@@ -21,6 +23,8 @@ from trilith.dialect.tile.types import (
     shape_of,
     shared_layout,
 )
+
+_FRESH = ("tile.load", "tile.gather", "tile.wait", "scf.for", "scf.if")
 
 
 class Mma(KernelOp, dialect=Tile, name="mma"):
@@ -98,7 +102,25 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
             require_layout(self.b, "b", self.product.b(order).canonical())
 
     def needs_shared(self, operand: str) -> bool:
-        return self.instruction == "fma" or (self.instruction == "wgmma" and operand == "b")
+        if self.instruction != "wgmma":
+            return self.instruction == "fma"
+        # ptxas 13.0 may reuse the registers of an A that a loop does not change, which silently gives wrong results.
+        loop = next((op for op in ancestors(self) if name_of(op) == "scf.for"), None)
+        return operand == "b" or (loop is not None and not _changes_in(loop, self.a))
+
+
+def _changes_in(loop: Any, value: Value) -> bool:
+    """Whether `value` comes from something that each iteration of `loop` loads, multiplies or carries."""
+    open_, seen = [value], {value}
+    while open_:
+        source = producer(each := open_.pop())
+        holder = each.owner.owner if source is None else source
+        if loop.operation in (op.operation for op in (holder, *ancestors(holder))):
+            if source is None or name_of(source) in _FRESH:
+                return True
+            open_ += [operand for operand in source.operands if operand not in seen]
+            seen.update(source.operands)
+    return False
 
 
 def is_transposed(shared: Value) -> bool | None:

@@ -40,7 +40,12 @@ def markov_logits(op: dspark.MarkovLogits, host: Host) -> list[Value]:
             projection_ring.release()
             return total
 
-        resident = convert(embeddings(0)) if rank <= chunk else None
+        resident: Expr | Shared | None = None
+        if rank <= chunk and schedule.embeddings_in_shared:
+            resident = Shared.allocate((rows, chunk), element)
+            resident.store(embeddings(0))
+        elif rank <= chunk:
+            resident = convert(embeddings(0))
         with loop(stream * columns, vocabulary, stream_count * columns) as column:
             base_ring.fill(base.box([row, column], [rows, columns]))
             logits = Variable(base_ring.take().to(ir.F32Type.get()))

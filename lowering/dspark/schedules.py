@@ -16,6 +16,7 @@ class Schedule:
     columns: int  # of the vocabulary, in one tile
     chunk: int  # of the rank, in one product
     depth: int
+    embeddings_in_shared: bool = False
 
     @property
     def rows(self) -> int:
@@ -25,8 +26,9 @@ class Schedule:
 def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> Schedule:
     whole = padded(rank, target)
     if suits_warpgroups(target, element, rank, vocabulary):
-        return Schedule(Workgroup(8, producer_registers=72), Multiplier("wgmma"), 64, whole if whole <= 256 else 128, 4)
+        chunk = whole if whole <= 256 else 128
+        return Schedule(Workgroup(8, producer_registers=72), Multiplier("wgmma"), 64, chunk, 3, True)
     multiply = warp_multiplier(target, element)
     if is_half(element) and rows_are_aligned(element, rank, vocabulary) and whole <= 256:
         return Schedule(Workgroup(4, resident=2), multiply, 32, whole, 1 if target.transport == "registers" else 2)
-    return Schedule(Workgroup(4, resident=2), multiply, 32, min(whole, 64), 1)
+    return Schedule(Workgroup(4, resident=2), multiply, 32, min(whole, 64), 1, not is_half(element))

@@ -29,7 +29,7 @@ class Schedule:
     depth: int  # of the rings that the inner loop takes from
     key_width: int  # padded, as is the next
     value_width: int
-    queries_in_shared: bool = False
+    query_slots: int = 0  # of a ring in which the queries stay; 0 moves them to registers
     prefetch_addend: bool = False
 
     @property
@@ -51,7 +51,7 @@ def _by_warps(target: Target, heads: Heads, warps: int, most_keys: int, most_dep
     while keys > least_extent(target) and keys * sum(widths) * element_bytes(element) * depth > room:
         keys //= 2
     multiply = warp_multiplier(target, element)
-    return Schedule(Workgroup(warps), multiply, keys, depth, *widths, queries_in_shared=not is_half(element))
+    return Schedule(Workgroup(warps), multiply, keys, depth, *widths, query_slots=0 if is_half(element) else 1)
 
 
 def _most_warps(target: Target, heads: Heads) -> int:
@@ -64,8 +64,8 @@ def for_sweep(target: Target, heads: Heads) -> Schedule:
     if not suits_warpgroups(target, heads.element, heads.key_width, heads.value_width):
         return _by_warps(target, heads, _most_warps(target, heads), most_keys=64, most_depth=2)
     if max(widths) > 128:
-        return Schedule(_TWO_WARPGROUPS, Multiplier("wgmma"), 64, 2, *widths, queries_in_shared=True)
-    return Schedule(_TWO_WARPGROUPS, Multiplier("wgmma"), 128, 2, *widths, prefetch_addend=True)
+        return Schedule(_TWO_WARPGROUPS, Multiplier("wgmma"), 64, 2, *widths, query_slots=1)
+    return Schedule(_TWO_WARPGROUPS, Multiplier("wgmma"), 128, 2, *widths, query_slots=2, prefetch_addend=True)
 
 
 def for_ranking(target: Target, heads: Heads) -> Schedule:

@@ -31,7 +31,7 @@ def selected_attention(op: nsa.SelectedAttention, host: Host) -> tuple[Value, Va
         rows = Rows(span.first, 1, first_head, schedule.rows, ragged)
         epilogue = Epilogue(kernel, op, results, rows)
         query: Expr | Shared
-        if schedule.queries_in_shared:
+        if schedule.query_slots:
             query = Shared.allocate((schedule.rows, schedule.key_width), heads.element)
             query.store(rows.vectors(q, schedule.key_width))
         else:

@@ -40,7 +40,7 @@ def _sweep(name: str, op: nsa.Branch, host: Host, first_key: Edge | None, stop_k
 
     with host.kernel(name, schedule.workgroup, queries.count * head_tiles) as kernel:
         q, k, v = (kernel.buffer(each, 2) for each in (op.q, op.k, op.v))
-        query_ring = Ring(1, (schedule.rows, schedule.key_width), heads.element)
+        query_ring = Ring(max(schedule.query_slots, 1), (schedule.rows, schedule.key_width), heads.element)
         key_ring = Ring(schedule.depth, (schedule.keys, schedule.key_width), heads.element)
         value_ring = Ring(schedule.depth, (schedule.keys, schedule.value_width), heads.element)
 
@@ -49,7 +49,7 @@ def _sweep(name: str, op: nsa.Branch, host: Host, first_key: Edge | None, stop_k
         group = rows.head // heads.group_size
         epilogue = Epilogue(kernel, op, results, rows)
         query_ring.fill(rows.vectors(q, schedule.key_width))
-        query = query_ring.consume() if schedule.queries_in_shared else query_ring.take()
+        query = query_ring.consume() if schedule.query_slots else query_ring.take()
 
         positions = span.position + iota((schedule.rows, 1), 0) // tile_heads
         columns = iota((schedule.rows, schedule.keys), 1)
@@ -71,7 +71,7 @@ def _sweep(name: str, op: nsa.Branch, host: Host, first_key: Edge | None, stop_k
             weights = softmax.weights(scores, heads.element)
             softmax.weighted.set(schedule.multiply(weights, value_ring.consume(), softmax.weighted).wait())
             value_ring.release()
-        if schedule.queries_in_shared:
+        if schedule.query_slots:
             query_ring.release()
         epilogue.finish(softmax, schedule.prefetch_addend)
     return results

@@ -1,9 +1,14 @@
 """Boxes as TMA sees them.
 
-TMA clips a box at the edge of its tensor, but a packed sequence ends short of that. So an axis with a limit becomes two
-dimensions of one stride. The first is as long as the box, and does the clipping: a copy that is to keep `valid` of
-`extent` rows starts at `extent - valid` on it. The second, at `origin + valid`, moves the box to where it belongs, and
-the map's base address lies `extent` rows before the buffer to make the sum come out.
+TMA clips a box at the edge of its tensor, but a packed sequence ends short of that. So an axis with a limit becomes
+three dimensions, as in Triton's ragged descriptors. With S the axis's stride, for a copy that is to keep `valid` rows:
+
+    size      stride      coordinate
+    2^30      S           2^30 - valid        the edge of this one does the clipping
+    2^31      S           origin + valid      moves the box to where it belongs, but for 2^30 S
+    2^31      2^34 - S    2^30                takes that away, since addresses wrap at 2^64
+
+Moving the map's base address instead would save a dimension, but the GPU faults when that address is not mapped.
 """
 
 from collections.abc import Sequence
@@ -13,6 +18,9 @@ from typing import Any
 from trilith.dialect import plan
 from trilith.dialect.arithmetic import Expr, lift, maximum, where
 from trilith.dialect.mlir import ir
+
+_EDGE = 2**30
+_ANY_COORDINATE = 2**31 - 2**16
 
 
 @dataclass(frozen=True)
@@ -29,16 +37,14 @@ class TensorMap:
         for length in reversed(lengths[1:]):
             strides.insert(0, strides[0] * length)
         dimensions = list(zip(lengths, strides, self.box, strict=True))
-        offset: Expr | int = 0
         if self.limited is not None:
-            length, stride, extent = dimensions[self.limited]
-            dimensions[self.limited] = extent, stride, extent
-            dimensions.insert(0, (length + 1, stride, 1))
-            offset = stride * -extent
+            _, stride, extent = dimensions[self.limited]
+            dimensions[self.limited] = _EDGE, stride, extent
+            dimensions[:0] = (_ANY_COORDINATE, 2**64 // _EDGE - stride, 1), (_ANY_COORDINATE, stride, 1)
         dimensions.reverse()
         index = ir.IndexType.get()
         return {
-            "offset": lift(offset, index).value,
+            "offset": lift(0, index).value,
             "sizes": [lift(length, index).value for length, _, _ in dimensions],
             "strides": [lift(stride, index).value for _, stride, _ in dimensions[1:]],
             "box": tuple(extent for _, _, extent in dimensions),
@@ -53,6 +59,6 @@ class TensorMap:
             coordinates[0] = where(inside, origins[0], -self.box[0])
         else:
             valid = where(inside, valid, 0)
-            coordinates[self.limited] = self.box[self.limited] - valid
-            coordinates.insert(0, origins[self.limited] + valid)
+            coordinates[self.limited] = _EDGE - valid
+            coordinates[:0] = lift(_EDGE), origins[self.limited] + valid
         return coordinates[::-1]

@@ -42,6 +42,15 @@ class _Descriptors:
         return (low.to(integer(64)) | self._high).value
 
 
+def _fence(op: tile.Mma, thread: Thread) -> dict[Value, Registers]:
+    """The register operands, passed through a wgmma.fence unless an earlier product is still writing them."""
+    vectors = {value: thread[value] for value in op.operands if not is_shared(value)}
+    written = [value for value in vectors if not isinstance(producer(value), tile.Mma)]
+    fence = simt.WgmmaFence([vectors[value].value for value in written], [vectors[value].type for value in written])
+    vectors.update(zip(written, map(Expr, fence.fenced), strict=True))
+    return {value: Registers.of(register_layout(value).indices(), vector) for value, vector in vectors.items()}
+
+
 def warpgroup_product(op: tile.Mma, thread: Thread) -> Registers:
     product, layout = op.product, op.product.c()
     fragment_rows = product.instruction.m * product.n
@@ -51,19 +60,11 @@ def warpgroup_product(op: tile.Mma, thread: Thread) -> Registers:
     b = _Descriptors(op, op.b, 0, product.b(), thread)
     a = _Descriptors(op, op.a, 1, product.a(), thread) if is_shared(op.a) else None
 
-    chained = op.accumulator is not None and isinstance(producer(op.accumulator), tile.Mma)
-    written = [
-        value for value in (op.a, None if chained else op.accumulator) if value is not None and not is_shared(value)
-    ]
-    fence = simt.WgmmaFence([thread[value].value for value in written], [thread[value].type for value in written])
-    held = {
-        value: Registers.of(register_layout(value).indices(), Expr(each))
-        for value, each in zip(written, fence.fenced, strict=True)
-    }
+    held = _fence(op, thread)
     if op.accumulator is None:
         sums = Registers.of(layout.indices(), lift(0.0).broadcast([layout.count]))
     else:
-        sums = thread.registers(op.accumulator) if chained else held[op.accumulator]
+        sums = held[op.accumulator]
 
     for k in steps:
         accumulate = lift(k > 0 or op.accumulator is not None).value
