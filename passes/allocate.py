@@ -1,7 +1,6 @@
 """Places tiles, rings and mbarriers in shared memory."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
@@ -29,7 +28,7 @@ class Allocate(Pass):
 class _Lifetime:
     first: int
     last: int
-    role: Any  # the role that it is private to, if any
+    role: int  # the first warp of the role that it is private to, or -1
 
     def meets(self, other: "_Lifetime") -> bool:
         return self.role != other.role or (self.first <= other.last and other.first <= self.last)
@@ -50,7 +49,7 @@ def _lifetimes(kernel: tile.Kernel) -> dict[Owner, _Lifetime]:
         role = next((each for each in ancestors(owner) if isinstance(each, tile.Role)), None)
         forever = isinstance(owner, tile.Mbarriers) or (role is None and kernel.producer_registers)
         found = [0, len(ops)] if forever else found or [position[owner]]
-        lifetimes[owner] = _Lifetime(min(found), max(found), role)
+        lifetimes[owner] = _Lifetime(min(found), max(found), -1 if role is None else role.first_warp)
     return lifetimes
 
 
