@@ -4,7 +4,7 @@ import numpy as np
 
 from trilith._emulator.footprints import check_range
 from trilith._emulator.hazards import HazardError
-from trilith._emulator.values import Array
+from trilith._emulator.values import Array, every, some
 
 
 class Buffer:
@@ -19,21 +19,22 @@ class Buffer:
         check_range(offsets, size, len(data), self._name)
         return data[: len(data) // size * size].reshape(-1, size), offsets // size
 
-    def load(self, offsets: Array, size: int, mask: Array | None = None) -> Array:
+    def load(self, offsets: Array, size: int, mask: Array) -> Array:
         """A row of bytes for each offset, which is zeros where `mask` is false."""
-        if mask is None or mask.all():
+        if every(mask):
             rows, index = self._locate(offsets, size)
             return rows.take(index, axis=0)
         loaded = np.zeros((len(offsets), size), np.uint8)
-        if mask.any():
-            loaded[mask] = self.load(offsets[mask], size)
+        if some(mask):
+            rows, index = self._locate(offsets[mask], size)
+            loaded[mask] = rows.take(index, axis=0)
         return loaded
 
     def store(self, offsets: Array, data: Array) -> None:
         rows, index = self._locate(offsets, data.shape[1])
         self._overwritten.append((rows, index, rows.take(index, axis=0)))
         rows[index] = data
-        if (differs := rows.take(index, axis=0) != data).any():
+        if some(differs := rows.take(index, axis=0) != data):
             offset = offsets[differs.any(axis=1).argmax()]
             raise HazardError(
                 "race", f"writes different values to offset {offset} of {self._name} from several threads"

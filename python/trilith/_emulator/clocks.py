@@ -38,6 +38,7 @@ class Clocks:
         self.own = np.zeros((_PLANES, threads), np.int32)  # how far each thread has come in the later planes
         self.met = np.zeros(self.warps, np.int32)  # when each warp's lanes last synchronised
         self._apart = False
+        self._common: dict[Team, Array] = {}
 
     def tick(self, site: Site) -> int:
         self.sites.append(site)
@@ -55,8 +56,9 @@ class Clocks:
 
     def common(self, team: Team) -> Array:
         """What every one of the threads knows."""
-        clock: Array = self.known[self._rows(team)].min(axis=0)
-        return clock
+        if team not in self._common:
+            self._common[team] = self.known[self._rows(team)].min(axis=0)
+        return self._common[team]
 
     def release(self, team: Team) -> Array:
         """Everything that the threads have done or know of."""
@@ -73,6 +75,7 @@ class Clocks:
         return clock
 
     def acquire(self, team: Team, clock: Array) -> None:
+        self._common.clear()
         if team.whole_warps:
             rows = np.union1d(team.warps, self._rows(team)) if self._apart else team.warps
         else:
@@ -83,6 +86,7 @@ class Clocks:
 
     def meet(self, team: Team) -> None:
         """The lanes of each warp learn all that any of them has done or knows."""
+        self._common.clear()
         if self._apart:
             alone = team.threads[self.row[team.threads] >= self.warps]
             for thread in alone:

@@ -8,7 +8,7 @@ import numpy as np
 from trilith._emulator.banks import count_conflicts
 from trilith._emulator.hazards import HazardError
 from trilith._emulator.teams import Team
-from trilith._emulator.values import Array, spread
+from trilith._emulator.values import Array, some, spread
 
 CHUNK = 16  # bytes: the widest access, and what a swizzle moves
 SHARED_START = 1024  # the hardware's address of offset 0. It is not 0, so that a forgotten `shared_address` shows.
@@ -30,10 +30,12 @@ class Footprint:
     team: Team
     size: int  # of each thread's access
     rows: Array  # each thread's address, in units of `size`
+    collective: bool
     conflicts: int
     repeats: bool  # whether two threads touch the same granule
     # The rest have an entry for each granule of each thread.
     granules: Array
+    cells: Array  # its index in a table of granules by warps
     threads: Array
     warps: Array
     agents: Array  # the thread, or its warp if the instruction is collective
@@ -42,11 +44,11 @@ class Footprint:
 
 def check_range(offsets: Array, size: int, limit: int, what: str, alignment: int = 0) -> None:
     """That accesses of `size` bytes lie in `what`, and are aligned to their size unless told otherwise."""
-    if offsets.min() < 0 or offsets.max() > limit - size:
-        found = offsets[(offsets < 0) | (offsets > limit - size)][0]
+    if some(outside := (offsets < 0) | (offsets > limit - size)):
+        found = offsets[outside][0]
         raise HazardError("out-of-bounds", f"touches {size} bytes at offset {found} of {what}, which has {limit}")
     alignment = alignment or size
-    if (stray := offsets & alignment - 1).any():
+    if some(stray := offsets & alignment - 1):
         found = offsets[stray != 0][0]
         raise HazardError("misaligned", f"needs a multiple of {alignment}, found offset {found} of {what}")
 
@@ -72,9 +74,11 @@ def _footprint(geometry: Geometry, team: Team, packed: bytes, size: int, writes:
         team,
         size,
         addresses // size,
+        collective,
         count_conflicts(team.threads, addresses, size, team.lanes, writes),
         len(np.unique(firsts)) < team.size,
         granules,
+        granules * (geometry.threads // team.lanes) + team.warp_of.repeat(each),
         *(column.astype(np.int16).repeat(each) for column in (team.threads, team.warp_of, agents, sharers)),
     )
 

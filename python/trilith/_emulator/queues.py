@@ -9,7 +9,7 @@ from trilith._emulator.footprints import Footprint, footprint
 from trilith._emulator.hazards import Site
 from trilith._emulator.shared import SharedMemory
 from trilith._emulator.teams import Team
-from trilith._emulator.values import Array
+from trilith._emulator.values import Array, every, some
 
 
 @dataclass
@@ -38,9 +38,9 @@ class CopyQueue:
         copies, self._copies = self._copies, []
         for copy in copies:
             landed = copy.groups < finished[copy.footprint.team.threads]
-            if landed.all():
+            if every(landed):
                 self._shared.land(copy.footprint, copy.site)
-            elif landed.any():
+            elif some(landed):
                 self._shared.land(self._part(copy.footprint, landed), copy.site)
                 self._copies.append(_Copy(self._part(copy.footprint, ~landed), copy.groups[~landed], copy.site))
             else:

@@ -5,7 +5,7 @@ after the write and, if it writes, after the reads too.
 """
 
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from trilith._emulator.clocks import PRODUCT_PLANE, START, Clocks
 from trilith._emulator.footprints import CHUNK, Footprint, Geometry
 from trilith._emulator.hazards import HazardError, Site
 from trilith._emulator.teams import Team
-from trilith._emulator.values import Array
+from trilith._emulator.values import Array, every, some
 
 
 class _Log:
@@ -34,6 +34,14 @@ class _Access:
     clock: Array  # what all of its threads know
     footprint: Footprint | None = None  # of an ordinary access, whose threads may each know more
     unfenced: Array | None = None  # of wgmma or TMA: what it would know if it needed no proxy fence
+
+
+class _Events(NamedTuple):
+    """Earlier accesses, each to the granule of one entry of the access that is being checked."""
+
+    entries: Array
+    agents: Array
+    times: Array
 
 
 class SharedMemory:
@@ -60,18 +68,15 @@ class SharedMemory:
         clocks, granules = self._clocks, footprint.granules
         rows = self.bytes.reshape(-1, footprint.size)
         access = _Access("writes", granules, clocks.common(footprint.team), footprint)
-        unchanged = None
-        if not lands_later:
-            unchanged = (rows[footprint.rows] == data).reshape(len(granules), -1).all(axis=1)
-        echoes = self._check_write(access, unchanged)
+        echoes = self._check_write(access, None if lands_later else data)
         rows[footprint.rows] = data
-        if footprint.repeats and (differs := (rows[footprint.rows] != data).any(axis=1)).any():
+        if footprint.repeats and some(differs := (rows[footprint.rows] != data).any(axis=1)):
             offset = footprint.rows[differs.argmax()] * footprint.size
             raise HazardError("race", f"writes different values to shared offset {offset} from several threads")
-        now, fresh = clocks.tick(site), ~echoes
+        now, fresh = clocks.tick(site), slice(None) if echoes is None else ~echoes
         self._writer[granules[fresh]] = clocks.copying if lands_later else footprint.agents[fresh]
         self._written[granules[fresh]] = now
-        if not lands_later and (footprint.repeats or echoes.any()):
+        if not lands_later and (footprint.repeats or echoes is not None):
             self._record(self._echoes, footprint, now)
 
     def land(self, footprint: Footprint, site: Site) -> None:
@@ -89,13 +94,10 @@ class SharedMemory:
         self._writer[granules], self._written[granules] = self._clocks.reserved, self._clocks.tick(site)
 
     def _record(self, log: _Log, footprint: Footprint, now: int) -> None:
-        clocks, warps = self._clocks, footprint.warps
-        cells = footprint.granules * clocks.warps + warps
+        clocks, warps, cells, sharers = self._clocks, footprint.warps, footprint.cells, footprint.sharers
         times, agents = log.times.ravel(), log.agents.ravel()
         # A lane may take another's place only if that one's access is known to it. If not, the warp stands for both.
-        recent = times[cells] > clocks.met.take(warps)
-        sharers = footprint.sharers
-        if recent.any():
+        if not footprint.collective and some(recent := times[cells] > clocks.met.take(warps)):
             recent &= (agents[cells] != sharers) & (times[cells] >= self._written[footprint.granules])
             sharers = np.where(recent, clocks.threads + warps, sharers)
         times[cells], agents[cells], log.used = now, sharers, True
@@ -125,28 +127,31 @@ class SharedMemory:
         missed: Array = (clocks.known[clocks.row[threads], agents] < times) & ~own
         return missed
 
-    def _missed_writes(self, access: _Access) -> Array:
-        """The entries of the access that are not ordered after their granule's writer."""
-        writers, times = self._writer[access.granules], self._written[access.granules]
+    def _missed_writes(self, access: _Access, times: Array) -> Array:
+        """The entries of the access that are not ordered after their granule's writer, which wrote at `times`."""
+        writers = self._writer[access.granules]
         (entries,) = (access.clock.take(writers) < times).nonzero()
         if not len(entries):
             return entries
         missed: Array = entries[self._misses(access, entries, writers[entries], times[entries])]
         return missed
 
-    def _missed_in(self, log: _Log, access: _Access, since: Array) -> tuple[Array, Array, Array]:
-        """The entry, agent and time of each event in `log`, from `since` on, that the access is not ordered after."""
+    def _missed_in(self, log: _Log, access: _Access, since: Array) -> _Events | None:
+        """The events in `log`, from `since` on, that the access is not ordered after."""
+        if not log.used:
+            return None
         clocks = self._clocks
         first = clocks.threads + (PRODUCT_PLANE * clocks.span if log is self._products else 0)
         times = log.times.take(access.granules, axis=0)
-        suspect = times > access.clock[first : first + clocks.warps]
-        entries, warps = (suspect & (times >= since[:, None])).nonzero() if suspect.any() else _NOTHING
+        if not some(suspect := times > access.clock[first : first + clocks.warps]):
+            return None
+        entries, warps = (suspect & (times >= since[:, None])).nonzero()
         agents, times = log.agents[access.granules[entries], warps], times[entries, warps]
         missed = self._misses(access, entries, agents, times)
-        return entries[missed], agents[missed], times[missed]
+        return _Events(entries[missed], agents[missed], times[missed]) if some(missed) else None
 
     def _check_read(self, access: _Access) -> None:
-        entries = self._missed_writes(access)
+        entries = self._missed_writes(access, self._written[access.granules])
         if len(entries) and self._echoes.used:  # Any one of the stores of a value is enough to read it.
             granules = access.granules[entries]
             times = self._echoes.times[granules]
@@ -157,30 +162,31 @@ class SharedMemory:
             granule = access.granules[entries[0]]
             self._report(access, entries[0], "write", self._writer[granule], self._written[granule])
 
-    def _check_write(self, access: _Access, unchanged: Array | None = None) -> Array:
-        """Gives the entries that are echoes, which only the `unchanged` can be."""
-        clocks, granules = self._clocks, access.granules
-        writers, written = self._writer[granules], self._written[granules]
-        entries = self._missed_writes(access)
-        entries = entries[writers[entries] != clocks.nobody]
-        missed = [(entries, writers[entries], written[entries])]
-        if self._echoes.used:
-            missed.append(self._missed_in(self._echoes, access, written))
-        echoes = np.zeros(len(granules), bool)
-        for entries, agents, times in missed:
-            if len(entries):
-                harmless = (agents < clocks.span) & (False if unchanged is None else unchanged[entries])
-                if not harmless.all():
-                    at = harmless.argmin()
-                    self._report(access, entries[at], "write", agents[at], times[at])
-                echoes[entries] = True
+    def _check_write(self, access: _Access, data: Array | None = None) -> Array | None:
+        """Gives which entries are echoes, if any are. Only an ordinary store, which passes its `data`, can be one."""
+        written = self._written[access.granules]
+        entries, echoes = self._missed_writes(access, written * (written > START)), None
+        writes = _Events(entries, self._writer[access.granules[entries]], written[entries]) if len(entries) else None
+        for events in filter(None, (writes, self._missed_in(self._echoes, access, written))):
+            harmless = (events.agents < self._clocks.span) & self._unchanged(access, data)[events.entries]
+            if not every(harmless):
+                entry, agent, time = (column[harmless.argmin()] for column in events)
+                self._report(access, entry, "write", agent, time)
+            echoes = np.zeros(len(written), bool) if echoes is None else echoes
+            echoes[events.entries] = True
+        # An echo cannot disturb those who read its own value, but it can those who read the one before.
+        since = written if echoes is None else written * ~echoes
         for log in (self._reads, self._products):
-            if log.used:
-                # An echo cannot disturb those who read its own value, but it can those who read the one before.
-                entries, agents, times = self._missed_in(log, access, np.where(echoes, 0, written))
-                for at in np.flatnonzero(~echoes[entries] | (times < written[entries]))[:1]:
-                    self._report(access, entries[at], "read", agents[at], times[at])
+            for entry, agent, time in zip(*self._missed_in(log, access, since) or (), strict=True):
+                if echoes is None or not echoes[entry] or time < written[entry]:
+                    self._report(access, entry, "read", agent, time)
         return echoes
+
+    def _unchanged(self, access: _Access, data: Array | None) -> Array:
+        if data is None:
+            return np.zeros(len(access.granules), bool)
+        granule = self.geometry.granule
+        return np.all(self.bytes.reshape(-1, granule)[access.granules] == data.reshape(-1, granule), axis=1)
 
     def _report(self, access: _Access, entry: int, noun: str, agent: int, time: int) -> NoReturn:
         clocks, site = self._clocks, self._clocks.sites[time]
@@ -197,6 +203,3 @@ class SharedMemory:
         if access.unfenced is not None and access.unfenced[agent] >= time:
             raise HazardError("missing-fence", f"{what}, and no proxy fence orders it after {other}")
         raise HazardError("race", f"{what} without being ordered after {other}")
-
-
-_NOTHING = (np.zeros(0, np.intp),) * 2

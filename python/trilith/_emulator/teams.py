@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from trilith._emulator.hazards import HazardError
-from trilith._emulator.values import Array
+from trilith._emulator.values import Array, agreed, some
 
 GROUP_WARPS = 4  # in a warpgroup
 
@@ -28,6 +28,8 @@ class Team:
 
     def filled(self) -> "Team":
         """With the other lanes of its warps."""
+        if self.whole_warps:
+            return self
         return team_of(np.add.outer(self.warps * self.lanes, np.arange(self.lanes)).ravel(), self.lanes)
 
     def require_whole_warps(self) -> None:
@@ -36,9 +38,9 @@ class Team:
 
     def require_uniform(self, value: Array, what: str) -> None:
         """Within each warp."""
-        if len(value) > 1:
+        if agreed(value) is None:
             differs = (value[1:] != value[:-1]) & (self.warp_of[1:] == self.warp_of[:-1])
-            if differs.any():
+            if some(differs):
                 at = differs.argmax()
                 found = f"{value[at]} in thread {self.threads[at]} and {value[at + 1]} in thread {self.threads[at + 1]}"
                 raise HazardError("divergence", f"needs the same {what} in a whole warp, found {found}")

@@ -1,12 +1,12 @@
 """Tensor maps, and the boxes that TMA reads through them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from trilith._emulator.buffers import Buffer
-from trilith._emulator.footprints import CHUNK
+from trilith._emulator.footprints import CHUNK, check_range
 from trilith._emulator.hazards import HazardError
 from trilith._emulator.values import Array
 
@@ -43,15 +43,21 @@ class TensorMap:
             raise HazardError("undefined", f"has {len(origin)} coordinates for a map of rank {len(self.box)}")
         if origin[0] * self.element_bytes % CHUNK:
             raise HazardError("misaligned", f"needs a box that starts on {CHUNK} bytes, found coordinate {origin[0]}")
-        offsets, inside = np.array(self.offset, np.int64), np.array(True)
+        box = np.zeros(self.box[::-1], f"u{self.element_bytes}")
         strides = (self.element_bytes, *self.strides)
-        for start, extent, size, stride in zip(origin, self.box, self.sizes, strides, strict=True):
-            coordinates = start + np.arange(extent)
-            offsets = np.add.outer(coordinates * stride, offsets)
-            inside = np.logical_and.outer((coordinates >= 0) & (coordinates < size), inside)
-        buffer = Buffer(self.buffer, "the tensor map's buffer")
-        # Whole chunks are quicker to gather, and serve unless the tensor's rows end inside one.
-        unit = self.element_bytes if self.sizes[0] * self.element_bytes % CHUNK else CHUNK
-        step = unit // self.element_bytes
-        offsets, inside = offsets[..., ::step].ravel(), inside[..., ::step].ravel()
-        return buffer.load(offsets, unit, inside).reshape(-1, CHUNK), unit * int(inside.sum())
+        inside = [
+            range(max(start, 0), min(start + extent, size))
+            for start, extent, size in zip(origin, self.box, self.sizes, strict=True)
+        ]
+        loaded = math.prod(map(len, inside)) * self.element_bytes
+        if loaded:
+            # No stride is negative, so two corners bound the elements that are read. Addresses wrap at 64 bits.
+            first, last = (
+                (self.offset + sum(span[end] * stride for span, stride in zip(inside, strides, strict=True))) % 2**64
+                for end in (0, -1)
+            )
+            check_range(np.array([first, last]), self.element_bytes, len(self.buffer), "the tensor map's buffer")
+            slices = [slice(span.start - start, span.stop - start) for span, start in zip(inside, origin, strict=True)]
+            part = box[tuple(reversed(slices))]
+            part[...] = np.ndarray(part.shape, box.dtype, self.buffer, first, strides[::-1])
+        return box.view(np.uint8).reshape(-1, CHUNK), loaded

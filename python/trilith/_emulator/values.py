@@ -87,9 +87,18 @@ def spread(value: Array, threads: int) -> Array:
     return value if value.shape[-1] == threads else value.repeat(threads, axis=-1)
 
 
+def some(flags: Array) -> bool:
+    """On a warp's worth of data this is several times quicker than `any`, and `every` than `all`."""
+    return bool(np.count_nonzero(flags))
+
+
+def every(flags: Array) -> bool:
+    return bool(np.count_nonzero(flags) == flags.size)
+
+
 def agreed(value: Array) -> int | None:
     """The integer that every thread holds; None if they differ."""
-    return int(value[0]) if len(value) == 1 or (value == value[0]).all() else None
+    return int(value[0]) if len(value) == 1 or every(value == value[0]) else None
 
 
 def to_bytes(value: Array, threads: int) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from trilith._emulator.hazards import HazardError
 from trilith._emulator.program import Node
-from trilith._emulator.values import Array, round_to, widen
+from trilith._emulator.values import Array, every, round_to, widen
 from trilith._emulator.workgroup import Rules, Step, Strand
 
 RULES = Rules()
@@ -53,7 +53,7 @@ def _unsigned(function: Function) -> Function:
 
 def _dividing(function: Function) -> Function:
     def divide(left: Array, right: Array) -> Any:
-        if not right.all():
+        if not every(right):
             raise HazardError("undefined", "divides by zero")
         return function(left, right)
 

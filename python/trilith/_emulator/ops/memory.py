@@ -5,7 +5,7 @@ import numpy as np
 from trilith._emulator.footprints import Footprint, footprint
 from trilith._emulator.program import Node
 from trilith._emulator.teams import Team
-from trilith._emulator.values import Array, from_bytes, to_bytes
+from trilith._emulator.values import Array, from_bytes, some, to_bytes
 from trilith._emulator.workgroup import Rules, Step, Strand
 
 RULES = Rules()
@@ -46,7 +46,7 @@ def _store(node: Node) -> Step:
 
     def step(strand: Strand) -> None:
         active = strand.each(mask)
-        if active.any():
+        if some(active):
             data = to_bytes(strand.registers[value], strand.team.size)[active]
             strand.pointee(buffer).store(strand.each(offset)[active], data)
             strand.group.statistics.bytes_stored += data.size
@@ -72,7 +72,7 @@ def _shared_store(node: Node) -> Step:
 
     def step(strand: Strand) -> None:
         team, active = strand.team, strand.each(mask)
-        if active.any():
+        if some(active):
             target = touch(strand, team.part(active), strand.each(address)[active], size, writes=True)
             strand.group.shared.store(target, to_bytes(strand.registers[value], team.size)[active], node.site)
 

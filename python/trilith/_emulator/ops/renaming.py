@@ -36,7 +36,7 @@ def _shuffle(node: Node) -> Function:
     is_run = (np.diff(mask) == 1).all()
     selection = slice(start, start + len(mask)) if is_run else mask
     if mask.max() < split:
-        return lambda first, second: first[selection]
+        return (lambda first, second: first[selection]) if is_run else (lambda first, second: first.take(mask, axis=0))
 
     def shuffle(first: Array, second: Array) -> Array:
         threads = max(first.shape[1], second.shape[1])

@@ -10,6 +10,7 @@ from trilith._emulator.workgroup import Rules, Step, Strand
 
 RULES = Rules()
 
+_MOST_THREADS = 1024
 _PLACES: dict[str, Callable[[Strand], Array | list[int]]] = {
     "simt.thread_id": lambda strand: strand.team.threads,
     "simt.block_id": lambda strand: [strand.group.index],
@@ -55,10 +56,11 @@ def _elect(node: Node) -> Step:
 @RULES.runs("simt.shuffle_xor")
 def _shuffle_xor(node: Node) -> Step:
     (source,), (result,), mask = node.operands, node.results, node.attributes["mask"]
+    partners = np.arange(_MOST_THREADS) ^ mask
 
     def step(strand: Strand) -> None:
         team = strand.team
         team.require_whole_warps()
-        strand.registers[result] = strand.each(source).take(np.arange(team.size) ^ mask, axis=-1)
+        strand.registers[result] = strand.each(source).take(partners[: team.size], axis=-1)
 
     return step

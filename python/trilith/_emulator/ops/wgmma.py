@@ -9,7 +9,7 @@ from trilith._emulator.hazards import HazardError
 from trilith._emulator.ops.arithmetic import apply
 from trilith._emulator.program import Node
 from trilith._emulator.teams import GROUP_WARPS, Team
-from trilith._emulator.values import DTYPES, FENCED, UNMARKED, Array, Marked, agreed, as_marked, spread, widen
+from trilith._emulator.values import DTYPES, FENCED, UNMARKED, Array, Marked, agreed, as_marked, some, spread, widen
 from trilith._emulator.workgroup import Rules, Step, Strand
 
 RULES = Rules()
@@ -21,8 +21,8 @@ def settled(strand: Strand, value: Array | Marked) -> Array:
     """The registers, for an op that may not touch them while a wgmma is writing them."""
     if not isinstance(value, Marked):
         return value
-    if (issued := value.marks.max()) > 0:
-        product = strand.group.clocks.sites[issued]
+    if some(value.marks > 0):
+        product = strand.group.clocks.sites[value.marks.max()]
         raise HazardError("registers", f"uses a result of {product} that no wgmma_wait has handed back complete")
     return value.data
 
