@@ -1,6 +1,7 @@
 """The state of named barriers and of mbarriers."""
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -8,6 +9,10 @@ from trilith._emulator.clocks import Clocks
 from trilith._emulator.hazards import HazardError, Site
 from trilith._emulator.teams import Team
 from trilith._emulator.values import Array
+
+MBARRIER_BYTES = 8
+
+_Key: TypeAlias = tuple[int, int]  # a workgroup's place in its batch, and a barrier's id
 
 
 @dataclass
@@ -24,45 +29,45 @@ class Meeting:
 class Barriers:
     def __init__(self, clocks: Clocks) -> None:
         self._clocks = clocks
-        self._meetings: dict[int, Meeting] = {}
-        self._previous: dict[int, tuple[int, int]] = {}  # a thread that was at each barrier's last use, and when
+        self._meetings: dict[_Key, Meeting] = {}
+        self._previous: dict[_Key, tuple[int, int]] = {}  # a thread that was at each barrier's last use, and when
         self._exited = np.zeros(clocks.threads, bool)
 
-    def arrive(self, team: Team, number: int, expected: int, site: Site) -> Meeting:
-        clocks = self._clocks
+    def arrive(self, team: Team, key: _Key, expected: int, site: Site) -> Meeting:
+        clocks, (_, number) = self._clocks, key
         clocks.tick(site)
         clocks.meet(team)
-        witness, time = self._previous.get(number, (0, 0))
+        witness, time = self._previous.get(key, (0, 0))
         if clocks.common(team)[witness] < time:
             other = f"its use by {clocks.sites[time]}"
             raise HazardError("barrier", f"uses barrier {number} in {team} without being ordered after {other}")
-        meeting = self._meetings.setdefault(number, Meeting(expected, clocks.blank()))
+        meeting = self._meetings.setdefault(key, Meeting(expected, clocks.blank()))
         meeting.arrived += team.size
         if expected != meeting.expected or meeting.arrived > expected:
             found = f"{meeting.arrived} arrive, some of which expect {meeting.expected}"
             raise HazardError("barrier", f"expects {expected} threads at barrier {number}, but {found}")
         meeting.teams.append(team)
         np.maximum(meeting.clock, clocks.release(team), out=meeting.clock)
-        self._end_if_complete(number)
+        self._end_if_complete(key)
         return meeting
 
     def exit(self, team: Team, site: Site) -> None:
         """A barrier of the whole workgroup does not wait for threads that have exited."""
         self._clocks.tick(site)
         self._exited[team.threads] = True
-        for number in list(self._meetings):
-            self._end_if_complete(number)
+        for key in list(self._meetings):
+            self._end_if_complete(key)
 
-    def _end_if_complete(self, number: int) -> None:
-        clocks, meeting = self._clocks, self._meetings[number]
+    def _end_if_complete(self, key: _Key) -> None:
+        clocks, meeting = self._clocks, self._meetings[key]
         excused = self._exited.sum() if meeting.expected == clocks.threads else 0
         if meeting.arrived + excused == meeting.expected:
             for team in meeting.teams:
                 clocks.acquire(team, meeting.clock)
             witness = meeting.teams[0].threads[0]
-            self._previous[number] = witness, meeting.clock[witness]
+            self._previous[key] = witness, meeting.clock[witness]
             meeting.over = True
-            del self._meetings[number]
+            del self._meetings[key]
 
 
 class Mbarrier:

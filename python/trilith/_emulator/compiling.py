@@ -10,7 +10,7 @@ from trilith._emulator.ops import RULES
 from trilith._emulator.ops.renaming import RENAMINGS, rename
 from trilith._emulator.ops.wgmma import settled
 from trilith._emulator.program import Node, Program, Region
-from trilith._emulator.workgroup import Step, Strand
+from trilith._emulator.strands import Step, Strand
 
 _MARKING_OPS = ("simt.wgmma", "simt.wgmma_fence", "simt.wgmma_wait")
 

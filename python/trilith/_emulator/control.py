@@ -9,8 +9,8 @@ import numpy as np
 
 from trilith._emulator.hazards import HazardError, Site
 from trilith._emulator.program import Node, Region
+from trilith._emulator.strands import Step, Strand, Waiting
 from trilith._emulator.values import agreed, merge, take
-from trilith._emulator.workgroup import Step, Strand, Waiting
 
 
 @dataclass(eq=False)
@@ -22,7 +22,7 @@ class Block:
     exit: Site | None  # set if a thread that finishes this block has nothing left to do
 
     def run(self, strand: Strand) -> Waiting:
-        strand.group.executions[self] += len(strand.team.warps)
+        strand.batch.executions[self] += len(strand.team.warps)
         for step, site in self.steps:
             try:
                 if (waiting := step(strand)) is not None:
@@ -31,7 +31,7 @@ class Block:
                 error.site = error.site or site
                 raise
         if self.exit is not None:
-            strand.group.barriers.exit(strand.team, self.exit)
+            strand.batch.barriers.exit(strand.team, self.exit)
 
     def yielded(self, strand: Strand) -> list[Any]:
         return [strand.registers[slot] for slot in self.region.yielded]

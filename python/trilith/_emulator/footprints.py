@@ -16,9 +16,20 @@ SHARED_START = 1024  # the hardware's address of offset 0. It is not 0, so that 
 
 @dataclass(frozen=True)
 class Geometry:
-    size: int
+    """The threads and shared memories of a batch of workgroups, laid end to end."""
+
+    workgroups: int
+    size: int  # of one workgroup's shared memory
     granule: int  # the bytes of the kernel's narrowest shared store, which is as finely as accesses need be told apart
-    threads: int
+    threads: int  # in one workgroup
+
+    @property
+    def pitch(self) -> int:
+        return -(-self.size // SHARED_START) * SHARED_START
+
+    def bases(self, team: Team) -> Array:
+        """Where each thread's shared memory starts."""
+        return team.threads // self.threads * self.pitch
 
     def granules(self, addresses: Array, size: int) -> Array:
         granules: Array = (addresses // self.granule)[:, None] + np.arange(max(1, size // self.granule))
@@ -64,9 +75,10 @@ def footprint(
 def _footprint(geometry: Geometry, team: Team, packed: bytes, size: int, writes: bool, collective: bool) -> Footprint:
     addresses = spread(np.frombuffer(packed, np.int32), team.size).astype(np.intp)
     check_range(addresses, size, geometry.size, "shared memory")
-    granules = geometry.granules(addresses, size)
+    addresses += geometry.bases(team)
+    granules, threads = geometry.granules(addresses, size), geometry.workgroups * geometry.threads
     each = len(granules) // team.size
-    firsts, warp_agents = granules[::each], geometry.threads + team.warp_of
+    firsts, warp_agents = granules[::each], threads + team.warp_of
     _, cell, lanes = np.unique(firsts << 8 | team.warp_of, return_inverse=True, return_counts=True)
     agents = warp_agents if collective else team.threads
     sharers = np.where(lanes[cell] > 1, warp_agents, agents)
@@ -78,7 +90,7 @@ def _footprint(geometry: Geometry, team: Team, packed: bytes, size: int, writes:
         count_conflicts(team.threads, addresses, size, team.lanes, writes),
         len(np.unique(firsts)) < team.size,
         granules,
-        granules * (geometry.threads // team.lanes) + team.warp_of.repeat(each),
+        granules * (threads // team.lanes) + team.warp_of.repeat(each),
         *(column.astype(np.int16).repeat(each) for column in (team.threads, team.warp_of, agents, sharers)),
     )
 

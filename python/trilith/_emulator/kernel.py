@@ -1,22 +1,32 @@
 """Loading kernels and launching them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
-from trilith._emulator.buffers import Buffer
 from trilith._emulator.compiling import compile_program
 from trilith._emulator.control import interleave
 from trilith._emulator.footprints import CHUNK, Geometry
 from trilith._emulator.hazards import HazardError
 from trilith._emulator.program import Program
 from trilith._emulator.statistics import Statistics
+from trilith._emulator.strands import Batch, Strand, Wait
 from trilith._emulator.teams import GROUP_WARPS, team_of
 from trilith._emulator.tensor_maps import TensorMap
 from trilith._emulator.values import Array
-from trilith._emulator.workgroup import Strand, Wait, Workgroup
 
 Argument = Array | int | TensorMap
+
+_BATCH_WARPS = 8  # The record of shared accesses grows with the square of this.
+
+
+class _Launch(NamedTuple):
+    blocks: int
+    arguments: Sequence[Argument]
+    registers: list[Array | None]  # as each thread starts
+    statistics: Statistics
 
 
 def load(simt_ir: str) -> dict[str, "Kernel"]:
@@ -29,19 +39,21 @@ def load(simt_ir: str) -> dict[str, "Kernel"]:
 class Kernel:
     def __init__(self, program: Program) -> None:
         self._program, self._body = program, compile_program(program)
-        stores = [node.operand_types[0].bytes for node in program.body.walk() if node.name == "simt.shared_store"]
-        self._geometry = Geometry(program.shared_bytes, min(stores, default=CHUNK), program.threads)
+        nodes = list(program.body.walk())
+        stores = [node.operand_types[0].bytes for node in nodes if node.name == "simt.shared_store"]
+        self._granule = min(stores, default=CHUNK)
+        has_warpgroups = any(node.name.startswith(("simt.wgmma", "simt.set_registers")) for node in nodes)
+        self._batch_size = 1 if has_warpgroups else max(1, _BATCH_WARPS * program.target.lanes // program.threads)
 
     def run(self, blocks: int, arguments: Sequence[Argument], statistics: Statistics) -> None:
-        """Runs the workgroups one after another, changing buffers in place. The first hazard raises a HazardError."""
-        registers = self._bind(arguments)
+        """Runs a grid of workgroups, changing buffers in place. The first hazard raises a HazardError."""
+        launch = _Launch(blocks, arguments, self._bind(arguments), statistics)
         with np.errstate(all="ignore"):
-            for index in range(blocks):
-                try:
-                    statistics.add(self._run_workgroup(index, blocks, arguments, registers))
-                except HazardError as error:
-                    error.workgroup = f"workgroup {index} of {self._program.name}"
-                    raise
+            for first in range(0, blocks, self._batch_size):
+                indices = range(first, min(first + self._batch_size, blocks))
+                if len(indices) == 1 or not self._try_together(launch, indices):
+                    for index in indices:
+                        self._run_alone(launch, index)
 
     def _bind(self, arguments: Sequence[Argument]) -> list[Array | None]:
         program = self._program
@@ -54,32 +66,45 @@ class Kernel:
             registers[program.body.arguments[number]] = np.array([held], type_.dtype)
         return registers
 
-    def _run_workgroup(
-        self, index: int, count: int, arguments: Sequence[Argument], registers: list[Array | None]
-    ) -> Statistics:
+    def _batch(self, launch: _Launch, indices: range, *, lockstep: bool) -> Batch:
+        program = self._program
+        geometry = Geometry(len(indices), program.shared_bytes, self._granule, program.threads)
+        return Batch(program, geometry, indices.start, launch.blocks, launch.arguments, lockstep)
+
+    def _try_together(self, launch: _Launch, indices: range) -> bool:
+        """NumPy takes little longer over several warps than over one. If anything goes wrong, nothing has happened."""
+        batch = self._batch(launch, indices, lockstep=True)
+        with suppress(HazardError, NotImplementedError):
+            if not self._run_until_stuck(launch, batch):
+                return True
+        batch.undo()
+        return False
+
+    def _run_alone(self, launch: _Launch, index: int) -> None:
         """Running all warps in lockstep is far quicker, but can block where a GPU would not: after a branch, one side
         waits for the other. So a deadlock is believed only if it comes back with each warp running by itself.
         """
-        for lockstep in (True, False):
-            group = Workgroup(self._program, self._geometry, index, count, arguments, lockstep)
-            waits = self._run_until_stuck(group, registers)
-            if not waits:
-                group.check_exit()
-                return _tally(group)
-            if lockstep:
-                for buffer in group.arguments:
-                    if isinstance(buffer, Buffer):
-                        buffer.undo()
-        raise _deadlock(waits)
+        try:
+            batch = self._batch(launch, range(index, index + 1), lockstep=True)
+            if self._run_until_stuck(launch, batch):
+                batch.undo()
+                if waits := self._run_until_stuck(launch, self._batch(launch, range(index, index + 1), lockstep=False)):
+                    raise _deadlock(waits)
+        except HazardError as error:
+            error.workgroup = f"workgroup {index} of {self._program.name}"
+            raise
 
-    def _run_until_stuck(self, group: Workgroup, registers: list[Array | None]) -> list[Wait]:
-        threads, lanes = self._program.threads, self._program.target.lanes
-        teams = [team_of(row, lanes) for row in np.arange(threads).reshape(-1, threads if group.lockstep else lanes)]
+    def _run_until_stuck(self, launch: _Launch, batch: Batch) -> list[Wait]:
+        """Gives who is left waiting. If nobody is, the batch is finished and counted."""
+        threads, lanes = batch.clocks.threads, batch.clocks.lanes
+        teams = [team_of(row, lanes) for row in np.arange(threads).reshape(-1, threads if batch.lockstep else lanes)]
         before = 0
-        for waits in interleave([self._body.run(Strand(group, team, registers.copy())) for team in teams]):
-            if group.clocks.now == before:
+        for waits in interleave([self._body.run(Strand(batch, team, launch.registers.copy())) for team in teams]):
+            if batch.clocks.now == before:
                 return waits
-            before = group.clocks.now
+            before = batch.clocks.now
+        batch.check_exit()
+        launch.statistics.add(_tally(batch))
         return []
 
 
@@ -97,15 +122,15 @@ def _check_argument(argument: object, type_: str, name: str) -> None:
         argument.check(name)
 
 
-def _tally(group: Workgroup) -> Statistics:
-    counts = group.statistics.instructions
-    for block, warps in group.executions.items():
+def _tally(batch: Batch) -> Statistics:
+    counts = batch.statistics.instructions
+    for block, warps in batch.executions.items():
         for mnemonic, count in block.instructions.items():
             counts[mnemonic] += count * warps
     for mnemonic in counts:
         if mnemonic.startswith("wgmma."):
             counts[mnemonic] //= GROUP_WARPS
-    return group.statistics
+    return batch.statistics
 
 
 def _deadlock(waits: list[Wait]) -> HazardError:

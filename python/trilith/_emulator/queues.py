@@ -47,7 +47,7 @@ class CopyQueue:
                 self._copies.append(copy)
 
     def _part(self, whole: Footprint, selection: Array) -> Footprint:
-        addresses = whole.rows[selection] * whole.size
+        addresses = whole.rows[selection] * whole.size % self._shared.geometry.pitch
         return footprint(self._shared.geometry, whole.team.part(selection), addresses, whole.size, writes=True)
 
     def unfinished(self) -> Site | None:

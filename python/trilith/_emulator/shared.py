@@ -1,4 +1,4 @@
-"""One workgroup's shared memory, and the record of accesses that finds its hazards.
+"""Shared memory, and the record of accesses that finds its hazards.
 
 Each granule remembers its latest write and each warp's latest read. An access is sound if its thread is ordered
 after the write and, if it writes, after the reads too.
@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from trilith._emulator.clocks import PRODUCT_PLANE, START, Clocks
-from trilith._emulator.footprints import CHUNK, Footprint, Geometry
+from trilith._emulator.footprints import Footprint, Geometry
 from trilith._emulator.hazards import HazardError, Site
 from trilith._emulator.teams import Team
 from trilith._emulator.values import Array, every, some
@@ -47,7 +47,7 @@ class _Events(NamedTuple):
 class SharedMemory:
     def __init__(self, geometry: Geometry, clocks: Clocks) -> None:
         self.geometry, self._clocks = geometry, clocks
-        self.bytes = np.zeros(-(-geometry.size // CHUNK) * CHUNK, np.uint8)
+        self.bytes = np.zeros(geometry.workgroups * geometry.pitch, np.uint8)
         granules = len(self.bytes) // geometry.granule
         self._writer = np.full(granules, clocks.nobody, np.int16)
         self._written = np.full(granules, START, np.int32)

@@ -101,6 +101,11 @@ def agreed(value: Array) -> int | None:
     return int(value[0]) if len(value) == 1 or every(value == value[0]) else None
 
 
+def compact(value: Array) -> Array:
+    """An integer with one entry, if all threads agree on it."""
+    return value if agreed(value) is None else value[:1]
+
+
 def to_bytes(value: Array, threads: int) -> Array:
     """A row of bytes for each thread."""
     return np.ascontiguousarray(spread(value, threads).T).reshape(threads, -1).view(np.uint8)

@@ -7,8 +7,8 @@ import numpy as np
 
 from trilith._emulator.hazards import HazardError
 from trilith._emulator.program import Node
+from trilith._emulator.strands import Rules, Step, Strand
 from trilith._emulator.values import Array, every, round_to, widen
-from trilith._emulator.workgroup import Rules, Step, Strand
 
 RULES = Rules()
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from trilith._emulator.barriers import MBARRIER_BYTES
 from trilith._emulator.footprints import CHUNK, SHARED_START, check_range, swizzled
 from trilith._emulator.ops.memory import fetch, touch
 from trilith._emulator.program import Node
-from trilith._emulator.workgroup import Rules, Step, Strand
+from trilith._emulator.strands import Rules, Step, Strand
 
 RULES = Rules()
 
@@ -19,20 +20,20 @@ def _async_copy(node: Node) -> Step:
     def step(strand: Strand) -> None:
         data = fetch(strand, buffer, strand.each(offset), CHUNK, strand.each(mask))
         target = touch(strand, strand.team, strand.registers[address], CHUNK, writes=True)
-        strand.group.copies.start(target, data, node.site)
+        strand.batch.copies.start(target, data, node.site)
 
     return step
 
 
 @RULES.runs("simt.async_commit")
 def _async_commit(node: Node) -> Step:
-    return lambda strand: strand.group.copies.commit(strand.team)
+    return lambda strand: strand.batch.copies.commit(strand.team)
 
 
 @RULES.runs("simt.async_wait", "simt.load_wait")
 def _wait(node: Node) -> Step:
     pending = node.attributes["pending"]
-    return lambda strand: strand.group.copies.wait(strand.team, pending)
+    return lambda strand: strand.batch.copies.wait(strand.team, pending)
 
 
 @RULES.runs("simt.load_to_shared")
@@ -45,8 +46,8 @@ def _load_to_shared(node: Node) -> Step:
         team.require_uniform(registers[base], "base")
         data = fetch(strand, buffer, registers[base] + offsets, CHUNK, offsets >= 0)
         target = touch(strand, team, registers[address] + team.threads % team.lanes * CHUNK, CHUNK, writes=True)
-        strand.group.copies.start(target, data, node.site)
-        strand.group.copies.commit(team.filled())  # The counter is the wave's, whichever lanes are active.
+        strand.batch.copies.start(target, data, node.site)
+        strand.batch.copies.commit(team.filled())  # The counter is the wave's, whichever lanes are active.
 
     return step
 
@@ -56,16 +57,18 @@ def _tensor_copy(node: Node) -> Step:
     address, tensor_map, barrier, *coordinates = node.operands
 
     def step(strand: Strand) -> None:
-        group, source = strand.group, strand.pointee(tensor_map)
-        shared, geometry = group.shared, group.shared.geometry
-        for position in range(strand.team.size):
+        batch, source = strand.batch, strand.pointee(tensor_map)
+        shared, geometry = batch.shared, batch.geometry
+        for position, base in enumerate(geometry.bases(strand.team).tolist()):
             start, signal, *origin = (int(strand.each(slot)[position]) for slot in (address, barrier, *coordinates))
             data, loaded = source.read(origin)
-            group.statistics.bytes_loaded += loaded
+            batch.statistics.bytes_loaded += loaded
             check_range(np.array([start]), data.size, geometry.size, "shared memory", _TMA_ALIGNMENT)
-            chunks = swizzled(SHARED_START + start + CHUNK * np.arange(len(data)), source.swizzle) - SHARED_START
-            issuer, mbarrier = strand.team.part(slice(position, position + 1)), group.mbarriers[signal]
-            now, clock = group.clocks.tick(node.site), group.clocks.release(issuer)
+            chunks = swizzled(SHARED_START + start + CHUNK * np.arange(len(data)), source.swizzle)
+            chunks += base - SHARED_START
+            check_range(np.array([signal]), MBARRIER_BYTES, geometry.size, "shared memory")
+            issuer, mbarrier = strand.team.part(slice(position, position + 1)), batch.mbarriers[base + signal]
+            now, clock = batch.clocks.tick(node.site), batch.clocks.release(issuer)
             mbarrier.start_copy(issuer, clock)
             shared.write_by_tma(clock, geometry.granules(chunks, CHUNK), mbarrier.agent, now)
             shared.bytes.reshape(-1, CHUNK)[chunks // CHUNK] = data

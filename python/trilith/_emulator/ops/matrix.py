@@ -6,8 +6,8 @@ from trilith._emulator.footprints import Footprint
 from trilith._emulator.fragments import MMA_FRAGMENTS, Fragment, transfer_fragment
 from trilith._emulator.ops.memory import touch
 from trilith._emulator.program import Node
+from trilith._emulator.strands import Rules, Step, Strand
 from trilith._emulator.values import widen
-from trilith._emulator.workgroup import Rules, Step, Strand
 
 RULES = Rules()
 
@@ -41,7 +41,7 @@ def _matrix_load(node: Node) -> Step:
     fragment = transfer_fragment(node.attributes["instruction"])
 
     def step(strand: Strand) -> None:
-        rows = strand.group.shared.load(_rows(strand, address, fragment, writes=False), node.site)
+        rows = strand.batch.shared.load(_rows(strand, address, fragment, writes=False), node.site)
         strand.registers[result] = fragment.from_matrices(rows.view(dtype).reshape(-1, fragment.rows, fragment.columns))
 
     return step
@@ -55,6 +55,6 @@ def _matrix_store(node: Node) -> Step:
     def step(strand: Strand) -> None:
         target = _rows(strand, address, fragment, writes=True)
         rows = fragment.to_matrices(strand.each(value)).reshape(-1, fragment.columns).view(np.uint8)
-        strand.group.shared.store(target, rows, node.site)
+        strand.batch.shared.store(target, rows, node.site)
 
     return step

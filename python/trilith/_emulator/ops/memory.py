@@ -4,9 +4,9 @@ import numpy as np
 
 from trilith._emulator.footprints import Footprint, footprint
 from trilith._emulator.program import Node
+from trilith._emulator.strands import Rules, Step, Strand
 from trilith._emulator.teams import Team
 from trilith._emulator.values import Array, from_bytes, some, to_bytes
-from trilith._emulator.workgroup import Rules, Step, Strand
 
 RULES = Rules()
 
@@ -15,15 +15,15 @@ def touch(
     strand: Strand, team: Team, addresses: Array, size: int, *, writes: bool, collective: bool = False
 ) -> Footprint:
     """The footprint of a shared access, whose bank conflicts are counted."""
-    group = strand.group
-    touched = footprint(group.shared.geometry, team, addresses, size, writes=writes, collective=collective)
-    group.statistics.bank_conflicts += touched.conflicts
+    batch = strand.batch
+    touched = footprint(batch.geometry, team, addresses, size, writes=writes, collective=collective)
+    batch.statistics.bank_conflicts += touched.conflicts
     return touched
 
 
 def fetch(strand: Strand, buffer: int, offsets: Array, size: int, mask: Array) -> Array:
     """A row of global bytes for each thread."""
-    strand.group.statistics.bytes_loaded += size * int(np.count_nonzero(mask))
+    strand.batch.statistics.bytes_loaded += size * int(np.count_nonzero(mask))
     rows: Array = strand.pointee(buffer).load(offsets, size, mask)
     return rows
 
@@ -49,7 +49,7 @@ def _store(node: Node) -> Step:
         if some(active):
             data = to_bytes(strand.registers[value], strand.team.size)[active]
             strand.pointee(buffer).store(strand.each(offset)[active], data)
-            strand.group.statistics.bytes_stored += data.size
+            strand.batch.statistics.bytes_stored += data.size
 
     return step
 
@@ -61,7 +61,7 @@ def _shared_load(node: Node) -> Step:
 
     def step(strand: Strand) -> None:
         source = touch(strand, strand.team, strand.registers[address], size, writes=False)
-        strand.registers[result] = from_bytes(strand.group.shared.load(source, node.site), type_)
+        strand.registers[result] = from_bytes(strand.batch.shared.load(source, node.site), type_)
 
     return step
 
@@ -74,6 +74,6 @@ def _shared_store(node: Node) -> Step:
         team, active = strand.team, strand.each(mask)
         if some(active):
             target = touch(strand, team.part(active), strand.each(address)[active], size, writes=True)
-            strand.group.shared.store(target, to_bytes(strand.registers[value], team.size)[active], node.site)
+            strand.batch.shared.store(target, to_bytes(strand.registers[value], team.size)[active], node.site)
 
     return step

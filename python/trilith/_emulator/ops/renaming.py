@@ -6,8 +6,8 @@ import numpy as np
 
 from trilith._emulator.ops.arithmetic import Function, apply
 from trilith._emulator.program import Node
+from trilith._emulator.strands import Step
 from trilith._emulator.values import Array, Marked, as_marked, spread
-from trilith._emulator.workgroup import Step
 
 
 def _broadcast(node: Node) -> Function:

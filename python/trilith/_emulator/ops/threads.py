@@ -5,16 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from trilith._emulator.program import Node
-from trilith._emulator.values import Array, agreed
-from trilith._emulator.workgroup import Rules, Step, Strand
+from trilith._emulator.strands import Rules, Step, Strand
+from trilith._emulator.values import Array, compact
 
 RULES = Rules()
 
 _MOST_THREADS = 1024
 _PLACES: dict[str, Callable[[Strand], Array | list[int]]] = {
-    "simt.thread_id": lambda strand: strand.team.threads,
-    "simt.block_id": lambda strand: [strand.group.index],
-    "simt.block_count": lambda strand: [strand.group.count],
+    "simt.thread_id": lambda strand: strand.team.threads % strand.batch.geometry.threads,
+    "simt.block_id": lambda strand: strand.batch.first + strand.team.threads // strand.batch.geometry.threads,
+    "simt.block_count": lambda strand: [strand.batch.count],
 }
 
 
@@ -23,7 +23,7 @@ def _place(node: Node) -> Step:
     (result,), place = node.results, _PLACES[node.name]
 
     def step(strand: Strand) -> None:
-        strand.registers[result] = np.array(place(strand), np.int32)
+        strand.registers[result] = compact(np.array(place(strand), np.int32))
 
     return step
 
@@ -36,7 +36,7 @@ def _uniform(node: Node) -> Step:
         value = strand.registers[source]
         strand.team.require_whole_warps()
         strand.team.require_uniform(value, "value")
-        strand.registers[result] = value if agreed(value) is None else value[:1]
+        strand.registers[result] = compact(value)
 
     return step
 

@@ -8,9 +8,21 @@ from trilith._emulator.fragments import sixteen_rows
 from trilith._emulator.hazards import HazardError
 from trilith._emulator.ops.arithmetic import apply
 from trilith._emulator.program import Node
+from trilith._emulator.strands import Rules, Step, Strand
 from trilith._emulator.teams import GROUP_WARPS, Team
-from trilith._emulator.values import DTYPES, FENCED, UNMARKED, Array, Marked, agreed, as_marked, some, spread, widen
-from trilith._emulator.workgroup import Rules, Step, Strand
+from trilith._emulator.values import (
+    DTYPES,
+    FENCED,
+    UNMARKED,
+    Array,
+    Marked,
+    agreed,
+    as_marked,
+    compact,
+    some,
+    spread,
+    widen,
+)
 
 RULES = Rules()
 
@@ -22,7 +34,7 @@ def settled(strand: Strand, value: Array | Marked) -> Array:
     if not isinstance(value, Marked):
         return value
     if some(value.marks > 0):
-        product = strand.group.clocks.sites[value.marks.max()]
+        product = strand.batch.clocks.sites[value.marks.max()]
         raise HazardError("registers", f"uses a result of {product} that no wgmma_wait has handed back complete")
     return value.data
 
@@ -35,7 +47,7 @@ def _require_fenced(strand: Strand, value: Marked, what: str) -> None:
 
 def _check_accumulator(strand: Strand, accumulator: Marked, is_read: bool) -> None:
     """Only a product that goes on from another of the same shape needs no fence."""
-    products, marks = strand.group.products, accumulator.marks
+    products, marks = strand.batch.products, accumulator.marks
     if (marks == marks[0]).all() and all(products.widths.get(time) == len(marks) for time in set(marks[0].tolist())):
         return
     if is_read:
@@ -63,7 +75,7 @@ def _wgmma(node: Node) -> Step:
     transpose_a, transpose_b = node.attributes["transpose_a"], node.attributes["transpose_b"]
 
     def read(strand: Strand, team: Team, descriptor: int, extent: int, is_transposed: bool, now: int) -> Array:
-        shared = strand.group.shared
+        shared = strand.batch.shared
         elements, granules = locate_operand(shared.geometry, descriptor, extent, is_transposed)
         shared.read_for_product(team, granules, now)
         return widen(shared.bytes.view(dtype).take(elements))
@@ -90,7 +102,7 @@ def _wgmma(node: Node) -> Step:
         if a_in_registers:
             _require_fenced(strand, as_marked(registers[a]), "A")
         _check_accumulator(strand, accumulator, bool(adds.any()))
-        now, size = strand.group.products.start(team, width, node.site), GROUP_WARPS * team.lanes
+        now, size = strand.batch.products.start(team, width, node.site), GROUP_WARPS * team.lanes
         products = [multiply(strand, slice(first, first + size), now) for first in range(0, team.size, size)]
         total = sixteen_rows(2 * width).from_matrices(np.concatenate(products))
         if adds.any():
@@ -104,7 +116,7 @@ def _wgmma(node: Node) -> Step:
 def _wgmma_fence(node: Node) -> Step:
     def step(strand: Strand) -> None:
         strand.require_whole_groups()
-        strand.group.products.fenced[strand.team.warps] = True
+        strand.batch.products.fenced[strand.team.warps] = True
         for source, result in zip(node.operands, node.results, strict=True):
             value = as_marked(strand.registers[source])
             strand.registers[result] = Marked(value.data, np.where(value.marks == UNMARKED, FENCED, value.marks))
@@ -116,7 +128,7 @@ def _wgmma_fence(node: Node) -> Step:
 def _wgmma_commit(node: Node) -> Step:
     def step(strand: Strand) -> None:
         strand.require_whole_groups()
-        strand.group.products.commit(strand.team)
+        strand.batch.products.commit(strand.team)
 
     return step
 
@@ -127,9 +139,7 @@ def _wgmma_wait(node: Node) -> Step:
 
     def step(strand: Strand) -> None:
         strand.require_whole_groups()
-        completed = strand.group.products.wait(strand.team, pending)
-        if agreed(completed) is not None:
-            completed = completed[:1]
+        completed = compact(strand.batch.products.wait(strand.team, pending))
         for source, result in zip(node.operands, node.results, strict=True):
             value = as_marked(strand.registers[source])
             running = value.marks > completed

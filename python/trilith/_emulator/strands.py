@@ -1,4 +1,4 @@
-"""The state of one running workgroup, and the strands that run in it."""
+"""The state of running workgroups, and the strands that run in them."""
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -23,24 +23,32 @@ _REGISTER_FILE, _MOST_REGISTERS = 65536, 256
 _MOST_MBARRIERS = 256
 
 
-class Workgroup:
+class Batch:
+    """Consecutive workgroups that run as one, from `first` on, in a grid of `count`."""
+
     def __init__(
-        self, program: Program, geometry: Geometry, index: int, count: int, arguments: Sequence[Any], lockstep: bool
+        self, program: Program, geometry: Geometry, first: int, count: int, arguments: Sequence[Any], lockstep: bool
     ) -> None:
-        self.index, self.count, self.lockstep = index, count, lockstep
+        self.geometry, self.first, self.count, self.lockstep = geometry, first, count, lockstep
+        threads = geometry.workgroups * geometry.threads
         self.arguments = [
             Buffer(argument, f"argument {number}") if isinstance(argument, np.ndarray) else argument
             for number, argument in enumerate(arguments)
         ]
-        self.clocks = Clocks(program.threads, program.target.lanes, _MOST_MBARRIERS)
+        self.clocks = Clocks(threads, program.target.lanes, _MOST_MBARRIERS)
         self.shared = SharedMemory(geometry, self.clocks)
         self.barriers, self.mbarriers = Barriers(self.clocks), Mbarriers(self.clocks)
-        self.copies, self.products = CopyQueue(self.shared, program.threads), ProductQueue(self.clocks)
+        self.copies, self.products = CopyQueue(self.shared, threads), ProductQueue(self.clocks)
         fair_share = _REGISTER_FILE // (program.threads * program.resident) // 8 * 8
         self.register_counts = np.full(program.threads, min(fair_share, _MOST_REGISTERS))
         self.register_budget = int(self.register_counts.sum())
         self.statistics = Statistics()
         self.executions: Counter[Any] = Counter()  # how many warps have run each block of code
+
+    def undo(self) -> None:
+        for argument in self.arguments:
+            if isinstance(argument, Buffer):
+                argument.undo()
 
     def check_exit(self) -> None:
         """Another workgroup takes over the shared memory, so nothing may still be using it."""
@@ -53,7 +61,7 @@ class Workgroup:
 class Strand:
     """Threads that run in lockstep. A strand has no inactive threads: where they part, it splits."""
 
-    group: Workgroup
+    batch: Batch
     team: Team
     registers: list[Any]
 
@@ -62,18 +70,18 @@ class Strand:
         registers = self.registers.copy()
         for slot in slots:
             registers[slot] = take(registers[slot], positions)
-        return Strand(self.group, self.team.part(positions), registers)
+        return Strand(self.batch, self.team.part(positions), registers)
 
     def each(self, slot: int) -> Array:
         """A value, with an entry for each thread."""
         return spread(self.registers[slot], self.team.size)
 
     def pointee(self, slot: int) -> Any:
-        return self.group.arguments[self.registers[slot][0]]
+        return self.batch.arguments[self.registers[slot][0]]
 
     def require_whole_groups(self) -> None:
         self.team.require_whole_warps()
-        if self.group.lockstep and not self.team.whole_groups:
+        if self.batch.lockstep and not self.team.whole_groups:
             raise HazardError("divergence", f"needs whole warpgroups, and is reached by {self.team}")
 
 
