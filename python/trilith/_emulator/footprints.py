@@ -29,7 +29,8 @@ class Geometry:
 
     def bases(self, team: Team) -> Array:
         """Where each thread's shared memory starts."""
-        return team.threads // self.threads * self.pitch
+        bases: Array = team.threads // self.threads * self.pitch
+        return bases
 
     def granules(self, addresses: Array, size: int) -> Array:
         granules: Array = (addresses // self.granule)[:, None] + np.arange(max(1, size // self.granule))

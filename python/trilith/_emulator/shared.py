@@ -186,7 +186,8 @@ class SharedMemory:
         if data is None:
             return np.zeros(len(access.granules), bool)
         granule = self.geometry.granule
-        return np.all(self.bytes.reshape(-1, granule)[access.granules] == data.reshape(-1, granule), axis=1)
+        same: Array = (self.bytes.reshape(-1, granule)[access.granules] == data.reshape(-1, granule)).all(axis=1)
+        return same
 
     def _report(self, access: _Access, entry: int, noun: str, agent: int, time: int) -> NoReturn:
         clocks, site = self._clocks, self._clocks.sites[time]
