@@ -41,7 +41,9 @@ def tensor_type(sizes: Sequence[int | None], element: ir.Type) -> ir.Type:
 
 def index_constant(number: int) -> Value:
     index = ir.IndexType.get()
-    return ir.Operation.create("arith.constant", [index], attributes={"value": ir.IntegerAttr.get(index, number)}).result
+    return ir.Operation.create(
+        "arith.constant", [index], attributes={"value": ir.IntegerAttr.get(index, number)}
+    ).result
 
 
 def tensor_size(value: Value, axis: int) -> Value:

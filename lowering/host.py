@@ -120,7 +120,7 @@ class Host:
         taken = {kernel.sym_name for kernel in ops_of(self._function.operation.parent, tile.Kernel)}
         taken.add(self._function.attributes["sym_name"].value)
         name = next(each for each in (name, *(f"{name}_{n + 2}" for n in range(len(taken)))) if each not in taken)
-        with ir.InsertionPoint(self._function):
+        with ir.InsertionPoint(self._function), authoring():
             op = tile.Kernel(name, workgroup.warps, workgroup.producer_registers, workgroup.resident, 0)
         scope = KernelScope(op.body.blocks.append(), ir.InsertionPoint.current)
         with ir.InsertionPoint(op.block), authoring():

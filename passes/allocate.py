@@ -1,6 +1,7 @@
 """Places tiles, rings and mbarriers in shared memory."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir

@@ -25,7 +25,8 @@ class Decompose(Pass):
 
 
 def _decompose(op: nsa.Attention) -> None:
-    indices, counts = op.block_indices, op.block_counts
+    indices: Value = op.block_indices
+    counts = op.block_counts
     gated: list[tuple[Value, Value]] = []
     if op.g_cmp is not None:
         compressed = _compressed_branch(op)
@@ -56,7 +57,7 @@ def _shared_fields(op: nsa.Attention) -> dict[str, Any]:
 
 
 def _branch_fields(op: nsa.Attention) -> dict[str, Any]:
-    return _shared_fields(op) | {"output": op.output.type, "lse": nsa.lse_type(op.q)}
+    return _shared_fields(op) | {"output": op.output.type, "lse": nsa.lse_type(op.q), "attention": op.output.type}
 
 
 def _compressed_branch(op: nsa.Attention) -> nsa.CompressedAttention:
@@ -65,12 +66,14 @@ def _compressed_branch(op: nsa.Attention) -> nsa.CompressedAttention:
         return nsa.Compress(x, op.cu_seqlens_k, op.block_size, pooled).result
 
     keys, values, key_length = pool(op.k), pool(op.v), tensor_size(op.k, 1)
-    return nsa.CompressedAttention(op.q, keys, values, key_length, block_size=op.block_size, **_branch_fields(op))
+    sizes = dict.fromkeys(("block_size", "stride"), op.block_size)
+    return nsa.CompressedAttention(op.q, keys, values, key_length, **sizes, **_branch_fields(op))
 
 
 def _select_blocks(op: nsa.Attention, compressed: nsa.CompressedAttention) -> Value:
     operands = (op.q, compressed.k, compressed.lse, compressed.key_length, op.block_counts)
-    return nsa.SelectBlocks(*operands, block_size=op.block_size, result=op.indices.type, **_shared_fields(op)).result
+    sizes = dict.fromkeys(("block_size", "entry_length", "stride"), op.block_size)
+    return nsa.SelectBlocks(*operands, **sizes, result=op.indices.type, **_shared_fields(op)).result
 
 
 def _combine(gated: list[tuple[Value, Value]]) -> Value:

@@ -71,6 +71,7 @@ def _fuse(combine: nsa.GatedCombine, chain: list[_Link]) -> None:
         with ir.InsertionPoint(link.before), link.branch.location:
             fused = type(link.branch)(**link.branch.fields() | {"gate": link.gate, "addend": total})
         link.branch.lse.replace_all_uses_with(fused.lse)
+        link.branch.attention.replace_all_uses_with(fused.attention)
         total = fused.output
     combine.result.replace_all_uses_with(total)
     combine.operation.erase()

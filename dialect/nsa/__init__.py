@@ -5,13 +5,21 @@ Queries are the last tokens of their sequence: row i sits at position p = i + ke
 docs/nsa.md has the formulas.
 """
 
+from trilith.dialect.nsa.backward import (
+    BranchBackward,
+    CompressBackward,
+    CompressedBackward,
+    GateBackward,
+    SelectedBackward,
+    WindowBackward,
+)
+from trilith.dialect.nsa.base import FORCED_BLOCKS, Branch, Nsa
+from trilith.dialect.nsa.fused import RANKED_GROUP_SIZES, LocalAttention, RankedAttention
 from trilith.dialect.nsa.ops import (
     Attention,
-    Branch,
     Compress,
     CompressedAttention,
     GatedCombine,
-    Nsa,
     SelectBlocks,
     SelectedAttention,
     WindowAttention,
@@ -19,15 +27,25 @@ from trilith.dialect.nsa.ops import (
 from trilith.dialect.nsa.shapes import indices_type, lse_type, output_type, pooled_type
 
 __all__ = [
+    "FORCED_BLOCKS",
+    "RANKED_GROUP_SIZES",
     "Attention",
     "Branch",
+    "BranchBackward",
     "Compress",
+    "CompressBackward",
     "CompressedAttention",
+    "CompressedBackward",
+    "GateBackward",
     "GatedCombine",
+    "LocalAttention",
     "Nsa",
+    "RankedAttention",
     "SelectBlocks",
     "SelectedAttention",
+    "SelectedBackward",
     "WindowAttention",
+    "WindowBackward",
     "indices_type",
     "lse_type",
     "output_type",

@@ -1,70 +1,24 @@
-"""The ops of the `nsa` dialect. `shapes.py` gives each operand's shape."""
+"""The whole NSA op and its primitives. `shapes.py` gives each operand's shape."""
 
-import math
 from collections.abc import Mapping, Sequence
 
-from trilith.dialect.composite import Composite, Tensor, require_type, size_of
+from trilith.dialect.composite import Composite, Tensor, require_type
 from trilith.dialect.definition import Result, Value, require
-from trilith.dialect.mlir import ext, ir
 from trilith.dialect.nsa import shapes
+from trilith.dialect.nsa.base import (
+    FORCED_BLOCKS,
+    Branch,
+    Nsa,
+    Scoring,
+    require_at_least,
+    require_entries,
+    require_lists,
+    require_one_batch,
+    require_slots_within,
+)
 
 
-class Nsa(ext.Dialect, name="nsa"):  # type: ignore[call-arg]
-    pass
-
-
-def _require_at_least(least: int, **attributes: int) -> None:
-    for name, found in attributes.items():
-        require(found >= least, f"{name} must be {least} or more, found {found}")
-
-
-def _require_one_batch(value: Value, name: str) -> None:
-    require(size_of(value, 0) == 1, f"packed sequences need '{name}' to have batch 1, found {value.type}")
-
-
-def _require_key_length(value: Value) -> None:
-    require(isinstance(value.type, ir.IndexType), f"'key_length' must be of type index, found {value.type}")
-
-
-def _require_slots_within(block_indices: Value, slots: int) -> None:
-    length = block_indices.type.shape[3]
-    require(slots <= length, f"slots must not exceed the list length {length} of 'block_indices', found {slots}")
-
-
-class _Scoring(Composite):
-    """An op that multiplies queries by keys."""
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return shapes.RAW
-
-    def check(self) -> None:
-        super().check()
-        heads, groups = self.q.type.shape[2], self.k.type.shape[2]
-        require(heads % groups == 0, f"the head count of 'q' must be a multiple of the {groups} of 'k', found {heads}")
-        queries, keys = self.static_size(shapes.QUERY_LENGTH), self.static_size(shapes.KEY_LENGTH)
-        if queries is not None and keys is not None:
-            require(queries <= keys, f"query length must not exceed the key length {keys}, found {queries}")
-        require(math.isfinite(self.scale), f"scale must be finite, found {self.scale}")
-        packed = self.cu_seqlens_q is not None
-        require(packed == (self.cu_seqlens_k is not None), "needs both 'cu_seqlens_q' and 'cu_seqlens_k', or neither")
-        if packed:
-            _require_one_batch(self.q, "q")
-
-
-class Branch(_Scoring):
-    """Softmax attention over some visible keys.
-
-    `output` is gate * attention + addend; an absent gate is 1, an absent addend 0. `lse` is the natural log of the
-    softmax's denominator. A row that sees no key has attention 0 and lse -inf.
-    """
-
-    def check(self) -> None:
-        super().check()
-        require_type(self.output, "output", shapes.output_type(self.q, self.v))
-        require_type(self.lse, "lse", shapes.lse_type(self.q))
-
-
-class Attention(_Scoring, dialect=Nsa, name="attention", pure=True):
+class Attention(Scoring, dialect=Nsa, name="attention", pure=True):
     """The whole op: the gated sum of the compressed, selection and window branches.
 
     The compressed branch is off without `g_cmp`, and the window when `window` is 0. An absent `g_slc` is 1.
@@ -91,13 +45,13 @@ class Attention(_Scoring, dialect=Nsa, name="attention", pure=True):
 
     def check(self) -> None:
         super().check()
-        _require_at_least(1, block_size=self.block_size, slots=self.slots)
-        _require_at_least(0, window=self.window)
+        require_at_least(1, block_size=self.block_size, slots=self.slots)
+        require_at_least(0, window=self.window)
         require(self.window == 0 or self.g_swa is not None, "needs 'g_swa' when it has a window")
         if self.block_indices is None:
             require(self.g_cmp is not None, "needs 'g_cmp' to choose blocks, or 'block_indices'")
         else:
-            _require_slots_within(self.block_indices, self.slots)
+            require_slots_within(self.block_indices, self.slots)
         require_type(self.output, "output", shapes.output_type(self.q, self.v))
         require_type(self.indices, "indices", shapes.indices_type(self.q, self.k, self.slots))
 
@@ -119,14 +73,18 @@ class Compress(Composite, dialect=Nsa, name="compress", pure=True):
 
     def check(self) -> None:
         super().check()
-        _require_at_least(1, block_size=self.block_size)
+        require_at_least(1, block_size=self.block_size)
         if self.cu_seqlens is not None:
-            _require_one_batch(self.x, "x")
+            require_one_batch(self.x, "x")
         require_type(self.result, "result", shapes.pooled_type(self.x, self.cu_seqlens, self.block_size))
 
 
 class CompressedAttention(Branch, dialect=Nsa, name="compressed_attention", pure=True):
-    """Attention over the pooled entries c < (p + 1) // block_size. `key_length` counts the tokens before pooling."""
+    """Attention over the entries that end at or before the query. Entry c covers `block_size` tokens from c * stride.
+
+    `key_length` counts the tokens before compression. A packed sequence's entries start at its element of
+    `cu_entries`; without those, each sequence before it takes ceil(length / stride) entries.
+    """
 
     q: Value
     k: Value
@@ -136,25 +94,29 @@ class CompressedAttention(Branch, dialect=Nsa, name="compressed_attention", pure
     addend: Value | None
     cu_seqlens_q: Value | None
     cu_seqlens_k: Value | None
+    cu_entries: Value | None
     block_size: int
+    stride: int
     scale: float
     output: Result
     lse: Result
+    attention: Result
 
     def signature(self) -> Mapping[str, Tensor]:
         return shapes.POOLED
 
     def check(self) -> None:
         super().check()
-        _require_key_length(self.key_length)
-        _require_at_least(1, block_size=self.block_size)
+        require_at_least(1, block_size=self.block_size)
+        require_entries(self, self.block_size)
 
 
-class SelectBlocks(_Scoring, dialect=Nsa, name="select_blocks", pure=True):
+class SelectBlocks(Scoring, dialect=Nsa, name="select_blocks", pure=True):
     """Each group's best blocks by the compressed branch's probabilities: ascending, with -1 in unused slots.
 
     The query's own block ranks first, then block 0, then the block before its own. A tie goes to the lower number.
     `block_counts` cuts the ranked list before it is sorted. The result's last dimension is the number of slots.
+    Entries are as in `compressed_attention`; each counts towards a block by the tokens that they share, over `stride`.
     """
 
     q: Value
@@ -164,7 +126,10 @@ class SelectBlocks(_Scoring, dialect=Nsa, name="select_blocks", pure=True):
     block_counts: Value | None
     cu_seqlens_q: Value | None
     cu_seqlens_k: Value | None
+    cu_entries: Value | None
     block_size: int
+    entry_length: int
+    stride: int
     scale: float
     result: Result
 
@@ -177,12 +142,14 @@ class SelectBlocks(_Scoring, dialect=Nsa, name="select_blocks", pure=True):
 
     def check(self) -> None:
         super().check()
-        _require_key_length(self.key_length)
-        _require_at_least(1, block_size=self.block_size)
-        found = self.result.type
-        has_slots = isinstance(found, ir.RankedTensorType) and found.rank == 4 and self.slots >= 1
-        require(has_slots, f"result must have rank 4 and a static slot count of 1 or more, found {found}")
-        require_type(self.result, "result", shapes.indices_type(self.q, self.k, self.slots))
+        require_at_least(1, block_size=self.block_size, entry_length=self.entry_length)
+        require_entries(self, self.entry_length)
+        nested = (
+            self.entry_length <= self.block_size
+            and self.block_size % self.stride == self.entry_length % self.stride == 0
+        )
+        require(nested, "needs entries no longer than blocks, and a stride that divides both")
+        require_lists(self.result, self.q, self.k)
 
 
 class SelectedAttention(Branch, dialect=Nsa, name="selected_attention", pure=True):
@@ -190,6 +157,9 @@ class SelectedAttention(Branch, dialect=Nsa, name="selected_attention", pure=Tru
 
     Only the first `slots` entries of a list are read, and of those only the first `block_counts`. An entry that is
     negative or past the query's own block is skipped.
+
+    `forced` and `forced_lse` are the attention over the forced blocks, from `local_attention`. The lists must then be
+    uncut ones from `select_blocks`, and only their other blocks are read.
     """
 
     q: Value
@@ -197,6 +167,8 @@ class SelectedAttention(Branch, dialect=Nsa, name="selected_attention", pure=Tru
     v: Value
     block_indices: Value
     block_counts: Value | None
+    forced: Value | None
+    forced_lse: Value | None
     gate: Value | None
     addend: Value | None
     cu_seqlens_q: Value | None
@@ -206,11 +178,16 @@ class SelectedAttention(Branch, dialect=Nsa, name="selected_attention", pure=Tru
     scale: float
     output: Result
     lse: Result
+    attention: Result
 
     def check(self) -> None:
         super().check()
-        _require_at_least(1, block_size=self.block_size, slots=self.slots)
-        _require_slots_within(self.block_indices, self.slots)
+        require_at_least(1, block_size=self.block_size, slots=self.slots)
+        require_slots_within(self.block_indices, self.slots)
+        require((self.forced is None) == (self.forced_lse is None), "needs both 'forced' and 'forced_lse', or neither")
+        if self.forced is not None:
+            whole = self.block_counts is None and self.slots == self.block_indices.type.shape[3] >= FORCED_BLOCKS
+            require(whole, f"with 'forced' needs whole lists of {FORCED_BLOCKS} slots or more")
 
 
 class WindowAttention(Branch, dialect=Nsa, name="window_attention", pure=True):
@@ -227,10 +204,11 @@ class WindowAttention(Branch, dialect=Nsa, name="window_attention", pure=True):
     scale: float
     output: Result
     lse: Result
+    attention: Result
 
     def check(self) -> None:
         super().check()
-        _require_at_least(1, window=self.window)
+        require_at_least(1, window=self.window)
 
 
 class GatedCombine(Composite, dialect=Nsa, name="gated_combine", pure=True):

@@ -1,5 +1,7 @@
 """The tensors that NSA's ops take, and the types of those that they give."""
 
+from dataclasses import replace
+
 from trilith.dialect.composite import INDEX_TYPES, Axis, Tensor, size_of, tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -24,10 +26,11 @@ RAW = {
     "k": Tensor((BATCH, KEY_LENGTH, KEY_HEADS, KEY_WIDTH), like="q"),
     "v": Tensor((BATCH, KEY_LENGTH, KEY_HEADS, VALUE_WIDTH), like="q"),
     **dict.fromkeys(("gate", "g_cmp", "g_slc", "g_swa"), Tensor(_ROWS)),
-    "addend": Tensor((*_ROWS, VALUE_WIDTH), like="q"),
+    **dict.fromkeys(("addend", "forced"), Tensor((*_ROWS, VALUE_WIDTH), like="q")),
+    "forced_lse": Tensor(_ROWS, ("f32",)),
     "block_indices": Tensor((*_GROUPS, LIST_LENGTH), INDEX_TYPES),
     "block_counts": Tensor(_GROUPS, INDEX_TYPES),
-    **dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), Tensor((BOUNDARIES,), INDEX_TYPES)),
+    **dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "cu_entries"), Tensor((BOUNDARIES,), INDEX_TYPES)),
 }
 POOLED = RAW | {
     "k": Tensor((BATCH, POOLED_LENGTH, KEY_HEADS, KEY_WIDTH), like="q"),
@@ -38,7 +41,26 @@ POOLING = {
     "x": Tensor((BATCH, KEY_LENGTH, KEY_HEADS, Axis("width"))),
     "cu_seqlens": Tensor((BOUNDARIES,), INDEX_TYPES),
 }
+UNPOOLING = POOLING | {
+    "d_pooled": Tensor((BATCH, POOLED_LENGTH, KEY_HEADS, Axis("width")), like="x"),
+    "addend": replace(POOLING["x"], like="x"),
+}
+UNCOMBINING = {
+    "branch": Tensor((*_ROWS, VALUE_WIDTH)),
+    "gate": Tensor(_ROWS),
+    "d_output": Tensor((*_ROWS, VALUE_WIDTH), like="branch"),
+}
 COMBINING = {"branches": Tensor((*_ROWS, VALUE_WIDTH)), "gates": Tensor(_ROWS)}
+
+
+def with_gradients(forward: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The operands of a branch's backward op."""
+    return (
+        forward
+        | dict.fromkeys(("attention", "d_output"), forward["addend"])
+        | dict.fromkeys(("lse", "d_lse"), Tensor(_ROWS, ("f32",)))
+        | {f"d{name}_addend": replace(forward[name], like="q") for name in "qkv"}
+    )
 
 
 def output_type(q: Value, v: Value) -> ir.Type:

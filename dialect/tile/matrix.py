@@ -133,7 +133,7 @@ def is_transposed(shared: Value) -> bool | None:
 
 
 class Wait(KernelOp, dialect=Tile, name="wait"):
-    """The finished result of an `mma`. Later products stay in flight; where products are synchronous it does nothing."""
+    """The finished result of an `mma`. Later products stay in flight; with synchronous products it does nothing."""
 
     product: Value
     result: Result

@@ -26,7 +26,8 @@ def in_one_lane() -> Iterator[None]:
 
 
 def mbarrier_address(mbarriers: Value, count: Value, thread: Thread) -> Expr:
-    return thread[mbarriers] + thread[count] % producer(mbarriers).depth * MBARRIER_BYTES
+    depth: int = producer(mbarriers).depth
+    return thread[mbarriers] + thread[count] % depth * MBARRIER_BYTES
 
 
 @rule(tile.Barrier)

@@ -90,16 +90,18 @@ def _compress(x: Value, block_size: int, cu_seqlens: Value | None = None) -> Op:
 
 
 def _branch(kind: type[nsa.Branch], q: Value, k: Value, v: Value, **rest: Any) -> Op:
-    return kind(q, k, v, output=nsa.output_type(q, v), lse=nsa.lse_type(q), **_scoring(q, **rest))
+    output = nsa.output_type(q, v)
+    return kind(q, k, v, output=output, lse=nsa.lse_type(q), attention=output, **_scoring(q, **rest))
 
 
 def _compressed_attention(key_length: Value | int, **rest: Any) -> Op:
-    return _branch(nsa.CompressedAttention, key_length=_length(key_length), **rest)
+    return _branch(nsa.CompressedAttention, key_length=_length(key_length), stride=rest["block_size"], **rest)
 
 
 def _select_blocks(q: Value, k: Value, key_length: Value | int, slots: int, **rest: Any) -> Op:
     result = nsa.indices_type(q, k, slots)
-    return nsa.SelectBlocks(q, k, key_length=_length(key_length), result=result, **_scoring(q, **rest))
+    entries = dict.fromkeys(("entry_length", "stride"), rest["block_size"])
+    return nsa.SelectBlocks(q, k, key_length=_length(key_length), result=result, **entries, **_scoring(q, **rest))
 
 
 def _selected_attention(block_indices: Value, slots: int | None = None, **rest: Any) -> Op:
