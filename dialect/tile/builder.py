@@ -108,6 +108,14 @@ class Buffer:
         type_ = _tensor((rows.shape[0], columns), self.element)
         return Expr(tile.Gather(self.value, as_index(rows).value, lift(column).value, type_).result)
 
+    def scatter(self, places: Expr, values: Expr) -> None:
+        tile.Scatter(self.value, places.value, values.value)
+
+    def atomic_add(self, places: Expr, values: Operand) -> Expr:
+        """What each place held before."""
+        added = lift(values).broadcast(places.shape)
+        return Expr(tile.AtomicAdd(self.value, places.value, added.value, added.type).result)
+
 
 @dataclass(frozen=True)
 class Shared:

@@ -27,7 +27,7 @@ from trilith.dialect.tile.types import (
 UNPLACED = -1  # the offset of shared memory that is not allocated yet
 
 
-def _require_buffer(value: Value) -> None:
+def require_buffer(value: Value) -> None:
     is_argument = isinstance(value.type, ir.MemRefType) and producer(value) is None
     require(is_argument, f"needs a memref argument of the kernel, found {value.type}")
 
@@ -40,7 +40,7 @@ class Size(KernelOp, dialect=Tile, name="size", pure=True):
     result: Result
 
     def check(self) -> None:
-        _require_buffer(self.buffer)
+        require_buffer(self.buffer)
         require(0 <= self.axis < self.buffer.type.rank, f"has no axis {self.axis} in {self.buffer.type}")
         require_i32(self.result, "the result")
 
@@ -64,7 +64,7 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
         return tuple(contents(self.result.type).shape)
 
     def check(self) -> None:
-        _require_buffer(self.buffer)
+        require_buffer(self.buffer)
         require_kind(self.result, "the result", BoxType)
         rank = self.buffer.type.rank
         require(len(self.origins) == len(self.extents) == rank, f"needs {rank} origins and a box of rank {rank}")
@@ -128,7 +128,7 @@ class Gather(KernelOp, dialect=Tile, name="gather"):
     result: Result
 
     def check(self) -> None:
-        _require_buffer(self.buffer)
+        require_buffer(self.buffer)
         require_kind(self.rows, "rows")
         require_kind(self.result, "the result")
         require_i32(self.column, "the column")

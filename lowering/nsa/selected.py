@@ -59,4 +59,4 @@ def selected_attention(op: nsa.SelectedAttention, host: Host) -> tuple[Value, Va
             softmax.weighted.set(schedule.multiply(weights, value_ring.consume(), softmax.weighted).wait())
             value_ring.release()
         epilogue.finish(softmax)
-    return results
+    return (*results, results[0])

@@ -74,4 +74,4 @@ def _sweep(name: str, op: nsa.Branch, host: Host, first_key: Edge | None, stop_k
         if schedule.query_slots:
             query_ring.release()
         epilogue.finish(softmax, schedule.prefetch_addend)
-    return results
+    return (*results, results[0])

@@ -7,7 +7,7 @@ from trilith.dialect.scalars import integer
 from trilith.dialect.tile.copies import aligned_run, view_run
 from trilith.dialect.tile.types import element_type, is_tile, register_layout
 from trilith.lowering.simt.boxes import BoxAccess
-from trilith.lowering.simt.registers import Registers, element_at, vector_type
+from trilith.lowering.simt.registers import Registers, element_at, join, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate, rule
 
 
@@ -68,3 +68,19 @@ def _gather(op: tile.Gather, thread: Thread) -> Registers:
         type_ = vector_type(len(run), element_type(op.result))
         loaded.put(run, Expr(simt.Load(memory.pointer, offset.value, valid.value, type_).result))
     return loaded
+
+
+@rule(tile.Scatter, tile.AtomicAdd)
+def _indexed(op: tile.IndexedOp, thread: Thread) -> Expr | None:
+    memory, layout = thread.signature.buffers[op.buffer], register_layout(op.values)
+    values, storing, before = thread.registers(op.values), first_holder(layout, thread), []
+    for position, index in enumerate(layout.indices()):
+        place, value = element_at(thread[op.places], position), values.take([index])
+        offset, valid = place.to(integer(64)) * memory.element_bytes, compare("below", place, memory.sizes[0]) & storing
+        if isinstance(op, tile.Scatter):
+            simt.Store(value.value, memory.pointer, offset.value, valid.value)
+        else:
+            before.append(
+                Expr(simt.AtomicAdd(value.value, memory.pointer, offset.value, valid.value, value.type).result)
+            )
+    return join(before) if before else None

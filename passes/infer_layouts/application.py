@@ -108,6 +108,9 @@ class _Supplier:
                 self._deliver(op, result)
             case tile.Transpose() if is_tile(op.result):
                 self._supply(op, 0, register_layout(op.result).transposed())
+            case tile.IndexedOp():
+                bound = [value for value in (*op.results, op.values, op.places) if value not in self._free]
+                self._supply_all(op, register_layout(bound[0]) if bound else default_layout(op.values, op))
             case tile.Store() if op.value in self._free:
                 self._supply(op, 0, default_layout(op.value, op))
             case _ if isinstance(op, tile.Broadcast | tile.Gather) or is_elementwise(op):

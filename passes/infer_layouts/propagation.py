@@ -99,6 +99,9 @@ class Propagation:
                 self._link_sizes(op.result, op.source)
             case tile.Gather():
                 self._link_sizes(op.result, op.rows)
+            case tile.IndexedOp():
+                self._link_equal(op.places, [op.values, *op.results])
+                self._link_equal(op.values, list(op.results))
             case tile.NarrowingOp():
                 self._link_sizes(op.source, op.result, op.workable)
             case tile.Concat():

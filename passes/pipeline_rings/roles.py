@@ -13,7 +13,7 @@ from trilith.passes.rewriting import Slice, contains, definer, erase
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 240
-_EFFECTS = (tile.Store, tile.Copy, tile.TensorCopy, tile.Await, tile.Arrive, tile.Fence, tile.Wait)
+_EFFECTS = (tile.Store, tile.IndexedOp, tile.Copy, tile.TensorCopy, tile.Await, tile.Arrive, tile.Fence, tile.Wait)
 
 
 def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:

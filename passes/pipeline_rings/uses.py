@@ -1,6 +1,5 @@
 """The uses of a kernel's rings: how each is numbered, and by what means its slot is filled."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import RegisterLayout
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.structure import ops_of, target_of, walk
+from trilith.dialect.structure import ops_of, producer, target_of, walk
 from trilith.dialect.targets import Transport
 from trilith.dialect.tile.copies import async_copy_obstacle, tensor_copy_obstacle
 from trilith.dialect.tile.types import MbarriersType, element_type, shape_of, tile_type
@@ -128,10 +127,6 @@ def copy_through_registers(copy: tile.Copy) -> None:
 
 def reads_own_output(kernel: tile.Kernel, needed: Slice) -> bool:
     """Whether a slice reads a buffer that the kernel writes, in which case it must not run early."""
-    stores = (store.destination for store in ops_of(kernel, tile.Store))
-    return any(buffer in needed.values for buffer in _buffers(stores))
-
-
-def _buffers(places: Iterable[Value]) -> list[Value]:
-    views = (place.owner.opview for place in places if not isinstance(place.owner, ir.Block))
-    return [view.buffer for view in views if isinstance(view, tile.View)]
+    places = (producer(store.destination) for store in ops_of(kernel, tile.Store))
+    writers = [*(place for place in places if isinstance(place, tile.View)), *ops_of(kernel, tile.IndexedOp)]
+    return any(writer.buffer in needed.values for writer in writers)
