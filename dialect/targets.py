@@ -20,6 +20,7 @@ class Target:
     warpgroup_mma: bool  # wgmma, and with it warp roles and register reallocation
     matrix_loads: tuple[str, ...]
     matrix_stores: tuple[str, ...] = ()
+    warp_reductions: bool = False  # one instruction combines an integer from every lane
 
 
 _LDMATRIX = tuple(f"ldmatrix.x{count}{trans}" for count in (4, 2, 1) for trans in ("", ".trans"))
@@ -29,9 +30,9 @@ _BOTH = ("f16", "bf16")
 TARGETS = {
     target.name: target
     for target in (
-        Target("sm_90a", "nvidia", 32, 227 * 1024, "tma", _BOTH, "m16n8k16", True, _LDMATRIX, _STMATRIX),
+        Target("sm_90a", "nvidia", 32, 227 * 1024, "tma", _BOTH, "m16n8k16", True, _LDMATRIX, _STMATRIX, True),
         # 99 KB, not the A100's 163, so that the same code serves Ada and consumer Blackwell.
-        Target("sm_80", "nvidia", 32, 99 * 1024, "cp.async", _BOTH, "m16n8k16", False, _LDMATRIX),
+        Target("sm_80", "nvidia", 32, 99 * 1024, "cp.async", _BOTH, "m16n8k16", False, _LDMATRIX, (), True),
         Target("sm_75", "nvidia", 32, 64 * 1024, "registers", ("f16",), "m16n8k8", False, _LDMATRIX),
         Target("gfx950", "amd", 64, 160 * 1024, "lds", _BOTH, "mfma_16x16x32", False, ("ds_read_b64_tr_b16",)),
     )

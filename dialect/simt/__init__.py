@@ -10,7 +10,7 @@ the workgroup's shared memory, which starts on a 1024-byte boundary. Every acces
 from trilith.dialect.simt.copies import AsyncCommit, AsyncCopy, AsyncWait, LoadToShared, LoadWait, TensorCopy
 from trilith.dialect.simt.kernel import Kernel, Simt
 from trilith.dialect.simt.matrix import Mma, SharedAddress, Wgmma, WgmmaCommit, WgmmaFence, WgmmaWait
-from trilith.dialect.simt.memory import Load, MatrixLoad, MatrixStore, SharedLoad, SharedStore, Store
+from trilith.dialect.simt.memory import AtomicAdd, Load, MatrixLoad, MatrixStore, SharedLoad, SharedStore, Store
 from trilith.dialect.simt.synchronisation import (
     Barrier,
     MbarrierArrive,
@@ -21,13 +21,22 @@ from trilith.dialect.simt.synchronisation import (
     ProxyFence,
     WarpBarrier,
 )
-from trilith.dialect.simt.threads import BlockCount, BlockId, Elect, SetRegisters, ShuffleXor, ThreadId, Uniform
+from trilith.dialect.simt.threads import (
+    BlockCount,
+    BlockId,
+    Elect,
+    SetRegisters,
+    ShuffleXor,
+    ThreadId,
+    Uniform,
+    WarpReduce,
+)
 from trilith.dialect.simt.upstream import UPSTREAM_OPS
 
 __all__ = [
-    "UPSTREAM_OPS", "AsyncCommit", "AsyncCopy", "AsyncWait", "Barrier", "BlockCount", "BlockId", "Elect", "Kernel",
-    "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive", "MbarrierExpect",
+    "UPSTREAM_OPS", "AsyncCommit", "AsyncCopy", "AsyncWait", "AtomicAdd", "Barrier", "BlockCount", "BlockId", "Elect",
+    "Kernel", "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive", "MbarrierExpect",
     "MbarrierInit", "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence", "SetRegisters", "SharedAddress",
     "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier",
-    "Wgmma", "WgmmaCommit", "WgmmaFence", "WgmmaWait",
+    "WarpReduce", "Wgmma", "WgmmaCommit", "WgmmaFence", "WgmmaWait",
 ]  # fmt: skip

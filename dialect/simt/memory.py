@@ -45,6 +45,22 @@ class Store(ThreadOp, dialect=Simt, name="store"):
         _require_access(self.value)
 
 
+class AtomicAdd(ThreadOp, dialect=Simt, name="atomic_add"):
+    """Adds to an i32 in global memory and gives what it held; 0, and no access, where `mask` is false.
+
+    It is indivisible across the device, and orders no other access.
+    """
+
+    value: Value
+    buffer: Value
+    offset: Value
+    mask: Value
+    result: Result
+
+    def check(self) -> None:
+        require_types(self, value="vector<1xi32>", buffer=BUFFER, offset="i64", mask="i1", result="vector<1xi32>")
+
+
 class SharedLoad(ThreadOp, dialect=Simt, name="shared_load"):
     """A vector of 1, 2, 4, 8 or 16 bytes."""
 

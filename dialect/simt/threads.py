@@ -2,7 +2,7 @@
 
 from trilith.dialect.definition import Result, Value, require
 from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, WarpgroupOp, require_warpgroups
-from trilith.dialect.simt.types import require_range, require_types, spelling
+from trilith.dialect.simt.types import contents, require_range, require_types, spelling
 from trilith.dialect.targets import Target
 
 
@@ -54,6 +54,23 @@ class ShuffleXor(ThreadOp, dialect=Simt, name="shuffle_xor"):
 
     def check_within(self, kernel: Kernel, target: Target) -> None:
         require_range(self, "mask", 0, target.lanes - 1)
+
+
+class WarpReduce(ThreadOp, dialect=Simt, name="warp_reduce"):
+    """Each i32 element's sum, signed max or signed min over the whole warp: one instruction for each element."""
+
+    value: Value
+    kind: str
+    result: Result
+
+    @staticmethod
+    def exists_on(target: Target) -> bool:
+        return target.warp_reductions
+
+    def check(self) -> None:
+        require(self.kind in ("sum", "max", "min"), f"kind must be one of sum, max, min, found '{self.kind}'")
+        require(contents(self.value.type).element == "i32", f"needs i32 elements, found {self.value.type}")
+        require_types(self, result=spelling(self.value.type))
 
 
 class SetRegisters(WarpgroupOp, dialect=Simt, name="set_registers"):

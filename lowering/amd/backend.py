@@ -70,9 +70,17 @@ def _check_access(op: Any) -> None:
     require(op.attributes["ordering"].value == 0, "must not be atomic")
 
 
-def _check_fence(op: Any) -> None:
+def _require_scope(op: Any, expected: str) -> None:
     scope = op.attributes["syncscope"].value if "syncscope" in op.attributes else None
-    require(scope == "wavefront", f"needs the scope 'wavefront', found {scope!r}")
+    require(scope == expected, f"needs the scope '{expected}', found {scope!r}")
+
+
+def _check_atomic(op: Any) -> None:
+    types = (str(operand.type) for operand in op.operands)
+    found = (op.attributes["bin_op"].value, op.attributes["ordering"].value, *types)
+    expected = (memory.ATOMIC_ADD, memory.RELAXED, "!llvm.ptr<1>", "i32")
+    require(found == expected and "alignment" not in op.attributes, "must be a relaxed add to an i32 in global memory")
+    _require_scope(op, "agent")
 
 
 def _check_direct_load(op: Any) -> None:
@@ -89,8 +97,9 @@ def _gives(*types: str) -> Callable[[Any], None]:
 
 
 _ALLOWED: dict[str, Callable[[Any], None] | None] = {
+    "llvm.atomicrmw": _check_atomic,
     "llvm.call_intrinsic": _check_intrinsic,
-    "llvm.fence": _check_fence,
+    "llvm.fence": partial(_require_scope, expected="wavefront"),
     "llvm.load": _check_access,
     "llvm.store": _check_access,
     "rocdl.ds.read.tr16.b64": _gives("vector<4xf16>", "vector<4xbf16>", "vector<4xi16>"),

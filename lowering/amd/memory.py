@@ -14,7 +14,8 @@ COPY_BYTES = 16
 _RESOURCE_ADDRESS_SPACE = 8
 _RESOURCE_BYTES = 2**31
 _RESOURCE_FLAGS = 7 << 12 | 4 << 15  # A raw buffer ignores its number and data formats, but they must not be zero.
-_ACQUIRE, _RELEASE = 4, 5
+RELAXED, _ACQUIRE, _RELEASE = 2, 4, 5  # LLVM's orderings
+ATOMIC_ADD = 1
 
 
 def _scopes(own: str, other: str) -> dict[str, ir.Attribute]:
@@ -71,6 +72,22 @@ def _store(kernel: KernelBuilder, op: simt.Store) -> None:
     with kernel.only_if(kernel.registers.scalar(op.mask), []):
         address = _at(kernel, kernel.registers.scalar(op.buffer), op.offset)
         kernel.effect("llvm.store", _pack(kernel, op.value), address, **_aligned(op.value))
+
+
+@RULES.lowers("simt.atomic_add")
+def _atomic_add(kernel: KernelBuilder, op: simt.AtomicAdd) -> None:
+    before = [kernel.integer(0)]
+    with kernel.only_if(kernel.registers.scalar(op.mask), before):
+        before[0] = kernel.value(
+            "llvm.atomicrmw",
+            kernel.i32,
+            _at(kernel, kernel.registers.scalar(op.buffer), op.offset),
+            _pack(kernel, op.value),
+            bin_op=integer_attribute(ATOMIC_ADD, 64),
+            ordering=integer_attribute(RELAXED, 64),
+            syncscope=ir.StringAttr.get("agent"),
+        )
+    kernel.registers.set_words(op.result, before)
 
 
 @RULES.lowers("simt.shared_load")

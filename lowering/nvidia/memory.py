@@ -41,6 +41,15 @@ def _store(kernel: KernelBuilder, op: simt.Store) -> None:
     ptx.emit(f"{ptx.guard(op.mask)}st.global.{_access_type(op.value)} {ptx.global_(op.buffer, op.offset)}, {words};")
 
 
+@RULES.lowers("simt.atomic_add")
+def _atomic_add(kernel: KernelBuilder, op: simt.AtomicAdd) -> None:
+    ptx = Instruction(kernel)
+    ptx.updates([kernel.integer(0)])
+    address, added = ptx.global_(op.buffer, op.offset), ptx.read(*kernel.registers.words(op.value))
+    text = f"{ptx.guard(op.mask)}atom.relaxed.gpu.global.add.s32 $0, {address}, {added};"
+    kernel.registers.set_words(op.result, ptx.emit(text))
+
+
 @RULES.lowers("simt.shared_load")
 def _shared_load(kernel: KernelBuilder, op: simt.SharedLoad) -> None:
     ptx = Instruction(kernel)

@@ -10,6 +10,7 @@ from trilith.lowering.llvm.arithmetic import float_op, map_scalars
 from trilith.lowering.llvm.builder import Builder, attribute, integer_attribute
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
 from trilith.lowering.llvm.registers import is_half
+from trilith.lowering.nvidia.inline_ptx import Instruction
 
 RULES = Rules()
 
@@ -47,6 +48,16 @@ def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
 @RULES.lowers("simt.shuffle_xor")
 def _shuffle_xor(kernel: KernelBuilder, op: simt.ShuffleXor) -> None:
     words = [_shuffle(kernel, "bfly", word, op.mask) for word in kernel.registers.words(op.value)]
+    kernel.registers.set_words(op.result, words)
+
+
+@RULES.lowers("simt.warp_reduce")
+def _warp_reduce(kernel: KernelBuilder, op: simt.WarpReduce) -> None:
+    operation, words = "add" if op.kind == "sum" else op.kind, []
+    for word in kernel.registers.words(op.value):
+        ptx = Instruction(kernel)
+        ptx.writes([kernel.i32])
+        words += ptx.emit(f"redux.sync.{operation}.s32 $0, {ptx.read(word)}, {ALL_LANES};")
     kernel.registers.set_words(op.result, words)
 
 

@@ -61,7 +61,7 @@ def raw(value):
     return value.value if isinstance(value, Number) else value
 
 
-def emit(kind, *operands, **fields):
+def emit(kind, /, *operands, **fields):
     """Builds a simt op, and gives its one result or a list of them."""
     results = [Number(result) for result in kind(*raw(operands), **fields).results]
     return results[0] if len(results) == 1 and "result" in fields else results

@@ -49,6 +49,8 @@ def inline(text, constraints):
         ("gfx950", inline("s_nop 0", "v"), "is not known to compile for gfx950"),
         ("gfx950", 'llvm.call_intrinsic "llvm.amdgcn.asyncmark"() : () -> ()', "calls 'llvm.amdgcn.asyncmark'"),
         ("gfx950", "llvm.store %i, %p atomic seq_cst {alignment = 4} : i32, !llvm.ptr<1>", "must not be atomic"),
+        ("gfx950", "%a = llvm.atomicrmw nand %p, %i monotonic : !llvm.ptr<1>, i32", "must be a relaxed add"),
+        ("gfx950", "%a = llvm.atomicrmw add %p, %i monotonic : !llvm.ptr<1>, i32", "needs the scope 'agent'"),
         ("gfx950", 'llvm.fence syncscope("galaxy") acquire', "needs the scope 'wavefront'"),
     ],
 )

@@ -29,7 +29,7 @@ class Writer:
         self.kept += 1
         emit(simt.Store, value, self.result, self.offset + self.kept * 4096, self.mask)
 
-    def give(self, kind, *operands, result="i32", **fields):
+    def give(self, kind, /, *operands, result="i32", **fields):
         self.keep(emit(kind, *operands, result=scalar(result), **fields))
 
 
@@ -41,6 +41,14 @@ def grid(w):
 
 def shuffle(mask, count=1, element="f32"):
     return lambda w: w.give(simt.ShuffleXor, w.load(count, element), mask=mask, result=f"vector<{count}x{element}>")
+
+
+def warp_reduce(kind):
+    return lambda w: w.give(simt.WarpReduce, w.load(2, "i32"), kind=kind, result="vector<2xi32>")
+
+
+def atomic_add(w):
+    w.give(simt.AtomicAdd, w.load(1, "i32"), w.source, w.offset + 64, w.mask, result="vector<1xi32>")
 
 
 def through_shared(count, element):
@@ -144,6 +152,11 @@ def _nvidia_cases(target):
     for access, shape in accesses.items():
         masked = [rf"@%p\d+ {name}.{access}" for name in ("ld.global.nc", "st.shared", "st.global")]
         yield access, through_shared(*shape), [*masked, r"bar.sync\s+0;", rf"ld.shared.{access} .*\+32\]"]
+    # The buffer is written, so its load must not be the non-coherent one.
+    yield "atomic", atomic_add, ["ld.global.b32", r"@%p\d+ atom.relaxed.gpu.global.add.s32 .*\+64\]"]
+    if target.warp_reductions:
+        for kind, name in {"sum": "add", "max": "max", "min": "min"}.items():
+            yield f"reduce-{kind}", warp_reduce(kind), [rf"(?s)(redux.sync.{name}.s32 %\w+, %\w+, -1;.*){{2}}"]
     yield "warp-barrier", warp_barrier, ["bar.warp.sync"]
     yield "named-barrier", named_barrier, [r"bar.sync\s+3, 128;"]
     for write, names in ((matrix_load, target.matrix_loads), (matrix_store, target.matrix_stores)):
@@ -191,6 +204,7 @@ def _amd_cases():
         patterns = ["global_load", f"ds_write_b{size}", "s_barrier", f"ds_read_[ub]{size} .*offset:32", "global_store"]
         yield f"b{size}", through_shared(*shape), patterns
     yield "warp-barrier", warp_barrier, [r"(?s)ds_write_b32((?!s_barrier).)*ds_read_b32"]
+    yield "atomic", atomic_add, ["global_atomic_add .*offset:64 sc0"]
     yield "transposed-load", matrix_load("ds_read_b64_tr_b16", 4), ["ds_read_b64_tr_b16 .*offset:64"]
     for element in ("f16", "bf16"):
         yield f"mfma-{element}", mma("mfma_16x16x32", element, 8, 8), [f"v_mfma_f32_16x16x32_{element}"]

@@ -88,9 +88,9 @@ def _tensor_map(name, rows, columns, box_rows):
       %{name}_rows = arith.constant {rows} : index
       %{name}_columns = arith.constant {columns} : index
       %{name}_stride = arith.constant {2 * columns} : index
-      %{name}_map = "plan.encode_tensor_map"(%{name}, %zero, %{name}_columns, %{name}_rows, %{name}_stride)
-        {{box = array<i64: 64, {box_rows}>, swizzle = 128 : i64, operandSegmentSizes = array<i32: 1, 1, 2, 1>}}
-        : (memref<{rows}x{columns}xbf16>, index, index, index, index) -> !plan.tensor_map"""
+      %{name}_map = "plan.encode_tensor_map"(%{name}, %{name}_columns, %{name}_rows, %{name}_stride)
+        {{box = array<i64: 64, {box_rows}>, swizzle = 128 : i64, operandSegmentSizes = array<i32: 1, 2, 1>}}
+        : (memref<{rows}x{columns}xbf16>, index, index, index) -> !plan.tensor_map"""
 
 
 def _plan(kernel, ring, inputs, rows, columns):
@@ -100,7 +100,6 @@ def _plan(kernel, ring, inputs, rows, columns):
     )
     result = f"memref<{rows}x{columns}xbf16>"
     return f"""func.func @main({arguments}) -> {result} {{
-      %zero = arith.constant 0 : index
       %blocks = arith.constant {rows // 128} : index
       %result = memref.alloc() : {result}
       {"".join(_tensor_map(name, *shape) for name, shape in inputs.items())}

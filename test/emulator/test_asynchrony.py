@@ -11,7 +11,7 @@ from trilith.dialect import simt
 
 SOURCE = np.arange(2048, dtype=np.int32)
 TILE_BYTES = SOURCE.nbytes
-TILE = TensorMap(bytes_of(SOURCE), 0, 2, (64, 64), (128,), (64, 64), 128)
+TILE = TensorMap(bytes_of(SOURCE), 2, (64, 64), (128,), (64, 64), 128)
 FULL, EMPTY = TILE_BYTES, TILE_BYTES + 8
 
 
@@ -179,7 +179,7 @@ def test_a_tensor_copy_over_ordinary_writes(omitted, kind):
         if omitted != "wait":
             emit(simt.MbarrierWait, FULL, 0)
 
-    short = TensorMap(TILE.buffer[:-16], 0, 2, (64, 64), (128,), (64, 64), 128)
+    short = TensorMap(TILE.buffer[:-16], 2, (64, 64), (128,), (64, 64), 128)
     assert verdict(body, short if omitted == "buffer" else TILE) == kind
 
 

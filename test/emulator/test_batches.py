@@ -57,7 +57,7 @@ def test_each_workgroup_has_its_own_mbarriers_and_copies():
         write(get(thread_id() * 4 + 512) + get(thread_id() * 16), result, own)
 
     source, result = np.arange(160, dtype=np.int32).reshape(5, 32), np.zeros((5, 32), np.int32)
-    rows = TensorMap(bytes_of(source), 0, 4, (32, 5), (128,), (32, 1), 0)
+    rows = TensorMap(bytes_of(source), 4, (32, 5), (128,), (32, 1), 0)
     run(body, rows, source, result, threads=32, shared_bytes=648, blocks=5)
     np.testing.assert_array_equal(result, source + source[:, :1])
 

@@ -250,10 +250,10 @@ BYTES = bytes_of(np.zeros(64, np.int32))
         (BUFFER, [3], TypeError, "argument 0 of body: found 3, expected a contiguous 1-D array of uint8"),
         ("i32", [2**31], TypeError, "expected a 32-bit integer"),
         (TENSOR_MAP, [BYTES], TypeError, "expected a TensorMap"),
-        (TENSOR_MAP, [TensorMap(BYTES, 0, 2, (8, 2), (24,), (8, 2), 0)], ValueError, "expected multiples of 16"),
-        (TENSOR_MAP, [TensorMap(BYTES, 0, 2, (8, 2), (-16,), (8, 2), 0)], ValueError, "expected 0 to 2"),
-        (TENSOR_MAP, [TensorMap(BYTES, 0, 2, (8, 0), (16,), (8, 2), 0)], ValueError, "expected 1 to 2"),
-        (TENSOR_MAP, [TensorMap(BYTES, 0, 2, (8, 2), (16,), (8, 2), 64)], ValueError, "row of 16 bytes, expected 64"),
+        (TENSOR_MAP, [TensorMap(BYTES, 2, (8, 2), (24,), (8, 2), 0)], ValueError, "expected multiples of 16"),
+        (TENSOR_MAP, [TensorMap(BYTES, 2, (8, 2), (-16,), (8, 2), 0)], ValueError, "expected 0 to 2"),
+        (TENSOR_MAP, [TensorMap(BYTES, 2, (8, 0), (16,), (8, 2), 0)], ValueError, "expected 1 to 2"),
+        (TENSOR_MAP, [TensorMap(BYTES, 2, (8, 2), (16,), (8, 2), 64)], ValueError, "row of 16 bytes, expected 64"),
     ],
 )
 def test_bad_arguments(type_, arguments, error, message):

@@ -30,13 +30,13 @@ def memref(tensor):
     return f"memref<{'x'.join(map(str, tensor.shape))}x{element}>"
 
 
-def encoding(name, tensor, offset, sizes, strides, box, swizzle):
-    numbers = [offset, *sizes, *strides]
+def encoding(name, tensor, sizes, strides, box, swizzle):
+    numbers = [*sizes, *strides]
     constants = "".join(f"%{name}_{index} = arith.constant {each} : index\n" for index, each in enumerate(numbers))
     operands = ", ".join(f"%{name}_{index}" for index in range(len(numbers)))
     return f"""{constants} %{name}_map = "plan.encode_tensor_map"(%{name}, {operands})
       {{box = array<i64: {", ".join(map(str, box))}>, swizzle = {swizzle} : i64,
-        operandSegmentSizes = array<i32: 1, 1, {len(sizes)}, {len(strides)}>}}
+        operandSegmentSizes = array<i32: 1, {len(sizes)}, {len(strides)}>}}
       : ({memref(tensor)}{", index" * len(numbers)}) -> !plan.tensor_map\n"""
 
 
@@ -137,6 +137,31 @@ def test_shuffle(device, mask):
     check(body, device, "sm_80", 64, values[torch.arange(64) ^ mask], values=values)
 
 
+@pytest.mark.parametrize(("kind", "reduce"), [("sum", torch.sum), ("max", torch.amax), ("min", torch.amin)])
+def test_warp_reduce(device, kind, reduce):
+    def body(values, result):
+        write_row(emit(simt.WarpReduce, read_row(values, 2, "i32"), kind=kind, result=vector(2, "i32")), result)
+
+    values = integers("i32", 64, 2, limit=2**31 - 1)
+    expected = reduce(values.view(2, 32, 2), 1).int().repeat_interleave(32, 0)
+    check(body, device, "sm_80", 64, expected, values=values)
+
+
+def test_atomic_add_gives_each_lane_its_own_turn(device):
+    """Thirty lanes add 1 to the 5 at one address, and each writes its ticket to the place that it names."""
+
+    def body(start, result):
+        one, counted = constant(1, vector(1, "i32")), thread_id() < 30
+        write(read(start, 0), result, 0)
+        barrier(64)
+        ticket = emit(simt.AtomicAdd, one, result, constant(0, "i64"), counted, result=one.type)
+        write(ticket, result, ticket[0] * 4, counted)
+        write(ticket, result, thread_id() % 4 * 4 + 4, constant(59) < thread_id())  # four lanes that were masked
+
+    expected = torch.tensor([35, 0, 0, 0, 0, *range(5, 35)], dtype=torch.int32)
+    check(body, device, "sm_75", 64, expected, start=torch.tensor([5], dtype=torch.int32))
+
+
 def test_async_copy_fills_masked_lanes_with_zeros(device):
     def body(values, result):
         own = thread_id() * 16
@@ -202,7 +227,7 @@ def test_tensor_copy_swizzles_by_address(device, swizzle, address):
     lines, period = tensor.reshape(16, 8, 8), max(swizzle // 16, 1)
     expected = torch.stack([line[torch.arange(8) ^ (row + address // 128) % period] for row, line in enumerate(lines)])
     shape = tensor.shape[::-1]
-    check_box(device, tensor, (0, shape, [2 * columns], shape, swizzle), [0, 0], expected, address)
+    check_box(device, tensor, (shape, [2 * columns], shape, swizzle), [0, 0], expected, address)
 
 
 @pytest.mark.parametrize(("column", "row"), [(-8, -3), (16, 9), (0, 40)])
@@ -210,16 +235,17 @@ def test_tensor_copy_fills_with_zeros(device, column, row):
     tensor = 1 + torch.arange(20 * 64).reshape(20, 64).half()
     padded = torch.nn.functional.pad(tensor[:, :61], (64, 64, 64, 64))
     expected = padded[64 + row : 80 + row, 64 + column : 128 + column]
-    check_box(device, tensor, (0, (61, 20), [128], (64, 16), 0), [column, row], expected)
+    check_box(device, tensor, ((61, 20), [128], (64, 16), 0), [column, row], expected)
 
 
 @pytest.mark.parametrize(("first", "valid"), [(0, 16), (0, 5), (13, 7), (20, 0)])
 def test_tensor_copy_of_a_ragged_box(device, first, valid):
-    """The map starts before its buffer, and two of its dimensions share a stride."""
+    """Two of the map's dimensions share a stride, and a third takes the address round by 2^64."""
     tensor = 1 + torch.arange(20 * 64).reshape(20, 64).half()
     expected = torch.cat([tensor[first : first + valid], torch.zeros(16 - valid, 64).half()])
-    fields = (-16 * 128, (64, 16, 21), [128, 128], (64, 16, 1), 0)
-    check_box(device, tensor, fields, [0, 16 - valid, first + valid], expected)
+    edge, far = 2**30, 2**31 - 2**16
+    fields = ((64, edge, far, far), [128, 128, 2**34 - 128], (64, 16, 1, 1), 0)
+    check_box(device, tensor, fields, [0, edge - valid, first + valid, edge], expected)
 
 
 def tile_descriptor(start, k, span, transposed):
@@ -256,5 +282,5 @@ def test_wgmma(device, span, a_form, b_form, n, element):
 
     a, b = integers(element, 64, 64), integers(element, 64, 64, limit=7)
     inputs = {"a": {"k": a, "m": a.T, "registers": core_matrices(a)}[a_form], "b": b if b_form == "n" else b.T}
-    maps = dict.fromkeys("b" if in_registers else "ab", (0, (64, 64), [128], (width, 64), span * (span > 16)))
+    maps = dict.fromkeys("b" if in_registers else "ab", ((64, 64), [128], (width, 64), span * (span > 16)))
     check(body, device, "sm_90a", 128, core_matrices(product(a, b[:, :n])), maps, **inputs)

@@ -28,7 +28,7 @@ def bytes_of(tensor):
 
 
 def tiles_of(tensor, rows):
-    return TensorMap(bytes_of(tensor), 0, 2, tensor.shape[::-1], [2 * tensor.shape[1]], [64, rows], 128)
+    return TensorMap(bytes_of(tensor), 2, tensor.shape[::-1], [2 * tensor.shape[1]], [64, rows], 128)
 
 
 def warp_case(target, element):

@@ -40,6 +40,16 @@ class Buffer:
                 "race", f"writes different values to offset {offset} of {self._name} from several threads"
             )
 
+    def add(self, offsets: Array, values: Array) -> Array:
+        """Adds i32 values one after another, and gives what each found."""
+        rows, index = self._locate(offsets, 4)
+        self._overwritten.append((rows, index, rows.take(index, axis=0)))
+        words, before = rows.view(np.int32)[:, 0], np.empty_like(values)
+        for turn, place in enumerate(index):
+            before[turn] = words[place]
+            words[place] += values[turn]
+        return before
+
     def undo(self) -> None:
         """Takes back every store."""
         while self._overwritten:

@@ -9,6 +9,7 @@ _NVIDIA = {
     "simt.uniform": "shfl.sync.idx.b32",
     "simt.elect": "elect.sync",
     "simt.shuffle_xor": "shfl.sync.bfly.b32",
+    "simt.atomic_add": "atom.relaxed.gpu.global.add.s32",
     "simt.async_copy": "cp.async.cg.shared.global",
     "simt.async_commit": "cp.async.commit_group",
     "simt.async_wait": "cp.async.wait_group",
@@ -28,6 +29,7 @@ _AMD = {
     "math.exp2": "v_exp_f32",
     "math.log2": "v_log_f32",
     "simt.uniform": "v_readfirstlane_b32",
+    "simt.atomic_add": "global_atomic_add",
     "simt.load_to_shared": "buffer_load_dwordx4",
     "simt.load_wait": "s_waitcnt",
     "simt.barrier": "s_barrier",
@@ -52,7 +54,7 @@ _DPP_MASKS = (1, 2, 3, 7, 8, 15)
 def instructions_of(node: Node, vendor: str) -> list[str]:
     """What one warp issues to run the op."""
     names = _names(node, vendor)
-    if node.name == "simt.shuffle_xor":
+    if node.name in ("simt.shuffle_xor", "simt.warp_reduce"):
         return names * -(-node.result_types[0].bytes // 4)
     return names * node.result_types[0].count if node.name.startswith("math.") else names
 
@@ -86,6 +88,8 @@ def _names(node: Node, vendor: str) -> list[str]:
             ]
         case "simt.set_registers":
             return [f"setmaxnreg.{'inc' if attributes['increase'] else 'dec'}.sync.aligned.u32"]
+        case "simt.warp_reduce":
+            return [f"redux.sync.{attributes['kind'].replace('sum', 'add')}.s32"]
         case "simt.shuffle_xor":
             mask = attributes["mask"]
             swaps = [f"v_permlane{distance}_swap_b32" for distance in (32, 16) if mask & distance]

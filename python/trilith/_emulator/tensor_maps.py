@@ -16,7 +16,6 @@ class TensorMap:
     """The fields of `plan.encode_tensor_map`. Dimensions run innermost first, and `strides` leaves that one out."""
 
     buffer: Array
-    offset: int
     element_bytes: int
     sizes: Sequence[int]
     strides: Sequence[int]
@@ -25,9 +24,8 @@ class TensorMap:
 
     def check(self, name: str) -> None:
         """The rules of cuTensorMapEncodeTiled on run-time values."""
-        if any(value % CHUNK for value in (self.offset, *self.strides)):
-            found = f"offset {self.offset} and strides {tuple(self.strides)}"
-            raise ValueError(f"{name}: found {found}, expected multiples of {CHUNK}")
+        if any(stride % CHUNK for stride in self.strides):
+            raise ValueError(f"{name}: found strides {tuple(self.strides)}, expected multiples of {CHUNK}")
         if not all(0 <= stride < 2**40 for stride in self.strides):
             raise ValueError(f"{name}: found strides {tuple(self.strides)}, expected 0 to 2^40 - 1")
         if not all(1 <= size <= 2**32 for size in self.sizes):
@@ -53,8 +51,7 @@ class TensorMap:
         if loaded:
             # No stride is negative, so two corners bound the elements that are read. Addresses wrap at 64 bits.
             first, last = (
-                (self.offset + sum(span[end] * stride for span, stride in zip(inside, strides, strict=True))) % 2**64
-                for end in (0, -1)
+                sum(span[end] * stride for span, stride in zip(inside, strides, strict=True)) % 2**64 for end in (0, -1)
             )
             check_range(np.array([first, last]), self.element_bytes, len(self.buffer), "the tensor map's buffer")
             slices = [slice(span.start - start, span.stop - start) for span, start in zip(inside, origin, strict=True)]

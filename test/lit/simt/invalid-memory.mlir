@@ -236,3 +236,16 @@ module attributes {trilith.target = "sm_90a"} {
     "simt.matrix_store"(%v8xf16, %i32) {instruction = "stmatrix.x2"} : (vector<8xf16>, i32) -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
+
+// -----
+
+module attributes {trilith.target = "sm_80"} {
+  "simt.kernel"() ({
+  ^bb0(%buffer: !llvm.ptr<1>):
+    %pair = arith.constant dense<0> : vector<2xi32>
+    %i64 = arith.constant 0 : i64
+    %true = arith.constant true
+    // expected-error @below {{value must be vector<1xi32>, found vector<2xi32>}}
+    %0 = "simt.atomic_add"(%pair, %buffer, %i64, %true) : (vector<2xi32>, !llvm.ptr<1>, i64, i1) -> vector<2xi32>
+  }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
+}

@@ -132,3 +132,47 @@ module attributes {trilith.target = "gfx950"} {
     "simt.set_registers"() {count = 24, increase = false} : () -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
+
+// -----
+
+module attributes {trilith.target = "sm_75"} {
+  "simt.kernel"() ({
+  ^bb0:
+    %value = arith.constant dense<0> : vector<2xi32>
+    // expected-error @below {{has no instruction on sm_75}}
+    %0 = "simt.warp_reduce"(%value) {kind = "max"} : (vector<2xi32>) -> vector<2xi32>
+  }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_80"} {
+  "simt.kernel"() ({
+  ^bb0:
+    %value = arith.constant dense<0> : vector<2xi32>
+    // expected-error @below {{kind must be one of sum, max, min, found 'xor'}}
+    %0 = "simt.warp_reduce"(%value) {kind = "xor"} : (vector<2xi32>) -> vector<2xi32>
+  }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_80"} {
+  "simt.kernel"() ({
+  ^bb0:
+    %value = arith.constant dense<0> : vector<2xi64>
+    // expected-error @below {{needs i32 elements, found vector<2xi64>}}
+    %0 = "simt.warp_reduce"(%value) {kind = "sum"} : (vector<2xi64>) -> vector<2xi64>
+  }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_80"} {
+  "simt.kernel"() ({
+  ^bb0:
+    %value = arith.constant dense<0> : vector<2xi32>
+    // expected-error @below {{result must be vector<2xi32>, found vector<2xf32>}}
+    %0 = "simt.warp_reduce"(%value) {kind = "min"} : (vector<2xi32>) -> vector<2xf32>
+  }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
+}

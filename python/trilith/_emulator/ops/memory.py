@@ -1,4 +1,4 @@
-"""Ordinary loads and stores."""
+"""Ordinary loads and stores, and atomic additions."""
 
 import numpy as np
 
@@ -50,6 +50,23 @@ def _store(node: Node) -> Step:
             data = to_bytes(strand.registers[value], strand.team.size)[active]
             strand.pointee(buffer).store(strand.each(offset)[active], data)
             strand.batch.statistics.bytes_stored += data.size
+
+    return step
+
+
+@RULES.runs("simt.atomic_add")
+def _atomic_add(node: Node) -> Step:
+    (value, buffer, offset, mask), (result,) = node.operands, node.results
+
+    def step(strand: Strand) -> None:
+        active, before = strand.each(mask), np.zeros((1, strand.team.size), np.int32)
+        if some(active):
+            # Hardware promises no order among lanes. The last goes first, to fail a kernel that counts on their order.
+            turns = np.flatnonzero(active)[::-1]
+            before[0, turns] = strand.pointee(buffer).add(strand.each(offset)[turns], strand.each(value)[0, turns])
+            strand.batch.statistics.bytes_loaded += 4 * len(turns)
+            strand.batch.statistics.bytes_stored += 4 * len(turns)
+        strand.registers[result] = before
 
     return step
 

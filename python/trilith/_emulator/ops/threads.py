@@ -11,6 +11,7 @@ from trilith._emulator.values import Array, compact
 RULES = Rules()
 
 _MOST_THREADS = 1024
+_COMBINERS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 _PLACES: dict[str, Callable[[Strand], Array | list[int]]] = {
     "simt.thread_id": lambda strand: strand.team.threads % strand.batch.geometry.threads,
     "simt.block_id": lambda strand: strand.batch.first + strand.team.threads // strand.batch.geometry.threads,
@@ -62,5 +63,18 @@ def _shuffle_xor(node: Node) -> Step:
         team = strand.team
         team.require_whole_warps()
         strand.registers[result] = strand.each(source).take(partners[: team.size], axis=-1)
+
+    return step
+
+
+@RULES.runs("simt.warp_reduce")
+def _warp_reduce(node: Node) -> Step:
+    (source,), (result,), combine = node.operands, node.results, _COMBINERS[node.attributes["kind"]]
+
+    def step(strand: Strand) -> None:
+        team, value = strand.team, strand.each(source)
+        team.require_whole_warps()
+        by_warp = value.reshape(*value.shape[:-1], -1, team.lanes)
+        strand.registers[result] = combine.reduce(by_warp, axis=-1, dtype=np.int32).repeat(team.lanes, axis=-1)
 
     return step
