@@ -54,12 +54,11 @@ class EncodeTensorMap(Op, dialect=Plan, name="encode_tensor_map", pure=True):
     """A call of cuTensorMapEncodeTiled: no interleave, unit element strides, zero fill.
 
     Dimensions run innermost first, as the driver takes them. `strides` are in bytes and leave out the innermost.
-    The map's base address is the buffer's plus `offset` bytes. The offset may be negative and strides may repeat:
-    that is how a copy is clipped short of the buffer's edge (see `lowering/simt/tensor_maps.py`).
+    The map's base address is the buffer's. Strides may repeat, and addresses wrap at 64 bits: that is how a copy is
+    clipped short of the buffer's edge (see `lowering/simt/tensor_maps.py`).
     """
 
     source: Value
-    offset: Value
     sizes: Sequence[Value]
     strides: Sequence[Value]
     box: Ints
@@ -69,7 +68,7 @@ class EncodeTensorMap(Op, dialect=Plan, name="encode_tensor_map", pure=True):
     def check(self) -> None:
         require(isinstance(self.source.type, ir.MemRefType), f"maps a memref, found {self.source.type}")
         require(isinstance(self.result.type, TensorMapType), f"gives a !plan.tensor_map, found {self.result.type}")
-        _require_indices([self.offset, *self.sizes, *self.strides], "offset, sizes and strides")
+        _require_indices([*self.sizes, *self.strides], "sizes and strides")
         rank = len(self.box)
         require(1 <= rank <= 5, f"rank must be 1 to 5, found {rank}")
         require((len(self.sizes), len(self.strides)) == (rank, rank - 1), f"needs {rank} sizes and {rank - 1} strides")

@@ -14,7 +14,7 @@ typedef struct {
   _Alignas(128) unsigned char opaque[128];
 } TensorMap;
 
-// The fields of plan.encode_tensor_map, with the offset added to the address.
+// The fields of plan.encode_tensor_map.
 typedef struct {
   uint64_t address, sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK];
   uint32_t rank, element_bytes, swizzle_bytes, box[MAX_MAP_RANK];

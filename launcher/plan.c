@@ -153,7 +153,6 @@ static bool allocate_buffers(Call *call) {
 
 static bool read_tensor_map(Call *call, TensorMap *map) {
   MapShape shape = {.address = call->addresses[read_word(call)]};
-  shape.address += (uint64_t)read_slot(call);
   shape.element_bytes = (uint32_t)read_word(call);
   shape.swizzle_bytes = (uint32_t)read_word(call);
   shape.rank = (uint32_t)read_word(call);

@@ -44,7 +44,6 @@ class TensorMap:
         dimensions.reverse()
         index = ir.IndexType.get()
         return {
-            "offset": lift(0, index).value,
             "sizes": [lift(length, index).value for length, _, _ in dimensions],
             "strides": [lift(stride, index).value for _, stride, _ in dimensions[1:]],
             "box": tuple(extent for _, _, extent in dimensions),

@@ -127,24 +127,23 @@ def with_grid(blocks="%rows", count="%c0", before="", target="sm_80"):
     return with_plan(body, target=target)
 
 
-def drop_first_row(offset=64, stride=64, swizzle=0):
-    """x[1:] through a tensor map, padded with zeros to a multiple of 8 rows."""
+def drop_last_row(stride=64, swizzle=0):
+    """x[:-1] through a tensor map, padded with zeros to a multiple of 8 rows."""
     plan = f"""
   func.func @main(%x: memref<?x32xf16> {{trilith.name = "x"}}) -> memref<?x32xf16> {{
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index
     %c8 = arith.constant 8 : index
     %c32 = arith.constant 32 : index
-    %offset = arith.constant {offset} : index
     %stride = arith.constant {stride} : index
     %all = memref.dim %x, %c0 : memref<?x32xf16>
     %rows = arith.subi %all, %c1 : index
     %blocks = arith.ceildivsi %rows, %c8 : index
     %padded = arith.muli %blocks, %c8 : index
     %out = memref.alloc(%padded) : memref<?x32xf16>
-    %map = "plan.encode_tensor_map"(%x, %offset, %c32, %rows, %stride)
-      {{box = array<i64: 32, 8>, swizzle = {swizzle}, operandSegmentSizes = array<i32: 1, 1, 2, 1>}}
-      : (memref<?x32xf16>, index, index, index, index) -> !plan.tensor_map
+    %map = "plan.encode_tensor_map"(%x, %c32, %rows, %stride)
+      {{box = array<i64: 32, 8>, swizzle = {swizzle}, operandSegmentSizes = array<i32: 1, 2, 1>}}
+      : (memref<?x32xf16>, index, index, index) -> !plan.tensor_map
     "plan.launch"(%blocks, %map, %out)
       {{kernel = @copy, threads = 32, shared_bytes = 65536, operandSegmentSizes = array<i32: 1, 2>}}
       : (index, !plan.tensor_map, memref<?x32xf16>) -> ()

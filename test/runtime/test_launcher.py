@@ -87,20 +87,20 @@ def test_threads_share_a_program(machine):
     assert seen == [(len(result), result.data_ptr(), len(result)) for result in results]
 
 
-@pytest.mark.parametrize(("offset", "swizzle"), [(64, 0), (-128, 64), (0, 128)])
-def test_encodes_tensor_maps_and_raises_the_shared_limit(machine, offset, swizzle):
-    program = machine.expect(program_from_ir(programs.drop_first_row(offset=offset, swizzle=swizzle)))
+@pytest.mark.parametrize("swizzle", [0, 64, 128])
+def test_encodes_tensor_maps_and_raises_the_shared_limit(machine, swizzle):
+    program = machine.expect(program_from_ir(programs.drop_last_row(swizzle=swizzle)))
     x = torch.zeros(21, 32, dtype=torch.float16).as_subclass(OnFirstGpu)
     result = program(x)
     [(kernel, blocks, _, shared_bytes, _, (encoded, out))] = machine.seen
     assert (kernel, blocks, shared_bytes, out) == ("copy", 3, 65536, result.data_ptr())
-    assert (encoded.address, encoded.rank, encoded.element_bytes) == (x.data_ptr() + offset, 2, 2)
+    assert (encoded.address, encoded.rank, encoded.element_bytes) == (x.data_ptr(), 2, 2)
     assert (encoded.sizes[:2], encoded.strides[0], encoded.box[:2]) == ([32, 20], 64, [32, 8])
     assert encoded.swizzle_bytes == swizzle
 
 
 def test_skips_an_empty_grid_and_its_tensor_maps(machine):
-    result = program_from_ir(programs.drop_first_row())(torch.zeros(1, 32).half().as_subclass(OnFirstGpu))
+    result = program_from_ir(programs.drop_last_row())(torch.zeros(1, 32).half().as_subclass(OnFirstGpu))
     assert (result.shape, machine.seen) == ((0, 32), [])
 
 

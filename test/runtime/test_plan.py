@@ -78,11 +78,10 @@ def test_refuses_too_large_a_grid(target, most):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (programs.drop_first_row(offset=8), "the offset of parameter 0 of copy, a tensor map: found 8"),
-        (programs.drop_first_row(stride=72), "a stride .* found 72, expected a multiple of 16"),
-        (programs.drop_first_row().replace("%c32, %rows", "%c0, %rows"), "a size .* found 0, expected 1 to"),
+        (programs.drop_last_row(stride=72), "a stride .* found 72, expected a multiple of 16"),
+        (programs.drop_last_row().replace("%c32, %rows", "%c0, %rows"), "a size .* found 0, expected 1 to"),
     ],
-    ids=["offset", "stride", "size"],
+    ids=["stride", "size"],
 )
 def test_refuses_a_tensor_map_that_the_driver_would_unless_its_grid_is_empty(source, message):
     program, x = program_from_ir(source), torch.empty(9, 32, dtype=torch.float16)
@@ -122,7 +121,7 @@ FAULTS = {
     "names the kernel @sub": programs.add_twice().replace("@add", "@sub"),
     "but @add takes": programs.add_twice().replace("%count: i32)", "%count: i32, %more: i32)"),
     r"threads and shared bytes \(32, 0\)": programs.add_twice().replace("@add, threads = 64", "@add, threads = 32"),
-    "but sm_90a has 232448": programs.drop_first_row().replace("65536, operand", "300000, operand"),
+    "but sm_90a has 232448": programs.drop_last_row().replace("65536, operand", "300000, operand"),
     "needs one 'func.func', its plan, found 0": programs.module("sm_80"),
     "needs a body of one block": programs.module("sm_80", "func.func private @main()"),
     "'trilith.stage': found \"late\"": programs.add_twice().replace('stage = "simt"', 'stage = "late"'),

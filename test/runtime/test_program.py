@@ -48,7 +48,7 @@ def test_copies_through_a_tensor_map(device):
     if native(device) != "sm_90a":
         pytest.skip("needs a Hopper GPU")
     x = torch.randn(21, 32, device=device).half()
-    assert torch.equal(program_from_ir(programs.drop_first_row())(x), torch.cat([x[1:], torch.zeros_like(x[:4])]))
+    assert torch.equal(program_from_ir(programs.drop_last_row())(x), torch.cat([x[:-1], torch.zeros_like(x[:4])]))
 
 
 def test_gives_several_results(device):
@@ -150,8 +150,8 @@ def test_lists_its_launches():
     assert first == ("add", (3, 1, 1), (64, 1, 1), 0, ("x", "y", "workspace 0", 130))
     assert second.arguments == ("workspace 0", "y", "result 0", 130)
     assert program_from_ir(programs.add_twice()).launches(x[:0], x[:0]) == ()
-    [copy] = program_from_ir(programs.drop_first_row()).launches(torch.empty(10, 32, dtype=torch.float16))
-    assert copy.arguments == (("x", 64, (32, 9), (64,), (32, 8), 0), "result 0")
+    [copy] = program_from_ir(programs.drop_last_row()).launches(torch.empty(10, 32, dtype=torch.float16))
+    assert copy.arguments == (("x", (32, 9), (64,), (32, 8), 0), "result 0")
 
 
 @pytest.mark.skipif(find_ptxas() is None, reason="needs ptxas")

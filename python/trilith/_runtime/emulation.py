@@ -54,6 +54,6 @@ def _argument(
         return buffers[parameter.buffer]
     if isinstance(parameter, Integer):
         return slots[parameter.slot]
-    buffer, offset, element_bytes, sizes, strides, box, swizzle = parameter
+    buffer, element_bytes, sizes, strides, box, swizzle = parameter
     sizes, strides = tuple(slots[size] for size in sizes), tuple(slots[stride] for stride in strides)
-    return _emulator.TensorMap(buffers[buffer], slots[offset], element_bytes, sizes, strides, box, swizzle)
+    return _emulator.TensorMap(buffers[buffer], element_bytes, sizes, strides, box, swizzle)

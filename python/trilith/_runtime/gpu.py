@@ -102,8 +102,8 @@ def _parameter_words(parameter: Parameter) -> Sequence[int]:
         return _POINTER, parameter.buffer
     if isinstance(parameter, Integer):
         return _INTEGER, parameter.slot
-    buffer, offset, element_bytes, sizes, strides, box, swizzle = parameter
-    return _TENSOR_MAP, buffer, offset, element_bytes, swizzle, *_counted(sizes), *strides, *box
+    buffer, element_bytes, sizes, strides, box, swizzle = parameter
+    return _TENSOR_MAP, buffer, element_bytes, swizzle, *_counted(sizes), *strides, *box
 
 
 def _counted(words: Sequence[int]) -> Sequence[int]:

@@ -44,7 +44,6 @@ class TensorMap(NamedTuple):
     """The fields of `plan.encode_tensor_map`."""
 
     buffer: int
-    offset: Slot
     element_bytes: int
     sizes: Slots
     strides: Slots

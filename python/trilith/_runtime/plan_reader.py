@@ -184,8 +184,8 @@ class _Reader:
             self._reshape(op, self._shape(op.result.type, op.sizes))
         elif isinstance(op, EncodeTensorMap):
             source, width = self._views[op.source], element_bytes(op.source.type)
-            offset, sizes, strides = self._slots[op.offset], self._each(op.sizes), self._each(op.strides)
-            self._maps[op.result] = plan.TensorMap(source.buffer, offset, width, sizes, strides, op.box, op.swizzle)
+            sizes, strides = self._each(op.sizes), self._each(op.strides)
+            self._maps[op.result] = plan.TensorMap(source.buffer, width, sizes, strides, op.box, op.swizzle)
         elif isinstance(op, Launch):
             self._launch(op)
         else:
@@ -252,7 +252,6 @@ class _Reader:
             return plan.Integer(self._slots[value])
         require(self._target.transport == "tma", f"passes a tensor map, which {self._target.name} does not have")
         tensor_map = self._maps[value]
-        limit(f"the offset of {what}, a tensor map", tensor_map.offset, -(2**62), 2**62, 16)
         for size in tensor_map.sizes:
             limit(f"a size of {what}, a tensor map", size, 1, 2**32)
         for stride in tensor_map.strides:

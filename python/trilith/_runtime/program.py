@@ -25,7 +25,6 @@ EMULATED_MULTIPROCESSORS = 3
 
 class TensorMapArgument(NamedTuple):
     buffer: str
-    offset: int
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     box: tuple[int, ...]
@@ -158,7 +157,7 @@ class Program:
         if isinstance(parameter, Pointer):
             return name
         sizes, strides = (tuple(slots[slot] for slot in each) for each in (parameter.sizes, parameter.strides))
-        return TensorMapArgument(name, slots[parameter.offset], sizes, strides, parameter.box, parameter.swizzle)
+        return TensorMapArgument(name, sizes, strides, parameter.box, parameter.swizzle)
 
     def _buffer_name(self, buffer: int) -> str:
         arguments, returned = self._plan.arguments, [result.buffer for result in self._plan.results]

@@ -103,8 +103,8 @@ func.func @attribute_kind(%n: index) {
 
 func.func @verifier_raises(%x: memref<8xindex>, %n: index) {
   // expected-error @below {{'plan.encode_tensor_map' op is malformed}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n) {box = array<i64: 8>, swizzle = 0, operandSegmentSizes = array<i32: 1, 1, 1, 0>}
-    : (memref<8xindex>, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n) {box = array<i64: 8>, swizzle = 0, operandSegmentSizes = array<i32: 1, 1, 0>}
+    : (memref<8xindex>, index) -> !plan.tensor_map
   return
 }
 

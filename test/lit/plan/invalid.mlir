@@ -47,9 +47,9 @@ func.func @reshape_size_type(%x: memref<8xf16>, %n: i32) {
 
 func.func @map_source(%x: tensor<?x64xf16>, %n: index) {
   // expected-error @below {{maps a memref, found tensor<?x64xf16>}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (tensor<?x64xf16>, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (tensor<?x64xf16>, index, index, index) -> !plan.tensor_map
   return
 }
 
@@ -57,19 +57,19 @@ func.func @map_source(%x: tensor<?x64xf16>, %n: index) {
 
 func.func @map_result(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{gives a !plan.tensor_map, found index}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, index, index, index, index) -> index
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, index, index, index) -> index
   return
 }
 
 // -----
 
 func.func @map_size_type(%x: memref<?x64xf16>, %n: i64) {
-  // expected-error @below {{offset, sizes and strides must be of type index, found i64}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, i64, i64, i64, i64) -> !plan.tensor_map
+  // expected-error @below {{sizes and strides must be of type index, found i64}}
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, i64, i64, i64) -> !plan.tensor_map
   return
 }
 
@@ -77,9 +77,9 @@ func.func @map_size_type(%x: memref<?x64xf16>, %n: i64) {
 
 func.func @map_rank_zero(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{rank must be 1 to 5, found 0}}
-  %0 = "plan.encode_tensor_map"(%x, %n)
-    {box = array<i64>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 0, 0>}
-    : (memref<?x64xf16>, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x)
+    {box = array<i64>, swizzle = 128, operandSegmentSizes = array<i32: 1, 0, 0>}
+    : (memref<?x64xf16>) -> !plan.tensor_map
   return
 }
 
@@ -87,9 +87,9 @@ func.func @map_rank_zero(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_rank_six(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{rank must be 1 to 5, found 6}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 1, 1, 1, 1, 1>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 1, 1, 1, 1, 1>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, index, index, index) -> !plan.tensor_map
   return
 }
 
@@ -97,9 +97,9 @@ func.func @map_rank_six(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_size_count(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{needs 2 sizes and 1 strides}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
-    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 1, 1>}
-    : (memref<?x64xf16>, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n)
+    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 1>}
+    : (memref<?x64xf16>, index, index) -> !plan.tensor_map
   return
 }
 
@@ -107,9 +107,9 @@ func.func @map_size_count(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_stride_count(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{needs 2 sizes and 1 strides}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n, %n)
-    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 2>}
-    : (memref<?x64xf16>, index, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
+    {box = array<i64: 64, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 2>}
+    : (memref<?x64xf16>, index, index, index, index) -> !plan.tensor_map
   return
 }
 
@@ -117,9 +117,9 @@ func.func @map_stride_count(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_large_box(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{box extents must be 1 to 256, found (64, 257)}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 257>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 257>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, index, index, index) -> !plan.tensor_map
   return
 }
 
@@ -127,9 +127,9 @@ func.func @map_large_box(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_empty_box(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{box extents must be 1 to 256, found (64, 0)}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 0>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 0>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, index, index, index) -> !plan.tensor_map
   return
 }
 
@@ -137,9 +137,9 @@ func.func @map_empty_box(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_swizzle(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{swizzle must be 0, 32, 64 or 128, found 16}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 8>, swizzle = 16, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 8>, swizzle = 16, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, index, index, index) -> !plan.tensor_map
   return
 }
 
@@ -147,9 +147,9 @@ func.func @map_swizzle(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_ragged_row(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{a box row must be a multiple of 16 bytes within the swizzle, found 24 bytes}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 12, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 12, 8>, swizzle = 128, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, index, index, index) -> !plan.tensor_map
   return
 }
 
@@ -157,9 +157,9 @@ func.func @map_ragged_row(%x: memref<?x64xf16>, %n: index) {
 
 func.func @map_wide_row(%x: memref<?x64xf16>, %n: index) {
   // expected-error @below {{a box row must be a multiple of 16 bytes within the swizzle, found 128 bytes}}
-  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n, %n)
-    {box = array<i64: 64, 8>, swizzle = 64, operandSegmentSizes = array<i32: 1, 1, 2, 1>}
-    : (memref<?x64xf16>, index, index, index, index) -> !plan.tensor_map
+  %0 = "plan.encode_tensor_map"(%x, %n, %n, %n)
+    {box = array<i64: 64, 8>, swizzle = 64, operandSegmentSizes = array<i32: 1, 2, 1>}
+    : (memref<?x64xf16>, index, index, index) -> !plan.tensor_map
   return
 }
 
