@@ -60,7 +60,7 @@ def located_errors() -> Iterator[None]:
         yield
     except ir.MLIRError as error:
         diagnostics = [_convert(each) for each in error.error_diagnostics]
-        raise CompileError(*diagnostics or [str(error)]) from None
+        raise CompileError(*diagnostics or [Diagnostic(str(error))]) from None
 
 
 def diagnostic_at(location: ir.Location, message: str) -> Diagnostic:
