@@ -102,6 +102,16 @@ class RegisterLayout:
         lanes = [next(spare, basis) if 0 < basis < run else basis for basis in self.lanes]
         return self.of(self.shape, lanes, self.warps)
 
+    def folded(self, group: int) -> "RegisterLayout":
+        """The layout of the sums of each `group` rows. Lanes that the sum sets free take over columns from registers."""
+        rows, columns = self.shape
+        spare = (basis for basis in reversed(self.registers) if basis < columns)
+
+        def move(basis: int) -> int:
+            return basis if basis < columns else basis // group if basis >= group * columns else next(spare, 0)
+
+        return self._mapped((rows // group, columns), move)
+
     def _mapped(self, shape: Shape, move: Callable[[int], int]) -> "RegisterLayout":
         return self.of(shape, map(move, self.lanes), map(move, self.warps))
 

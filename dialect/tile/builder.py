@@ -39,6 +39,12 @@ def reduce(source: Expr, kind: str, axis: int = 1) -> Expr:
     return Expr(tile.Reduce(source.value, kind, axis, _tensor(shape, source.element)).result)
 
 
+def fold(source: Expr, group: int) -> Expr:
+    """The sum of each `group` consecutive rows."""
+    rows, columns = source.shape
+    return Expr(tile.Fold(source.value, _tensor((rows // group, columns), source.element)).result)
+
+
 def running_sum(source: Expr, axis: int = 1) -> Expr:
     return Expr(tile.Scan(source.value, axis, source.type).result)
 
@@ -95,10 +101,20 @@ class Buffer:
 
     def box(self, origins: Sequence[Operand], extents: Sequence[int], limits: Mapping[int, Operand] = {}) -> Box:
         """`limits` cuts the box short of the buffer's edge, on the axes that it names."""
+        return self.listed_box(None, origins, extents, limits)
+
+    def listed_box(
+        self,
+        rows: "Buffer | None",
+        origins: Sequence[Operand],
+        extents: Sequence[int],
+        limits: Mapping[int, Operand] = {},
+    ) -> Box:
+        """A box whose first axis runs along `rows`, a vector of i32 that names places on the buffer's first axis."""
         starts = [lift(origin).value for origin in origins]
         stops = [lift(limit).value for _, limit in sorted(limits.items())]
         type_ = BoxType.get(_tensor(extents, self.element))
-        return Box(tile.View(self.value, starts, stops, tuple(sorted(limits)), type_).result)
+        return Box(tile.View(self.value, starts, stops, rows and rows.value, tuple(sorted(limits)), type_).result)
 
     def read(self, *position: Operand) -> Expr:
         """One element; zero if it lies outside the buffer."""
@@ -144,20 +160,21 @@ class Shared:
 
 class Ring:
     def __init__(self, depth: int, shape: Shape, element: ir.Type) -> None:
-        self._slot_type = SharedType.get(_tensor(shape, element))
         here = ir.InsertionPoint.current.block.owner
         kernel = here if isinstance(here, tile.Kernel) else tile.kernel_of(here)
         with ir.InsertionPoint.at_block_begin(kernel.block):
             self._ring = tile.Ring(depth, tile.UNPLACED, RingType.get(_tensor(shape, element))).result
 
     @contextmanager
-    def produce(self) -> Iterator[Shared]:
+    def produce(self, shape: Shape | None = None) -> Iterator[Shared]:
+        """`shape` is that of this use's slot, if it is smaller than the ring's."""
+        self._slot_type = SharedType.get(_tensor(shape or shape_of(self._ring), element_type(self._ring)))
         body = tile.Produce(self._ring).body.blocks.append(self._slot_type)
         with ir.InsertionPoint(body):
             yield Shared(body.arguments[0])
 
-    def fill(self, box: Box) -> None:
-        with self.produce() as slot:
+    def fill(self, box: Box, shape: Shape | None = None) -> None:
+        with self.produce(shape) as slot:
             slot.store(box)
 
     def consume(self) -> Shared:

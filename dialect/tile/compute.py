@@ -85,11 +85,15 @@ class NarrowingOp(UnaryOp):
         """The nearest layout of the source that the op can work on."""
         raise NotImplementedError
 
+    def narrowed(self, layout: RegisterLayout) -> RegisterLayout:
+        """The layout of the result, for a workable layout of the source."""
+        return layout.resized(shape_of(self.result))
+
     def _check_layouts(self) -> None:
         if has_layout(self.result):
             layout = register_layout(self.source)
             require_layout(self.source, "the source", self.workable(layout))
-            require_layout(self.result, "the result", layout.resized(shape_of(self.result)))
+            require_layout(self.result, "the result", self.narrowed(layout))
 
 
 class Reduce(NarrowingOp, dialect=Tile, name="reduce", pure=True):
@@ -108,6 +112,27 @@ class Reduce(NarrowingOp, dialect=Tile, name="reduce", pure=True):
         require(self.kind in REDUCTIONS, f"kind must be one of {', '.join(REDUCTIONS)}, found '{self.kind}'")
         rows, columns = shape_of(self.source)
         self._require_shape(shape_of(self.result) == ((rows, 1) if self.axis else (1, columns)))
+        self._check_layouts()
+
+
+class Fold(NarrowingOp, dialect=Tile, name="fold", pure=True):
+    """Each row of the result is the sum of `group` consecutive rows. Lanes exchange data, warps do not."""
+
+    result: Result
+
+    @property
+    def group(self) -> int:
+        return shape_of(self.source)[0] // shape_of(self.result)[0]
+
+    def workable(self, layout: RegisterLayout) -> RegisterLayout:
+        return layout.within_warps((self.group - 1) * layout.shape[1])
+
+    def narrowed(self, layout: RegisterLayout) -> RegisterLayout:
+        return layout.folded(self.group)
+
+    def check(self) -> None:
+        super().check()
+        self._require_shape(self.group >= 1 and shape_of(self.result)[1] == shape_of(self.source)[1])
         self._check_layouts()
 
 

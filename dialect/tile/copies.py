@@ -1,16 +1,20 @@
 """What is known of a box's alignment, and so which hardware can copy it."""
 
-from math import gcd
+from math import gcd, prod
 
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import SharedLayout
 from trilith.dialect.layout.registers import VECTOR_BYTES
+from trilith.dialect.layout.shared import panel_columns
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import constant_of, name_of, producer
+from trilith.dialect.targets import Target
 from trilith.dialect.tile.memory import View, view_of
 from trilith.dialect.tile.types import bytes_of, shape_of, shared_layout
 
+_TMA_ALIGNMENT = 128
+_MOST_LISTED_ROWS = 16  # each takes instructions of its own
 _SHARED_DIVISOR = ("arith.addi", "arith.subi", "arith.minsi", "arith.maxsi", "arith.select")
 
 
@@ -48,27 +52,48 @@ def _vector_obstacle(view: View, slot: Value) -> str | None:
     width = element_bytes(view.buffer.type)
     if view_run(view) * width < VECTOR_BYTES:
         return "its rows are not known to be 16-byte aligned"
-    if view.extents[-1] != shape_of(slot)[1]:
-        return "its rows are not the tile's rows"
     if shared_layout(slot) != SharedLayout.swizzled(shape_of(slot), width):
         return "the tile is not swizzled as the hardware expects"
     return None
 
 
-def async_copy_obstacle(box: Value, slot: Value, threads: int) -> str | None:
-    """Why `threads` threads cannot copy this box with 16-byte asynchronous copies; None if they can."""
-    if bytes_of(slot) < threads * VECTOR_BYTES:
+def async_copy_obstacle(box: Value, slot: Value, warps: int, target: Target) -> str | None:
+    """Why `warps` warps cannot copy this box with 16-byte asynchronous copies; None if they can."""
+    view = view_of(box)
+    if bytes_of(slot) < warps * target.lanes * VECTOR_BYTES:
         return "it has less than 16 bytes for each thread"
-    return _vector_obstacle(view_of(box), slot)
+    if view.rows is not None and target.transport == "lds":
+        return "listed rows may lie further apart than a direct-to-LDS load reaches"
+    return _vector_obstacle(view, slot)
+
+
+def is_plain(slot: Value) -> bool:
+    """Whether a tile's rows are too short to be swizzled, which leaves it in row-major order."""
+    return bytes_of(slot) // shape_of(slot)[0] <= VECTOR_BYTES
+
+
+def tensor_box(view: View, slot: Value) -> tuple[int, ...]:
+    """What one TMA instruction copies: one panel of the tile, and of a listed box one row."""
+    first, *middle, last = view.extents
+    panel = last if is_plain(slot) else panel_columns(shape_of(slot), element_bytes(view.buffer.type))
+    return first if view.rows is None else 1, *middle, panel
 
 
 def tensor_copy_obstacle(box: Value, slot: Value) -> str | None:
     """Why TMA cannot copy this box; None if it can."""
     view = view_of(box)
-    if len(view.limited) > 1 or len(view.extents) - 1 in view.limited:
-        return "only one axis may have a limit, and not the last"
-    if len(view.extents) + 2 * len(view.limited) > 5 or max(view.extents[:-1], default=1) > 256:
+    rank, clipped = len(view.extents), [axis for axis in view.limited if axis or view.rows is None]
+    if rank < 2 or 0 in view.buffer.type.shape:
+        return "its buffer is a vector, or empty"
+    if len(view.limited) > 1 or rank - 1 in clipped or (clipped and view.rows is not None):
+        return "only one axis may have a limit: not the last, and of a listed box the first"
+    if view.extents[-1] != shape_of(slot)[1] and not is_plain(slot):
+        return "its rows are not the tile's rows"
+    piece = tensor_box(view, slot)
+    if rank + 2 * len(clipped) > 5 or max(piece) > 256:
         return "a tensor map has at most 5 dimensions, a limit counting as two, and 256 elements along each"
-    if shape_of(slot)[0] < 8 or 0 in view.buffer.type.shape:
-        return "it has fewer than 8 rows, or its buffer is empty"
+    if shape_of(slot)[0] < 8 or prod(piece) * element_bytes(view.buffer.type) < _TMA_ALIGNMENT:
+        return f"it has fewer than 8 rows, or parts of less than {_TMA_ALIGNMENT} bytes"
+    if view.extents[0] // piece[0] > _MOST_LISTED_ROWS:
+        return f"it lists more than {_MOST_LISTED_ROWS} rows"
     return _vector_obstacle(view, slot)

@@ -51,11 +51,15 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
     An element is *valid* if it lies inside the buffer and, on each of the `limited` axes, before that axis's limit.
     With a negative origin, none is. Elements that are not valid read as zero and are never written, so no value that
     a kernel computes can take an access out of bounds.
+
+    With `rows`, a vector of i32, the first axis runs along that list, and so do its origin and limit. Each entry names
+    a place on the buffer's first axis, and must lie inside the buffer too.
     """
 
     buffer: Value
     origins: Sequence[Value]
     limits: Sequence[Value]
+    rows: Value | None
     limited: Ints
     result: Result
 
@@ -74,6 +78,10 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
         require(ordered, f"needs one limit for each limited axis, ascending, found axes {axes}")
         for value in (*self.origins, *self.limits):
             require_i32(value, "an origin or limit")
+        if self.rows is not None:
+            require_buffer(self.rows)
+            is_list = self.rows.type.rank == 1 and str(self.rows.type.element_type) == "i32" and rank > 1
+            require(is_list, f"takes a vector of i32 as the rows of a buffer of rank 2 or more, found {self.rows.type}")
 
 
 def view_of(box: Value) -> View:

@@ -10,7 +10,7 @@ from trilith.dialect.definition import Region, Result, Value, require
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ancestors, producer, users
 from trilith.dialect.tile.structure import Kernel, KernelOp
-from trilith.dialect.tile.types import RingType, SharedType, Tile, contents, require_kind
+from trilith.dialect.tile.types import RingType, SharedType, Tile, bytes_of, contents, element_type, require_kind
 
 
 class Ring(KernelOp, dialect=Tile, name="ring"):
@@ -32,8 +32,11 @@ def ring_of(value: Value) -> Ring:
 
 
 def require_slot(ring: Value, slot: Value) -> None:
-    expected = SharedType.get(contents(ring_of(ring).result.type))
-    require(slot.type == expected, f"has a slot of type {slot.type}, expected {expected}")
+    """A use may take a smaller tile than the ring's, such as the short last tile of a loop."""
+    require_kind(slot, "a slot", SharedType)
+    largest = ring_of(ring).result
+    fits = element_type(slot) == element_type(largest) and bytes_of(slot) <= bytes_of(largest)
+    require(fits, f"has a slot of type {slot.type}, which does not fit {contents(largest.type)}")
 
 
 class RingOp(KernelOp):
@@ -73,7 +76,8 @@ class Produce(RingOp, dialect=Tile, name="produce", traits=[ir.NoTerminatorTrait
         require(len(self.block.arguments) == 1, "needs the slot as its body's one argument")
         require_slot(self.ring, self.slot)
         require(not any(isinstance(op, Produce) for op in ancestors(self)), "cannot stand inside another produce")
-        _, release = self.partners()
+        consume, release = self.partners()
+        require(consume.results[0].type == self.slot.type, "has a slot of another type than its consume")
         holders = (holder for user in users(self.ring) for holder in ancestors(user))
         for holder in holders:
             if holder.parent is not None and holder.operation.block == self.operation.block:

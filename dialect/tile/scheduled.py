@@ -46,7 +46,7 @@ def _require_signal(mbarriers: Value, count: Value) -> None:
 
 
 class Arrive(KernelOp, dialect=Tile, name="arrive"):
-    """Each warp signals that it is done with use `count`."""
+    """One lane of each warp signals that it is done with use `count`."""
 
     mbarriers: Value
     count: Value
@@ -90,7 +90,7 @@ class AsyncCopy(CopyOp, dialect=Tile, name="async_copy"):
         super().check()
         target = target_of(self)
         require(target.transport in ("cp.async", "lds"), f"is not available on {target.name}")
-        obstacle = async_copy_obstacle(self.source, self.destination, warps_of(self) * target.lanes)
+        obstacle = async_copy_obstacle(self.source, self.destination, warps_of(self), target)
         require(obstacle is None, f"cannot be asynchronous: {obstacle}")
 
 

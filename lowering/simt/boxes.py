@@ -4,23 +4,33 @@ from functools import reduce
 from math import prod
 from operator import and_
 
-from trilith.dialect import tile
-from trilith.dialect.arithmetic import Expr, lift, maximum, minimum, where
+from trilith.dialect import simt, tile
+from trilith.dialect.arithmetic import Expr, compare, lift, maximum, minimum, where
 from trilith.dialect.layout import LinearMap
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import constant_of
+from trilith.lowering.simt.registers import element_at, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate
 
 
 def room(view: tile.View, axis: int, thread: Thread) -> Expr | None:
     """How many elements from the box's origin on are valid, which may be negative. None if all surely are."""
-    size = thread.signature.buffers[view.buffer].sizes[axis]
+    size = thread.signature.buffers[view.buffer if axis or view.rows is None else view.rows].sizes[axis]
     origin, known = thread[view.origins[axis]], constant_of(view.origins[axis])
     if axis in view.limited:
         size = maximum(minimum(thread[view.limits[view.limited.index(axis)]], size), 0)
     elif isinstance(size, int) and known is not None and 0 <= known <= size - view.extents[axis]:
         return None
     return where(origin < 0, 0, size - origin)
+
+
+def listed_row(view: tile.View, step: Expr, thread: Thread) -> tuple[Expr, Expr]:
+    """The place in the buffer of a listed box's row `step`, and whether that row is valid."""
+    rows, left = thread.signature.buffers[view.rows], room(view, 0, thread)
+    listed = lift(True) if left is None else step < left
+    offset = (thread[view.origins[0]] + step).to(integer(64)) * rows.element_bytes
+    row = element_at(Expr(simt.Load(rows.pointer, offset.value, listed.value, vector_type(1, integer(32))).result), 0)
+    return row, listed & compare("below", row, thread.signature.buffers[view.buffer].sizes[0])
 
 
 def all_of(conditions: list[Expr]) -> Expr:
@@ -32,10 +42,12 @@ class BoxAccess:
 
     def __init__(self, view: tile.View, threads: LinearMap, thread: Thread) -> None:
         memory = thread.signature.buffers[view.buffer]
-        self._extents, self._strides, self._threads = view.extents, memory.strides(), threads
-        self._rooms = [room(view, axis, thread) for axis in range(len(view.extents))]
-        self._number = thread.number
-        self._starts: dict[int, tuple[Expr, list[Expr | None]]] = {}
+        self._view, self._threads, self._thread = view, threads, thread
+        self._extents, self._strides = view.extents, memory.strides()
+        self._axes = range(0 if view.rows is None else 1, len(view.extents))  # those that are not listed
+        self._rooms = {axis: left for axis in self._axes if (left := room(view, axis, thread)) is not None}
+        self._starts: dict[int, tuple[list[Expr], Expr, dict[int, Expr]]] = {}
+        self._rows: dict[int, tuple[Expr, Expr]] = {}
         self.pointer = memory.pointer
         self.base = self._offset([thread[origin] for origin in view.origins])
 
@@ -43,26 +55,30 @@ class BoxAccess:
         return [index // prod(self._extents[axis + 1 :]) % extent for axis, extent in enumerate(self._extents)]
 
     def _offset(self, coordinates: list[Expr]) -> Expr:
-        terms = [each.to(integer(64)) * stride for each, stride in zip(coordinates, self._strides, strict=True)]
+        terms = [coordinates[axis].to(integer(64)) * self._strides[axis] for axis in self._axes]
         return sum(terms[1:], terms[0])
 
-    def _start(self, twist: int) -> tuple[Expr, list[Expr | None]]:
-        """The offset of the thread's first element XOR `twist`, and the room that is left from there."""
+    def _start(self, twist: int) -> tuple[list[Expr], Expr, dict[int, Expr]]:
+        """Of the thread's first element XOR `twist`: its coordinates, its offset, and the room left from there."""
         if twist not in self._starts:
             bases = [self._coordinates(basis) for basis in self._threads.bases]
             own = [
-                evaluate(LinearMap.of(basis[axis] for basis in bases), self._number) ^ flip
+                evaluate(LinearMap.of(basis[axis] for basis in bases), self._thread.number) ^ flip
                 for axis, flip in enumerate(self._coordinates(twist))
             ]
-            rooms = [None if left is None else left - used for left, used in zip(self._rooms, own, strict=True)]
-            self._starts[twist] = self._offset(own), rooms
+            self._starts[twist] = own, self._offset(own), {axis: left - own[axis] for axis, left in self._rooms.items()}
         return self._starts[twist]
 
     def element(self, index: int, base: Expr | int) -> tuple[Expr, Expr]:
         """`base` plus the byte offset in the box of what is element `index` in thread 0, and whether it is valid."""
         twist = index & self._threads.support  # Other bits add where they would XOR, and so become immediates.
-        start, rooms = self._start(twist)
+        own, start, rooms = self._start(twist)
         steps = self._coordinates(index ^ twist)
-        distance = sum(stride * step for step, stride in zip(steps, self._strides, strict=True))
-        valid = all_of([left > step for left, step in zip(rooms, steps, strict=True) if left is not None])
-        return start + base + distance, valid
+        conditions = [left > steps[axis] for axis, left in rooms.items()]
+        if self._view.rows is not None:
+            first = self._coordinates(index)[0]
+            if first not in self._rows:
+                self._rows[first] = listed_row(self._view, own[0] + steps[0], self._thread)
+            row, valid = self._rows[first]
+            start, conditions = start + row.to(integer(64)) * self._strides[0], [*conditions, valid]
+        return start + base + sum(self._strides[axis] * steps[axis] for axis in self._axes), all_of(conditions)

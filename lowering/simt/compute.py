@@ -121,17 +121,47 @@ def _lane_has(thread: Thread, lane_bit: int) -> Expr:
     return (thread.number & 1 << lane_bit) != 0
 
 
-@rule(tile.Reduce)
-def _reduce(op: tile.Reduce, thread: Thread) -> Expr:
-    layout, combine, vector = register_layout(op.source), _COMBINERS[op.kind], thread[op.source]
-    along, bases = axis_mask(layout.shape, op.axis), list(layout.registers)
+def _within_thread(
+    op: Any, along: int, combine: Callable[[Expr, Expr], Expr], thread: Thread
+) -> tuple[Expr, list[int]]:
+    """Combines the registers that differ in the bits of `along`. Gives what is left, and its register bases."""
+    vector, bases = thread[op.source], list(register_layout(op.source).registers)
     for basis in [basis for basis in bases if basis & along]:
         held = Registers.of(span(bases), vector)
         bases.remove(basis)
         vector = combine(held.take(span(bases)), held.take(span(bases, basis)))
-    for lane_bit, basis in enumerate(layout.lanes):
-        if basis & along:
-            vector = combine(vector, _exchange(vector, lane_bit))
+    return vector, bases
+
+
+@rule(tile.Reduce)
+def _reduce(op: tile.Reduce, thread: Thread) -> Expr:
+    layout, combine = register_layout(op.source), _COMBINERS[op.kind]
+    along = axis_mask(layout.shape, op.axis)
+    vector, _ = _within_thread(op, along, combine, thread)
+    lane_bits = [lane_bit for lane_bit, basis in enumerate(layout.lanes) if basis & along]
+    # Lanes that hold copies would be summed twice, but change no maximum or minimum.
+    whole_warp = all(basis & along or (basis == 0 and op.kind != "sum") for basis in layout.lanes)
+    if lane_bits and whole_warp and thread.target.warp_reductions and vector.element == integer(32):
+        return Expr(simt.WarpReduce(vector.value, op.kind, vector.type).result)
+    for lane_bit in lane_bits:
+        vector = combine(vector, _exchange(vector, lane_bit))
+    return vector
+
+
+@rule(tile.Fold)
+def _fold(op: tile.Fold, thread: Thread) -> Expr:
+    """Of two lanes that are summed, each finishes half of the columns, so every step sends half as much."""
+    layout = register_layout(op.source)
+    along = (op.group - 1) * layout.shape[1]
+    vector, bases = _within_thread(op, along, add, thread)
+    for lane_bit, (old, new) in enumerate(zip(layout.lanes, register_layout(op.result).lanes, strict=True)):
+        if old & along and new:
+            held, upper = Registers.of(span(bases), vector), _lane_has(thread, lane_bit)
+            bases.remove(new)
+            low, high = held.take(span(bases)), held.take(span(bases, new))
+            vector = where(upper, high, low) + _exchange(where(upper, low, high), lane_bit)
+        elif old & along:
+            vector = vector + _exchange(vector, lane_bit)
     return vector
 
 

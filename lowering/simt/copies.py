@@ -1,13 +1,16 @@
 """Asynchronous copies from global to shared memory."""
 
+from itertools import product
+from math import prod
+
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import clamp, where
+from trilith.dialect.arithmetic import Expr, clamp, lift, where
 from trilith.dialect.layout import LinearMap, log2
 from trilith.dialect.layout.registers import VECTOR_BYTES
-from trilith.dialect.layout.shared import panel_columns
 from trilith.dialect.scalars import element_bytes, integer
-from trilith.dialect.tile.types import bytes_of, shape_of, shared_layout
-from trilith.lowering.simt.boxes import BoxAccess, all_of, room
+from trilith.dialect.tile.copies import is_plain, tensor_box
+from trilith.dialect.tile.types import bytes_of, shared_layout
+from trilith.lowering.simt.boxes import BoxAccess, all_of, listed_row, room
 from trilith.lowering.simt.registers import span
 from trilith.lowering.simt.synchronization import in_leader, in_one_lane, mbarrier_address
 from trilith.lowering.simt.tensor_maps import TensorMap
@@ -18,23 +21,32 @@ _OUT_OF_RANGE = -(2**31)
 
 @rule(tile.TensorCopy)
 def _tensor_copy(op: tile.TensorCopy, thread: Thread) -> None:
-    view, (rows, columns) = tile.view_of(op.source), shape_of(op.destination)
-    width = element_bytes(view.buffer.type)
-    panel = panel_columns((rows, columns), width)
-    limited = view.limited[0] if view.limited else None
-    tensor_map = TensorMap(view.buffer.arg_number, (*view.extents[:-1], panel), limited, width)
+    view = tile.view_of(op.source)
+    box, width = tensor_box(view, op.destination), element_bytes(view.buffer.type)
+    limited = view.limited[0] if view.limited and view.rows is None else None
+    tensor_map = TensorMap(view.buffer.arg_number, box, limited, width, swizzled=not is_plain(op.destination))
     with in_leader(thread), in_one_lane():
-        rooms = [room(view, axis, thread) for axis in range(len(view.extents))]
-        inside = all_of([left > 0 for left in rooms if left is not None])
-        left = None if limited is None else rooms[limited]
-        valid = None if limited is None or left is None else clamp(left, 0, view.extents[limited])
-        column, *outer = tensor_map.coordinates([thread[origin] for origin in view.origins], inside, valid)
+        pieces = _pieces(view, tensor_map, thread)
         barrier = mbarrier_address(op.mbarriers, op.count, thread).value
         simt.MbarrierExpect(barrier, bytes_of(op.destination))
-        for start in range(0, columns, panel):
-            address = thread[op.destination] + start * rows * width
+        for number, (start, (column, *outer)) in enumerate(product(range(0, view.extents[-1], box[-1]), pieces)):
+            address = thread[op.destination] + number * prod(box) * width
             coordinates = [each.value for each in (column + start, *outer)]
             simt.TensorCopy(address.value, thread.signature.tensor_map(tensor_map), barrier, coordinates)
+
+
+def _pieces(view: tile.View, tensor_map: TensorMap, thread: Thread) -> list[list[Expr]]:
+    """The coordinates of the box, or of each of its listed rows."""
+    origins = [thread[origin] for origin in view.origins]
+    rooms = [room(view, axis, thread) for axis in range(len(origins))]
+    inside = all_of([left > 0 for left in rooms if left is not None])
+    if view.rows is not None:
+        rows = (listed_row(view, lift(step), thread) for step in range(view.extents[0]))
+        return [tensor_map.coordinates([row, *origins[1:]], inside & valid, None) for row, valid in rows]
+    axis = tensor_map.limited
+    left = None if axis is None else rooms[axis]
+    valid = None if axis is None or left is None else clamp(left, 0, view.extents[axis])
+    return [tensor_map.coordinates(origins, inside, valid)]
 
 
 @rule(tile.AsyncCopy)

@@ -21,7 +21,7 @@ def _allocation(op: tile.Alloc | tile.Ring, thread: Thread) -> Expr:
 
 @rule(tile.Slot)
 def _slot(op: tile.Slot, thread: Thread) -> Expr:
-    return thread[op.ring] + thread[op.count] % tile.ring_of(op.ring).depth * bytes_of(op.result)
+    return thread[op.ring] + thread[op.count] % tile.ring_of(op.ring).depth * bytes_of(op.ring)
 
 
 class _Access:

@@ -48,13 +48,13 @@ def _mbarriers(op: tile.Mbarriers, thread: Thread) -> Expr:
     with when(thread.number == 0):
         for slot in range(op.depth):
             simt.MbarrierInit(lift(op.offset + slot * MBARRIER_BYTES).value, op.arrivals)
-        simt.MbarrierInitFence()
+        if op == [each for each in op.operation.block.operations if isinstance(each, tile.Mbarriers)][-1]:
+            simt.MbarrierInitFence()
     return lift(op.offset)
 
 
 @rule(tile.Arrive)
 def _arrive(op: tile.Arrive, thread: Thread) -> None:
-    simt.WarpBarrier()
     with in_one_lane():
         simt.MbarrierArrive(mbarrier_address(op.mbarriers, op.count, thread).value)
 

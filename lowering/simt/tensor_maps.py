@@ -29,6 +29,7 @@ class TensorMap:
     box: tuple[int, ...]  # outermost axis first; the last extent is one panel of the swizzled tile
     limited: int | None
     element_bytes: int
+    swizzled: bool
 
     def encoding(self, sizes: Sequence[Expr | int]) -> dict[str, Any]:
         """The fields of the `plan.encode_tensor_map` for a buffer of these sizes."""
@@ -47,7 +48,7 @@ class TensorMap:
             "sizes": [lift(length, index).value for length, _, _ in dimensions],
             "strides": [lift(stride, index).value for _, stride, _ in dimensions[1:]],
             "box": tuple(extent for _, _, extent in dimensions),
-            "swizzle": row if (row := self.box[-1] * self.element_bytes) > 16 else 0,
+            "swizzle": self.box[-1] * self.element_bytes if self.swizzled else 0,
             "result": plan.TensorMapType.get(),
         }
 

@@ -101,7 +101,7 @@ class _Supplier:
                 guess = register_layout(op.result).spread(shape_of(op.source))
                 source = op.workable(guess if op.source in self._free else register_layout(op.source))
                 self._supply(op, 0, source)
-                self._deliver(op, source.resized(shape_of(op.result)))
+                self._deliver(op, op.narrowed(source))
             case tile.Concat():
                 result = op.workable(register_layout(op.result))
                 self._supply_all(op, result)

@@ -103,7 +103,10 @@ class Propagation:
                 self._link_equal(op.places, [op.values, *op.results])
                 self._link_equal(op.values, list(op.results))
             case tile.NarrowingOp():
-                self._link_sizes(op.source, op.result, op.workable)
+                self._link(op.source, op.result, lambda layout: op.narrowed(op.workable(layout)))
+                self._link(
+                    op.result, op.source, lambda layout: op.workable(layout.spread(shape_of(op.source))), Firmness.GUESS
+                )
             case tile.Concat():
                 for part in op.parts:
                     self._link(part, op.result, lambda layout: layout.resized(shape_of(op.result)))

@@ -13,7 +13,17 @@ from trilith.passes.rewriting import Slice, contains, definer, erase
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 240
-_EFFECTS = (tile.Store, tile.IndexedOp, tile.Copy, tile.TensorCopy, tile.Await, tile.Arrive, tile.Fence, tile.Wait)
+_EFFECTS = (
+    tile.Store,
+    tile.IndexedOp,
+    tile.Copy,
+    tile.TensorCopy,
+    tile.Await,
+    tile.Arrive,
+    tile.Fence,
+    tile.Barrier,
+    tile.Wait,
+)
 
 
 def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:
@@ -75,6 +85,7 @@ def _signal_production(use: Use, full: Value, empty: Value) -> None:
         use.inline_producer()
         if any(map(_is_warpgroup_product, _readers(use.consume.result))):
             tile.Fence()
+        tile.Barrier(within_warp=True)
         tile.Arrive(full, use.count)
 
 
@@ -84,6 +95,7 @@ def _signal_consumption(use: Use, full: Value, empty: Value) -> None:
     with ir.InsertionPoint(use.release), use.release.location:
         if use.transport == "tma" and not all(map(_is_warpgroup_product, _readers(use.consume.result))):
             tile.Fence()
+        tile.Barrier(within_warp=True)
         tile.Arrive(empty, use.count)
 
 

@@ -103,7 +103,7 @@ def _transport(copy: tile.Copy) -> Transport:
     if target.transport == "tma":
         obstacle = tensor_copy_obstacle(copy.source, copy.destination)
     else:
-        obstacle = async_copy_obstacle(copy.source, copy.destination, tile.warps_of(copy) * target.lanes)
+        obstacle = async_copy_obstacle(copy.source, copy.destination, tile.warps_of(copy), target)
     return "registers" if obstacle else target.transport
 
 
