@@ -75,8 +75,8 @@ def require_entries(op: Any, entry_length: int) -> None:
     require(op.cu_entries is None or op.cu_seqlens_k is not None, "takes 'cu_entries' only for packed sequences")
 
 
-def require_lists(result: Value, q: Value, k: Value) -> None:
+def require_lists(result: Value, name: str, q: Value, k: Value) -> None:
     found = result.type
     has_slots = isinstance(found, ir.RankedTensorType) and found.rank == 4 and found.shape[3] >= 1
     require(has_slots, f"result must have rank 4 and a static slot count of 1 or more, found {found}")
-    require_type(result, "result", shapes.indices_type(q, k, found.shape[3]))
+    require_type(result, name, shapes.indices_type(q, k, found.shape[3]))

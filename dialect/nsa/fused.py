@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from trilith.dialect.composite import Tensor, require_type
 from trilith.dialect.definition import Result, Value, require
 from trilith.dialect.nsa import shapes
-from trilith.dialect.nsa.base import Branch, Nsa, require_at_least, require_key_length, require_lists
+from trilith.dialect.nsa.base import Branch, Nsa, require_at_least, require_entries, require_lists
 
 RANKED_GROUP_SIZES = (1, 2, 4, 8, 16)  # a group's rows must lie within one warp
 
@@ -39,9 +39,9 @@ class RankedAttention(Branch, dialect=Nsa, name="ranked_attention", pure=True):
 
     def check(self) -> None:
         super().check()
-        require_key_length(self.key_length)
         require_at_least(1, block_size=self.block_size)
-        require_lists(self.indices, self.q, self.k)
+        require_entries(self, self.block_size)
+        require_lists(self.indices, "indices", self.q, self.k)
         group = self.q.type.shape[2] // self.k.type.shape[2]
         require(group in RANKED_GROUP_SIZES, f"takes group sizes {RANKED_GROUP_SIZES}, found {group}")
 
@@ -67,6 +67,9 @@ class LocalAttention(Branch, dialect=Nsa, name="local_attention", pure=True):
     attention: Result
     forced: Result
     forced_lse: Result
+
+    def signature(self) -> Mapping[str, Tensor]:
+        return shapes.LOCAL
 
     def check(self) -> None:
         super().check()

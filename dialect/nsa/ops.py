@@ -149,7 +149,7 @@ class SelectBlocks(Scoring, dialect=Nsa, name="select_blocks", pure=True):
             and self.block_size % self.stride == self.entry_length % self.stride == 0
         )
         require(nested, "needs entries no longer than blocks, and a stride that divides both")
-        require_lists(self.result, self.q, self.k)
+        require_lists(self.result, "result", self.q, self.k)
 
 
 class SelectedAttention(Branch, dialect=Nsa, name="selected_attention", pure=True):

@@ -32,6 +32,7 @@ RAW = {
     "block_counts": Tensor(_GROUPS, INDEX_TYPES),
     **dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "cu_entries"), Tensor((BOUNDARIES,), INDEX_TYPES)),
 }
+LOCAL = {name: rule for name, rule in RAW.items() if name not in ("forced", "forced_lse")}  # which are its results
 POOLED = RAW | {
     "k": Tensor((BATCH, POOLED_LENGTH, KEY_HEADS, KEY_WIDTH), like="q"),
     "v": Tensor((BATCH, POOLED_LENGTH, KEY_HEADS, VALUE_WIDTH), like="q"),

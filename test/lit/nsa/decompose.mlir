@@ -11,11 +11,11 @@
 // CHECK-NEXT: %[[KC:.*]] = "nsa.compress"(%arg1) {block_size = 16
 // CHECK-NEXT: %[[VC:.*]] = "nsa.compress"(%arg2) {block_size = 16
 // CHECK:      %[[LENGTH:.*]] = tensor.dim %arg1, %c1
-// CHECK-NEXT: %[[CMP:.*]]:2 = "nsa.compressed_attention"(%arg0, %[[KC]], %[[VC]], %[[LENGTH]])
+// CHECK-NEXT: %[[CMP:.*]]:3 = "nsa.compressed_attention"(%arg0, %[[KC]], %[[VC]], %[[LENGTH]])
 // CHECK-NEXT: %[[LISTS:.*]] = "nsa.select_blocks"(%arg0, %[[KC]], %[[CMP]]#1, %[[LENGTH]])
-// CHECK-NEXT: %[[SWA:.*]]:2 = "nsa.window_attention"(%arg0, %arg1, %arg2)
+// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2)
 // CHECK-SAME:     scale = 5.000000e-01 : f64, window = 64
-// CHECK-NEXT: %[[SLC:.*]]:2 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]])
+// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]])
 // CHECK-NEXT: %[[SUM:.*]] = "nsa.gated_combine"(%[[CMP]]#0, %[[SWA]]#0, %[[SLC]]#0, %arg3, %arg5, %arg4)
 // CHECK-NEXT: return %[[SUM]], %[[LISTS]]
 func.func @three_branches(%q: !q, %k: !k, %v: !k, %g_cmp: !gate, %g_slc: !gate, %g_swa: !gate) -> (!q, !indices) {
@@ -31,11 +31,11 @@ func.func @three_branches(%q: !q, %k: !k, %v: !k, %g_cmp: !gate, %g_slc: !gate, 
 // CHECK-LABEL: func.func @packed_without_window
 // CHECK-NEXT: "nsa.compress"(%arg1, %arg7)
 // CHECK-NEXT: "nsa.compress"(%arg2, %arg7)
-// CHECK:      %[[CMP:.*]]:2 = "nsa.compressed_attention"({{.*}}, %arg6, %arg7)
+// CHECK:      %[[CMP:.*]]:3 = "nsa.compressed_attention"({{.*}}, %arg6, %arg7)
 // CHECK-NEXT: %[[LISTS:.*]] = "nsa.select_blocks"({{.*}}, %arg5, %arg6, %arg7)
 // CHECK-NEXT: %[[REST:.*]] = "nsa.gated_combine"(%[[CMP]]#0, %arg3)
-// CHECK-NEXT: %[[SLC:.*]]:2 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]], %[[REST]], %arg6, %arg7)
-// CHECK-SAME:     array<i32: 1, 1, 1, 1, 0, 0, 1, 1, 1>
+// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]], %[[REST]], %arg6, %arg7)
+// CHECK-SAME:     array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1>
 // CHECK-NEXT: return %[[SLC]]#0
 func.func @packed_without_window(
     %q: !q, %k: !k, %v: !k, %g_cmp: !gate, %g_swa: !gate, %counts: !counts, %cu_q: !bounds, %cu_k: !bounds) -> !q {
@@ -47,7 +47,7 @@ func.func @packed_without_window(
 }
 
 // CHECK-LABEL: func.func @given_lists
-// CHECK-NEXT: %[[SLC:.*]]:2 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %arg3, %arg4)
+// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %arg3, %arg4)
 // CHECK-SAME:     slots = 4
 // CHECK-NEXT: return %[[SLC]]#0
 func.func @given_lists(%q: !q, %k: !k, %v: !k, %lists: tensor<1x?x2x9xi64>, %counts: !counts) -> !q {
@@ -61,7 +61,7 @@ func.func @given_lists(%q: !q, %k: !k, %v: !k, %lists: tensor<1x?x2x9xi64>, %cou
 // CHECK-LABEL: func.func @given_lists_override_top_n
 // CHECK:      "nsa.compressed_attention"
 // CHECK-NOT:  "nsa.select_blocks"
-// CHECK:      %[[SLC:.*]]:2 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %arg4,
+// CHECK:      %[[SLC:.*]]:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %arg4,
 // CHECK-NEXT: return %[[SLC]]#0, %arg4
 func.func @given_lists_override_top_n(%q: !q, %k: !k, %v: !k, %g_cmp: !gate, %lists: !indices) -> (!q, !indices) {
   %0:2 = "nsa.attention"(%q, %k, %v, %g_cmp, %lists)

@@ -7,26 +7,27 @@
 
 // The chain runs compressed, window, selected, whatever order the branches came in.
 // CHECK-LABEL: func.func @three_branches
-// CHECK-NEXT: %[[CMP:.*]]:2 = "nsa.compressed_attention"(%arg0, %arg3, %arg3, %arg4, %arg5)
-// CHECK-SAME:     array<i32: 1, 1, 1, 1, 1, 0, 0, 0>
+// CHECK-NEXT: %[[CMP:.*]]:3 = "nsa.compressed_attention"(%arg0, %arg3, %arg3, %arg4, %arg5)
+// CHECK-SAME:     array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 0>
 // CHECK-NEXT: %[[LISTS:.*]] = "nsa.select_blocks"(%arg0, %arg3, %[[CMP]]#1, %arg4)
-// CHECK-NEXT: %[[SWA:.*]]:2 = "nsa.window_attention"(%arg0, %arg1, %arg2, %arg7, %[[CMP]]#0)
-// CHECK-NEXT: %[[SLC:.*]]:2 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]], %arg6, %[[SWA]]#0)
+// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %arg7, %[[CMP]]#0)
+// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]], %arg6, %[[SWA]]#0)
 // CHECK-NEXT: return %[[SLC]]#0, %[[SWA]]#1
 func.func @three_branches(
     %q: !q, %k: !k, %v: !k, %pooled: !k, %length: index, %g_cmp: !row, %g_slc: !row, %g_swa: !row) -> (!q, !row) {
-  %cmp:2 = "nsa.compressed_attention"(%q, %pooled, %pooled, %length)
-      {block_size = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
-      : (!q, !k, !k, index) -> (!q, !row)
+  %cmp:3 = "nsa.compressed_attention"(%q, %pooled, %pooled, %length)
+      {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
+      : (!q, !k, !k, index) -> (!q, !row, !q)
   %lists = "nsa.select_blocks"(%q, %pooled, %cmp#1, %length)
-      {block_size = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      {block_size = 16, entry_length = 16, stride = 16, scale = 0.5,
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
       : (!q, !k, !row, index) -> !indices
-  %slc:2 = "nsa.selected_attention"(%q, %k, %v, %lists)
-      {block_size = 16, slots = 4, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
-      : (!q, !k, !k, !indices) -> (!q, !row)
-  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+  %slc:3 = "nsa.selected_attention"(%q, %k, %v, %lists)
+      {block_size = 16, slots = 4, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>}
+      : (!q, !k, !k, !indices) -> (!q, !row, !q)
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
-      : (!q, !k, !k) -> (!q, !row)
+      : (!q, !k, !k) -> (!q, !row, !q)
   %sum = "nsa.gated_combine"(%cmp#0, %slc#0, %swa#0, %g_cmp, %g_slc, %g_swa) {operandSegmentSizes = array<i32: 3, 3>}
       : (!q, !q, !q, !row, !row, !row) -> !q
   return %sum, %swa#1 : !q, !row
@@ -34,12 +35,12 @@ func.func @three_branches(
 
 // CHECK-LABEL: func.func @branch_sinks_below_its_gate
 // CHECK-NEXT: %[[GATE:.*]] = arith.mulf
-// CHECK-NEXT: %[[SWA:.*]]:2 = "nsa.window_attention"(%arg0, %arg1, %arg2, %[[GATE]])
+// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %[[GATE]])
 // CHECK-NEXT: return %[[SWA]]#0
 func.func @branch_sinks_below_its_gate(%q: !q, %k: !k, %v: !k, %root: !row) -> !q {
-  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
-      : (!q, !k, !k) -> (!q, !row)
+      : (!q, !k, !k) -> (!q, !row, !q)
   %gate = arith.mulf %root, %root : !row
   %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
       : (!q, !row) -> !q
@@ -49,9 +50,9 @@ func.func @branch_sinks_below_its_gate(%q: !q, %k: !k, %v: !k, %root: !row) -> !
 // CHECK-LABEL: func.func @gate_depends_on_the_branch
 // CHECK: "nsa.gated_combine"
 func.func @gate_depends_on_the_branch(%q: !q, %k: !k, %v: !k) -> !q {
-  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
-      : (!q, !k, !k) -> (!q, !row)
+      : (!q, !k, !k) -> (!q, !row, !q)
   %gate = arith.mulf %swa#1, %swa#1 : !row
   %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
       : (!q, !row) -> !q
@@ -61,23 +62,24 @@ func.func @gate_depends_on_the_branch(%q: !q, %k: !k, %v: !k) -> !q {
 // CHECK-LABEL: func.func @gate_is_a_later_branchs_lse
 // CHECK: "nsa.gated_combine"
 func.func @gate_is_a_later_branchs_lse(%q: !q, %k: !k, %v: !k, %gate: !row) -> !q {
-  %near:2 = "nsa.window_attention"(%q, %k, %v)
+  %near:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 8, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
-      : (!q, !k, !k) -> (!q, !row)
-  %far:2 = "nsa.window_attention"(%q, %k, %v)
+      : (!q, !k, !k) -> (!q, !row, !q)
+  %far:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
-      : (!q, !k, !k) -> (!q, !row)
+      : (!q, !k, !k) -> (!q, !row, !q)
   %sum = "nsa.gated_combine"(%near#0, %far#0, %far#1, %gate) {operandSegmentSizes = array<i32: 2, 2>}
       : (!q, !q, !row, !row) -> !q
   return %sum : !q
 }
 
 // CHECK-LABEL: func.func @branch_has_another_use
-// CHECK: "nsa.gated_combine"
+// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %arg3)
+// CHECK-NEXT: return %[[SWA]]#0, %[[SWA]]#2
 func.func @branch_has_another_use(%q: !q, %k: !k, %v: !k, %gate: !row) -> (!q, !q) {
-  %swa:2 = "nsa.window_attention"(%q, %k, %v)
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
-      : (!q, !k, !k) -> (!q, !row)
+      : (!q, !k, !k) -> (!q, !row, !q)
   %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
       : (!q, !row) -> !q
   return %sum, %swa#0 : !q, !q
@@ -86,9 +88,9 @@ func.func @branch_has_another_use(%q: !q, %k: !k, %v: !k, %gate: !row) -> (!q, !
 // CHECK-LABEL: func.func @branch_is_gated_already
 // CHECK: "nsa.gated_combine"
 func.func @branch_is_gated_already(%q: !q, %k: !k, %v: !k, %gate: !row) -> !q {
-  %swa:2 = "nsa.window_attention"(%q, %k, %v, %gate)
+  %swa:3 = "nsa.window_attention"(%q, %k, %v, %gate)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
-      : (!q, !k, !k, !row) -> (!q, !row)
+      : (!q, !k, !k, !row) -> (!q, !row, !q)
   %sum = "nsa.gated_combine"(%swa#0, %gate) {operandSegmentSizes = array<i32: 1, 1>}
       : (!q, !row) -> !q
   return %sum : !q
@@ -101,3 +103,59 @@ func.func @branch_is_an_argument(%branch: !q, %gate: !row) -> !q {
       : (!q, !row) -> !q
   return %sum : !q
 }
+
+// CHECK-LABEL: func.func @early_user_waits_for_the_gate
+// CHECK-NEXT: %[[GATE:.*]] = arith.mulf
+// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %[[GATE]])
+// CHECK-NEXT: %[[TWICE:.*]] = arith.addf %[[SWA]]#2, %[[SWA]]#2
+// CHECK-NEXT: return %[[SWA]]#0, %[[TWICE]]
+func.func @early_user_waits_for_the_gate(%q: !q, %k: !k, %v: !k, %root: !row) -> (!q, !q) {
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
+      {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row, !q)
+  %twice = arith.addf %swa#0, %swa#2 : !q
+  %late = arith.mulf %root, %root : !row
+  %sum = "nsa.gated_combine"(%swa#0, %late) {operandSegmentSizes = array<i32: 1, 1>}
+      : (!q, !row) -> !q
+  return %sum, %twice : !q, !q
+}
+
+// CHECK-LABEL: func.func @earlier_branch_reads_a_later_ones_attention
+// CHECK: "nsa.gated_combine"
+func.func @earlier_branch_reads_a_later_ones_attention(
+    %q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %length: index, %gate: !row) -> !q {
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
+      {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row, !q)
+  %cmp:3 = "nsa.compressed_attention"(%swa#0, %kc, %vc, %length)
+      {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
+      : (!q, !k, !k, index) -> (!q, !row, !q)
+  %sum = "nsa.gated_combine"(%swa#0, %cmp#0, %gate, %gate) {operandSegmentSizes = array<i32: 2, 2>}
+      : (!q, !q, !row, !row) -> !q
+  return %sum : !q
+}
+
+// CHECK-LABEL: func.func @branch_counts_twice
+// CHECK: "nsa.gated_combine"
+func.func @branch_counts_twice(%q: !q, %k: !k, %v: !k, %gate: !row, %gate2: !row) -> !q {
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
+      {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row, !q)
+  %sum = "nsa.gated_combine"(%swa#0, %swa#0, %gate, %gate2) {operandSegmentSizes = array<i32: 2, 2>}
+      : (!q, !q, !row, !row) -> !q
+  return %sum : !q
+}
+
+// CHECK-LABEL: func.func @gate_has_side_effects
+// CHECK: "nsa.gated_combine"
+func.func @gate_has_side_effects(%q: !q, %k: !k, %v: !k) -> !q {
+  %swa:3 = "nsa.window_attention"(%q, %k, %v)
+      {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
+      : (!q, !k, !k) -> (!q, !row, !q)
+  %late = func.call @next_gate() : () -> !row
+  %sum = "nsa.gated_combine"(%swa#0, %late) {operandSegmentSizes = array<i32: 1, 1>}
+      : (!q, !row) -> !q
+  return %sum : !q
+}
+
+func.func private @next_gate() -> !row

@@ -2,10 +2,10 @@
 
 func.func @rank(%q: tensor<1x8x4x16xf16>, %k: tensor<8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{'k' must be a tensor of shape [batch, key length, key head count, key width]}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -13,10 +13,10 @@ func.func @rank(%q: tensor<1x8x4x16xf16>, %k: tensor<8x2x16xf16>, %v: tensor<1x8
 
 func.func @not_a_tensor(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: memref<1x8x2x16xf16>) {
   // expected-error @+1 {{'v' must be a tensor of shape}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, memref<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -24,10 +24,10 @@ func.func @not_a_tensor(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: 
 
 func.func @element_type(%q: tensor<1x8x4x16xf64>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{'q' must hold f16 or bf16 or f32, found f64}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf64>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -35,10 +35,10 @@ func.func @element_type(%q: tensor<1x8x4x16xf64>, %k: tensor<1x8x2x16xf16>, %v: 
 
 func.func @mixed_element_types(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xbf16>) {
   // expected-error @+1 {{'v' must hold f16 like 'q', found bf16}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xbf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -46,10 +46,10 @@ func.func @mixed_element_types(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16
 
 func.func @dynamic_heads(%q: tensor<1x8x?x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{'q' must have a static query head count}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x?x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -57,10 +57,10 @@ func.func @dynamic_heads(%q: tensor<1x8x?x16xf16>, %k: tensor<1x8x2x16xf16>, %v:
 
 func.func @no_width(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x0xf16>) {
   // expected-error @+1 {{'v' must have value width 1 or more, found 0}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x0xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -68,10 +68,10 @@ func.func @no_width(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tens
 
 func.func @batches_differ(%q: tensor<1x8x4x16xf16>, %k: tensor<2x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{'k' must have batch 1 like 'q', found 2}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<2x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -79,10 +79,10 @@ func.func @batches_differ(%q: tensor<1x8x4x16xf16>, %k: tensor<2x8x2x16xf16>, %v
 
 func.func @widths_differ(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x32xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{'k' must have key width 16 like 'q', found 32}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x32xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -90,10 +90,10 @@ func.func @widths_differ(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x32xf16>, %v:
 
 func.func @lengths_differ(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x9x2x16xf16>) {
   // expected-error @+1 {{'v' must have key length 8 like 'k', found 9}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x9x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -103,10 +103,10 @@ func.func @gate_shape(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %gate: tensor<1x8x2xf32>) {
   // expected-error @+1 {{'gate' must have query head count 4 like 'q', found 2}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v, %gate)
+  %0:3 = "nsa.window_attention"(%q, %k, %v, %gate)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2xf32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -116,10 +116,10 @@ func.func @addend_type(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %addend: tensor<1x8x4x16xf32>) {
   // expected-error @+1 {{'addend' must hold f16 like 'q', found f32}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v, %addend)
+  %0:3 = "nsa.window_attention"(%q, %k, %v, %addend)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x4x16xf32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -127,10 +127,10 @@ func.func @addend_type(
 
 func.func @group_size(%q: tensor<1x8x3x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{the head count of 'q' must be a multiple of the 2 of 'k', found 3}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x3x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -138,10 +138,10 @@ func.func @group_size(%q: tensor<1x8x3x16xf16>, %k: tensor<1x8x2x16xf16>, %v: te
 
 func.func @more_queries_than_keys(%q: tensor<1x9x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{query length must not exceed the key length 8, found 9}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x9x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -149,10 +149,10 @@ func.func @more_queries_than_keys(%q: tensor<1x9x4x16xf16>, %k: tensor<1x8x2x16x
 
 func.func @scale(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{scale must be finite, found inf}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0x7FF0000000000000 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -162,10 +162,10 @@ func.func @one_boundary_list(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %cu_seqlens_q: tensor<3xi32>) {
   // expected-error @+1 {{needs both 'cu_seqlens_q' and 'cu_seqlens_k', or neither}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q)
+  %0:3 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 1, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<3xi32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -175,10 +175,10 @@ func.func @boundary_type(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %cu_seqlens_q: tensor<3xi16>, %cu_seqlens_k: tensor<3xi32>) {
   // expected-error @+1 {{'cu_seqlens_q' must hold i32 or i64, found i16}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q, %cu_seqlens_k)
+  %0:3 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q, %cu_seqlens_k)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 1, 1>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<3xi16>, tensor<3xi32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -188,10 +188,10 @@ func.func @boundary_counts_differ(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %cu_seqlens_q: tensor<3xi32>, %cu_seqlens_k: tensor<4xi32>) {
   // expected-error @+1 {{'cu_seqlens_k' must have boundary count 3 like 'cu_seqlens_q', found 4}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q, %cu_seqlens_k)
+  %0:3 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q, %cu_seqlens_k)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 1, 1>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<3xi32>, tensor<4xi32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -201,9 +201,9 @@ func.func @packed_batch(
     %q: tensor<?x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %cu_seqlens_q: tensor<3xi32>, %cu_seqlens_k: tensor<3xi32>) {
   // expected-error @+1 {{packed sequences need 'q' to have batch 1}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q, %cu_seqlens_k)
+  %0:3 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q, %cu_seqlens_k)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 1, 1>}
       : (tensor<?x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<3xi32>, tensor<3xi32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }

@@ -48,10 +48,10 @@ func.func @compressed_key_length(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x2x2x16xf16>, %v: tensor<1x2x2x16xf16>,
     %key_length: i32) {
   // expected-error @+1 {{'key_length' must be of type index, found i32}}
-  %0:2 = "nsa.compressed_attention"(%q, %k, %v, %key_length)
-      {block_size = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
+  %0:3 = "nsa.compressed_attention"(%q, %k, %v, %key_length)
+      {block_size = 4, stride = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x2x2x16xf16>, i32)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -61,10 +61,10 @@ func.func @compressed_block_size(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x2x2x16xf16>, %v: tensor<1x2x2x16xf16>,
     %key_length: index) {
   // expected-error @+1 {{block_size must be 1 or more, found -4}}
-  %0:2 = "nsa.compressed_attention"(%q, %k, %v, %key_length)
-      {block_size = -4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
+  %0:3 = "nsa.compressed_attention"(%q, %k, %v, %key_length)
+      {block_size = -4, stride = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x2x2x16xf16>, index)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -74,10 +74,10 @@ func.func @compressed_lengths_differ(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x2x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %key_length: index) {
   // expected-error @+1 {{'v' must have pooled length 2 like 'k', found 8}}
-  %0:2 = "nsa.compressed_attention"(%q, %k, %v, %key_length)
-      {block_size = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
+  %0:3 = "nsa.compressed_attention"(%q, %k, %v, %key_length)
+      {block_size = 4, stride = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x8x2x16xf16>, index)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -88,7 +88,8 @@ func.func @select_key_length(
     %key_length: i64) {
   // expected-error @+1 {{'key_length' must be of type index, found i64}}
   %0 = "nsa.select_blocks"(%q, %k, %lse, %key_length)
-      {block_size = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      {block_size = 4, entry_length = 4, stride = 4, scale = 0.25 : f64,
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x8x4xf32>, i64)
       -> tensor<1x8x2x3xi32>
   return
@@ -101,7 +102,8 @@ func.func @select_block_size(
     %key_length: index) {
   // expected-error @+1 {{block_size must be 1 or more, found 0}}
   %0 = "nsa.select_blocks"(%q, %k, %lse, %key_length)
-      {block_size = 0, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      {block_size = 0, entry_length = 0, stride = 0, scale = 0.25 : f64,
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x8x4xf32>, index)
       -> tensor<1x8x2x3xi32>
   return
@@ -112,7 +114,8 @@ func.func @select_block_size(
 func.func @select_lse(%q: tensor<1x8x4x16xf16>, %k: tensor<1x2x2x16xf16>, %lse: tensor<1x8x4xf16>, %key_length: index) {
   // expected-error @+1 {{'lse' must hold f32, found f16}}
   %0 = "nsa.select_blocks"(%q, %k, %lse, %key_length)
-      {block_size = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      {block_size = 4, entry_length = 4, stride = 4, scale = 0.25 : f64,
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x8x4xf16>, index)
       -> tensor<1x8x2x3xi32>
   return
@@ -125,7 +128,8 @@ func.func @select_dynamic_slots(
     %key_length: index) {
   // expected-error @+1 {{result must have rank 4 and a static slot count of 1 or more}}
   %0 = "nsa.select_blocks"(%q, %k, %lse, %key_length)
-      {block_size = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      {block_size = 4, entry_length = 4, stride = 4, scale = 0.25 : f64,
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x8x4xf32>, index)
       -> tensor<1x8x2x?xi32>
   return
@@ -138,7 +142,8 @@ func.func @select_result(
     %key_length: index) {
   // expected-error @+1 {{result 'result' must be tensor<1x8x2x3xi32>}}
   %0 = "nsa.select_blocks"(%q, %k, %lse, %key_length)
-      {block_size = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
+      {block_size = 4, entry_length = 4, stride = 4, scale = 0.25 : f64,
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x2x2x16xf16>, tensor<1x8x4xf32>, index)
       -> tensor<1x8x4x3xi32>
   return
@@ -150,10 +155,10 @@ func.func @selected_index_type(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %block_indices: tensor<1x8x2x3xf32>) {
   // expected-error @+1 {{'block_indices' must hold i32 or i64, found f32}}
-  %0:2 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
-      {block_size = 4, slots = 3, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
+  %0:3 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
+      {block_size = 4, slots = 3, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x3xf32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -163,10 +168,10 @@ func.func @selected_block_size(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %block_indices: tensor<1x8x2x3xi32>) {
   // expected-error @+1 {{block_size must be 1 or more, found 0}}
-  %0:2 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
-      {block_size = 0, slots = 3, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
+  %0:3 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
+      {block_size = 0, slots = 3, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x3xi32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -176,10 +181,10 @@ func.func @selected_no_slots(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %block_indices: tensor<1x8x2x3xi32>) {
   // expected-error @+1 {{slots must be 1 or more, found 0}}
-  %0:2 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
-      {block_size = 4, slots = 0, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
+  %0:3 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
+      {block_size = 4, slots = 0, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x3xi32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -189,10 +194,10 @@ func.func @selected_short_lists(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %block_indices: tensor<1x8x2x3xi32>) {
   // expected-error @+1 {{slots must not exceed the list length 3 of 'block_indices', found 4}}
-  %0:2 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
-      {block_size = 4, slots = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
+  %0:3 = "nsa.selected_attention"(%q, %k, %v, %block_indices)
+      {block_size = 4, slots = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x3xi32>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -200,10 +205,10 @@ func.func @selected_short_lists(
 
 func.func @window_off(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{window must be 1 or more, found 0}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 0, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf32>, tensor<1x8x4x16xf16>)
   return
 }
 
@@ -211,10 +216,10 @@ func.func @window_off(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: te
 
 func.func @branch_output(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{result 'output' must be tensor<1x8x4x16xf16>}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf32>, tensor<1x8x4xf32>)
+      -> (tensor<1x8x4x16xf32>, tensor<1x8x4xf32>, tensor<1x8x4x16xf32>)
   return
 }
 
@@ -222,10 +227,10 @@ func.func @branch_output(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v:
 
 func.func @branch_lse(%q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
   // expected-error @+1 {{result 'lse' must be tensor<1x8x4xf32>}}
-  %0:2 = "nsa.window_attention"(%q, %k, %v)
+  %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
-      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf16>)
+      -> (tensor<1x8x4x16xf16>, tensor<1x8x4xf16>, tensor<1x8x4x16xf16>)
   return
 }
 
