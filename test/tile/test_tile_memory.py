@@ -1,0 +1,174 @@
+"""Boxes, gathers and scattered writes, against NumPy. Positions come from a buffer, so that none is folded."""
+
+import numpy as np
+import pytest
+from small_kernels import integers, on_every_target, on_hopper, run
+
+from trilith.dialect.tile.builder import Ring, Shared, iota, program_count
+
+LARGEST = 2**31 - 1
+# (row, column / 8, limit on rows), for a 32 x 64 box of a 50 x 72 matrix
+PLACES = [
+    (0, 0, 50),
+    (7, 1, 20),
+    (30, 3, LARGEST),
+    (49, 8, 50),
+    (50, 0, 99),
+    (0, 9, 50),
+    (10, 0, 10),
+    (10, 0, 3),
+    (10, 0, -LARGEST),
+    (-1, 0, 50),
+    (0, -1, 50),
+    (-LARGEST - 1, 0, 50),
+    (LARGEST, 2**27, LARGEST),
+]
+
+
+def valid_part(array, origins, extents, limits):
+    """The slices of an array that a box reaches, and of the box that they fill."""
+    stops = [min(size, limits.get(axis, size)) for axis, size in enumerate(array.shape)]
+    counts = [np.clip(stop - start, 0, most) for start, stop, most in zip(origins, stops, extents, strict=True)]
+    counts = [0] * len(counts) if min(origins) < 0 else counts
+    reached = tuple(slice(start, start + count) for start, count in zip(origins, counts, strict=True))
+    return reached, tuple(map(slice, counts))
+
+
+def box_of(array, origins, extents, limits):
+    box, (reached, filled) = np.zeros(extents, array.dtype), valid_part(array, origins, extents, limits)
+    box[filled] = array[reached]
+    return box
+
+
+def directly(box, shape, element):
+    return box.load(shape)
+
+
+def by_copy(box, shape, element):
+    shared = Shared.allocate(shape, element)
+    shared.store(box)
+    return shared.load()
+
+
+def by_ring(box, shape, element):
+    ring = Ring(2, shape, element)
+    ring.fill(box)
+    return ring.take()
+
+
+every_way = pytest.mark.parametrize("read", [directly, by_copy, by_ring])
+
+
+def check_boxes(backend, read, x, limited, **options):
+    def body(item, result, matrix, places):
+        limits = {0: places.read(item, 2)} if limited else {}
+        box = matrix.box([places.read(item, 0), places.read(item, 1) * 8], [32, 64], limits)
+        result.box([item, 0, 0], [1, 32, 64]).store(read(box, (32, 64), matrix.element))
+
+    limits = [{0: limit} if limited else {} for _, _, limit in PLACES]
+    expected = np.stack([box_of(x, (p[0], p[1] * 8), (32, 64), each) for p, each in zip(PLACES, limits, strict=True)])
+    arrays = np.full_like(expected, 77), x, np.array(PLACES, np.int32)
+    np.testing.assert_array_equal(run(backend, body, *arrays, items=len(PLACES), **options)[0], expected)
+
+
+@on_every_target
+@every_way
+@pytest.mark.parametrize("limited", [False, True], ids=["whole", "limited"])
+def test_a_box_reads_zeros_where_it_is_not_valid(backend, read, limited):
+    check_boxes(backend, read, 9 + integers(50, 72, dtype=np.float16), limited)
+
+
+@on_every_target
+@pytest.mark.parametrize(("dtype", "columns"), [(np.float16, 71), (np.float32, 72), (np.int64, 72)])
+def test_a_ring_takes_any_element_and_any_row_length(backend, dtype, columns):
+    check_boxes(backend, by_ring, 9 + integers(50, columns, dtype=dtype), limited=True)
+
+
+@on_hopper
+@pytest.mark.parametrize("columns", [71, 72])
+def test_a_producer_role_reads_zeros_where_a_box_is_not_valid(backend, columns):
+    check_boxes(backend, by_ring, 9 + integers(50, columns, dtype=np.float16), limited=True, producer_registers=56)
+
+
+@on_every_target
+@every_way
+@pytest.mark.parametrize("limited", [(0,), (1,), (2,), (0, 1, 2)], ids=str)
+def test_a_box_of_three_axes_with_limits_on_any(backend, read, limited):
+    places = np.array([(0, 0, 0, 9, 9, 9), (1, 3, 1, 3, 10, 3), (4, 15, 0, 5, 17, 1), (2, -1, 0, 5, 20, 5)], np.int32)
+    x, extents, steps = 9 + integers(5, 20, 40, dtype=np.float16), (4, 16, 32), (1, 1, 8)
+
+    def place(number):
+        return [number(axis) * steps[axis] for axis in range(3)], {a: number(3 + a) * steps[a] for a in limited}
+
+    def body(item, result, source, table):
+        origins, limits = place(lambda field: table.read(item, field))
+        tile = read(source.box(origins, extents, limits), (64, 32), source.element)
+        result.box([item, 0, 0, 0], [1, *extents]).store(tile)
+
+    expected = np.stack([box_of(x, origins, extents, limits) for origins, limits in (place(p.item) for p in places)])
+    found, *_ = run(backend, body, np.full_like(expected, 77), x, places, items=len(places))
+    np.testing.assert_array_equal(found, expected)
+
+
+@on_every_target
+@pytest.mark.parametrize("step", [8, 3], ids=["aligned", "unaligned"])
+def test_a_store_writes_only_what_is_valid(backend, step):
+    def body(item, result, values, places):
+        origins = [item, places.read(item, 0), places.read(item, 1) * step]
+        result.box(origins, [1, 32, 64], {1: places.read(item, 2)}).store(values.box([0, 0], [32, 64]).load())
+
+    x, before = integers(32, 64, dtype=np.float16), np.full((len(PLACES), 50, 72), 77, np.float16)
+    expected = before.copy()
+    for matrix, (row, column, limit) in zip(expected, PLACES, strict=True):
+        reached, filled = valid_part(matrix, (row, column * step), x.shape, {0: limit})
+        matrix[reached] = x[filled]
+    found, *_ = run(backend, body, before, x, np.array(PLACES, np.int32), items=len(PLACES))
+    np.testing.assert_array_equal(found, expected)
+
+
+@on_every_target
+def test_scalars_sizes_and_the_grid(backend):
+    def body(item, result, values):
+        total = values.read(item - 1) + values.size(0) * 100 + program_count() * 1000
+        result.box([item], [1]).store(total.broadcast((1, 1)))
+
+    found, _ = run(backend, body, np.zeros(5, np.int32), np.array([7, 8, 9], np.int32), items=5)
+    assert found.tolist() == [5300, 5307, 5308, 5309, 5300]
+
+
+@on_every_target
+@pytest.mark.parametrize(("step", "dtype"), [(8, np.int32), (3, np.int64)], ids=["aligned", "unaligned"])
+def test_gather_reads_zeros_outside_its_matrix(backend, step, dtype):
+    def body(item, result, matrix, rows):
+        gathered = matrix.gather(rows.box([0], [32]).load((32, 1)), (item - 1) * step, 32)
+        result.box([item, 0, 0], [1, 32, 32]).store(gathered)
+
+    x, rows = 9 + integers(20, 40, dtype=np.float16), integers(32, dtype=dtype, limit=14) + 10
+    rows[:3] = np.iinfo(dtype).min, np.iinfo(dtype).max, 2**32 + 1 if dtype == np.int64 else -1
+    padded = np.pad(x, ((0, 1), (step, 64)))[np.where((rows >= 0) & (rows < 20), rows, 20)]
+    expected = np.stack([padded[:, item * step :][:, :32] for item in range(5)])
+    np.testing.assert_array_equal(run(backend, body, np.full_like(expected, 77), x, rows, items=5)[0], expected)
+
+
+@on_every_target
+@pytest.mark.parametrize("shape", [(2, 8), (16, 32)], ids=["replicated", "whole"])
+def test_scatter_skips_places_outside_its_buffer(backend, shape):
+    def body(item, result, places, values):
+        result.scatter(places.box([0, 0], shape).load(), values.box([0, 0], shape).load())
+
+    x = integers(*shape, dtype=np.float16)
+    places = np.random.default_rng(0).permutation(x.size).astype(np.int32).reshape(shape) * 2 - 5
+    before, inside = np.full(x.size, 77, np.float16), (places >= 0) & (places < x.size)
+    expected = before.copy()
+    expected[places[inside]] = x[inside]
+    np.testing.assert_array_equal(run(backend, body, before, places, x)[0], expected)
+
+
+@on_every_target
+def test_atomic_add_hands_out_each_number_once(backend):
+    def body(item, counts, tickets):
+        tickets.box([item, 0, 0], [1, 16, 32]).store(counts.atomic_add(iota((16, 32), 1) - 1, 1))
+
+    counts, tickets = run(backend, body, np.zeros(30, np.int32), np.full((3, 16, 32), 77, np.int32), items=3)
+    assert counts.tolist() == [48] * 30
+    assert np.sort(tickets.reshape(48, 32), 0).T.tolist() == [[0] * 48, *[list(range(48))] * 30, [0] * 48]

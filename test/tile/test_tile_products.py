@@ -1,0 +1,121 @@
+"""Each form of `tile.mma`, against NumPy. Operands are small whole numbers, so results are exact."""
+
+import numpy as np
+import pytest
+from small_kernels import check, integers, on_every_target, on_hopper, warp_multiplier
+
+from trilith.dialect.arithmetic import Variable, loop
+from trilith.dialect.mlir import ir
+from trilith.dialect.tile.builder import Multiplier, Shared, full, transpose
+
+
+def registers(tile):
+    return tile
+
+
+def shared(tile):
+    held = Shared.allocate(tile.shape, tile.element)
+    held.store(tile)
+    return held
+
+
+def transposed(tile):
+    return shared(transpose(tile)).T
+
+
+every_form = pytest.mark.parametrize(
+    ("place_a", "place_b"),
+    [(registers, registers), (registers, transposed), (shared, shared), (transposed, transposed)],
+)
+
+
+def check_product(backend, multiply, m, n, k, place_a=shared, place_b=shared, dtype=np.float16, **options):
+    a, b, c = integers(m, k, dtype=dtype), integers(k, n, dtype=dtype, seed=1), integers(m, n, seed=2)
+    expected = a.astype(np.float32) @ b.astype(np.float32) + c
+    check(backend, lambda a, b, c: multiply(place_a(a), place_b(b), c).wait(), expected, a, b, c, **options)
+
+
+@on_every_target
+@every_form
+def test_warp_products(backend, place_a, place_b):
+    check_product(backend, warp_multiplier(backend), 64, 32, 64, place_a, place_b)
+
+
+@on_every_target
+@every_form
+def test_scalar_products(backend, place_a, place_b):
+    check_product(backend, Multiplier("fma"), 32, 16, 32, place_a, place_b, np.float32, warps=2)
+
+
+@on_hopper
+@every_form
+@pytest.mark.parametrize("k", [16, 32, 128])
+def test_warpgroup_products(backend, place_a, place_b, k):
+    """The length of a row in shared memory decides its swizzle, and how many panels it has."""
+    check_product(backend, Multiplier("wgmma"), 64, k, k, place_a, place_b)
+
+
+@on_every_target
+@pytest.mark.parametrize(("warps", "column_warps", "m", "n"), [(1, 1, 32, 16), (4, 2, 64, 64), (4, 4, 16, 64)])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_splits_among_warps(backend, warps, column_warps, m, n, dtype):
+    multiply = warp_multiplier(backend, column_warps) if dtype == np.float16 else Multiplier("fma", column_warps)
+    check_product(backend, multiply, m, n, 32, registers, shared, dtype, warps=warps)
+
+
+@on_hopper
+@pytest.mark.parametrize(("warps", "column_warps", "m", "n"), [(4, 1, 128, 16), (8, 1, 128, 256), (8, 2, 64, 64)])
+@pytest.mark.parametrize(("place_a", "place_b"), [(registers, shared), (shared, transposed), (transposed, shared)])
+def test_splits_among_warpgroups(backend, warps, column_warps, m, n, place_a, place_b):
+    check_product(backend, Multiplier("wgmma", column_warps), m, n, 32, place_a, place_b, warps=warps)
+
+
+def best_multiplier(backend):
+    return Multiplier("wgmma") if backend.target == "sm_90a" else warp_multiplier(backend)
+
+
+@on_every_target
+@pytest.mark.parametrize("place_b", [registers, shared, transposed])
+def test_a_result_feeds_the_next_product(backend, place_b):
+    def formula(a, b, c):
+        multiply = best_multiplier(backend)
+        return multiply(multiply(a, place_b(b)).wait().to(a.element), place_b(c)).wait()
+
+    a, b, c = (integers(64, 64, dtype=np.float16, limit=3, seed=seed) for seed in range(3))
+    check(backend, formula, a.astype(np.float32) @ b.astype(np.float32) @ c.astype(np.float32), a, b, c)
+
+
+@on_every_target
+def test_products_in_flight_are_chained_and_waited_for_in_any_order(backend):
+    def formula(a, b):
+        multiply, left, right = best_multiplier(backend), shared(a), shared(b)
+        first, second = multiply(left, right), multiply(right, left)
+        third, fourth = multiply(left, left.T, first), multiply(right.T, right)
+        return third.wait() + fourth.wait() * 2 - second.wait()
+
+    a, b = integers(64, 64), integers(64, 64, seed=1)
+    check(backend, formula, a @ b + a @ a.T + b.T @ b * 2 - b @ a, a.astype(np.float16), b.astype(np.float16))
+
+
+@on_every_target
+def test_a_loop_accumulates_with_an_a_that_it_does_not_change(backend):
+    def formula(a, b):
+        total = Variable(full((64, 32), 0.0))
+        with loop(0, 3, carry=[total]) as step:
+            total.set(best_multiplier(backend)(a, b + step.to(b.element), total).wait())
+        return total
+
+    a, b = integers(64, 32), integers(32, 32, seed=1)
+    check(backend, formula, a @ (3 * b + 3), a.astype(np.float16), b.astype(np.float16))
+
+
+@on_every_target
+def test_bf16_products(backend):
+    if backend.target == "sm_75":
+        pytest.skip("sm_75 has no bf16 products")
+
+    def formula(a, b):
+        return best_multiplier(backend)(a.to(ir.BF16Type.get()), shared(b.to(ir.BF16Type.get()))).wait()
+
+    a, b = integers(64, 32) * 2**20, integers(32, 32, seed=1)
+    check(backend, formula, a @ b, a, b)
