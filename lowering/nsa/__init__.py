@@ -6,8 +6,8 @@ from typing import Any
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.lowering.host import Host
-from trilith.lowering.nsa.combine import gated_combine
-from trilith.lowering.nsa.pool import compress
+from trilith.lowering.nsa.combine import gate_backward, gated_combine
+from trilith.lowering.nsa.pool import compress, compress_backward
 from trilith.lowering.nsa.ranking import select_blocks
 from trilith.lowering.nsa.selected import selected_attention
 from trilith.lowering.nsa.sweep import compressed_attention, window_attention
@@ -19,4 +19,6 @@ RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {
     nsa.SelectedAttention: selected_attention,
     nsa.WindowAttention: window_attention,
     nsa.GatedCombine: gated_combine,
+    nsa.CompressBackward: compress_backward,
+    nsa.GateBackward: gate_backward,
 }

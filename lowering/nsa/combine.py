@@ -1,10 +1,13 @@
-"""The gated sum, for branches that could not take it into their epilogues."""
+"""The gated sum, for branches that could not take it into their epilogues, and its gradient."""
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import ceil_div
+from trilith.dialect.arithmetic import Variable, ceil_div, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes
+from trilith.dialect.tile.builder import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
 
 _WARPS = 4
@@ -29,3 +32,25 @@ def gated_combine(op: nsa.GatedCombine, host: Host) -> list[Value]:
         output = kernel.buffer(result, 3)
         output.box([row, column], [rows, columns]).store(sum(terms[1:], terms[0]).to(output.element))
     return [result]
+
+
+def gate_backward(op: nsa.GateBackward, host: Host) -> list[Value]:
+    batch, length, heads = (size(op.branch, axis) for axis in range(3))
+    d_branch, d_gate = (allocate(result.type, [batch, length]) for result in op.results)
+    width, lanes = op.branch.type.shape[3], host.target.lanes
+    # No more columns than one warp loads at once, so that a row's sum stays within it.
+    columns = min(next_power_of_two(width), lanes * VECTOR_BYTES // element_bytes(op.branch.type))
+    rows = _WARPS * lanes * _ELEMENTS_A_LANE // columns
+
+    with host.kernel("nsa_gate_backward", Workgroup(_WARPS), ceil_div(batch * length * heads, rows)) as kernel:
+        branch, d_output, gated = (kernel.buffer(each, 3) for each in (op.branch, op.d_output, d_branch))
+        row, f32 = kernel.item * rows, ir.F32Type.get()
+        gate = kernel.buffer(op.gate, 3).box([row], [rows]).load((rows, 1))
+        products = Variable(full((rows, columns), 0.0))
+        with loop(0, width, columns, carry=[products]) as column:
+            place = [row, column], [rows, columns]
+            gradient = d_output.box(*place).load().to(f32)
+            products.set(products + gradient * branch.box(*place).load().to(f32))
+            gated.box(*place).store((gradient * gate.to(f32)).to(gated.element))
+        kernel.buffer(d_gate, 3).box([row], [rows]).store(reduce(products, "sum").to(gate.element))
+    return [d_branch, d_gate]

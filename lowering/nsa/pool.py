@@ -1,4 +1,4 @@
-"""Mean pooling. One warp averages one block, for a stretch of its heads' columns."""
+"""Mean pooling and its gradient. One warp serves one block, for a stretch of its heads' columns."""
 
 from trilith.dialect import nsa
 from trilith.dialect.arithmetic import Variable, ceil_div, loop, maximum, minimum, where
@@ -7,10 +7,18 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
+from trilith.lowering.nsa.key_blocks import KeyBlocks, allocate_sum
 from trilith.lowering.nsa.sequences import boundary, last_at_most, pooled_starts
 
 _ROWS = 8  # loads in flight for each lane
 _COLUMNS_A_LANE = 8
+
+
+def _stretches(x: Value, host: Host) -> tuple[int, int]:
+    """How many columns a warp takes, and how many warps a row needs."""
+    width = x.type.shape[2] * x.type.shape[3]
+    columns = min(next_power_of_two(width), _COLUMNS_A_LANE * host.target.lanes)
+    return columns, -(-width // columns)
 
 
 def compress(op: nsa.Compress, host: Host) -> list[Value]:
@@ -21,9 +29,7 @@ def compress(op: nsa.Compress, host: Host) -> list[Value]:
         entries = length // block_size + size(op.cu_seqlens, 0) - 1
         starts = pooled_starts(host, op.cu_seqlens, length, block_size)
     result = allocate(op.result.type, [batch, entries])
-    width = op.x.type.shape[2] * op.x.type.shape[3]
-    columns = min(next_power_of_two(width), _COLUMNS_A_LANE * host.target.lanes)
-    stretches = -(-width // columns)
+    columns, stretches = _stretches(op.x, host)
 
     with host.kernel("nsa_pool", Workgroup(warps=1), batch * entries * stretches) as kernel:
         x, pooled, rows = kernel.buffer(op.x, 2, 2), kernel.buffer(result, 2, 2), kernel.number(length)
@@ -44,4 +50,29 @@ def compress(op: nsa.Compress, host: Host) -> list[Value]:
             total.set(total + reduce(x.box([row, column], [_ROWS, columns], {0: stop}).load().to(f32), "sum", axis=0))
         mean = total / maximum(stop - first, 1).to(f32)
         pooled.box([entry, column], [1, columns]).store(mean.to(pooled.element))
+    return [result]
+
+
+def compress_backward(op: nsa.CompressBackward, host: Host) -> list[Value]:
+    """A block that has no entry in `d_pooled`, or lies outside every packed sequence, gets only its addend."""
+    blocks, starts = KeyBlocks(op.x, op.cu_seqlens, op.block_size), None
+    if op.cu_seqlens is not None:
+        starts = pooled_starts(host, op.cu_seqlens, size(op.x, 1), op.block_size)
+    result = allocate_sum(op, op.x, op.addend)
+    columns, stretches = _stretches(op.x, host)
+
+    with host.kernel("nsa_unpool", Workgroup(warps=1), blocks.count * stretches) as kernel:
+        block, column = blocks.block(kernel, kernel.item // stretches), kernel.item % stretches * columns
+        batch, entry = block.sequence, block.position // op.block_size
+        if starts is not None:
+            batch, entry = minimum(block.sequence, 0), kernel.buffer(starts).read(block.sequence) + entry
+        output, f32 = kernel.buffer(result, 2, 2), ir.F32Type.get()
+        gradient = kernel.buffer(op.d_pooled, 1, 1, 2).box([batch, entry, column], [1, 1, columns]).load()
+        share = gradient.to(f32) / maximum(block.stop - block.first, 1).to(f32)
+        with loop(block.first, block.stop, _ROWS) as row:
+            place = [row, column], [_ROWS, columns], {0: block.stop}
+            total = share.broadcast((_ROWS, columns))
+            if op.addend is not None:
+                total += kernel.buffer(op.addend, 2, 2).box(*place).load().to(f32)
+            output.box(*place).store(total.to(output.element))
     return [result]
