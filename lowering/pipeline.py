@@ -18,9 +18,12 @@ from trilith.passes.base import Pass, run_passes
 def _to_tile(target: str) -> Sequence[Pass | str]:
     from trilith.lowering.composite_to_tile import CompositeToTile
     from trilith.passes.decompose import Decompose
+    from trilith.passes.fuse_forced import FuseForced
     from trilith.passes.fuse_gates import FuseGates
+    from trilith.passes.fuse_ranking import FuseRanking
 
-    return [Decompose(), "canonicalize,cse", FuseGates(), CompositeToTile(target=target), "canonicalize,cse"]
+    fusions = FuseGates(), FuseRanking(), FuseForced()
+    return [Decompose(), "canonicalize,cse", *fusions, CompositeToTile(target=target), "canonicalize,cse"]
 
 
 def _to_scheduled(target: str) -> Sequence[Pass | str]:

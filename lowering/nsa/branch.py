@@ -1,13 +1,13 @@
 """What the three branches share: their shapes, their results, and the gated epilogue."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from trilith.dialect import nsa
 from trilith.dialect.arithmetic import Expr, Operand, fma
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import name_of
+from trilith.dialect.structure import name_of, users
 from trilith.dialect.tile.builder import Box, Buffer, Ring, convert
 from trilith.lowering.host import KernelScope, allocate, insist, is_last_reader, size
 from trilith.lowering.nsa.softmax import OnlineSoftmax
@@ -27,7 +27,7 @@ class Heads:
     @classmethod
     def of(cls, op: Any) -> "Heads":
         *_, queries, key_width = op.q.type.shape
-        value_width = op.v.type.shape[3] if isinstance(op, nsa.Branch) else key_width
+        value_width = op.v.type.shape[3] if isinstance(op, nsa.Branch | nsa.BranchBackward) else key_width
         if max(key_width, value_width) > _WIDEST:
             raise PassError(op, f"takes head widths up to {_WIDEST}, found {max(key_width, value_width)}")
         return cls(op.q.type.element_type, queries, op.k.type.shape[2], key_width, value_width)
@@ -53,40 +53,71 @@ class Rows:
     def scalars(self, buffer: Buffer) -> Box:
         return buffer.box([self.token, self.head], [self.tokens, self.heads], self.limits)
 
+    def column(self, buffer: Buffer) -> Expr:
+        return self.scalars(buffer).load((self.tokens * self.heads, 1))
+
 
 def check_lengths(op: Any, key_length: Expr) -> None:
     insist(size(op.q, 1) <= key_length, f"'q' of {name_of(op)} must not be longer than the keys")
 
 
-def allocate_results(op: nsa.Branch) -> tuple[Value, Value]:
-    """The output takes the place of an addend that nothing else will read."""
-    sizes = [size(op.q, 0), size(op.q, 1)]
-    reusable = op.addend is not None and is_last_reader(op, op.addend) and op.addend.type.shape == op.output.type.shape
-    return op.addend if reusable else allocate(op.output.type, sizes), allocate(op.lse.type, sizes)
+def allocate_like(like: Value, tensor: Value) -> Value:
+    """A buffer for the result `like`, with the batch and length of `tensor`."""
+    return allocate(like.type, [size(tensor, 0), size(tensor, 1)])
+
+
+def allocate_sum(op: Any, result: Value, addend: Value | None, tensor: Value) -> Value:
+    """A sum takes the place of an addend that nothing else will read."""
+    reusable = addend is not None and is_last_reader(op, addend) and addend.type.shape == result.type.shape
+    return addend if reusable else allocate_like(result, tensor)
+
+
+class Results(NamedTuple):
+    output: Value
+    lse: Value
+    attention: Value
+
+    @classmethod
+    def of(cls, op: nsa.Branch) -> "Results":
+        output = allocate_sum(op, op.output, op.addend, op.q)
+        apart = users(op.attention) and (op.gate is not None or op.addend is not None)
+        return cls(output, allocate_like(op.lse, op.q), allocate_like(op.attention, op.q) if apart else output)
+
+
+def store_sum(
+    rows: Rows, result: Buffer, tile: Expr, factor: Operand, addend: Buffer | None, ring: Ring | None
+) -> None:
+    """result = tile * factor + addend. Through a ring, a producer fetches the addend ahead of time."""
+    width = tile.shape[1]
+    if addend is None:
+        total = tile * factor
+    elif ring is None:
+        total = fma(tile, factor, convert(rows.vectors(addend, width).load()).to(tile.element))
+    else:
+        ring.fill(rows.vectors(addend, width), (tile.shape[0], width))
+        total = fma(tile, factor, ring.take().to(tile.element))
+    rows.vectors(result, width).store(convert(total.to(result.element)))
 
 
 class Epilogue:
     """output = gate * attention + addend. Made before the loop over keys, so that the gate is there in time."""
 
-    def __init__(self, kernel: KernelScope, op: nsa.Branch, results: tuple[Value, Value], rows: Rows) -> None:
-        self._rows = rows
-        self._output, self._lse = (kernel.buffer(result, 2) for result in results)
+    def __init__(self, kernel: KernelScope, op: nsa.Branch, results: Results, rows: Rows) -> None:
+        self._kernel, self._results, self._rows = kernel, results, rows
         self._addend = None if op.addend is None else kernel.buffer(op.addend, 2)
         self._gate: Operand = 1.0
         if op.gate is not None:
-            column = rows.scalars(kernel.buffer(op.gate, 2)).load((rows.tokens * rows.heads, 1))
-            self._gate = column.to(ir.F32Type.get())
+            self._gate = rows.column(kernel.buffer(op.gate, 2)).to(ir.F32Type.get())
 
     def finish(self, softmax: OnlineSoftmax, prefetch_addend: bool = False) -> None:
-        rows, weighted, factor = self._rows, softmax.weighted, softmax.normaliser() * self._gate
-        width = weighted.shape[1]
-        if self._addend is None:
-            output = weighted * factor
-        elif prefetch_addend:
-            ring = Ring(1, (weighted.shape[0], width), self._addend.element)
-            ring.fill(rows.vectors(self._addend, width))
-            output = fma(weighted, factor, ring.take().to(weighted.element))
-        else:
-            output = fma(weighted, factor, convert(rows.vectors(self._addend, width).load()).to(weighted.element))
-        rows.vectors(self._output, width).store(convert(output.to(self._output.element)))
-        rows.scalars(self._lse).store(softmax.lse())
+        rows, weighted, normaliser = self._rows, softmax.weighted, softmax.normaliser()
+        output, lse = self._kernel.buffer(self._results.output, 2), self._kernel.buffer(self._results.lse, 2)
+        if self._results.attention != self._results.output:
+            store_sum(rows, self._kernel.buffer(self._results.attention, 2), weighted, normaliser, None, None)
+        ring = (
+            Ring(1, (weighted.shape[0], weighted.shape[1]), output.element)
+            if prefetch_addend and self._addend
+            else None
+        )
+        store_sum(rows, output, weighted, normaliser * self._gate, self._addend, ring)
+        rows.scalars(lse).store(softmax.lse())

@@ -1,8 +1,10 @@
 """Tile sizes, instructions and ring depths of the NSA kernels, from the target's row and the heads' shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import gcd
 
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.layout.fragments import INSTRUCTIONS
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
 from trilith.dialect.tile.builder import Multiplier
@@ -19,10 +21,15 @@ from trilith.lowering.products import (
 )
 
 _TWO_WARPGROUPS = Workgroup(warps=8, producer_registers=40, persistent=True)
+_WGMMA = Multiplier("wgmma")
+_NARROW = 128  # up to this head width, there are registers for large tiles
+_STAGED_BYTES = 256  # what a thread can hold of tiles on their way to shared memory
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """For a kernel in which a tile of queries stays, and keys stream past."""
+
     workgroup: Workgroup
     multiply: Multiplier
     keys: int  # in one tile
@@ -30,55 +37,164 @@ class Schedule:
     key_width: int  # padded, as is the next
     value_width: int
     query_slots: int = 0  # of a ring in which the queries stay; 0 moves them to registers
+    least_keys: int = 0  # in a short tile; 0 if all tiles are whole
     prefetch_addend: bool = False
+    skewed: bool = False  # whether to start a product before the last one's result is used
+    ranked_tiles: int = 1  # whose scores are merged into the best blocks at once
 
     @property
     def rows(self) -> int:
         return self.workgroup.warps * WARP_ROWS
+
+    def keys_for(self, length: int | None) -> int:
+        """The smallest tile that holds `length` keys, if there is one."""
+        if length is None or not self.least_keys:
+            return self.keys
+        return min(max(next_power_of_two(length), self.least_keys), self.keys)
+
+    def tail_for(self, longest: int | None) -> int:
+        """The short tile that ends a stretch of at most `longest` keys; 0 if a whole tile is as good."""
+        tail = self.keys_for(self.keys // 2 if longest is None else (longest - 1) % self.keys + 1)
+        return tail % self.keys
+
+
+@dataclass(frozen=True)
+class KeySchedule:
+    """For a kernel in which a tile of keys stays, and queries stream past."""
+
+    workgroup: Workgroup
+    multiply: Multiplier
+    rows: int  # of queries, in one tile
+    depth: int
+    key_width: int
+    value_width: int
+
+    @property
+    def keys(self) -> int:
+        return self.workgroup.warps * WARP_ROWS
+
+    @property
+    def passes(self) -> tuple[str, ...]:
+        """The gradients that each kernel sums."""
+        return ("kv",) if self.key_width + self.value_width <= 2 * _NARROW else ("k", "v")
 
 
 def _widths(target: Target, heads: Heads) -> tuple[int, int]:
     return padded(heads.key_width, target), padded(heads.value_width, target)
 
 
-def _by_warps(target: Target, heads: Heads, warps: int, most_keys: int, most_depth: int) -> Schedule:
-    """The largest tiles that shared memory holds. Tiles that pass through registers must fit those too."""
-    widths, element = _widths(target, heads), heads.element
-    direct = target.transport != "registers" and rows_are_aligned(element, heads.key_width, heads.value_width)
-    depth = most_depth if direct and is_half(element) else 1
-    room = target.shared_bytes // 2 if direct else min(target.shared_bytes // 2, 256 * warps * target.lanes)
-    keys = most_keys
-    while keys > least_extent(target) and keys * sum(widths) * element_bytes(element) * depth > room:
-        keys //= 2
-    multiply = warp_multiplier(target, element)
-    return Schedule(Workgroup(warps), multiply, keys, depth, *widths, query_slots=0 if is_half(element) else 1)
+def _is_narrow(target: Target, heads: Heads) -> bool:
+    return max(_widths(target, heads)) <= _NARROW
+
+
+def _by_warpgroups(target: Target, heads: Heads) -> bool:
+    return suits_warpgroups(target, heads.element, heads.key_width, heads.value_width)
+
+
+def _row_bytes(target: Target, heads: Heads) -> int:
+    return sum(_widths(target, heads)) * element_bytes(heads.element)
+
+
+def _stream(
+    target: Target, heads: Heads, warps: int, most_rows: int, most_depth: int, held_rows: int
+) -> tuple[int, int]:
+    """The rows and depth of the largest streamed tiles that fit beside `held_rows` rows which stay in shared memory."""
+    direct = target.transport != "registers" and rows_are_aligned(heads.element, heads.key_width, heads.value_width)
+    depth, row_bytes = most_depth if direct and is_half(heads.element) else 1, _row_bytes(target, heads)
+    room = min(target.shared_bytes * 7 // 8 - held_rows * row_bytes, target.shared_bytes * 2 // 3)
+    room = room if direct else min(room, _STAGED_BYTES * warps * target.lanes)
+    rows = most_rows
+    while rows > INSTRUCTIONS[target.warp_mma].k and rows * row_bytes * depth > room:
+        rows //= 2
+    return rows, depth if rows * row_bytes * depth <= room else 1
 
 
 def _most_warps(target: Target, heads: Heads) -> int:
-    """f32 queries stay in shared memory, which bounds their number."""
-    return 4 if is_half(heads.element) else 2 if max(_widths(target, heads)) <= 128 else 1
+    """As many as leave half of shared memory free when their rows stay in it."""
+    return max(
+        min(next_power_of_two(target.shared_bytes // (2 * WARP_ROWS * _row_bytes(target, heads)) + 1) // 2, 4), 1
+    )
+
+
+def _by_warps(
+    target: Target, heads: Heads, warps: int, most_keys: int, most_depth: int, in_shared: bool = False
+) -> Schedule:
+    """`in_shared` keeps the queries out of registers, as scalar products always do."""
+    in_shared = in_shared or not is_half(heads.element)
+    warps = min(warps, _most_warps(target, heads)) if in_shared else warps
+    keys, depth = _stream(
+        target, heads, warps, max(most_keys, least_extent(target)), most_depth, warps * WARP_ROWS * in_shared
+    )
+    multiply = warp_multiplier(target, heads.element)
+    return Schedule(Workgroup(warps), multiply, keys, depth, *_widths(target, heads), query_slots=int(in_shared))
 
 
 def for_sweep(target: Target, heads: Heads) -> Schedule:
-    widths = _widths(target, heads)
-    if not suits_warpgroups(target, heads.element, heads.key_width, heads.value_width):
-        return _by_warps(target, heads, _most_warps(target, heads), most_keys=64, most_depth=2)
-    if max(widths) > 128:
-        return Schedule(_TWO_WARPGROUPS, Multiplier("wgmma"), 64, 2, *widths, query_slots=1)
-    return Schedule(_TWO_WARPGROUPS, Multiplier("wgmma"), 128, 2, *widths, query_slots=2, prefetch_addend=True)
+    widths, narrow = _widths(target, heads), _is_narrow(target, heads)
+    if not _by_warpgroups(target, heads):
+        return _by_warps(target, heads, 4, 64 if narrow else 32, 2)
+    if not narrow:
+        return Schedule(
+            _TWO_WARPGROUPS, _WGMMA, 64, 2, *widths, query_slots=1, least_keys=16, skewed=widths[1] <= _NARROW
+        )
+    return Schedule(
+        _TWO_WARPGROUPS, _WGMMA, 128, 2, *widths, query_slots=2, least_keys=16, prefetch_addend=True, skewed=True
+    )
 
 
-def for_ranking(target: Target, heads: Heads) -> Schedule:
-    widths = _widths(target, heads)
-    if not suits_warpgroups(target, heads.element, heads.key_width):
-        warps = _most_warps(target, heads) // (2 if is_half(heads.element) and widths[0] > 128 else 1)
-        return _by_warps(target, heads, warps, most_keys=64, most_depth=1)
-    keys, depth = (128, 4) if widths[0] <= 128 else (64, 2)
-    return Schedule(_TWO_WARPGROUPS, Multiplier("wgmma"), keys, depth, *widths)
+def for_local(target: Target, heads: Heads) -> Schedule:
+    return for_sweep(target, heads)
+
+
+def for_ranked(target: Target, heads: Heads) -> Schedule:
+    return for_sweep(target, heads)
+
+
+def for_sweep_gradient(target: Target, heads: Heads) -> Schedule:
+    widths, narrow = _widths(target, heads), _is_narrow(target, heads)
+    if not _by_warpgroups(target, heads):
+        return _by_warps(target, heads, 4, 32 if narrow else 16, 2, in_shared=not narrow)
+    keys = 128 if narrow else 32
+    prefetch = narrow and widths[0] <= widths[1]
+    workgroup = replace(_TWO_WARPGROUPS, producer_registers=24)
+    return Schedule(
+        workgroup, _WGMMA, keys, 2, *widths, query_slots=1, least_keys=16, prefetch_addend=prefetch, skewed=True
+    )
+
+
+def _listing_warps(heads: Heads) -> int:
+    """A group's heads cannot fill a warpgroup's 64 rows, so a token gets warps of its own, often one."""
+    return min(next_power_of_two(-(-heads.group_size // WARP_ROWS)), 4)
 
 
 def for_selection(target: Target, heads: Heads, block_size: int) -> Schedule:
-    """A group's heads cannot fill a warpgroup's 64 rows, so each token gets a workgroup of its own, often one warp."""
-    warps = min(next_power_of_two(-(-heads.group_size // WARP_ROWS)), _most_warps(target, heads))
-    most_keys = min(padded(block_size, target), 64 if max(_widths(target, heads)) <= 128 else 32)
-    return _by_warps(target, heads, warps, most_keys, most_depth=1)
+    most_keys = 64 if _is_narrow(target, heads) and target.transport == "tma" else 32
+    return _by_warps(target, heads, _listing_warps(heads), min(next_power_of_two(block_size), most_keys), 1)
+
+
+def for_selection_gradient(target: Target, heads: Heads, block_size: int) -> Schedule:
+    narrow = _is_narrow(target, heads)
+    keys = min(next_power_of_two(block_size), 32 if narrow and target.transport == "tma" else 16)
+    return _by_warps(target, heads, _listing_warps(heads), keys, 2, in_shared=not narrow)
+
+
+def _keys_by_warps(target: Target, heads: Heads, most_keys: int) -> KeySchedule:
+    warps = min(_most_warps(target, heads), max(most_keys // WARP_ROWS, 1))
+    rows, depth = _stream(target, heads, warps, 32, 2, warps * WARP_ROWS)
+    return KeySchedule(Workgroup(warps), warp_multiplier(target, heads.element), rows, depth, *_widths(target, heads))
+
+
+def for_keys(target: Target, heads: Heads) -> KeySchedule:
+    if not _by_warpgroups(target, heads):
+        return _keys_by_warps(target, heads, 64)
+    workgroup = Workgroup(warps=8, producer_registers=24 if heads.group_size % 2 == 0 else 40)
+    return KeySchedule(workgroup, _WGMMA, 64 if _is_narrow(target, heads) else 32, 3, *_widths(target, heads))
+
+
+def for_listed_keys(target: Target, heads: Heads, block_size: int) -> KeySchedule:
+    if not _by_warpgroups(target, heads) or block_size <= 32:
+        return _keys_by_warps(target, heads, next_power_of_two(block_size))
+    # The fewer heads a token brings, the more of the gathering is left to the producer's own registers.
+    registers = {8: 24, 4: 40}.get(gcd(heads.group_size, 8), 128)
+    paired = _is_narrow(target, heads) and registers <= 40
+    return KeySchedule(Workgroup(4, registers, resident=2 if paired else 1), _WGMMA, 64, 2, *_widths(target, heads))

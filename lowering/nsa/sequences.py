@@ -6,6 +6,7 @@ clamped to the buffers. Rows outside every packed sequence count as sequences th
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
@@ -50,6 +51,66 @@ def pooled_starts(host: Host, boundaries: Value, rows: Expr, block_size: int) ->
 
 
 @dataclass(frozen=True)
+class _Piece:
+    sequence: Expr  # of a packed one, -1 and one past the last stand for the rows before and after all sequences
+    start: Expr  # the sequence's rows
+    end: Expr
+    first: Expr  # the piece's rows
+    stop: Expr
+
+
+class _Cut:
+    """The rows of a tensor, cut into `count` pieces of at most `most` rows that stay within one sequence."""
+
+    def __init__(self, tensor: Value, boundaries: Value | None, most: int) -> None:
+        self._length, self._boundaries, self._most = size(tensor, 1), boundaries, most
+        if boundaries is None:
+            self.count = size(tensor, 0) * ceil_div(self._length, most)
+        else:  # Segment s takes its pieces from number start // most + s on, which needs no running sum.
+            spare = 0 if most == 1 else size(boundaries, 0) + 1
+            self.count = where(self._length > 0, self._length // most + spare, 0)
+
+    def piece(self, kernel: KernelScope, number: Expr) -> _Piece:
+        length, most = kernel.number(self._length), self._most
+        if self._boundaries is None:
+            pieces = ceil_div(length, most)
+            sequence = number // pieces
+            start, end, skipped = sequence * length, (sequence + 1) * length, number - sequence * pieces
+        else:
+            edges = kernel.buffer(self._boundaries)
+
+            def first_piece(segment: Expr) -> Expr:
+                row = boundary(edges, segment - 1, length)
+                return row if most == 1 else row // most + segment
+
+            segment = last_at_most(number, edges.size(0) + 1, first_piece)
+            sequence, skipped = segment - 1, number - first_piece(segment)
+            start = boundary(edges, sequence, length)
+            end = where(segment == edges.size(0), length, boundary(edges, segment, length))
+        first = start + skipped * most
+        return _Piece(sequence, start, end, first, first + minimum(end - first, most))
+
+
+def _rows_of(kernel: KernelScope, sequence: Expr, length: Expr, boundaries: Value | None) -> tuple[Expr, Expr]:
+    """The first row of a sequence, and how many it has."""
+    rows = kernel.number(length)
+    if boundaries is None:
+        return sequence * rows, rows
+    edges = kernel.buffer(boundaries)
+    start, is_real = boundary(edges, sequence, rows), (sequence >= 0) & (sequence + 1 < edges.size(0))
+    return start, where(is_real, maximum(boundary(edges, sequence + 1, rows) - start, 0), 0)
+
+
+def _key_rows(host: Host, op: Any, pooled: bool) -> tuple[Expr, Value | None]:
+    """The number of key tokens, and for packed sequences the boundaries among the rows of `op.k`."""
+    if not pooled:
+        return size(op.k, 1), op.cu_seqlens_k
+    if op.cu_seqlens_k is None or op.cu_entries is not None:
+        return Expr(op.key_length), op.cu_entries
+    return Expr(op.key_length), pooled_starts(host, op.cu_seqlens_k, Expr(op.key_length), op.stride)
+
+
+@dataclass(frozen=True)
 class Span:
     """Consecutive queries of one sequence. There may be none."""
 
@@ -65,47 +126,47 @@ class Span:
 
 
 class Queries:
-    """An op's queries, cut into `count` spans of at most `tokens`. With `pooled`, its keys are pooled entries."""
+    """An op's queries, cut into `count` spans of at most `tokens`. With `pooled`, its keys are compressed entries."""
 
-    def __init__(self, host: Host, op: Value, tokens: int, pooled: bool = False) -> None:
-        self._op, self._tokens = op, tokens
-        self._length, self._key_rows = size(op.q, 1), size(op.k, 1)
-        self._key_length = Expr(op.key_length) if pooled else self._key_rows
-        self._starts = None
-        if op.cu_seqlens_q is None:
-            self.count = size(op.q, 0) * ceil_div(self._length, tokens)
-            return
-        # Segment s takes its spans from number start // tokens + s on, which needs no running sum.
-        spare = 0 if tokens == 1 else size(op.cu_seqlens_q, 0) + 1
-        self.count = where(self._length > 0, self._length // tokens + spare, 0)
-        if pooled:
-            self._starts = pooled_starts(host, op.cu_seqlens_k, self._key_length, op.block_size)
+    def __init__(self, host: Host, op: Any, tokens: int, pooled: bool = False) -> None:
+        self._cut, self._cu_seqlens_k, self._key_rows = (
+            _Cut(op.q, op.cu_seqlens_q, tokens),
+            op.cu_seqlens_k,
+            size(op.k, 1),
+        )
+        self._key_length, self._key_boundaries = _key_rows(host, op, pooled)
+        self.count = self._cut.count
 
     def span(self, kernel: KernelScope, number: Expr) -> Span:
-        length, key_length = kernel.number(self._length), kernel.number(self._key_length)
-        if self._op.cu_seqlens_q is not None:
-            return self._packed_span(kernel, number, length, key_length)
-        spans = ceil_div(length, self._tokens)
-        sequence = number // spans
-        offset = (number - sequence * spans) * self._tokens
-        first = sequence * length + offset
-        stop = first + minimum(length - offset, self._tokens)
-        return Span(first, stop, offset + key_length - length, sequence * kernel.number(self._key_rows))
+        piece = self._cut.piece(kernel, number)
+        _, key_length = _rows_of(kernel, piece.sequence, self._key_length, self._cu_seqlens_k)
+        keys, _ = _rows_of(kernel, piece.sequence, self._key_rows, self._key_boundaries)
+        return Span(piece.first, piece.stop, key_length - (piece.end - piece.first), keys)
 
-    def _packed_span(self, kernel: KernelScope, number: Expr, length: Expr, key_length: Expr) -> Span:
-        """Segment s lies between boundaries s - 1 and s: the first and the last are what no sequence covers."""
-        queries, keys = kernel.buffer(self._op.cu_seqlens_q), kernel.buffer(self._op.cu_seqlens_k)
 
-        def first_span(segment: Expr) -> Expr:
-            start = boundary(queries, segment - 1, length)
-            return start if self._tokens == 1 else start // self._tokens + segment
+@dataclass(frozen=True)
+class KeySpan:
+    """Consecutive keys, or compressed entries, of one sequence. There may be none."""
 
-        segment = last_at_most(number, queries.size(0) + 1, first_span)
-        is_last = segment == queries.size(0)
-        start, end = boundary(queries, segment - 1, length), where(is_last, length, boundary(queries, segment, length))
-        key_start, key_end = boundary(keys, segment - 1, key_length), boundary(keys, segment, key_length)
-        own_keys = where(is_last | (segment == 0), 0, key_end - key_start)
-        first = start + (number - first_span(segment)) * self._tokens
-        if self._starts is not None:
-            key_start = kernel.buffer(self._starts).read(segment - 1)
-        return Span(first, minimum(first + self._tokens, end), own_keys - (end - first), key_start)
+    first: Expr  # row
+    stop: Expr
+    number: Expr  # of the first, within its sequence
+    first_query: Expr  # the rows of the sequence's queries
+    stop_query: Expr
+    origin: Expr  # the row that a query at position 0 would have
+
+
+class Keys:
+    """An op's keys, cut into `count` spans of at most `most`."""
+
+    def __init__(self, host: Host, op: Any, most: int, pooled: bool = False) -> None:
+        self._key_length, boundaries = _key_rows(host, op, pooled)
+        self._cut, self._op, self._length = _Cut(op.k, boundaries, most), op, size(op.q, 1)
+        self.count = self._cut.count
+
+    def span(self, kernel: KernelScope, number: Expr) -> KeySpan:
+        piece = self._cut.piece(kernel, number)
+        _, key_length = _rows_of(kernel, piece.sequence, self._key_length, self._op.cu_seqlens_k)
+        first, queries = _rows_of(kernel, piece.sequence, self._length, self._op.cu_seqlens_q)
+        stop = where(piece.stop > piece.first, first + queries, first)
+        return KeySpan(piece.first, piece.stop, piece.first - piece.start, first, stop, stop - key_length)

@@ -21,18 +21,36 @@ class OnlineSoftmax:
         self.weighted = Variable(full((rows, width), 0.0))
         self.state = [self._peak, self._total, self.weighted]
 
+    def resume(self, attention: Expr, lse: Expr) -> None:
+        """Starts from the finished attention over some other keys."""
+        self._peak.set(lse * (LOG2_E / self._exponent))
+        self._total.set(1.0)
+        self.weighted.set(attention.to(self.weighted.element))
+
+    def fork(self) -> "OnlineSoftmax":
+        """A second softmax that has seen the same keys so far."""
+        twin = OnlineSoftmax(self.weighted.shape[0], self.weighted.shape[1], self._scale)
+        for theirs, ours in zip(twin.state, self.state, strict=True):
+            theirs.set(ours)
+        return twin
+
     def scores(self, products: Expr) -> Variable:
         """What to mask and pass to `weights`. A positive scale keeps the order, and so can wait for the exponent."""
         return Variable(products if self._scale > 0 else products * self._scale)
 
-    def weights(self, scores: Expr, element: ir.Type) -> Expr:
-        """Rescales what has been summed so far, and gives the weights of these keys."""
+    def update(self, scores: Expr) -> tuple[Expr, Expr]:
+        """The weights of these keys, and the decay that `weighted` must take before they are added."""
         peak = maximum(self._peak, reduce(scores, "max"))
         shift = where(peak == HIDDEN, 0.0, peak * -self._exponent)
         weights = exp2(fma(scores, self._exponent, shift))
         decay = exp2(fma(self._peak, self._exponent, shift))
         self._peak.set(peak)
         self._total.set(fma(self._total, decay, reduce(weights, "sum")))
+        return weights, decay
+
+    def weights(self, scores: Expr, element: ir.Type) -> Expr:
+        """Rescales what has been summed so far, and gives the weights of these keys."""
+        weights, decay = self.update(scores)
         self.weighted.set(self.weighted * decay)
         return weights.to(element)
 

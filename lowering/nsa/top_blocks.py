@@ -2,10 +2,9 @@
 
 from trilith.dialect.arithmetic import Expr, Operand, Variable, clamp, loop, maximum, minimum, where
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
 from trilith.dialect.tile.builder import full, iota, reduce
-
-FORCED = 3  # the query's own block, block 0, and the block before its own
 
 _NO_SCORE = -1
 _NO_BLOCK = 2**31 - 1
@@ -28,7 +27,7 @@ class TopBlocks:
         bits = clamp(importance.bitcast(integer(32)), 0, _NO_BLOCK)
         fresh = Variable(where(columns < self._own - 1 - first_block, bits, _NO_SCORE))
         kept, kept_blocks = Variable(self._scores), self._blocks.snapshot()
-        with loop(FORCED, self._slots, carry=[fresh, kept, *self.state]) as slot:
+        with loop(FORCED_BLOCKS, self._slots, carry=[fresh, kept, *self.state]) as slot:
             best = maximum(reduce(fresh, "max"), reduce(kept, "max"))
             column = reduce(where(fresh == best, columns, importance.shape[1]), "min")
             block = minimum(reduce(where(kept == best, kept_blocks, _NO_BLOCK), "min"), first_block + column)
@@ -41,7 +40,7 @@ class TopBlocks:
         """The first `count` of the ranked list, sorted, and then -1."""
         slots, own = iota(self._shape, 1), self._own
         forced = where(slots <= own, where(slots == 0, own, where(slots == 1, 0, own - 1)), _NO_BLOCK)
-        ranked = where(slots < FORCED, forced, where(self._scores == _NO_SCORE, _NO_BLOCK, self._blocks))
+        ranked = where(slots < FORCED_BLOCKS, forced, where(self._scores == _NO_SCORE, _NO_BLOCK, self._blocks))
         left, ordered = Variable(where(slots < count, ranked, _NO_BLOCK)), Variable(full(self._shape, -1))
         with loop(0, self._slots, carry=[left, ordered]) as slot:
             least = reduce(left, "min")

@@ -1,0 +1,79 @@
+"""The two products of attention, for a tile of queries that meets tile after tile of keys."""
+
+from functools import partial
+from typing import Any
+
+from trilith.dialect.arithmetic import Variable, loop, when
+from trilith.dialect.tile.builder import Pending, Ring
+from trilith.lowering.host import KernelScope
+from trilith.lowering.nsa.schedules import Schedule
+from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
+from trilith.lowering.nsa.stretches import Stretch
+from trilith.lowering.nsa.walks import Course, KeyTile, Place, Resident
+
+
+class Attention:
+    def __init__(self, kernel: KernelScope, op: Any, schedule: Schedule, place: Place) -> None:
+        self._schedule, self._place, self._scale = schedule, place, op.scale
+        self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
+        self.keys = Ring(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
+        self._values = Ring(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
+        self.query = Resident(kernel.buffer(op.q, 2), place.rows, schedule.key_width, schedule.query_slots)
+
+    def softmax(self) -> OnlineSoftmax:
+        return OnlineSoftmax(self._schedule.rows, self._schedule.value_width, self._scale)
+
+    def start_scores(self, tile: KeyTile) -> Pending:
+        """The caller releases `keys` once it has waited."""
+        tile.fill(self.keys, self._k, self._schedule.key_width)
+        return self._schedule.multiply(self.query.tile, self.keys.consume().T)
+
+    def _finish_scores(self, softmax: OnlineSoftmax, tile: KeyTile, products: Pending) -> Variable:
+        scores = softmax.scores(products.wait())
+        self.keys.release()
+        tile.hide(scores, HIDDEN)
+        return scores
+
+    def _start_sum(self, softmax: OnlineSoftmax, tile: KeyTile, weights: Variable) -> Pending:
+        tile.fill(self._values, self._v, self._schedule.value_width)
+        return self._schedule.multiply(weights, self._values.consume(), softmax.weighted)
+
+    def _finish_sum(self, softmax: OnlineSoftmax, total: Pending) -> None:
+        softmax.weighted.set(total.wait())
+        self._values.release()
+
+    def _weights(self, softmax: OnlineSoftmax, tile: KeyTile) -> Variable:
+        return Variable(softmax.weights(self._finish_scores(softmax, tile, self.start_scores(tile)), self._v.element))
+
+    def step(self, softmax: OnlineSoftmax, tile: KeyTile) -> None:
+        self._finish_sum(softmax, self._start_sum(softmax, tile, self._weights(softmax, tile)))
+
+    def pass_over(self, softmax: OnlineSoftmax, stretch: Stretch) -> None:
+        """For a stretch of about one tile."""
+        course = Course(self._place, stretch, self._schedule.keys_for(stretch.longest))
+        course.visit(partial(self.step, softmax), softmax.state)
+
+    def sweep(self, softmax: OnlineSoftmax, stretch: Stretch, slack: int = 0) -> None:
+        """`slack` is how much longer than one query's stretch that of all the tile's queries may be."""
+        schedule, step = self._schedule, partial(self.step, softmax)
+        course = Course(
+            self._place, stretch, schedule.keys, schedule.tail_for(stretch.longest and stretch.longest + slack)
+        )
+        if not schedule.skewed:
+            course.visit(step, softmax.state)
+            return
+        with when(course.start < course.tail, carry=softmax.state):
+            self._sweep_skewed(softmax, course)
+        course.visit_tail(step, softmax.state)
+
+    def _sweep_skewed(self, softmax: OnlineSoftmax, course: Course) -> None:
+        """Each tile's softmax runs while the tile before it is still being multiplied by its values."""
+        weights = self._weights(softmax, course.tile(course.start))
+        with loop(course.start + course.keys, course.tail, course.keys, carry=[weights, *softmax.state]) as key:
+            products = self.start_scores(course.tile(key))
+            total = self._start_sum(softmax, course.tile(key - course.keys), weights)
+            fresh, decay = softmax.update(self._finish_scores(softmax, course.tile(key), products))
+            self._finish_sum(softmax, total)
+            softmax.weighted.set(softmax.weighted * decay)
+            weights.set(fresh.to(weights.element))
+        self._finish_sum(softmax, self._start_sum(softmax, course.tile(course.tail - course.keys), weights))

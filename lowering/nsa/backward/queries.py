@@ -1,0 +1,79 @@
+"""The gradient of the queries, by the same walks as the forward pass."""
+
+from trilith.dialect import nsa
+from trilith.dialect.arithmetic import Variable
+from trilith.dialect.definition import Value
+from trilith.dialect.tile.builder import Ring, full
+from trilith.lowering.host import Host, KernelScope
+from trilith.lowering.nsa import schedules
+from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
+from trilith.lowering.nsa.branch import Heads, allocate_sum, store_sum
+from trilith.lowering.nsa.schedules import Schedule
+from trilith.lowering.nsa.stretches import Stretch
+from trilith.lowering.nsa.walks import Course, KeyTile, Lists, Place, Resident, Sweep
+
+
+class QueryGradient:
+    def __init__(
+        self, kernel: KernelScope, op: nsa.BranchBackward, schedule: Schedule, place: Place, statistics: Value
+    ) -> None:
+        self._kernel, self._op, self._schedule, self._rows = kernel, op, schedule, place.rows
+        self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
+        self._keys = Ring(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
+        self._values = Ring(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
+        self._statistics = Statistics.unpack(place.rows.vectors(kernel.buffer(statistics, 2), FIELDS).load(), axis=1)
+        self._d_output = Resident(kernel.buffer(op.d_output, 2), place.rows, schedule.value_width, schedule.query_slots)
+        self._query = Resident(kernel.buffer(op.q, 2), place.rows, schedule.key_width, schedule.query_slots)
+        self.total = Variable(full((schedule.rows, schedule.key_width), 0.0))
+
+    def step(self, tile: KeyTile) -> None:
+        """The values go first, since the keys are needed to the end."""
+        multiply = self._schedule.multiply
+        tile.fill(self._values, self._v, self._schedule.value_width)
+        tile.fill(self._keys, self._k, self._schedule.key_width)
+        pending = multiply(self._d_output.tile, self._values.consume().T)
+        if not self._schedule.skewed:
+            d_probabilities = pending.wait()
+            self._values.release()
+        keys = self._keys.consume()
+        scores = multiply(self._query.tile, keys.T)
+        if self._schedule.skewed:
+            d_probabilities = pending.wait()
+            self._values.release()
+        probabilities = self._statistics.probabilities(scores.wait(), self._op.scale)
+        d_scores = Variable(self._statistics.score_gradients(probabilities, d_probabilities))
+        tile.hide(d_scores, 0.0)
+        self.total.set(multiply(d_scores.to(self._k.element), keys, self.total).wait())
+        self._keys.release()
+
+    def finish(self, dq: Value) -> None:
+        self._d_output.release()
+        self._query.release()
+        addend = None if self._op.dq_addend is None else self._kernel.buffer(self._op.dq_addend, 2)
+        ring = self._values if self._schedule.prefetch_addend else None
+        store_sum(self._rows, self._kernel.buffer(dq, 2), self.total, self._op.scale, addend, ring)
+
+
+def queries_along(
+    name: str, op: nsa.BranchBackward, host: Host, statistics: Value, stretch: Stretch, pooled: bool
+) -> Value:
+    schedule = schedules.for_sweep_gradient(host.target, Heads.of(op))
+    walk, dq = Sweep(host, op, schedule, pooled), allocate_sum(op, op.dq, op.dq_addend, op.q)
+    with host.kernel(name, schedule.workgroup, walk.items) as kernel:
+        place = walk.enter(kernel)
+        gradient = QueryGradient(kernel, op, schedule, place, statistics)
+        tail = schedule.tail_for(stretch.longest and stretch.longest + place.rows.tokens - 1)
+        Course(place, stretch, schedule.keys, tail).visit(gradient.step, [gradient.total])
+        gradient.finish(dq)
+    return dq
+
+
+def queries_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Value) -> Value:
+    schedule = schedules.for_selection_gradient(host.target, Heads.of(op), op.block_size)
+    walk, dq = Lists(host, op, schedule), allocate_sum(op, op.dq, op.dq_addend, op.q)
+    with host.kernel("nsa_selected_dq", schedule.workgroup, walk.items) as kernel:
+        place = walk.enter(kernel)
+        gradient = QueryGradient(kernel, op, schedule, place, statistics)
+        walk.visit(kernel, place, gradient.step, [gradient.total])
+        gradient.finish(dq)
+    return dq
