@@ -11,16 +11,23 @@ from typing import Literal, overload
 from torch import Tensor
 
 from trilith._frontend import nsa as _operators
+from trilith._frontend import nsa_training as _nsa_training  # noqa: F401  (it registers the derivatives)
 from trilith._frontend.calls import call as _call
 from trilith._frontend.nsa_arguments import Boundaries as _Boundaries
 from trilith._frontend.nsa_arguments import boundaries as _boundaries
 from trilith._frontend.nsa_arguments import counts_and_slots as _counts_and_slots
+from trilith._frontend.nsa_arguments import refuse_straight_through as _refuse_straight_through
 from trilith._frontend.nsa_arguments import require_compressed_gate as _require_compressed_gate
+from trilith._frontend.nsa_paged import PagedCache, append_to_pages, paged_nsa
 
 __all__ = [
+    "PagedCache",
+    "append_to_pages",
     "compress",
     "compressed_attention",
     "gated_combine",
+    "general_nsa",
+    "paged_nsa",
     "parallel_nsa",
     "select_blocks",
     "selected_attention",
@@ -45,6 +52,7 @@ def parallel_nsa(
     *,
     return_block_indices: Literal[False] = ...,
     max_block_count: int | None = ...,
+    straight_through: bool = ...,
 ) -> Tensor: ...
 
 
@@ -65,6 +73,7 @@ def parallel_nsa(
     *,
     return_block_indices: Literal[True],
     max_block_count: int | None = ...,
+    straight_through: bool = ...,
 ) -> tuple[Tensor, Tensor]: ...
 
 
@@ -84,6 +93,7 @@ def parallel_nsa(
     *,
     return_block_indices: bool = False,
     max_block_count: int | None = None,
+    straight_through: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The gated sum of attention over pooled blocks, over the best blocks and over a sliding window.
 
@@ -105,20 +115,122 @@ def parallel_nsa(
         return_block_indices: also return the block lists that were used.
         max_block_count: a bound on a `block_counts` tensor, which is never read on the host. Larger counts are cut to
             it. By default it is S for given lists, and otherwise the greater of 16 and `block_size // 2`.
+        straight_through: let the selection branch's gradient reach the scores that chose its blocks. By default the
+            lists are constants. The output is the same either way.
 
     Returns:
         The output, [B, Tq, Hq, Dv]. With `return_block_indices`, a pair of it and the lists.
     """
     choosing = block_indices is None
     selection = _counts_and_slots(block_counts, max_block_count, block_size, choosing)
-    rest = (*selection, block_size, window_size, scale, *_boundaries(cu_seqlens))
+    sizes, rest = (*selection, block_size, window_size), (scale, *_boundaries(cu_seqlens))
     output: Tensor
     if block_indices is None:
         _require_compressed_gate(g_cmp)
-        output, indices = _call(_operators.ATTENTION, q, k, v, g_cmp, g_slc, g_swa, *rest)
+        output, indices = _call(_operators.ATTENTION, q, k, v, g_cmp, g_slc, g_swa, *sizes, straight_through, *rest)
     else:
+        _refuse_straight_through(straight_through)
         indices = block_indices
-        output = _call(_operators.ATTENTION_WITH_INDICES, q, k, v, g_cmp, g_slc, g_swa, indices, *rest)
+        output = _call(_operators.ATTENTION_WITH_INDICES, q, k, v, g_cmp, g_slc, g_swa, indices, *sizes, *rest)
+    return (output, indices) if return_block_indices else output
+
+
+@overload
+def general_nsa(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    k_cmp: Tensor,
+    v_cmp: Tensor,
+    k_swa: Tensor,
+    v_swa: Tensor,
+    g_cmp: Tensor,
+    g_slc: Tensor,
+    g_swa: Tensor,
+    *,
+    block_counts: Tensor | int = ...,
+    block_size: int = ...,
+    window_size: int = ...,
+    entry_length: int = ...,
+    stride: int = ...,
+    scale: float | None = ...,
+    cu_seqlens: _Boundaries = ...,
+    cu_entries: Tensor | None = ...,
+    return_block_indices: Literal[False] = ...,
+    max_block_count: int | None = ...,
+    straight_through: bool = ...,
+) -> Tensor: ...
+
+
+@overload
+def general_nsa(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    k_cmp: Tensor,
+    v_cmp: Tensor,
+    k_swa: Tensor,
+    v_swa: Tensor,
+    g_cmp: Tensor,
+    g_slc: Tensor,
+    g_swa: Tensor,
+    *,
+    block_counts: Tensor | int = ...,
+    block_size: int = ...,
+    window_size: int = ...,
+    entry_length: int = ...,
+    stride: int = ...,
+    scale: float | None = ...,
+    cu_seqlens: _Boundaries = ...,
+    cu_entries: Tensor | None = ...,
+    return_block_indices: Literal[True],
+    max_block_count: int | None = ...,
+    straight_through: bool = ...,
+) -> tuple[Tensor, Tensor]: ...
+
+
+def general_nsa(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    k_cmp: Tensor,
+    v_cmp: Tensor,
+    k_swa: Tensor,
+    v_swa: Tensor,
+    g_cmp: Tensor,
+    g_slc: Tensor,
+    g_swa: Tensor,
+    *,
+    block_counts: Tensor | int = 16,
+    block_size: int = 64,
+    window_size: int = 512,
+    entry_length: int = 32,
+    stride: int = 16,
+    scale: float | None = None,
+    cu_seqlens: _Boundaries = None,
+    cu_entries: Tensor | None = None,
+    return_block_indices: bool = False,
+    max_block_count: int | None = None,
+    straight_through: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """NSA as the paper defines it: the caller compresses, and each branch has its own keys and values.
+
+    The defaults are the paper's. Arguments that are not listed here are as in `parallel_nsa`.
+
+    Args:
+        k, v: the selection branch's keys and values.
+        k_cmp, v_cmp: [B, C, Hk, Dk] and [B, C, Hk, Dv]. Entry c stands for `entry_length` tokens from `c * stride`,
+            so C is at least `(Tk - entry_length) // stride + 1`.
+        k_swa, v_swa: the window's keys and values, shaped like `k` and `v`.
+        entry_length: tokens in an entry, at most `block_size`.
+        stride: tokens from one entry to the next. It divides `entry_length` and `block_size`.
+        cu_entries: the boundaries of the packed sequences' entries. By default a sequence of T tokens takes
+            `ceil(T / stride)` of them.
+    """
+    tensors = (q, k, v, k_cmp, v_cmp, k_swa, v_swa, g_cmp, g_slc, g_swa)
+    sizes = (*_counts_and_slots(block_counts, max_block_count, block_size, choosing=True), block_size, window_size)
+    rest = (entry_length, stride, cu_entries, straight_through, scale, *_boundaries(cu_seqlens))
+    output, indices = _call(_operators.GENERAL, *tensors, *sizes, *rest)
     return (output, indices) if return_block_indices else output
 
 
@@ -141,12 +253,17 @@ def compressed_attention(
     *,
     scale: float | None = None,
     cu_seqlens: _Boundaries = None,
+    entry_length: int | None = None,
+    stride: int | None = None,
+    cu_entries: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Attention over the pooled blocks that end at or before each query. Returns the output and its log-sum-exp.
 
-    `k` and `v` come from `compress`. `key_length` and `cu_seqlens` count the tokens before pooling.
+    `k` and `v` come from `compress`. `key_length` and `cu_seqlens` count the tokens before pooling. For entries of
+    the caller's own making, the last three are as in `general_nsa`; `entry_length` defaults to `block_size`, and
+    `stride` to `entry_length`.
     """
-    arguments = (q, k, v, key_length, block_size, scale, *_boundaries(cu_seqlens))
+    arguments = (q, k, v, key_length, block_size, entry_length, stride, cu_entries, scale, *_boundaries(cu_seqlens))
     output, lse = _call(_operators.COMPRESSED_ATTENTION, *arguments)
     return output, lse
 
@@ -162,13 +279,18 @@ def select_blocks(
     scale: float | None = None,
     cu_seqlens: _Boundaries = None,
     max_block_count: int | None = None,
+    entry_length: int | None = None,
+    stride: int | None = None,
+    cu_entries: Tensor | None = None,
 ) -> Tensor:
     """The best blocks of each query and key head: int32 [B, Tq, Hk, n], ascending, with -1 in unused slots.
 
-    `k` is pooled, and `lse` is what `compressed_attention` returned for it. The rest is as in `parallel_nsa`.
+    `k` and the last three are what `compressed_attention` took, and `lse` is what it returned. An entry counts towards
+    a block by the tokens that they share. The rest is as in `parallel_nsa`.
     """
     selection = _counts_and_slots(block_counts, max_block_count, block_size, choosing=True)
-    arguments = (q, k, lse, key_length, *selection, block_size, scale, *_boundaries(cu_seqlens))
+    entries = (entry_length, stride, cu_entries)
+    arguments = (q, k, lse, key_length, *selection, block_size, *entries, scale, *_boundaries(cu_seqlens))
     indices: Tensor = _call(_operators.SELECT_BLOCKS, *arguments)
     return indices
 

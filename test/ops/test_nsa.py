@@ -7,6 +7,7 @@ import torch
 from backends import EMULATORS, assert_close, in_float64, on, over
 from nsa_cases import (
     GATES,
+    GENERAL,
     PRIMITIVE,
     WHOLE,
     Case,
@@ -24,6 +25,11 @@ from trilith.dialect.targets import TARGETS
 
 @over(WHOLE)
 def test_parallel_nsa(backend, case):
+    run_and_judge(backend, case.arguments())
+
+
+@over(GENERAL)
+def test_general_nsa(backend, case):
     run_and_judge(backend, case.arguments())
 
 

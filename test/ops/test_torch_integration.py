@@ -8,8 +8,9 @@ import pytest
 import torch
 from backends import EMULATORS, GPUS, assert_close, on
 from markov_cases import Markov, assert_corrected
-from nsa_cases import GATES, GIVEN, PACKED, PACKED_DECODE, TINY, TUNED, Case, assert_right, pooled
+from nsa_cases import GIVEN, PACKED, PACKED_DECODE, TINY, TUNED, assert_right, pooled
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from trilith import nsa
 from trilith.dspark import markov_logits
@@ -21,11 +22,12 @@ def registered_calls():
     keys, gate, plain = pooled(arguments, "k"), q[..., 0].clone(), (None, None, None)
     bounds = torch.tensor([0, 20, 75])
     return {
-        "nsa_attention": (q, k, v, gate, gate, gate, None, 4, 16, 8, *plain),
+        "nsa_attention": (q, k, v, gate, gate, gate, None, 4, 16, 8, False, *plain),
         "nsa_attention_with_indices": (q, k, v, None, None, None, lists, None, None, 16, 0, *plain),
+        "nsa_general_attention": (q, k, v, k, v, k, v, gate, gate, gate, None, 4, 16, 8, 8, 4, None, False, *plain),
         "nsa_compress": (k, 16, bounds),
-        "nsa_compressed_attention": (q, keys, keys, 75, 16, *plain),
-        "nsa_select_blocks": (q, keys, gate.float(), 75, None, 4, 16, *plain),
+        "nsa_compressed_attention": (q, keys, keys, 75, 16, *plain, *plain),
+        "nsa_select_blocks": (q, keys, gate.float(), 75, None, 4, 16, *plain, *plain),
         "nsa_selected_attention": (q, k, v, lists, None, None, 16, *plain),
         "nsa_window_attention": (q, k, v, 8, *plain),
         "nsa_gated_combine": ([q, q], [gate, gate]),
@@ -37,6 +39,18 @@ def registered_calls():
 def test_registration(name):
     checks = ("test_schema", "test_faketensor")
     results = torch.library.opcheck(getattr(torch.ops.trilith, name), registered_calls()[name], test_utils=checks)
+    assert results == dict.fromkeys(checks, "SUCCESS")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in registered_calls() if name.startswith("nsa")])
+def test_registered_derivatives(name):
+    def trainable(tensor):
+        return tensor.double().requires_grad_() if tensor.is_floating_point() else tensor
+
+    arguments = tree_map_only(torch.Tensor, trainable, registered_calls()[name])
+    checks = ("test_autograd_registration", "test_aot_dispatch_dynamic")
+    results = torch.library.opcheck(getattr(torch.ops.trilith, name), arguments, test_utils=checks)
     assert results == dict.fromkeys(checks, "SUCCESS")
 
 
@@ -100,13 +114,6 @@ def test_torch_compile_of_a_module_with_trainable_weights_fails_only_at_backward
         found.sum().backward()
 
 
-def test_the_reference_is_differentiable():
-    case = Case(keys=(3, 11), heads=(2, 1), widths=(3, 2), block_size=2, window=3, dtype=torch.float64)
-    arguments = case.arguments()
-    inputs = [arguments.pop(name).requires_grad_() for name in ("q", "k", "v", *GATES)]
-    assert torch.autograd.gradcheck(lambda *tensors: nsa.parallel_nsa(*tensors, **arguments), inputs, fast_mode=True)
-
-
 def test_the_reference_is_differentiable_by_torch_func():
     logits, ids, embedding, projection = Markov(dtype=torch.float64).arguments().values()
     gradient = torch.func.grad(lambda weight: markov_logits(logits, ids, embedding, weight).sum())(projection)
@@ -114,13 +121,12 @@ def test_the_reference_is_differentiable_by_torch_func():
 
 
 @on(EMULATORS[1], GPUS[2])
-def test_a_backward_through_kernels_is_refused(backend):
-    arguments = backend.place(Case(keys=20, queries=2).arguments())
-    arguments["k"].requires_grad_()
-    output, indices = backend.run(nsa.parallel_nsa, **arguments, return_block_indices=True)
-    assert_right(arguments, output, indices)
-    with pytest.raises(NotImplementedError, match="nsa_attention has no backward"):
-        output.sum().backward()
+def test_an_op_without_backward_kernels_fails_only_at_backward(backend):
+    logits, ids, *weights = backend.place(Markov().arguments()).values()
+    found = backend.run(Head(*weights), logits, ids)
+    assert_corrected(found, logits, ids, *weights)
+    with pytest.raises(NotImplementedError, match="markov_logits has no backward"):
+        found.sum().backward()
 
 
 @on(EMULATORS[1], GPUS[2])

@@ -65,18 +65,21 @@ class GraphBuilder:
                 found[name] = value
         self._packed |= "cu_seqlens" in found
         self._calls.append(Call(operator.name, tuple(found.items())))
-        return [Output(len(self._calls) - 1, number) for number in range(operator.result_count)]
+        return [Output(len(self._calls) - 1, number) for number in range(operator.count_results(fields))]
 
     def dynamic_axes(self, source: Input) -> set[int]:
         return self._inputs[source.number].dynamic
 
-    def compile(self, results: Sequence[Output], target: str, static: bool = False) -> Program:
+    def compile(self, results: Sequence[Output], target: str, static: bool = False, public: bool = False) -> Program:
+        """A `public` program goes to the user, who may call it with tensors that need gradients."""
         arguments = tuple(self._argument(each, static) for each in self._inputs)
         graph = Graph(self._name, arguments, tuple(self._calls), tuple(results))
         program = cached_program(graph, lambda: _emit(graph), target)
         constants = tuple(each.example for each in self._inputs if each.constant)
         transposed = tuple(number for number, each in enumerate(self._inputs) if each.transposed)
         names = tuple(each.name for each in self._inputs if not each.constant)
+        if public:
+            return _CompiledFunction(program, names, constants, transposed)
         return _AdaptedProgram(program, names, constants, transposed) if constants or transposed else program
 
     def _use(self, source: Input | Output, rule: Rule) -> Input | Output:
@@ -155,3 +158,17 @@ class _AdaptedProgram(Program):
             if isinstance(matrix, Tensor) and matrix.dim() == 2:  # The program itself names any other fault.
                 adapted[number] = matrix.t()
         return adapted
+
+
+class _CompiledFunction(_AdaptedProgram):
+    """A program has no backward pass, and to drop a gradient in silence would spoil training unseen."""
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            for name, value in zip(self._names, inputs, strict=False):
+                if isinstance(value, Tensor) and value.requires_grad:
+                    advice = "call it under torch.no_grad(), or train with the function that it was compiled from"
+                    raise NotImplementedError(
+                        f"{name} needs a gradient, which a compiled program cannot give: {advice}"
+                    )
+        return super().__call__(*inputs)

@@ -21,7 +21,7 @@ from trilith._frontend.checks import check_target
 from trilith._frontend.operator import Fields, Operator, Results, as_tuple
 from trilith._runtime import current_target
 
-_SCALARS = frozenset({type(None), int, float})
+_SCALARS = frozenset({type(None), bool, int, float})
 _MOST_SIGNATURES = 4096  # Decoding brings a new key length at every step.
 
 _programs: dict[tuple[object, ...], Callable[..., Results]] = {}

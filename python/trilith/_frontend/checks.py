@@ -16,6 +16,7 @@ LARGEST_INTEGER = 2**31 - 1
 
 # One program serves every size of these dimensions.
 DYNAMIC = frozenset({"batch", "query length", "key length", "pooled length", "boundary count", "request count"})
+DYNAMIC |= {"page count", "table width"}
 _MAY_BE_EMPTY = (DYNAMIC - {"boundary count"}) | {"rank", "vocabulary size"}
 
 
@@ -77,7 +78,18 @@ class Scale:
         return None if value is None else finite_number(name, value)
 
 
-Parameter = Rule | Count | Length | Scale
+class Flag:
+    """A choice that is part of the compiled program."""
+
+    schema = "bool"
+
+    def accept(self, name: str, value: object) -> bool:
+        if not isinstance(value, bool):
+            raise TypeError(mismatch(name, type(value).__name__, "True or False"))
+        return value
+
+
+Parameter = Rule | Count | Length | Scale | Flag
 Operand = tuple[str, Tensor, Rule]
 
 

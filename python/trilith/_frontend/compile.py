@@ -17,6 +17,8 @@ def compile(
 ) -> Program:
     """Compiles MLIR, or a function or module made of trilith ops, into one program.
 
+    The program computes no gradients. That of a function refuses an argument which needs one.
+
     Args:
         source: the text of a module at any stage, the `Path` of a file that holds one, or a callable that takes
             tensors and returns results of trilith ops.

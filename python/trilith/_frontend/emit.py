@@ -1,9 +1,13 @@
 """Builds a graph's composite IR."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from trilith._frontend import emit_decoding
+from trilith._frontend import nsa_recipes as recipes
 from trilith._frontend.graph import Argument, Field, Graph, Input, Output, Size
+from trilith._reference.nsa_views import entry_shape
 from trilith.dialect import dspark, nsa
 from trilith.dialect.composite import index_constant, tensor_size, tensor_type
 from trilith.dialect.context import mlir_context
@@ -37,14 +41,14 @@ def _argument_type(argument: Argument) -> ir.Type:
 
 
 def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:
-    ops: list[Op] = []
+    results: list[Sequence[Value]] = []
 
     def resolve(field: Field) -> Any:
         match field:
             case Input(number):
                 return inputs[number]
             case Output(call, number):
-                return ops[call].results[number]
+                return results[call][number]
             case Size(of, axis):
                 return tensor_size(resolve(of), axis)
             case tuple():
@@ -52,8 +56,17 @@ def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:
         return field
 
     for call in graph.calls:
-        ops.append(_BUILDERS[call.operator](**{name: resolve(field) for name, field in call.fields}))
+        results.append(_apply(call.operator, **{name: resolve(field) for name, field in call.fields}))
     return [resolve(result) for result in graph.results]
+
+
+def _apply(name: str, /, **fields: Any) -> Sequence[Value]:
+    built = _BUILDERS[name](**recipes.present(fields))
+    return built if isinstance(built, list) else list(built.results)
+
+
+def _follow(recipe: recipes.Recipe, /, **given: Any) -> list[Value]:
+    return recipe.run(_apply, given)
 
 
 def _length(key_length: Value | int) -> Value:
@@ -76,7 +89,10 @@ def _scoring(
     }
 
 
-def _attention(q: Value, k: Value, v: Value, slots: int, window_size: int, **rest: Any) -> Op:
+def _attention(
+    q: Value, k: Value, v: Value, slots: int, window_size: int, straight_through: bool = False, **rest: Any
+) -> Op:
+    """The estimator changes nothing but gradients."""
     results = {"output": nsa.output_type(q, v), "indices": nsa.indices_type(q, k, slots)}
     return nsa.Attention(q, k, v, slots=slots, window=window_size, **results, **_scoring(q, **rest))
 
@@ -89,31 +105,51 @@ def _compress(x: Value, block_size: int, cu_seqlens: Value | None = None) -> Op:
     return nsa.Compress(x, cu_seqlens, block_size, nsa.pooled_type(x, cu_seqlens, block_size))
 
 
-def _branch(kind: type[nsa.Branch], q: Value, k: Value, v: Value, **rest: Any) -> Op:
+def _compress_backward(x: Value, **rest: Any) -> Op:
+    return nsa.CompressBackward(x, result=x.type, **rest)
+
+
+def _branch(kind: type[Op], q: Value, k: Value, v: Value, **rest: Any) -> Op:
+    """A branch's op, or its backward op."""
+    if issubclass(kind, nsa.BranchBackward):
+        results = {"dq": q.type, "dk": k.type, "dv": v.type, "d_gate": rest.get("gate", rest["lse"]).type}
+        return kind(q, k, v, **results, **_scoring(q, **rest))
     output = nsa.output_type(q, v)
     return kind(q, k, v, output=output, lse=nsa.lse_type(q), attention=output, **_scoring(q, **rest))
 
 
-def _compressed_attention(key_length: Value | int, **rest: Any) -> Op:
-    return _branch(nsa.CompressedAttention, key_length=_length(key_length), stride=rest["block_size"], **rest)
+def _entries(
+    key_length: Value | int, entry_length: int | None = None, stride: int | None = None, **rest: Any
+) -> dict[str, Any]:
+    """Fills in the defaults that the ops on compressed keys share."""
+    entry_length, stride = entry_shape(rest["block_size"], entry_length, stride)
+    return rest | {"key_length": _length(key_length), "entry_length": entry_length, "stride": stride}
 
 
-def _select_blocks(q: Value, k: Value, key_length: Value | int, slots: int, **rest: Any) -> Op:
-    result = nsa.indices_type(q, k, slots)
-    entries = dict.fromkeys(("entry_length", "stride"), rest["block_size"])
-    return nsa.SelectBlocks(q, k, key_length=_length(key_length), result=result, **entries, **_scoring(q, **rest))
+def _compressed_attention(kind: type[Op], **rest: Any) -> Op:
+    fields = _entries(**rest)
+    fields["block_size"] = fields.pop("entry_length")  # Its entries are the only blocks that this op knows.
+    return _branch(kind, **fields)
 
 
-def _selected_attention(block_indices: Value, slots: int | None = None, **rest: Any) -> Op:
-    return _branch(nsa.SelectedAttention, block_indices=block_indices, slots=_live_slots(block_indices, slots), **rest)
+def _select_blocks(q: Value, k: Value, slots: int, **rest: Any) -> Op:
+    return nsa.SelectBlocks(q, k, result=nsa.indices_type(q, k, slots), **_scoring(q, **_entries(**rest)))
 
 
-def _window_attention(window_size: int, **rest: Any) -> Op:
-    return _branch(nsa.WindowAttention, window=window_size, **rest)
+def _selected_attention(kind: type[Op], block_indices: Value, slots: int | None = None, **rest: Any) -> Op:
+    return _branch(kind, block_indices=block_indices, slots=_live_slots(block_indices, slots), **rest)
+
+
+def _window_attention(kind: type[Op], window_size: int, **rest: Any) -> Op:
+    return _branch(kind, window=window_size, **rest)
 
 
 def _gated_combine(branches: list[Value], gates: list[Value]) -> Op:
     return nsa.GatedCombine(branches, gates, branches[0].type)
+
+
+def _gate_backward(branch: Value, gate: Value, d_output: Value) -> Op:
+    return nsa.GateBackward(branch, gate, d_output, branch.type, gate.type)
 
 
 def _markov_logits(base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any) -> Op:
@@ -121,14 +157,25 @@ def _markov_logits(base_logits: Value, projection_t: Value, transposed: bool = F
     return dspark.MarkovLogits(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
 
 
-_BUILDERS: dict[str, Callable[..., Op]] = {
+_BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
+    "length": lambda tokens: [tensor_size(tokens, 1)],
     "nsa_attention": _attention,
     "nsa_attention_with_indices": _attention_with_indices,
     "nsa_compress": _compress,
-    "nsa_compressed_attention": _compressed_attention,
+    "nsa_compressed_attention": partial(_compressed_attention, nsa.CompressedAttention),
     "nsa_select_blocks": _select_blocks,
-    "nsa_selected_attention": _selected_attention,
-    "nsa_window_attention": _window_attention,
+    "nsa_selected_attention": partial(_selected_attention, nsa.SelectedAttention),
+    "nsa_window_attention": partial(_window_attention, nsa.WindowAttention),
     "nsa_gated_combine": _gated_combine,
+    "nsa_compress_backward": _compress_backward,
+    "nsa_compressed_attention_backward": partial(_compressed_attention, nsa.CompressedBackward),
+    "nsa_selected_attention_backward": partial(_selected_attention, nsa.SelectedBackward),
+    "nsa_window_attention_backward": partial(_window_attention, nsa.WindowBackward),
+    "nsa_gate_backward": _gate_backward,
+    "nsa_gated_combine_backward": partial(_follow, recipes.COMBINE_BACKWARD),
+    "nsa_general_attention": partial(_follow, recipes.GENERAL),
+    "nsa_training_forward": partial(_follow, recipes.TRAINING_FORWARD),
+    "nsa_training_backward": partial(_follow, recipes.TRAINING_BACKWARD),
+    **emit_decoding.BUILDERS,
     "markov_logits": _markov_logits,
 }

@@ -8,50 +8,61 @@ import torch
 from torch import Tensor
 
 from trilith._frontend import nsa_checks
-from trilith._frontend.checks import INTEGERS, Count, Length, Parameter, Rule, Scale
+from trilith._frontend.checks import INTEGERS, Count, Flag, Length, Parameter, Rule, Scale
 from trilith._frontend.operator import Fields, Operator, Results
 from trilith._frontend.registration import register
 from trilith._reference import nsa as reference
 from trilith._reference.precision import wide_type
 
-_ROWS = ("batch", "query length", "query head count")
+ROWS = ("batch", "query length", "query head count")
 _GROUPS = ("batch", "query length", "key head count")
 
-_GATE = Rule(_ROWS, optional=True)
-_LISTS = Rule((*_GROUPS, "list length"), INTEGERS)
+_GATE = Rule(ROWS, optional=True)
+LISTS = Rule((*_GROUPS, "list length"), INTEGERS)
 _COUNTS = Rule(_GROUPS, INTEGERS, optional=True)
 _BOUNDARIES = Rule(("boundary count",), INTEGERS, optional=True)
 _POSITIVE = Count(1)
+LSE = Rule(ROWS, (torch.float32, torch.float64))
+_ENTRIES: dict[str, Parameter] = {
+    "entry_length": Count(1, optional=True),
+    "stride": Count(1, optional=True),
+    "cu_entries": _BOUNDARIES,
+}
 
 
-def _qkv(length: str) -> dict[str, Parameter]:
+def _qkv(length: str) -> dict[str, Rule]:
     return {
-        "q": Rule((*_ROWS, "key width")),
+        "q": Rule((*ROWS, "key width")),
         "k": Rule(("batch", length, "key head count", "key width"), shares_dtype=True),
         "v": Rule(("batch", length, "key head count", "value width"), shares_dtype=True),
     }
 
 
 _RAW, _POOLED = _qkv("key length"), _qkv("pooled length")
+OWN_KEYS_AND_VALUES = {"k_cmp": _POOLED["k"], "v_cmp": _POOLED["v"], "k_swa": _RAW["k"], "v_swa": _RAW["v"]}
 _GATES: dict[str, Parameter] = {"g_cmp": _GATE, "g_slc": _GATE, "g_swa": _GATE}
 
 
-def _output(fields: Fields) -> Tensor:
+def new_output(fields: Fields) -> Tensor:
     q: Tensor = fields["q"]
     return q.new_empty(*q.shape[:3], fields["v"].shape[3])
 
 
-def _indices(fields: Fields) -> Tensor:
+def new_indices(fields: Fields) -> Tensor:
     q: Tensor = fields["q"]
     return q.new_empty(*q.shape[:2], fields["k"].shape[2], fields["slots"], dtype=torch.int32)
 
 
+def new_lse(fields: Fields) -> Tensor:
+    q: Tensor = fields["q"]
+    return q.new_empty(q.shape[:3], dtype=wide_type(q))
+
+
 def _output_and_lse(fields: Fields) -> tuple[Tensor, Tensor]:
-    q = fields["q"]
-    return _output(fields), q.new_empty(q.shape[:3], dtype=wide_type(q))
+    return new_output(fields), new_lse(fields)
 
 
-def _pooled(fields: Fields) -> Tensor:
+def new_pooled(fields: Fields) -> Tensor:
     x: Tensor = fields["x"]
     length, block_size, bounds = x.shape[1], fields["block_size"], fields["cu_seqlens"]
     entries = (length + block_size - 1) // block_size if bounds is None else length // block_size + bounds.shape[0] - 1
@@ -85,9 +96,26 @@ ATTENTION = _scoring(
         "slots": _POSITIVE,
         "block_size": _POSITIVE,
         "window_size": Count(0),
+        "straight_through": Flag(),
     },
     2,
-    lambda fields: (_output(fields), _indices(fields)),
+    lambda fields: (new_output(fields), new_indices(fields)),
+    reference.attention,
+)
+
+GENERAL = _scoring(
+    "nsa_general_attention",
+    {
+        **_RAW,
+        **OWN_KEYS_AND_VALUES,
+        **dict.fromkeys(_GATES, Rule(ROWS)),
+        "block_counts": _COUNTS,
+        **dict.fromkeys(("slots", "block_size", "window_size", "entry_length", "stride"), _POSITIVE),
+        "cu_entries": _BOUNDARIES,
+        "straight_through": Flag(),
+    },
+    2,
+    ATTENTION.allocate,
     reference.attention,
 )
 
@@ -97,20 +125,20 @@ ATTENTION_WITH_INDICES = _scoring(
     {
         **_RAW,
         **_GATES,
-        "block_indices": _LISTS,
+        "block_indices": LISTS,
         "block_counts": _COUNTS,
         "slots": Count(1, optional=True),
         "block_size": _POSITIVE,
         "window_size": Count(0),
     },
     1,
-    _output,
+    new_output,
     _output_given_indices,
 )
 
 COMPRESSED_ATTENTION = _scoring(
     "nsa_compressed_attention",
-    {**_POOLED, "key_length": Length(), "block_size": _POSITIVE},
+    {**_POOLED, "key_length": Length(), "block_size": _POSITIVE, **_ENTRIES},
     2,
     _output_and_lse,
     reference.compressed_attention,
@@ -121,14 +149,15 @@ SELECT_BLOCKS = _scoring(
     {
         "q": _POOLED["q"],
         "k": _POOLED["k"],
-        "lse": Rule(_ROWS, (torch.float32, torch.float64)),
+        "lse": LSE,
         "key_length": Length(),
         "block_counts": _COUNTS,
         "slots": _POSITIVE,
         "block_size": _POSITIVE,
+        **_ENTRIES,
     },
     1,
-    _indices,
+    new_indices,
     reference.select_blocks,
 )
 
@@ -136,7 +165,7 @@ SELECTED_ATTENTION = _scoring(
     "nsa_selected_attention",
     {
         **_RAW,
-        "block_indices": _LISTS,
+        "block_indices": LISTS,
         "block_counts": _COUNTS,
         "slots": Count(1, optional=True),
         "block_size": _POSITIVE,
@@ -159,7 +188,7 @@ COMPRESS = register(
             "cu_seqlens": _BOUNDARIES,
         },
         result_count=1,
-        allocate=_pooled,
+        allocate=new_pooled,
         reference=reference.compress,
         check_sizes=nsa_checks.check_pooling,
         check_values=nsa_checks.check_pooling_values,
@@ -169,7 +198,7 @@ COMPRESS = register(
 GATED_COMBINE = register(
     Operator(
         "nsa_gated_combine",
-        {"branches": Rule((*_ROWS, "value width"), shares_dtype=True, many=True), "gates": Rule(_ROWS, many=True)},
+        {"branches": Rule((*ROWS, "value width"), shares_dtype=True, many=True), "gates": Rule(ROWS, many=True)},
         result_count=1,
         allocate=lambda fields: fields["branches"][0].new_empty(fields["branches"][0].shape),
         reference=reference.gated_combine,

@@ -36,6 +36,11 @@ def counts_and_slots(
     return block_counts, bound
 
 
+def refuse_straight_through(straight_through: object) -> None:
+    if straight_through is not False:
+        raise ValueError(mismatch("straight_through", straight_through, "False, since block_indices are not chosen"))
+
+
 def require_compressed_gate(g_cmp: object) -> None:
     if g_cmp is None:
         raise ValueError(mismatch("g_cmp", None, "a tensor, since without block_indices that branch picks the blocks"))

@@ -18,7 +18,7 @@ class Operator:
 
     name: str
     parameters: dict[str, Parameter]
-    result_count: int
+    result_count: int | Callable[[Fields], int]  # a function if the call decides, and then the results are a list
     allocate: Callable[[Fields], Results]  # unwritten results
     reference: Callable[..., Results]  # takes the fields by name
     check_sizes: Callable[[Fields], None] | None = None  # what the parameters' rules cannot say
@@ -27,8 +27,11 @@ class Operator:
     @property
     def schema(self) -> str:
         parameters = ", ".join(f"{parameter.schema} {name}" for name, parameter in self.parameters.items())
-        results = "Tensor" if self.result_count == 1 else f"({', '.join(['Tensor'] * self.result_count)})"
-        return f"{self.name}({parameters}) -> {results}"
+        results = "Tensor[]" if callable(self.result_count) else ", ".join(["Tensor"] * self.result_count)
+        return f"{self.name}({parameters}) -> ({results})"
+
+    def count_results(self, fields: Fields) -> int:
+        return self.result_count(fields) if callable(self.result_count) else self.result_count
 
     def bind(self, arguments: Sequence[object]) -> Fields:
         """Names the arguments and checks what kind of thing each is, without looking at any size."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from trilith._frontend.autograd import DERIVATIVES, record
 from trilith._frontend.calls import checked, in_forward_mode, run
 from trilith._frontend.operator import Operator, Results, as_tuple
 from trilith._runtime import current_target
@@ -37,11 +38,14 @@ def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
         with torch._C._AutoDispatchBelowAutograd():
             return op(*arguments)
 
-    tensors = [value for _, value, _ in operator.operands(operator.bind(arguments))]
+    fields = operator.bind(arguments)
+    tensors = [value for _, value, _ in operator.operands(fields)]
     if not (in_forward_mode() or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))):
         return forward()
     if _runs_the_reference(tensors):
         return run(operator, *arguments)
+    if operator in DERIVATIVES:
+        return record(operator, DERIVATIVES[operator], fields)
     return _ForwardOnly.apply(operator.name, forward, *tensors)  # type: ignore[no-untyped-call]
 
 
@@ -73,7 +77,7 @@ class _ForwardOnly(torch.autograd.Function):
         results = forward()
         context.op_name, context.inputs = name, [(each.shape, each.dtype) for each in inputs]
         context.mark_non_differentiable(*(each for each in as_tuple(results) if not each.is_floating_point()))
-        return results
+        return tuple(results) if isinstance(results, list) else results
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:

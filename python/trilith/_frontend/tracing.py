@@ -87,7 +87,7 @@ class _Tracer(TorchFunctionMode):
             results.append(source)
         if not results:
             raise CompileError(mismatch("the function's result", "no tensor", "results of trilith ops"))
-        return self._builder.compile(results, self._target, static=self._depends_on_a_dynamic_size())
+        return self._builder.compile(results, self._target, static=self._depends_on_a_dynamic_size(), public=True)
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}

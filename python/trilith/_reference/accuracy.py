@@ -1,14 +1,17 @@
 """How a kernel's results are judged against the float64 reference."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from trilith._reference import nsa
 from trilith._reference.chunks import chunks
+from trilith._reference.nsa_views import entry_shape
 
 TOLERANCES = {torch.float16: 0.005, torch.bfloat16: 0.005, torch.float32: 1e-5}
+GRADIENT_TOLERANCES = {dtype: 2 * tolerance for dtype, tolerance in TOLERANCES.items()}
 
 _NEGLIGIBLE_IMPORTANCE = 1e-6
 
@@ -36,6 +39,9 @@ def selection_error(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    entry_length: int | None = None,
+    stride: int | None = None,
+    cu_entries: Tensor | None = None,
 ) -> float:
     """The largest relative shortfall of a chosen block's importance against the best choice of the same rank.
 
@@ -43,17 +49,19 @@ def selection_error(
     list has the right length and its forced blocks, and ascends with its unused slots last.
     """
     q, keys = q.detach().double(), pooled_keys.detach().double()
+    entry_length, stride = entry_shape(block_size, entry_length, stride)
     shared = (scale, cu_seqlens, cu_seqlens_k)
-    _, lse = nsa.compressed_attention(q, keys, keys[..., :1], key_length, block_size, *shared)
-    best = nsa.select_blocks(q, keys, lse, key_length, indices.shape[3], block_size, block_counts, *shared)
+    entries: dict[str, Any] = {"entry_length": entry_length, "stride": stride, "cu_entries": cu_entries}
+    _, lse = nsa.compressed_attention(q, keys, keys[..., :1], key_length, block_size, *shared, **entries)
+    best = nsa.select_blocks(q, keys, lse, key_length, indices.shape[3], block_size, block_counts, *shared, **entries)
     worst = 0.0
-    for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, block_size):
+    for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, stride, cu_entries):
         found, expected = indices[:, chunk.rows].long(), best[:, chunk.rows].long()
         if found.numel() == 0:
             continue
         if not _same_form(found, expected, chunk.positions[..., None] // block_size):
             return math.inf
-        importance = nsa.block_importance(q, keys, lse, chunk, block_size, scale)
+        importance = nsa.block_importance(q, keys, lse, chunk, block_size, scale, entry_length, stride)
         found, expected = _sorted_scores(importance, found), _sorted_scores(importance, expected)
         shortfall = (expected - found - _NEGLIGIBLE_IMPORTANCE) / expected.clamp(min=_NEGLIGIBLE_IMPORTANCE)
         worst = max(worst, float(shortfall.nan_to_num(math.inf).max()))

@@ -31,17 +31,25 @@ def spans(cu_seqlens: Tensor | None, length: int) -> list[range]:
 
 
 def chunks(
-    q: Tensor, key_length: int, cu_seqlens: Tensor | None, cu_seqlens_k: Tensor | None, block_size: int = 1
+    q: Tensor,
+    key_length: int,
+    cu_seqlens: Tensor | None,
+    cu_seqlens_k: Tensor | None,
+    stride: int = 1,
+    cu_entries: Tensor | None = None,
 ) -> Iterator[Chunk]:
-    """`block_size` is the number of tokens that one key stands for. Keys share the queries' boundaries by default."""
+    """`stride` is the number of tokens from one key to the next. Keys share the queries' boundaries by default."""
     key_bounds = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
     batch, query_length, heads, _ = q.shape
     first_entry = 0
-    for queries, keys in zip(spans(cu_seqlens, query_length), spans(key_bounds, key_length), strict=True):
+    sequences = zip(spans(cu_seqlens, query_length), spans(key_bounds, key_length), strict=True)
+    for number, (queries, keys) in enumerate(sequences):
+        if cu_entries is not None:
+            first_entry = int(cu_entries[number])
         if len(queries) > len(keys):
             found = f"a sequence of {len(queries)} queries and {len(keys)} keys"
             raise ValueError(f"cu_seqlens: found {found}, expected no more queries than keys")
-        entries = -(-len(keys) // block_size)
+        entries = -(-len(keys) // stride)
         step = max(1, LOGITS_PER_CHUNK // max(1, batch * heads * entries))
         # An empty sequence gets an empty chunk, so that an empty result still has a gradient.
         for offset in range(0, max(1, len(queries)), step):

@@ -1,46 +1,47 @@
 """Native Sparse Attention in plain PyTorch: every branch is dense attention under a mask."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from trilith._reference import nsa_views as views
 from trilith._reference.chunks import Chunk, chunks, spans
 from trilith._reference.precision import wide_type, widen
 
-# The keys that a chunk may look at, and a mask over them that broadcasts to [batch, key heads, group, rows, keys].
-_View = tuple[slice, Tensor]
+
+def scale_of(q: Tensor, scale: float | None) -> float:
+    return q.shape[3] ** -0.5 if scale is None else scale
 
 
 def _logits(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     grouped = torch.unflatten(widen(q), 2, (k.shape[2], q.shape[2] // k.shape[2]))
-    return torch.einsum("bihgd,bjhd->bhgij", grouped, widen(k)) * (q.shape[3] ** -0.5 if scale is None else scale)
+    return torch.einsum("bihgd,bjhd->bhgij", grouped, widen(k)) * scale_of(q, scale)
 
 
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, scale: float | None, parts: Iterable[Chunk], view: Callable[[Chunk], _View]
-) -> tuple[Tensor, Tensor]:
+def _attend(q: Tensor, k: Tensor, v: Tensor, scale: float | None, parts: Iterable[views.View]) -> tuple[Tensor, Tensor]:
     output = q.new_zeros(*q.shape[:3], v.shape[3])
     lse = q.new_full(q.shape[:3], -math.inf, dtype=wide_type(q))
-    for chunk in parts:
-        keys, visible = view(chunk)
+    for rows, keys, visible, bias in parts:
         empty = ~visible.any(-1, keepdim=True)
         # An empty row keeps its logits until the end: a softmax of nothing but -inf would have a NaN gradient.
-        logits = _logits(q[:, chunk.rows], k[:, keys], scale).masked_fill(~(visible | empty), -math.inf)
+        logits = _logits(q[:, rows], k[:, keys], scale).masked_fill(~(visible | empty), -math.inf)
+        if bias is not None:
+            logits = logits + bias
         weights = logits.softmax(-1).masked_fill(empty, 0)
-        output[:, chunk.rows] = torch.einsum("bhgij,bjhd->bihgd", weights, widen(v[:, keys])).flatten(2, 3)
+        output[:, rows] = torch.einsum("bhgij,bjhd->bihgd", weights, widen(v[:, keys])).flatten(2, 3)
         row_lse = logits.logsumexp(-1).masked_fill(empty[..., 0], -math.inf)
-        lse[:, chunk.rows] = row_lse.flatten(1, 2).transpose(1, 2)
+        lse[:, rows] = row_lse.flatten(1, 2).transpose(1, 2)
     return output, lse
 
 
-def _pooled_view(chunk: Chunk, k: Tensor, block_size: int) -> _View:
-    entries = torch.arange(chunk.stop // block_size, device=k.device)
-    needed = chunk.first_entry + len(entries)
-    if len(entries) and needed > k.shape[1]:
-        raise ValueError(f"k: found {k.shape[1]} pooled entries, expected at least {needed} for these cu_seqlens")
-    return slice(chunk.first_entry, needed), entries < (chunk.positions + 1) // block_size
+def probabilities(q: Tensor, k: Tensor, lse: Tensor, scale: float | None, view: views.View) -> Tensor:
+    """[batch, key heads, group, rows, keys], from a branch's log-sum-exp."""
+    logits = _logits(q[:, view.rows], k[:, view.keys], scale)
+    row_lse = lse[:, view.rows].transpose(1, 2).reshape(*logits.shape[:4], 1)
+    return (logits - row_lse).masked_fill(~view.visible, -math.inf).exp()
 
 
 def compress(x: Tensor, block_size: int, cu_seqlens: Tensor | None = None) -> Tensor:
@@ -68,18 +69,31 @@ def compressed_attention(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    **entries: Any,
 ) -> tuple[Tensor, Tensor]:
-    parts = chunks(q, key_length, cu_seqlens, cu_seqlens_k, block_size)
-    return _attend(q, k, v, scale, parts, lambda chunk: _pooled_view(chunk, k, block_size))
+    """`entries` are `entry_length`, `stride` and `cu_entries`, here and below."""
+    parts = views.compressed_views(q, k, key_length, block_size, cu_seqlens, cu_seqlens_k, **entries)
+    return _attend(q, k, v, scale, parts)
 
 
-def block_importance(q: Tensor, k: Tensor, lse: Tensor, chunk: Chunk, block_size: int, scale: float | None) -> Tensor:
+def block_importance(
+    q: Tensor,
+    k: Tensor,
+    lse: Tensor,
+    chunk: Chunk,
+    block_size: int,
+    scale: float | None,
+    entry_length: int | None = None,
+    stride: int | None = None,
+) -> Tensor:
     """[batch, rows, key heads, blocks]: a group's summed probabilities, for every block that a row may choose."""
-    keys, visible = _pooled_view(chunk, k, block_size)
-    logits = _logits(q[:, chunk.rows], k[:, keys], scale)
-    row_lse = lse[:, chunk.rows].transpose(1, 2).reshape(*logits.shape[:4], 1)
-    importance = (logits - row_lse).exp().masked_fill(~visible, 0).sum(2).transpose(1, 2)
-    return torch.nn.functional.pad(importance, (0, -(-chunk.stop // block_size) - importance.shape[3]))
+    entry_length, stride = views.entry_shape(block_size, entry_length, stride)
+    by_entry = probabilities(q, k, lse, scale, views.entry_view(chunk, k, entry_length, stride)).sum(2).transpose(1, 2)
+    importance = by_entry.new_zeros(*by_entry.shape[:3], -(-chunk.stop // block_size))
+    starts = torch.arange(by_entry.shape[3], device=q.device) * stride
+    for offset in range(0, entry_length, stride):  # Each stride of an entry counts once for the block that holds it.
+        importance = importance.index_add(3, (starts + offset) // block_size, by_entry)
+    return importance
 
 
 def rank_blocks(importance: Tensor, own: Tensor) -> Tensor:
@@ -105,22 +119,44 @@ def select_blocks(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    entry_length: int | None = None,
+    stride: int | None = None,
+    cu_entries: Tensor | None = None,
 ) -> Tensor:
+    entry_length, stride = views.entry_shape(block_size, entry_length, stride)
     indices = q.new_full((*q.shape[:2], k.shape[2], slots), -1, dtype=torch.int32)
-    for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, block_size):
-        importance = block_importance(q, k, lse, chunk, block_size, scale)
+    for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, stride, cu_entries):
+        importance = block_importance(q, k, lse, chunk, block_size, scale, entry_length, stride)
         best = rank_blocks(importance, chunk.positions[..., None] // block_size)[..., :slots]
-        best = _live_entries(best, block_counts, chunk)
+        best = views.live_entries(best, block_counts, chunk)
         ascending = best.masked_fill(best < 0, key_length).sort(-1).values
         indices[:, chunk.rows, :, : best.shape[3]] = ascending.masked_fill(ascending == key_length, -1)
     return indices
 
 
-def _live_entries(lists: Tensor, block_counts: Tensor | None, chunk: Chunk) -> Tensor:
-    if block_counts is None:
-        return lists
-    slots = torch.arange(lists.shape[3], device=lists.device)
-    return lists.masked_fill(slots >= block_counts[:, chunk.rows, :, None], -1)
+def straight_through_bias(
+    q: Tensor,
+    k: Tensor,
+    lse: Tensor,
+    key_length: int,
+    block_indices: Tensor,
+    block_size: int,
+    scale: float | None = None,
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    entry_length: int | None = None,
+    stride: int | None = None,
+    cu_entries: Tensor | None = None,
+) -> Tensor:
+    """Zeros shaped like the lists, whose gradient is that of each freely chosen block's mean probability."""
+    entry_length, stride = views.entry_shape(block_size, entry_length, stride)
+    shares = lse.new_zeros(block_indices.shape)
+    for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, stride, cu_entries):
+        importance = block_importance(q, k, lse, chunk, block_size, scale, entry_length, stride)
+        lists = block_indices[:, chunk.rows].long()
+        free = (lists > 0) & (lists < chunk.positions[..., None] // block_size - 1)
+        shares[:, chunk.rows] = importance.gather(3, lists * free) * free * (k.shape[2] / q.shape[2])
+    return shares - shares.detach()
 
 
 def selected_attention(
@@ -134,17 +170,10 @@ def selected_attention(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    slot_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    def view(chunk: Chunk) -> _View:
-        tokens = torch.arange(chunk.stop, device=q.device)
-        blocks = -(-chunk.stop // block_size)
-        lists = _live_entries(block_indices[:, chunk.rows, :, :slots].long(), block_counts, chunk)
-        lists = lists.masked_fill((lists < 0) | (lists > blocks), blocks)  # A spare column takes the junk.
-        chosen = lists.new_zeros(*lists.shape[:3], blocks + 1, dtype=torch.bool).scatter(3, lists, True)
-        visible = chosen[..., tokens // block_size].transpose(1, 2) & (tokens <= chunk.positions)
-        return slice(chunk.first_key, chunk.first_key + chunk.stop), visible[:, :, None]
-
-    return _attend(q, k, v, scale, chunks(q, k.shape[1], cu_seqlens, cu_seqlens_k), view)
+    lists = (block_indices, block_size, slots, block_counts)
+    return _attend(q, k, v, scale, views.selected_views(q, k, *lists, cu_seqlens, cu_seqlens_k, slot_bias))
 
 
 def window_attention(
@@ -156,12 +185,7 @@ def window_attention(
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    def view(chunk: Chunk) -> _View:
-        first = max(0, chunk.start - window_size + 1)
-        distance = chunk.positions - torch.arange(first, chunk.stop, device=q.device)
-        return slice(chunk.first_key + first, chunk.first_key + chunk.stop), (distance >= 0) & (distance < window_size)
-
-    return _attend(q, k, v, scale, chunks(q, k.shape[1], cu_seqlens, cu_seqlens_k), view)
+    return _attend(q, k, v, scale, views.window_views(q, k, window_size, cu_seqlens, cu_seqlens_k))
 
 
 def gated_combine(branches: Sequence[Tensor], gates: Sequence[Tensor]) -> Tensor:
@@ -184,22 +208,32 @@ def attention(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    k_cmp: Tensor | None = None,
+    v_cmp: Tensor | None = None,
+    k_swa: Tensor | None = None,
+    v_swa: Tensor | None = None,
+    straight_through: bool = False,
+    **entries: Any,
 ) -> tuple[Tensor, Tensor]:
-    """The output, and the block lists that it used."""
-    shared = (scale, cu_seqlens, cu_seqlens_k)
-    branches, gates = [], []
+    """The output, and the block lists that it used. A branch without keys and values of its own uses `k` and `v`."""
+    shared, length = (scale, cu_seqlens, cu_seqlens_k), k.shape[1]
+    branches, gates, bias = [], [], None
     if g_cmp is not None:
-        key_bounds = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
-        keys, values = compress(k, block_size, key_bounds), compress(v, block_size, key_bounds)
-        compressed, lse = compressed_attention(q, keys, values, k.shape[1], block_size, *shared)
+        if k_cmp is None or v_cmp is None:
+            key_bounds = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
+            k_cmp, v_cmp = compress(k, block_size, key_bounds), compress(v, block_size, key_bounds)
+        compressed, lse = compressed_attention(q, k_cmp, v_cmp, length, block_size, *shared, **entries)
         branches.append(compressed)
         gates.append(g_cmp)
         if block_indices is None and slots is not None:
-            block_indices = select_blocks(q, keys, lse, k.shape[1], slots, block_size, block_counts, *shared)
+            block_indices = select_blocks(q, k_cmp, lse, length, slots, block_size, block_counts, *shared, **entries)
+        if straight_through and block_indices is not None:
+            bias = straight_through_bias(q, k_cmp, lse, length, block_indices, block_size, *shared, **entries)
     assert block_indices is not None
-    branches.append(selected_attention(q, k, v, block_indices, block_size, slots, block_counts, *shared)[0])
+    branches.append(selected_attention(q, k, v, block_indices, block_size, slots, block_counts, *shared, bias)[0])
     gates.append(q.new_ones(()) if g_slc is None else g_slc)
     if window_size > 0 and g_swa is not None:
-        branches.append(window_attention(q, k, v, window_size, *shared)[0])
+        keys, values = (k, v) if k_swa is None or v_swa is None else (k_swa, v_swa)
+        branches.append(window_attention(q, keys, values, window_size, *shared)[0])
         gates.append(g_swa)
     return gated_combine(branches, gates), block_indices
