@@ -1,5 +1,5 @@
 """Every case, in the order of the report. A new family is a module here with a `CASES` of its own."""
 
-from bench.cases import dspark, first_call, nsa
+from bench.cases import dspark, first_call, nsa, nsa_decoding
 
-CASES = (*nsa.CASES, *dspark.CASES, *first_call.CASES)
+CASES = (*nsa.CASES, *nsa_decoding.CASES, *dspark.CASES, *first_call.CASES)

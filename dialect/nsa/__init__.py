@@ -14,6 +14,7 @@ from trilith.dialect.nsa.backward import (
     WindowBackward,
 )
 from trilith.dialect.nsa.base import FORCED_BLOCKS, Branch, Nsa
+from trilith.dialect.nsa.decoding import Append, PagedAttention
 from trilith.dialect.nsa.fused import RANKED_GROUP_SIZES, LocalAttention, RankedAttention
 from trilith.dialect.nsa.ops import (
     Attention,
@@ -29,6 +30,7 @@ from trilith.dialect.nsa.shapes import indices_type, lse_type, output_type, pool
 __all__ = [
     "FORCED_BLOCKS",
     "RANKED_GROUP_SIZES",
+    "Append",
     "Attention",
     "Branch",
     "BranchBackward",
@@ -40,6 +42,7 @@ __all__ = [
     "GatedCombine",
     "LocalAttention",
     "Nsa",
+    "PagedAttention",
     "RankedAttention",
     "SelectBlocks",
     "SelectedAttention",

@@ -20,7 +20,7 @@ def check_arguments(arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> 
     if len(inputs) != len(arguments):
         names = ", ".join(argument.name for argument in arguments)
         raise TypeError(f"found {len(inputs)} arguments, expected {len(arguments)} ({names})")
-    for (name, dtype, shape), value in zip(arguments, inputs, strict=True):
+    for (name, dtype, shape, _), value in zip(arguments, inputs, strict=True):
         if not isinstance(value, Tensor):
             raise TypeError(f"{name}: found {type(value).__name__}, expected a tensor")
         if value.layout != torch.strided or value.is_nested:
@@ -38,9 +38,13 @@ def check_arguments(arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> 
     return inputs[0].device if inputs else torch.device("cpu")
 
 
-def packed(tensor: Tensor) -> Tensor:
+def packed(argument: Argument, tensor: Tensor) -> Tensor:
     """The tensor's elements, contiguous and aligned: copied only if they are not."""
     tensor = tensor.detach()
     if tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0:
         return tensor
+    if argument.donated:  # The update would go to the copy, and be lost.
+        found = f"strides {list(tensor.stride())}, {tensor.data_ptr() % _ALIGNMENT} bytes past an aligned address"
+        expected = f"a contiguous tensor aligned to {_ALIGNMENT} bytes, since it is updated in place"
+        raise ValueError(f"{argument.name}: found {found}, expected {expected}")
     return tensor.clone(memory_format=torch.contiguous_format)

@@ -16,6 +16,7 @@ class Argument(NamedTuple):
     name: str
     dtype: str  # by torch's name
     shape: tuple[int | None, ...]  # None is dynamic
+    donated: bool = False  # the kernels may write it
 
 
 class Step(NamedTuple):

@@ -11,6 +11,7 @@ from trilith._runtime import plan
 from trilith._runtime.plan import BINARY_OPERATIONS, Slot, Slots, Step
 from trilith.dialect import simt
 from trilith.dialect.definition import InvalidError, Value, require
+from trilith.dialect.donation import is_donated
 from trilith.dialect.errors import CompileError
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at
@@ -138,7 +139,7 @@ def _argument(function: Any, value: Value) -> plan.Argument:
         stated = attributes["trilith.name"]
         require(isinstance(stated, ir.StringAttr), f"needs a string for 'trilith.name', found {stated}")
         name = stated.value
-    return plan.Argument(name, _dtype(value.type), _static_shape(value.type))
+    return plan.Argument(name, _dtype(value.type), _static_shape(value.type), is_donated(value))
 
 
 class _Reader:

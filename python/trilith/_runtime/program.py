@@ -112,7 +112,7 @@ class Program:
         if device.type not in ("cpu", "cuda"):
             raise ValueError(f"{self._plan.arguments[0].name}: found device {device}, expected a GPU or the CPU")
         slots = self._evaluate(inputs, device)
-        inputs = [packed(tensor) for tensor in inputs]
+        inputs = list(map(packed, self._plan.arguments, inputs))
         if device.type == "cpu":
             return self._emulated.run(inputs, slots)
         with torch.cuda.device(device):

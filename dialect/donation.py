@@ -1,0 +1,19 @@
+"""A function may overwrite the arguments that it marks as donated, and their caller then sees the new contents."""
+
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+
+DONATED = "trilith.donated"
+
+
+def is_donated(argument: Value) -> bool:
+    attributes = argument.owner.owner.attributes
+    return "arg_attrs" in attributes and DONATED in attributes["arg_attrs"][ir.BlockArgument(argument).arg_number]
+
+
+def donate(argument: Value) -> None:
+    """For an argument of a function that has `arg_attrs` already."""
+    attributes = argument.owner.owner.attributes
+    marks = [{each.name: each.attr for each in stated} for stated in attributes["arg_attrs"]]
+    marks[ir.BlockArgument(argument).arg_number][DONATED] = ir.UnitAttr.get()
+    attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in marks])

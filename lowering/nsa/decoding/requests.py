@@ -1,0 +1,60 @@
+"""Which request a new token belongs to, and where that request's tokens lie. No tensor's value is trusted."""
+
+from trilith.dialect.arithmetic import Expr, compare, maximum, where
+from trilith.dialect.nsa.decoding import Paged
+from trilith.dialect.structure import name_of
+from trilith.dialect.tile.builder import as_index
+from trilith.lowering.host import KernelScope, insist, size
+from trilith.lowering.nsa.sequences import boundary, last_at_most
+
+_LONGEST = 2**30  # so that a position plus a few tiles still fits an i32
+
+
+def check_requests(op: Paged) -> None:
+    served = size(op.operands[0], 0) if op.cu_seqlens is None else size(op.cu_seqlens, 0) - 1
+    insist(served == size(op.lengths, 0), f"{name_of(op)} needs new tokens for each request of 'lengths'")
+    insist(capacity(op) <= _LONGEST, f"'page_table' of {name_of(op)} must hold at most {_LONGEST} tokens a request")
+
+
+def capacity(op: Paged) -> Expr:
+    """The most tokens that a request can have."""
+    return size(op.page_table, 1) * op.page_size
+
+
+class Requests:
+    """A kernel's view of the page table, the lengths and the boundaries. Rows count through the whole batch."""
+
+    def __init__(self, kernel: KernelScope, op: Paged) -> None:
+        self._page_size = op.page_size
+        self._lengths, self._table = kernel.buffer(op.lengths), kernel.buffer(op.page_table, 2, 0)
+        self._boundaries = None if op.cu_seqlens is None else kernel.buffer(op.cu_seqlens)
+        self._rows = kernel.buffer(op.operands[0]).size(1)
+        self._width, self._pages = kernel.buffer(op.page_table).size(1), kernel.buffer(op.key_pages).size(0)
+
+    @property
+    def count(self) -> Expr:
+        return self._lengths.size(0)
+
+    def first_row(self, request: Expr) -> Expr:
+        return request * self._rows if self._boundaries is None else boundary(self._boundaries, request, self._rows)
+
+    def length(self, request: Expr) -> Expr:
+        length = as_index(self._lengths.read(request))
+        return where(compare("below", length, self._width * self._page_size + 1), length, 0)
+
+    def locate(self, row: Expr) -> tuple[Expr, Expr]:
+        """A row's request, and its position there: -1 for padding."""
+        request = row // self._rows if self._boundaries is None else last_at_most(row, self.count, self.first_row)
+        start, end = self.first_row(request), self.first_row(request + 1)
+        position = maximum(self.length(request) - (end - row), -1)
+        return request, where((start <= row) & (row < end), position, -1)
+
+    def pages(self, request: Expr, numbers: Expr) -> Expr:
+        """The table's entries for one page number or a column of them, as they are: `cache_rows` checks them."""
+        places = request * self._width + numbers
+        return self._table.gather(places, 0, 1) if places.shape else self._table.read(places, 0)
+
+    def cache_rows(self, pages: Expr, offsets: Expr, rows_a_page: int) -> Expr:
+        """Rows of a cache, counted through all of its pages; -1 where the page is not one of them."""
+        pages = as_index(pages)
+        return where(compare("below", pages, self._pages), pages * rows_a_page + offsets, -1)

@@ -1,0 +1,52 @@
+"""Tile sizes of the decoding kernels, and how far each branch is split."""
+
+from dataclasses import dataclass, replace
+
+from trilith.dialect.layout.fragments import INSTRUCTIONS
+from trilith.dialect.scalars import element_bytes
+from trilith.dialect.targets import Target
+from trilith.dialect.tile.builder import Multiplier
+from trilith.lowering.nsa.branch import Heads
+from trilith.lowering.products import is_half, least_extent, padded, warp_multiplier
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Upper bounds, which `fit` lowers for wide heads. All but the two counts of workgroups are powers of two."""
+
+    warps: int = 4
+    keys: int = 64  # in one tile
+    tile_bytes: int = 32 * 1024  # of keys and values; a tile waits in registers while the one before it is used
+    scanning_workgroups: int = 3  # for each multiprocessor, in the compressed branch and the window together
+    selecting_workgroups: int = 2  # likewise in the selection branch; each of a token's repeats the ranking
+    splits: int = 16  # of one branch
+    ranked_blocks: int = 1024  # at a time
+    merged_columns: int = 64  # by one warp
+
+
+TUNING = Tuning()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A group's heads fill only one warp's rows, so the warps share the columns of each product."""
+
+    tuning: Tuning
+    multiply: Multiplier
+    key_width: int  # padded, as is the next
+    value_width: int
+    lanes: int
+
+
+def fit(target: Target, heads: Heads) -> Schedule:
+    tuning, columns = TUNING, INSTRUCTIONS[target.warp_mma].n
+    key_width, value_width = padded(heads.key_width, target), padded(heads.value_width, target)
+    keys, row_bytes = tuning.keys, (key_width + value_width) * element_bytes(heads.element)
+    while keys > least_extent(target) and keys * row_bytes > tuning.tile_bytes:
+        keys //= 2
+    warps = min(tuning.warps, keys // columns)
+    tuning = replace(tuning, keys=keys, warps=warps, ranked_blocks=tuning.ranked_blocks * warps // tuning.warps)
+    if not is_half(heads.element):  # Scalar products need every register that a thread can have.
+        tuning = replace(tuning, scanning_workgroups=2)
+    multiply = replace(warp_multiplier(target, heads.element), column_warps=warps)
+    return Schedule(tuning, multiply, key_width, max(value_width, columns * warps), target.lanes)
