@@ -11,7 +11,7 @@ from small_kernels import as_accumulator, check, integers, on_every_target, warp
 
 from trilith.dialect.arithmetic import Variable, loop, when, where
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Shared, concat, convert, full, iota, part, reduce, running_sum, transpose
+from trilith.dialect.tile.builder import Shared, concat, convert, fold, full, iota, part, reduce, running_sum, transpose
 
 both_axes = pytest.mark.parametrize("axis", [0, 1])
 both_layouts = pytest.mark.parametrize("lay_out", [lambda _, tile: tile, as_accumulator], ids=["loaded", "product"])
@@ -203,3 +203,21 @@ def test_loops_and_branches_carry_tiles_whose_layouts_differ(backend):
     for step in range(3):
         expected = (expected.T + x).cumsum(0) if step == 1 else expected.T + x
     check(backend, formula, expected, x)
+
+
+@on_every_target
+@both_layouts
+@pytest.mark.parametrize(("group", "columns"), [(2, 64), (16, 64), (8, 16), (64, 16)])
+def test_fold(backend, lay_out, group, columns):
+    x = integers(64, columns, limit=1000)
+    check(backend, lambda tile: fold(lay_out(backend, tile), group), x.reshape(-1, group, columns).sum(1), x)
+
+
+@on_every_target
+@pytest.mark.parametrize("shape", [(1, 256), (1, 8), (8, 64)], ids=str)
+def test_reductions_of_integers_across_a_whole_warp(backend, shape):
+    def formula(tile):
+        return concat([reduce(tile, kind) for kind in ("sum", "max", "min", "sum")])
+
+    x = integers(*shape, dtype=np.int32, limit=1000)
+    check(backend, formula, np.stack([x.sum(1), x.max(1), x.min(1), x.sum(1)], 1).astype(np.int32), x, warps=1)

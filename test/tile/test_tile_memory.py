@@ -172,3 +172,56 @@ def test_atomic_add_hands_out_each_number_once(backend):
     counts, tickets = run(backend, body, np.zeros(30, np.int32), np.full((3, 16, 32), 77, np.int32), items=3)
     assert counts.tolist() == [48] * 30
     assert np.sort(tickets.reshape(48, 32), 0).T.tolist() == [[0] * 48, *[list(range(48))] * 30, [0] * 48]
+
+
+LIST = np.array([5, 0, 19, -1, 20, 5, LARGEST, 7, 3, -LARGEST, 11], np.int32)  # of the rows of a buffer that has 20
+STRETCHES = np.array([(0, 99), (2, 7), (8, 99), (11, 99), (4, 4), (-1, 99)], np.int32)  # origin and limit in the list
+
+
+def check_listed_boxes(backend, read, heads, columns, **options):
+    def body(item, result, source, rows, stretches):
+        origins, limits = [stretches.read(item, 0), 1, 0], {0: stretches.read(item, 1)}
+        box = source.listed_box(rows, origins, [8, heads, columns], limits)
+        result.box([item, 0, 0, 0], [1, 8, heads, columns]).store(read(box, (8 * heads, columns), source.element))
+
+    x = 9 + integers(20, 6, columns, dtype=np.float16)
+    listed = np.stack([x[row] if 0 <= row < 20 else np.zeros_like(x[0]) for row in LIST])
+    expected = np.stack([box_of(listed, (at, 1, 0), (8, heads, columns), {0: stop}) for at, stop in STRETCHES])
+    found, *_ = run(backend, body, np.full_like(expected, 77), x, LIST, STRETCHES, items=len(STRETCHES), **options)
+    np.testing.assert_array_equal(found, expected)
+
+
+@on_every_target
+@pytest.mark.parametrize("read", [directly, by_ring])
+@pytest.mark.parametrize(("heads", "columns"), [(8, 128), (1, 64), (4, 16)])
+def test_a_listed_box_reads_zeros_for_rows_outside_its_list_or_buffer(backend, read, heads, columns):
+    check_listed_boxes(backend, read, heads, columns)
+
+
+@on_hopper
+@pytest.mark.parametrize(("heads", "columns"), [(2, 128), (2, 8)])
+def test_a_producer_role_reads_listed_boxes(backend, heads, columns):
+    check_listed_boxes(backend, by_ring, heads, columns, producer_registers=56)
+
+
+@on_every_target
+def test_a_listed_box_is_stored_to_its_valid_rows(backend):
+    def body(item, result, rows, values):
+        result.listed_box(rows, [1, 0], [16, 32], {0: 10}).store(values.box([0, 0], [16, 32]).load())
+
+    x, expected = integers(16, 32), np.full((20, 32), 77, np.float32)
+    found, *_ = run(backend, body, expected, LIST, x)
+    for row, values in zip(LIST[1:10], x, strict=False):
+        if 0 <= row < 20:
+            expected[row] = values
+    np.testing.assert_array_equal(found, expected)
+
+
+@on_every_target
+def test_a_ring_takes_a_box_as_a_column(backend):
+    def body(item, result, source):
+        result.box([0, 0], [64, 16]).store(by_ring(source.box([3, 16], [64, 16]), (1024, 1), source.element))
+
+    x = 9 + integers(50, 32)
+    found, _ = run(backend, body, np.full((64, 16), 77, np.float32), x)
+    np.testing.assert_array_equal(found, box_of(x, (3, 16), (64, 16), {}))

@@ -6,7 +6,7 @@ from backends import EMULATORS, GPUS, parameter
 from small_kernels import integers, run
 
 from trilith.dialect.arithmetic import Variable, loop, when
-from trilith.dialect.tile.builder import Ring, Shared, full, transpose
+from trilith.dialect.tile.builder import Ring, Shared, concat, full, transpose
 
 SHAPE = (32, 32)
 TILES = integers(12, *SHAPE, limit=3)
@@ -31,8 +31,8 @@ class Kernel:
     def ring(self, depth):
         return Ring(depth, SHAPE, self._tiles.element)
 
-    def box(self, number):
-        return self._tiles.box([number, 0, 0], [1, *SHAPE])
+    def box(self, number, shape=SHAPE):
+        return self._tiles.box([number, 0, 0], [1, *shape])
 
     def add(self, tile):
         self.total.set(tile - self.total * 2)
@@ -165,3 +165,19 @@ def test_a_ring_beside_tiles_that_share_its_bytes(backend, producer_registers):
         turn(kernel)
 
     check(backend, producer_registers, write, lambda count: [1, *TILES[:count], 1])
+
+
+@every_transport
+def test_slots_smaller_than_their_ring(backend, producer_registers):
+    def write(kernel, count):
+        ring = kernel.ring(2)
+        for axis, half in enumerate([(16, 32), (32, 16)]):
+            with kernel.loop(0, count) as step:
+                ring.fill(kernel.box(step, half), half)
+                kernel.add(concat([ring.take()] * 2, axis))
+            kernel.add_through(ring, 11)
+
+    def added(count):
+        return [*np.tile(TILES[:count, :16], (2, 1)), TILES[11], *np.tile(TILES[:count, :, :16], (1, 2)), TILES[11]]
+
+    check(backend, producer_registers, write, added)
