@@ -4,6 +4,7 @@ All products are formed transposed, keys by queries, so that P and dS feed the n
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import gcd
 
 from trilith.dialect import nsa
@@ -16,70 +17,82 @@ from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.schedules import KeySchedule
 
-# Given the probabilities, the queries' positions and the place of the first query, zeroes what is not visible.
-Hide = Callable[[Variable, Expr, Expr], None]
+
+@dataclass(frozen=True)
+class QueryTile:
+    first: Expr  # row of q, or place in a list of rows
+    tokens: int
+    packed: Shared
+
+    def statistics(self) -> Statistics:
+        """Read afresh at each use, since holding them all would take 64 registers."""
+        return Statistics.unpack(transpose(self.packed.load()), axis=0)
 
 
-class KeyGradients:
-    """`wanted` is "k", "v" or "kv": wide heads leave no room in registers for both sums."""
+@dataclass(frozen=True)
+class Audience:
+    """The queries that may see a tile of keys: rows `first` to `stop`, or with `rows` those places of that list."""
 
-    def __init__(
-        self, kernel: KernelScope, op: nsa.BranchBackward, schedule: KeySchedule, wanted: str, statistics: Value
-    ) -> None:
-        self._kernel, self._op, self._schedule, self._heads = kernel, op, schedule, Heads.of(op)
-        self._statistics = kernel.buffer(statistics, 2, 2)
-        self._widths = {"k": schedule.key_width, "v": schedule.value_width}
-        self.totals = {name: Variable(full((schedule.keys, self._widths[name]), 0.0)) for name in wanted}
-        self.tile_heads = gcd(self._heads.group_size, schedule.rows)
-        self.tokens = schedule.rows // self.tile_heads
+    first: Expr
+    stop: Expr
+    hide: Callable[[Variable, QueryTile], None]  # zeroes the probabilities of keys that a query does not see
+    rows: Buffer | None = None
 
-    def accumulate(self, key: Expr, group: Expr, first: Expr, stop: Expr, rows: Buffer | None, hide: Hide) -> None:
-        """Sums over the queries from `first` to `stop`: rows of q, or places in the list `rows`."""
-        kernel, op, schedule, element = self._kernel, self._op, self._schedule, self._heads.element
-        multiply, head_tiles = schedule.multiply, self._heads.group_size // self.tile_heads
-        held = {
-            name: Ring(1, (schedule.keys, self._widths[name]), element)
-            for name in ("kv" if "k" in self.totals else "k")
-        }
-        for name, ring in held.items():
-            ring.fill(kernel.buffer(getattr(op, name), 2).box([key, group, 0], [schedule.keys, 1, self._widths[name]]))
-        own = {name: ring.consume() for name, ring in held.items()}
-        queries, d_outputs = (Ring(schedule.depth, (schedule.rows, self._widths[name]), element) for name in "kv")
-        packed = Ring(schedule.depth, (schedule.rows, FIELDS), ir.F32Type.get())
 
-        steps = ceil_div(maximum(stop - first, 0), self.tokens) * head_tiles
-        with loop(0, steps, carry=list(self.totals.values())) as step:
-            token = first + step // head_tiles * self.tokens
-            head = group * self._heads.group_size + step % head_tiles * self.tile_heads
-            limits: dict[int, Operand] = {0: stop}
-            for ring, source, name in ((queries, op.q, "k"), (d_outputs, op.d_output, "v")):
-                extents = [self.tokens, self.tile_heads, self._widths[name]]
-                ring.fill(kernel.buffer(source, 2).listed_box(rows, [token, head, 0], extents, limits))
-            packed.fill(
-                self._statistics.listed_box(
-                    rows, [token, head * FIELDS], [self.tokens, self.tile_heads * FIELDS], limits
-                )
-            )
+def key_gradients(
+    kernel: KernelScope,
+    op: nsa.BranchBackward,
+    schedule: KeySchedule,
+    wanted: str,
+    statistics: Value,
+    corner: tuple[Expr, Expr],
+    audience: Audience,
+) -> dict[str, Expr]:
+    """dk, dv or both, as `wanted` is "k", "v" or "kv", of the keys from `corner`: a row of k, and a group."""
+    heads, multiply, widths = Heads.of(op), schedule.multiply, {"k": schedule.key_width, "v": schedule.value_width}
+    tile_heads = gcd(heads.group_size, schedule.rows)
+    tokens, head_tiles = schedule.rows // tile_heads, heads.group_size // tile_heads
 
-            query = queries.consume()
-            scores = multiply(own["k"], query.T)
-            d_output = d_outputs.consume()
-            d_probabilities = multiply(own["v"], d_output.T) if "k" in self.totals else None
-            statistics = Statistics.unpack(transpose(packed.take()), axis=0)
-            probabilities = statistics.probabilities(scores.wait(), op.scale)
-            hide(probabilities, statistics.position, token)
-            terms: dict[str, tuple[Expr, Shared]] = {}
-            if "v" in self.totals:
-                terms["v"] = (probabilities * statistics.gate).to(element), d_output
-            if d_probabilities is not None:
-                terms["k"] = statistics.score_gradients(probabilities, d_probabilities.wait()).to(element), query
-            sums = {name: multiply(*factors, self.totals[name]) for name, factors in terms.items()}
-            for name, ring in (("v", d_outputs), ("k", queries)):
-                if name in sums:
-                    self.totals[name].set(sums[name].wait())
-                ring.release()
-        for ring in held.values():
+    held = {name: Ring(1, (schedule.keys, widths[name]), heads.element) for name in ("kv" if "k" in wanted else "k")}
+    for name, ring in held.items():
+        ring.fill(kernel.buffer(getattr(op, name), 2).box([*corner, 0], [schedule.keys, 1, widths[name]]))
+    own = {name: ring.consume() for name, ring in held.items()}
+    queries, d_outputs = (Ring(schedule.depth, (schedule.rows, widths[name]), heads.element) for name in "kv")
+    packed = Ring(schedule.depth, (schedule.rows, FIELDS), ir.F32Type.get())
+    totals = {name: Variable(full((schedule.keys, widths[name]), 0.0)) for name in wanted}
+
+    steps = ceil_div(maximum(audience.stop - audience.first, 0), tokens) * head_tiles
+    with loop(0, steps, carry=list(totals.values())) as step:
+        token = audience.first + step // head_tiles * tokens
+        head = corner[1] * heads.group_size + step % head_tiles * tile_heads
+        limits: dict[int, Operand] = {0: audience.stop}
+        for ring, source, name in ((queries, op.q, "k"), (d_outputs, op.d_output, "v")):
+            extents = [tokens, tile_heads, widths[name]]
+            ring.fill(kernel.buffer(source, 2).listed_box(audience.rows, [token, head, 0], extents, limits))
+        extents = [tokens, tile_heads * FIELDS]
+        packed.fill(kernel.buffer(statistics, 2, 2).listed_box(audience.rows, [token, head * FIELDS], extents, limits))
+
+        query = queries.consume()
+        scores = multiply(own["k"], query.T)
+        d_output = d_outputs.consume()
+        pending = multiply(own["v"], d_output.T) if "k" in wanted else None
+        tile = QueryTile(token, tokens, packed.consume())
+        early = tile.statistics()
+        probabilities = early.probabilities(scores.wait(), op.scale)
+        audience.hide(probabilities, tile)
+
+        d_probabilities = None if pending is None else pending.wait()
+        late, factors = tile.statistics(), {}
+        if "v" in wanted:
+            factors["v"] = (probabilities * late.gate).to(heads.element), d_output
+        if d_probabilities is not None:
+            factors["k"] = late.score_gradients(probabilities, d_probabilities).to(heads.element), query
+        sums = {name: multiply(*pair, totals[name]) for name, pair in factors.items()}
+        packed.release()
+        for name, ring in (("v", d_outputs), ("k", queries)):
+            if name in sums:
+                totals[name].set(sums[name].wait())
             ring.release()
-
-    def result(self, name: str) -> Expr:
-        return self.totals[name] * self._op.scale if name == "k" else self.totals[name]
+    for ring in held.values():
+        ring.release()
+    return {name: total * op.scale if name == "k" else total for name, total in totals.items()}

@@ -1,17 +1,19 @@
 """The gradients of keys and values: which queries each tile of keys meets, and where its sums go."""
 
+from dataclasses import replace
+
 from trilith.dialect import nsa
 from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import full, iota
-from trilith.lowering.host import Host, Workgroup, allocate, multiprocessors, size
+from trilith.dialect.tile.builder import Buffer, full, iota
+from trilith.lowering.host import Host, Workgroup, allocate, index, multiprocessors, size
 from trilith.lowering.nsa import schedules
-from trilith.lowering.nsa.backward.key_tile import KeyGradients
+from trilith.lowering.nsa.backward.key_tile import Audience, QueryTile, key_gradients
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_sum, store_sum
-from trilith.lowering.nsa.inverted import InvertedLists
-from trilith.lowering.nsa.sequences import Keys
+from trilith.lowering.nsa.inverted import Chunk, InvertedLists
+from trilith.lowering.nsa.sequences import Keys, KeySpan
 from trilith.lowering.nsa.stretches import Reach
 
 _WAVES = 8  # of workgroups that a split aims at, so that uneven ones even out
@@ -24,6 +26,41 @@ def _partials(sizes: list[Expr], *static: int) -> Value:
     return allocate(ir.MemRefType.get(shape, ir.F32Type.get()), sizes)
 
 
+def _reached(span: KeySpan, reach: Reach, keys: int) -> Audience:
+    last = span.number + (keys - 1)
+    first, stop = maximum(span.origin + reach.first_position(span.number), span.first_query), span.stop_query
+    if reach.stop_position is not None:
+        stop = minimum(span.origin + reach.stop_position(last), stop)
+
+    def hide(probabilities: Variable, tile: QueryTile) -> None:
+        numbers, position = iota((keys, probabilities.shape[1]), 0), tile.first - span.origin
+        with when(last >= reach.stop_key(position), carry=[probabilities]):
+            visible = numbers < reach.stop_key(tile.statistics().position) - span.number
+            probabilities.set(where(visible, probabilities, 0.0))
+        if reach.first_key is not None:
+            with when(span.number < reach.first_key(position + (tile.tokens - 1)), carry=[probabilities]):
+                visible = numbers >= reach.first_key(tile.statistics().position) - span.number
+                probabilities.set(where(visible, probabilities, 0.0))
+
+    return Audience(first, stop, hide)
+
+
+def _share_of(whole: Audience, part: Expr, parts: Expr, multiple: int) -> Audience:
+    share = (maximum(whole.stop - whole.first, 0) // (parts * multiple) + 1) * multiple
+    return replace(whole, first=whole.first + part * share, stop=minimum(whole.first + (part + 1) * share, whole.stop))
+
+
+def _listed(chunk: Chunk, rows: Buffer, offset: Expr, block_size: int) -> Audience:
+    def hide(probabilities: Variable, tile: QueryTile) -> None:
+        # Lists ascend, so only the first queries can lie within the block.
+        with when(tile.first - chunk.first < block_size, carry=[probabilities]):
+            numbers = iota((probabilities.shape[0], probabilities.shape[1]), 0)
+            visible = numbers <= tile.statistics().position - (chunk.position + offset)
+            probabilities.set(where(visible, probabilities, 0.0))
+
+    return Audience(chunk.first, chunk.stop, hide, rows)
+
+
 def keys_along(
     name: str, op: nsa.BranchBackward, host: Host, statistics: Value, reach: Reach, pooled: bool
 ) -> list[Value]:
@@ -33,6 +70,7 @@ def keys_along(
     keys, widths = Keys(host, op, schedule.keys, pooled), {"k": heads.key_width, "v": heads.value_width}
     addends, items = {"k": op.dk_addend, "v": op.dv_addend}, keys.count * heads.groups
     results = {each: allocate_sum(op, getattr(op, f"d{each}"), addends[each], op.k) for each in "kv"}
+    splits = index(1)
     if pooled:
         splits = clamp(multiprocessors() * _WAVES // maximum(items, 1), 1, size(op.q, 1) // _LEAST_SPLIT + 1)
         partials = {
@@ -42,34 +80,13 @@ def keys_along(
 
     for wanted in schedule.passes:
         with host.kernel(f"{name}_d{wanted}", schedule.workgroup, items) as kernel:
-            gradients, group, number = (
-                KeyGradients(kernel, op, schedule, wanted, statistics),
-                kernel.item % heads.groups,
-                kernel.item // heads.groups,
-            )
-            parts = kernel.number(splits) if pooled else 1
+            group, number, parts = kernel.item % heads.groups, kernel.item // heads.groups, kernel.number(splits)
             span, split = keys.span(kernel, number // parts), number % parts
-            last = span.number + (schedule.keys - 1)
-            first, stop = maximum(span.origin + reach.first_position(span.number), span.first_query), span.stop_query
-            if reach.stop_position is not None:
-                stop = minimum(span.origin + reach.stop_position(last), stop)
+            audience = _reached(span, reach, schedule.keys)
             if pooled:
-                share = (maximum(stop - first, 0) // (parts * gradients.tokens) + 1) * gradients.tokens
-                first, stop = first + split * share, minimum(first + (split + 1) * share, stop)
-
-            def hide(probabilities: Variable, positions: Expr, token: Expr) -> None:
-                numbers, position = iota((schedule.keys, schedule.rows), 0), token - span.origin
-                with when(last >= reach.stop_key(position), carry=[probabilities]):
-                    probabilities.set(where(numbers < reach.stop_key(positions) - span.number, probabilities, 0.0))
-                if reach.first_key is not None:
-                    with when(span.number < reach.first_key(position + (gradients.tokens - 1)), carry=[probabilities]):
-                        probabilities.set(
-                            where(numbers >= reach.first_key(positions) - span.number, probabilities, 0.0)
-                        )
-
-            gradients.accumulate(span.first, group, first, stop, None, hide)
-            for each in wanted:
-                total = gradients.result(each)
+                audience = _share_of(audience, split, parts, schedule.rows)
+            totals = key_gradients(kernel, op, schedule, wanted, statistics, (span.first, group), audience)
+            for each, total in totals.items():
                 if pooled:
                     extents = [1, schedule.keys, 1, total.shape[1]]
                     kernel.buffer(partials[each]).box([split, span.first, group, 0], extents, {1: span.stop}).store(
@@ -109,19 +126,9 @@ def keys_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Value) -> li
         with host.kernel(f"nsa_selected_d{wanted}", schedule.workgroup, lists.count * parts) as kernel:
             number, offset = kernel.item // parts, kernel.item % parts * schedule.keys
             chunk = lists.chunk(kernel, number)
-
-            def hide(probabilities: Variable, positions: Expr, place: Expr) -> None:
-                # Lists ascend, so only the first queries can lie within the block.
-                with when(place - chunk.first < op.block_size, carry=[probabilities]):
-                    numbers = iota((schedule.keys, schedule.rows), 0)
-                    probabilities.set(where(numbers <= positions - (chunk.position + offset), probabilities, 0.0))
-
+            corner = chunk.first_key + offset, chunk.group
+            audience = _listed(chunk, kernel.buffer(lists.rows), offset, op.block_size)
             with when(chunk.first < chunk.stop):
-                gradients = KeyGradients(kernel, op, schedule, wanted, statistics)
-                gradients.accumulate(
-                    chunk.first_key + offset, chunk.group, chunk.first, chunk.stop, kernel.buffer(lists.rows), hide
-                )
-                for each in wanted:
-                    total = gradients.result(each)
+                for each, total in key_gradients(kernel, op, schedule, wanted, statistics, corner, audience).items():
                     kernel.buffer(partials[each]).box([number, offset, 0], [1, *total.shape]).store(total)
     return [lists.sum_chunks(partials["k"], op.dk_addend, op.k), lists.sum_chunks(partials["v"], op.dv_addend, op.v)]
