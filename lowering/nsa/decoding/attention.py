@@ -101,8 +101,10 @@ class _Step:
 
         workgroup = Workgroup(tuning.warps, resident=tuning.selecting_workgroups)
         with self._host.kernel("nsa_decode_select", workgroup, self._units * selected.splits) as kernel:
-            units = kernel.number(self._units)
-            split, walker = kernel.item // units, Walker(kernel, op, heads, self.schedule, kernel.item % units)
+            # Rows change fastest, so that the blocks which a long chunk is using at one time fit the L2 cache.
+            rows, each = kernel.number(self._rows), heads.groups * head_tiles(heads)
+            split, unit = kernel.item // rows // each, kernel.item % rows * each + kernel.item // rows % each
+            walker = Walker(kernel, op, heads, self.schedule, unit)
             own = where(walker.position < 0, -1, walker.position // op.block_size)
             scores = (kernel.buffer(logits), kernel.buffer(compressed.lse))
             ranking = Ranking(self.schedule, *scores, walker.row, walker.group * heads.group_size, heads.group_size)

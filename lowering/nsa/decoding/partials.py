@@ -39,7 +39,7 @@ def _weights(lse: Expr, axis: int) -> tuple[Expr, Expr]:
 
 
 def whole_lse(lse: Expr, splits: Expr) -> Expr:
-    """From a row whose first `splits` elements are those of the splits."""
+    """Of each row, whose first `splits` elements are those of the splits."""
     weights, peak = _weights(where(iota((1, lse.shape[1]), 1) < splits, lse, HIDDEN), axis=1)
     return peak + log(reduce(weights, "sum"))
 

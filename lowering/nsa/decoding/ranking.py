@@ -4,14 +4,17 @@ A single list would keep one warp busy for many rounds. So each warp finds the b
 then every warp ranks those finalists.
 """
 
+import functools
 from collections.abc import Sequence
+from itertools import groupby
+from math import prod
 from typing import NamedTuple
 
 from trilith.dialect.arithmetic import Expr, Operand, Variable, clamp, exp2, loop, maximum, minimum, where
 from trilith.dialect.layout import Shape, next_power_of_two
 from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import Buffer, full, iota, reduce
+from trilith.dialect.tile.builder import Buffer, Shared, full, iota, part, reduce
 from trilith.lowering.nsa.decoding.partials import whole_lse
 from trilith.lowering.nsa.decoding.schedules import Schedule
 from trilith.lowering.nsa.softmax import LOG2_E
@@ -19,6 +22,7 @@ from trilith.lowering.nsa.softmax import LOG2_E
 _ABSENT = -1
 _LARGEST = 2**31 - 1
 _HEADS_AT_ONCE = 16
+_RUN = 4  # logits in one lane's widest load
 
 
 class _Candidates(NamedTuple):
@@ -28,18 +32,21 @@ class _Candidates(NamedTuple):
     blocks: Expr
 
 
+def _extreme(tiles: Sequence[Expr], kind: str) -> Expr:
+    """Of each row of all the tiles. Those of one shape meet before any lanes do."""
+    join = maximum if kind == "max" else minimum
+    joined = (functools.reduce(join, alike) for _, alike in groupby(tiles, lambda tile: tile.shape))
+    return functools.reduce(join, (reduce(each, kind) for each in joined))
+
+
 def _best(pools: Sequence[_Candidates], count: int, shape: Shape, first_place: Operand) -> _Candidates:
     """Each row's `count` best of all pools, in order from column `first_place` on. Ties go to the lower block."""
     left = [Variable(pool.scores) for pool in pools]
     scores, blocks = Variable(full(shape, _ABSENT)), Variable(full(shape, _ABSENT))
     with loop(0, count, carry=[*left, scores, blocks]) as rank:
-        score, *others = (reduce(each, "max") for each in left)
-        for other in others:
-            score = maximum(score, other)
         pairs = list(zip(left, pools, strict=True))
-        block, *others = (reduce(where(each == score, pool.blocks, _LARGEST), "min") for each, pool in pairs)
-        for other in others:
-            block = minimum(block, other)
+        score = _extreme(left, "max")
+        block = _extreme([where(each == score, pool.blocks, _LARGEST) for each, pool in pairs], "min")
         for each, pool in pairs:
             each.set(where(pool.blocks == block, _ABSENT, each))
         here = iota(shape, 1) == rank + first_place
@@ -54,7 +61,7 @@ class Ranking:
     def __init__(self, schedule: Schedule, logits: Buffer, lse: Buffer, row: Expr, head: Expr, heads: int) -> None:
         self._tuning, self._lanes = schedule.tuning, schedule.lanes
         self._logits, self._lse, self._row, self._head, self._heads = logits, lse, row, head, heads
-        self._shape = (self._tuning.warps, self._tuning.ranked_blocks // self._tuning.warps)
+        self._shape = (self._tuning.warps, self._lanes * _RUN)
 
     def blocks(self, own: Expr, slots: int) -> Expr:
         """A row of the blocks in order of rank, and then -1. `own` is the query's block, or -1 for padding."""
@@ -72,33 +79,43 @@ class Ranking:
         (warps, columns), places = self._shape, next_power_of_two(count)
         shape = (warps, max(warps * places, self._lanes))
         scores, blocks = Variable(full(shape, _ABSENT)), Variable(full(shape, _ABSENT))
-        with loop(0, own - 1, warps * columns, carry=[scores, blocks]) as first:
-            numbers = first + iota(self._shape, 0) * columns + iota(self._shape, 1)
-            bits = clamp(self._importance(first).bitcast(integer(32)), 0, _LARGEST)
-            fresh = _Candidates(where((numbers > 0) & (numbers < own - 1), bits, _ABSENT), numbers)
+        with loop(0, own - 1, warps * columns * self._tuning.ranked_tiles, carry=[scores, blocks]) as first:
+            starts = [first + warps * columns * tile for tile in range(self._tuning.ranked_tiles)]
+            fresh = []
+            for start, importance in zip(starts, self._importance(starts), strict=True):
+                numbers = start + iota(self._shape, 0) * columns + iota(self._shape, 1)
+                bits = clamp(importance.bitcast(integer(32)), 0, _LARGEST)
+                fresh.append(_Candidates(where((numbers > 0) & (numbers < own - 1), bits, _ABSENT), numbers))
             kept = _Candidates(scores.snapshot(), blocks.snapshot())
-            best = _best([fresh, kept], count, shape, iota((warps, 1), 0) * places)
+            best = _best([*fresh, kept], count, shape, iota((warps, 1), 0) * places)
             scores.set(best.scores)
             blocks.set(best.blocks)
         return _Candidates(reduce(scores, "max", axis=0), reduce(blocks, "max", axis=0))
 
-    def _importance(self, first: Expr) -> Expr:
+    def _importance(self, starts: Sequence[Expr]) -> Sequence[Expr]:
         """The group's summed probabilities. What lies past the visible blocks was never written, and is junk."""
         keys, at_once = self._tuning.keys, min(self._heads, _HEADS_AT_ONCE)
-        extents = [1, 1, self._tuning.ranked_blocks // keys, keys]
-        total = Variable(full(self._shape, 0.0))
-        with loop(0, self._heads, at_once, carry=[total]) as member:
-            heads = [self._head + member + step for step in range(at_once)]
-            splits = [self._lse.box([self._row, head, 0], [1, 1, self._tuning.splits]).load() for head in heads]
+        extents = [1, 1, prod(self._shape) // keys, keys]
+        padded = next_power_of_two(at_once)
+        shared_shifts = Shared.allocate((padded, 1), self._lse.element)  # A few threads find each, and all need all.
+        totals = [Variable(full(self._shape, 0.0)) for _ in starts]
+        with loop(0, self._heads, at_once, carry=totals) as member:
+            head = self._head + member
+            splits = self._lse.box([self._row, head, 0], [1, padded, self._tuning.splits]).load()
             logits = [
-                self._logits.box([self._row, head, first // keys, 0], extents).load(self._shape) for head in heads
+                [
+                    self._logits.box([self._row, head + step, start // keys, 0], extents).load(self._shape)
+                    for start in starts
+                ]
+                for step in range(at_once)
             ]
-            for step, (lse, each) in enumerate(zip(splits, logits, strict=True)):
-                probabilities = exp2(each - whole_lse(lse, self._lse.size(2)) * LOG2_E)
-                if self._heads % at_once:
-                    probabilities = where(member + step < self._heads, probabilities, 0.0)
-                total.set(total + probabilities)
-        return total.snapshot()
+            shared_shifts.store(whole_lse(splits, self._lse.size(2)) * LOG2_E)
+            shifts = shared_shifts.load()
+            for step, tiles in enumerate(logits):
+                for total, tile in zip(totals, tiles, strict=True):
+                    added = total + exp2(tile - part(shifts, (step, 0), (1, 1)))
+                    total.set(where(member + step < self._heads, added, total) if self._heads % at_once else added)
+        return totals
 
 
 def block_at(ranked: Expr, rank: Expr) -> Expr:

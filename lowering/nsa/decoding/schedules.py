@@ -12,16 +12,16 @@ from trilith.lowering.products import is_half, least_extent, padded, warp_multip
 
 @dataclass(frozen=True)
 class Tuning:
-    """Upper bounds, which `fit` lowers for wide heads. All but the two counts of workgroups are powers of two."""
+    """Upper bounds, which `fit` lowers for wide heads. `warps`, `keys`, `splits` and the columns are powers of two."""
 
     warps: int = 4
     keys: int = 64  # in one tile
-    tile_bytes: int = 32 * 1024  # of keys and values; a tile waits in registers while the one before it is used
-    scanning_workgroups: int = 3  # for each multiprocessor, in the compressed branch and the window together
+    tile_bytes: int = 32 * 1024  # of keys and values, which pass through registers
+    scanning_workgroups: int = 4  # for each multiprocessor, in the compressed branch and the window together
     selecting_workgroups: int = 2  # likewise in the selection branch; each of a token's repeats the ranking
     splits: int = 16  # of one branch
-    ranked_blocks: int = 1024  # at a time
-    merged_columns: int = 64  # by one warp
+    ranked_tiles: int = 2  # of logits at a time, each of 4 blocks a thread
+    merged_columns: int = 32  # by one warp
 
 
 TUNING = Tuning()
@@ -45,7 +45,7 @@ def fit(target: Target, heads: Heads) -> Schedule:
     while keys > least_extent(target) and keys * row_bytes > tuning.tile_bytes:
         keys //= 2
     warps = min(tuning.warps, keys // columns)
-    tuning = replace(tuning, keys=keys, warps=warps, ranked_blocks=tuning.ranked_blocks * warps // tuning.warps)
+    tuning = replace(tuning, keys=keys, warps=warps)
     if not is_half(heads.element):  # Scalar products need every register that a thread can have.
         tuning = replace(tuning, scanning_workgroups=2)
     multiply = replace(warp_multiplier(target, heads.element), column_warps=warps)

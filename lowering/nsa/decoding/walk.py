@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, loop, where
+from trilith.dialect.arithmetic import Expr, Operand, loop, where
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import PagedAttention
+from trilith.dialect.scalars import integer
 from trilith.dialect.tile.builder import Box, Buffer, Shared, iota
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.branch import Heads
@@ -15,6 +16,8 @@ from trilith.lowering.nsa.decoding.requests import Requests
 from trilith.lowering.nsa.decoding.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
 from trilith.lowering.products import WARP_ROWS
+
+_UNSEEN = -(2**31)  # in place of a row
 
 
 @dataclass(frozen=True)
@@ -52,45 +55,42 @@ class Walker:
     def walk(
         self, route: Route, split: Expr, partials: Partials, on_products: Callable[[Expr, Expr], None] | None = None
     ) -> None:
-        """Attends to every `splits`th tile. While one is used, the next is on its way, and the next one's pages."""
+        """Attends to every `splits`th tile. Other workgroups use the time in which one waits for its keys."""
         kernel, schedule, element = self._kernel, self._schedule, self._heads.element
         count, splits = schedule.tuning.keys, kernel.number(partials.splits)
-        rows_a_page, widths = route.keys.type.shape[1], (schedule.key_width, schedule.value_width)
         caches = [kernel.buffer(cache, 3) for cache in (route.keys, route.values)]
-
-        def look_up(tile: Expr) -> Expr:
-            first, _ = route.span(tile)
-            return self._requests.pages(self._request, (first + iota((count, 1), 0)) // rows_a_page)
-
-        def fetch(tile: Expr, pages: Expr) -> list[Expr]:
-            """A hidden row is not read, since it may hold a stale NaN that no weight of 0 would cancel."""
-            first, stop = route.span(tile)
-            numbers = first + iota((count, 1), 0)
-            rows = self._requests.cache_rows(pages, numbers % rows_a_page, rows_a_page)
-            rows = where(numbers < where(tile < route.tiles, stop, 0), rows * self._heads.groups + self.group, -1)
-            return [cache.gather(rows, 0, width) for cache, width in zip(caches, widths, strict=True)]
-
-        first_pages, pages = look_up(split), Variable(look_up(split + splits))
-        next_keys, next_values = map(Variable, fetch(split, first_pages))
         query = Shared.allocate((WARP_ROWS, schedule.key_width), element)
-        keys, values = (Shared.allocate((count, width), element) for width in widths)
+        keys, values = (
+            Shared.allocate((count, width), element) for width in (schedule.key_width, schedule.value_width)
+        )
+        rows = Shared.allocate((count, 1), integer(32))  # looked up once, for all the threads that read a row
         exchange = Shared.allocate((WARP_ROWS, count), ir.F32Type.get())  # Every warp needs every score.
+
+        rows.store(self._rows(route, split))
         query.store(self._query)
         softmax = OnlineSoftmax(WARP_ROWS, schedule.value_width, self._scale)
-        with loop(split, route.tiles, splits, carry=[*softmax.state, pages, next_keys, next_values]) as tile:
-            keys.store(next_keys)
-            values.store(next_values)
-            for variable, fetched in zip((next_keys, next_values), fetch(tile + splits, pages), strict=True):
-                variable.set(fetched)
-            pages.set(look_up(tile + splits * 2))
-
+        with loop(split, route.tiles, splits, carry=softmax.state) as tile:
+            fetched = [
+                cache.gather(rows.load(), 0, to.shape[1]) for cache, to in zip(caches, (keys, values), strict=True)
+            ]
+            visible, next_rows = rows.T.load() != _UNSEEN, self._rows(route, tile + splits)
+            keys.store(fetched[0])
+            values.store(fetched[1])
             products = schedule.multiply(query, keys.T).wait()
             if on_products is not None:
                 on_products(tile, products)
-            first, stop = route.span(tile)
-            exchange.store(where(iota((WARP_ROWS, count), 1) < stop - first, softmax.scores(products), HIDDEN))
+            exchange.store(where(visible.broadcast(products.shape), softmax.scores(products), HIDDEN))
+            rows.store(next_rows)
             weights = softmax.weights(exchange.load(), element)
             softmax.weighted.set(schedule.multiply(weights, values, softmax.weighted).wait())
         attention = softmax.weighted * softmax.normaliser()
         self.box(kernel.buffer(partials.attention), [split, 0], [1, schedule.value_width]).store(attention)
         self.box(kernel.buffer(partials.lse), [split], [1]).store(softmax.lse())
+
+    def _rows(self, route: Route, tile: Expr) -> Expr:
+        """Where a tile's keys lie. A hidden one is not read: it may be a stale NaN, which no weight of 0 cancels."""
+        (first, stop), rows_a_page = route.span(tile), route.keys.type.shape[1]
+        numbers = first + iota((self._schedule.tuning.keys, 1), 0)
+        pages = self._requests.pages(self._request, numbers // rows_a_page)
+        rows = self._requests.cache_rows(pages, numbers % rows_a_page, rows_a_page)
+        return where(numbers < stop, rows * self._heads.groups + self.group, _UNSEEN)
