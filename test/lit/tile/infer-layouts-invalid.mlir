@@ -1,0 +1,23 @@
+// RUN: trilith-opt %s --split-input-file --verify-diagnostics --tile-infer-layouts
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+  ^bb0(%n: i32):
+    %s = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<8x8xf16>>
+    // expected-error @below {{can carry only scalars and register tiles}}
+    %0 = scf.for %i = %n to %n step %n iter_args(%carried = %s) -> (!tile.shared<tensor<8x8xf16>>) : i32 {
+      scf.yield %carried : !tile.shared<tensor<8x8xf16>>
+    }
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+    %s = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<1x2xi32>>
+    // expected-error @below {{must have the same value in every element}}
+    %t = arith.constant dense<[[1, 2]]> : tensor<1x2xi32>
+    "tile.store"(%t, %s) : (tensor<1x2xi32>, !tile.shared<tensor<1x2xi32>>) -> ()
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
