@@ -18,9 +18,11 @@ from trilith._frontend.nsa_arguments import boundaries as _boundaries
 from trilith._frontend.nsa_arguments import counts_and_slots as _counts_and_slots
 from trilith._frontend.nsa_arguments import refuse_straight_through as _refuse_straight_through
 from trilith._frontend.nsa_arguments import require_compressed_gate as _require_compressed_gate
+from trilith._frontend.nsa_layer import NativeSparseAttention
 from trilith._frontend.nsa_paged import PagedCache, append_to_pages, paged_nsa
 
 __all__ = [
+    "NativeSparseAttention",
     "PagedCache",
     "append_to_pages",
     "compress",

@@ -1,10 +1,12 @@
 """`trilith demo`, the examples and the code in the ops' pages run as a user would run them."""
 
+import json
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+import torch
 
 from trilith._cli import demo
 from trilith._cli.main import main
@@ -41,9 +43,21 @@ def test_demo_fails_when_a_result_is_wrong(capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_example(path, capsys):
+def test_example(path, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.argv", [path.name])
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path), run_name="__main__")  # Each checks its own result.
     assert capsys.readouterr().out
+
+
+def test_the_language_model_saves_its_losses_and_its_lists(monkeypatch, tmp_path):
+    options = ["--steps=12", "--no-reference", "--save-indices=1500", f"--out={tmp_path}"]
+    monkeypatch.setattr("sys.argv", ["nsa_language_model.py", *options])
+    sizes = runpy.run_path(str(ROOT / "examples/nsa_language_model.py"), run_name="__main__")["SIZES"]
+    assert [len(each) for each in json.loads((tmp_path / "losses.json").read_text())["losses"].values()] == [12]
+    lists = torch.load(tmp_path / "block_indices.pt")
+    assert lists.shape == (1, 1500, 4, sizes["block_counts"])
+    assert (torch.arange(1500) // sizes["block_size"] == lists.amax(3)[0].T).all()
 
 
 @pytest.mark.parametrize("page", ["nsa", "dspark"])

@@ -1,0 +1,122 @@
+"""An attention layer around NSA, with the parameters of flash-linear-attention's."""
+
+import torch
+from torch import Tensor, nn
+
+from trilith._frontend.calls import call
+from trilith._frontend.checks import integer, mismatch, tensor
+from trilith._frontend.nsa import ATTENTION
+from trilith._reference.precision import wide_type
+
+
+class NativeSparseAttention(nn.Module):
+    """Projections, rotary position encoding, sigmoid gates and `parallel_nsa`. It loads the state dict of FLA's layer.
+
+    The arguments are FLA's. `num_kv_heads=None` gives each query head its own keys, and `window_size=None` leaves the
+    window out. `max_position_embeddings` and `layer_idx` are only kept, since this layer has no tables and no cache.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int = 2048,
+        num_heads: int = 64,
+        num_kv_heads: int | None = 4,
+        head_dim: int = 64,
+        qkv_bias: bool = False,
+        block_size: int = 64,
+        block_counts: int = 16,
+        window_size: int | None = 512,
+        rope_theta: float = 10000.0,
+        max_position_embeddings: int | None = None,
+        layer_idx: int | None = None,
+        *,
+        straight_through: bool = False,
+    ) -> None:
+        super().__init__()
+        self.hidden_size = integer("hidden_size", hidden_size, 1)
+        self.num_heads = integer("num_heads", num_heads, 1)
+        self.num_kv_heads = num_heads if num_kv_heads is None else integer("num_kv_heads", num_kv_heads, 1)
+        self.head_dim = integer("head_dim", head_dim, 2)
+        self.block_size = integer("block_size", block_size, 1)
+        self.block_counts = integer("block_counts", block_counts, 1)
+        self.window_size = 0 if window_size is None else integer("window_size", window_size, 0)
+        self.rope_theta, self.straight_through = rope_theta, straight_through
+        self.max_position_embeddings, self.layer_idx = max_position_embeddings, layer_idx
+        if num_heads % self.num_kv_heads:
+            raise ValueError(mismatch("num_heads", num_heads, f"a multiple of the {num_kv_heads} of num_kv_heads"))
+        if head_dim % 2:
+            raise ValueError(mismatch("head_dim", head_dim, "an even number, since the encoding rotates pairs"))
+
+        self.q_proj = nn.Linear(hidden_size, num_heads * head_dim, bias=qkv_bias)
+        self.k_proj = nn.Linear(hidden_size, self.num_kv_heads * head_dim, bias=qkv_bias)
+        self.v_proj = nn.Linear(hidden_size, self.num_kv_heads * head_dim, bias=qkv_bias)
+        self.g_proj = nn.Linear(hidden_size, num_heads * 3, bias=False)
+        self.o_proj = nn.Linear(num_heads * head_dim, hidden_size, bias=False)
+
+    def forward(
+        self,
+        hidden_states: Tensor,
+        attention_mask: Tensor | None = None,
+        past_key_values: None = None,
+        output_attentions: bool = False,
+        use_cache: bool = False,
+        *,
+        cu_seqlens: Tensor | None = None,
+    ) -> tuple[Tensor, None, None]:
+        """Takes [B, T, hidden_size], and returns the like first in FLA's triple of output, weights and cache.
+
+        `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
+        """
+        self._check(hidden_states, attention_mask, past_key_values, cu_seqlens)
+        if attention_mask is None:
+            return self._transform(hidden_states, cu_seqlens), None, None
+        # Padding that follows its sequence is never seen, so a stable sort takes the place of a mask.
+        padding = (attention_mask == 0)[..., None]
+        order = padding.to(torch.uint8).argsort(dim=1, stable=True)
+        output = self._transform(hidden_states.masked_fill(padding, 0).take_along_dim(order, 1), None)
+        return output.take_along_dim(order.argsort(dim=1), 1).masked_fill(padding, 0), None, None
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, gates: tuple[Tensor, ...], cu_seqlens: Tensor | None) -> Tensor:
+        """The op alone, for a subclass to replace. The gates are the compressed, selection and window branches'."""
+        sizes = (self.block_counts, self.block_size, self.window_size)
+        output: Tensor = call(ATTENTION, q, k, v, *gates, None, *sizes, self.straight_through, None, cu_seqlens, None)[
+            0
+        ]
+        return output
+
+    def extra_repr(self) -> str:
+        return f"block_size={self.block_size}, block_counts={self.block_counts}, window_size={self.window_size}"
+
+    def _transform(self, x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
+        q, k, v = (each(x).unflatten(2, (-1, self.head_dim)) for each in (self.q_proj, self.k_proj, self.v_proj))
+        gates = self.g_proj(x).unflatten(2, (-1, 3)).movedim(3, 0).contiguous().sigmoid().unbind()
+        exponents = torch.arange(0, self.head_dim, 2, dtype=wide_type(q), device=q.device) / self.head_dim
+        angles = _positions(x, cu_seqlens)[:, None, None] / self.rope_theta**exponents
+        q, k = (_rotate(each, angles.cos(), angles.sin()) for each in (q, k))
+        output: Tensor = self.o_proj(self.attend(q, k, v, gates, cu_seqlens).flatten(2))
+        return output
+
+    def _check(self, x: Tensor, mask: Tensor | None, cache: object, cu_seqlens: Tensor | None) -> None:
+        if tensor("hidden_states", x).dim() != 3 or x.shape[2] != self.hidden_size:
+            raise ValueError(
+                mismatch("hidden_states", f"shape {list(x.shape)}", f"[batch, length, {self.hidden_size}]")
+            )
+        if cache is not None:
+            raise TypeError(mismatch("past_key_values", type(cache).__name__, "None: this layer keeps no cache"))
+        if mask is not None and tensor("attention_mask", mask).shape != x.shape[:2]:
+            raise ValueError(mismatch("attention_mask", f"shape {list(mask.shape)}", list(x.shape[:2])))
+        if cu_seqlens is not None and tensor("cu_seqlens", cu_seqlens).dim() != 1:
+            raise ValueError(mismatch("cu_seqlens", f"shape {list(cu_seqlens.shape)}", "[boundary count]"))
+        if mask is not None and cu_seqlens is not None:
+            raise ValueError(mismatch("attention_mask", "a tensor", "None, since packed sequences have no padding"))
+
+
+def _positions(x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
+    tokens = torch.arange(x.shape[1], device=x.device)
+    return tokens if cu_seqlens is None else tokens - cu_seqlens[torch.bucketize(tokens, cu_seqlens, right=True) - 1]
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Element i of a head pairs with element i + head_dim / 2."""
+    first, second = x.chunk(2, -1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
