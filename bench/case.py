@@ -58,6 +58,7 @@ class Case:
     contenders: tuple[Contender, ...]
     timers: tuple[Timer, ...]
     work: Work | None = None  # A case without it has no floor, and no breakdown by kernel.
+    measures_memory: bool = False
 
 
 def normal(generator: torch.Generator, dtype: torch.dtype, *shape: int) -> torch.Tensor:

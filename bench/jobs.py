@@ -21,6 +21,8 @@ def check_and_time(case: Case, contender: Contender, device: str = "cuda") -> It
     errors = trial.check(trial.run())
     correct = bool(errors) and all(error.passes for error in errors.values())
     yield {"correct": correct, "errors": {name: error._asdict() for name, error in errors.items()}}
+    if case.measures_memory and device == "cuda":
+        yield {"peak_bytes": _peak_bytes(trial)}
     times = {}
     for timer in case.timers:
         samples = sorted(timer.measure(trial.run))
@@ -38,6 +40,15 @@ def _prepare(case: Case, contender: Contender, device: str) -> Trial:
     """One seed, so that every contender gets the same inputs."""
     gc.collect()
     return contender.prepare(case.inputs(torch.Generator(device).manual_seed(0)))
+
+
+def _peak_bytes(trial: Trial) -> int:
+    """The most that a warm call holds at once beyond its inputs."""
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    trial.run()
+    return torch.cuda.max_memory_allocated() - before
 
 
 def _poison_free_memory() -> None:

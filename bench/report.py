@@ -46,7 +46,8 @@ class Report:
     def markdown(self) -> str:
         rows = [row for case in self._cases for timer in case.timers for row in self._rows(case, timer)]
         descriptions = "\n".join(f"- `{case.name}`: {case.description}" for case in self._cases)
-        sections = [self._heading(), descriptions, *self._breakdowns(), _table(_HEADINGS, rows), *self._failures()]
+        sections = [self._heading(), descriptions, *self._breakdowns(), _table(_HEADINGS, rows)]
+        sections += [*self._memory(), *self._failures()]
         return "\n\n".join(sections) + "\n"
 
     def _heading(self) -> str:
@@ -87,6 +88,16 @@ class Report:
                 if kernels := result.get("breakdown", {}).get("kernels"):
                     rows = [(kernel[:_LONGEST_TEXT], _duration(seconds)) for kernel, seconds in kernels.items()]
                     yield _table((f"{case}, {name}: kernel", "time in a call"), rows)
+
+    def _memory(self) -> Iterator[str]:
+        rows = [
+            (case, name, f"{result['peak_bytes'] / 1e9:.2f} GB")
+            for case, results in self._results.items()
+            for name, result in results.items()
+            if "peak_bytes" in result
+        ]
+        if rows:
+            yield _table(("case", "contender", "peak memory beyond the inputs"), rows)
 
     def _failures(self) -> Iterator[str]:
         named = {f"{case}, {name}": each for case, results in self._results.items() for name, each in results.items()}

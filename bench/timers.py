@@ -11,6 +11,7 @@ from bench.case import Timer
 
 _SECONDS = 0.5  # to spend on the samples of one timer
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 300
+_LONG_CALL, _LONG_CALLS = 0.15, 1.5  # A call of more seconds than the first repeats only within the second.
 _FLUSH_BYTES = 256 << 20  # several times any L2
 _CALLS_IN_GRAPH = 20
 _CALLS_IN_BATCH, _BATCHES = 100, 50  # A batch is too short to fill the launch queue, so the host never waits.
@@ -32,7 +33,10 @@ def _on_gpu(run: Callable[[], Any], before: Callable[[], Any] = lambda: None) ->
         torch.cuda.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in events]
 
-    estimate = min(sample(3))
+    (first,) = sample(1)
+    if first > _LONG_CALL:  # The check has warmed the call up, and so long a time varies little.
+        return [first, *sample(min(int(_LONG_CALLS / first), 2))]
+    estimate = min(first, *sample(2))
     return sample(min(max(int(_SECONDS / estimate), _FEWEST_SAMPLES), _MOST_SAMPLES))
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from bench.case import TRILITH, Case, Contender, Error, Timer, Trial
-from bench.cases import nsa
+from bench.cases import nsa_contenders, nsa_problem
 
 _SECONDS_ALLOWED = 80  # A hung kernel must not outlive the benchmark.
 
@@ -31,11 +31,11 @@ def _describe(tokens: int, generator: torch.Generator) -> _Call:
 
 def first_call(tokens: int, device: str) -> None:
     """Runs in the new process. Importing torch and starting the GPU are not counted."""
-    x = nsa.inputs(tokens, torch.Generator(device).manual_seed(0))
+    x = nsa_problem.inputs(nsa_problem.Shape(tokens), torch.Generator(device).manual_seed(0))
     synchronize = torch.get_device_module(device).synchronize
     synchronize()
     start = time.perf_counter()
-    trial = nsa.trilith_forward(x)
+    trial = nsa_contenders.forward(nsa_contenders.TRILITH_NSA, x)
     output = trial.run()
     synchronize()
     print(json.dumps({"seconds": time.perf_counter() - start, "errors": trial.check(output)}))

@@ -1,200 +1,170 @@
-"""NSA's forward pass and its window branch, beside FLA and FlashAttention-2."""
+"""NSA's forward and backward passes, beside dense attention and FLA."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from bench.case import PEER_TOLERANCE, TRILITH, Case, Contender, Error, Trial, Work, normal
+from bench.case import TRILITH, Case, Contender, Trial, Work
+from bench.cases import nsa_contenders as contenders
+from bench.cases.nsa_contenders import Attention
+from bench.cases.nsa_problem import BLOCK, BLOCKS, DTYPE, ENTRY_LENGTH, STRIDE, WINDOW, Inputs, Shape, inputs
 from bench.timers import COLD_L2
-from trilith._reference import nsa as reference
-from trilith._reference.accuracy import TOLERANCES, relative_error, selection_error
 
-HEADS, KEY_HEADS, WIDTH = 64, 4, 128
-BLOCK, BLOCKS, WINDOW = 64, 16, 512
-_DTYPE = torch.bfloat16
-_TOLERANCE = TOLERANCES[_DTYPE]
-_CHECKED_ROWS = 128
+LEARNED_LISTS = Path("build/language_model/block_indices.pt")  # from examples/nsa_language_model.py --save-indices
+
+_K = 1024
+_LONGEST_FOR_FLASH = 64 * _K  # Beyond this only the faster dense kernel is worth its seconds.
+_FLA_GROUP = 16
 
 
-class Inputs(NamedTuple):
-    q: Tensor
-    k: Tensor
-    v: Tensor
-    g_cmp: Tensor
-    g_slc: Tensor
-    g_swa: Tensor
-
-    def rows(self, span: slice) -> "Inputs":
-        """The float64 problem whose queries are just these rows, which see the keys up to the last of them."""
-        q, k, v, *gates = self
-        parts = q[:, span], k[:, : span.stop], v[:, : span.stop], *(gate[:, span] for gate in gates)
-        return Inputs(*(part.double() for part in parts))
+class Pass(NamedTuple):
+    description: str
+    trial: Callable[[Attention, Inputs], Trial]
+    products: float  # its matrix products, and
+    trips: int  # its trips over tensors like the inputs and the output, both over those of a forward pass
 
 
-def inputs(tokens: int, generator: torch.Generator) -> Inputs:
-    tensors = [normal(generator, _DTYPE, 1, tokens, heads, WIDTH) for heads in (HEADS, KEY_HEADS, KEY_HEADS)]
-    return Inputs(*tensors, *(normal(generator, _DTYPE, 1, tokens, HEADS).sigmoid() for _ in range(3)))
+FORWARD = Pass("forward", contenders.forward, 1, 1)
+BACKWARD = Pass("backward", contenders.backward, 2.5, 2)
+STEP = Pass("forward and backward", contenders.forward_and_backward, 3.5, 3)
 
 
-# Checks
+# The least work
 
 
-def _spans(tokens: int) -> list[slice]:
-    """The reference is dense, so it judges a sample: both ends, the middle, and where each branch first drops keys."""
-    centres = (0, WINDOW, BLOCK * BLOCKS, tokens // 2 + 21, tokens)
-    starts = {max(0, min(centre - _CHECKED_ROWS // 2, tokens - _CHECKED_ROWS)) for centre in centres}
-    return [slice(start, min(start + _CHECKED_ROWS, tokens)) for start in sorted(starts)]
+def _work(shape: Shape, keys_seen: Tensor, extra_bytes: int, timed: Pass = FORWARD) -> Work:
+    """`keys_seen` counts each position's keys. `extra_bytes` is what each query head moves beside its q and o."""
+    widths = shape.key_width + shape.value_width
+    moved = shape.tokens * ((shape.heads + shape.key_heads) * widths * DTYPE.itemsize + shape.heads * extra_bytes)
+    return Work(flops=int(timed.products * 2 * widths * shape.heads * int(keys_seen.sum())), bytes=timed.trips * moved)
 
 
-def _sampled_error(found: Tensor, expected: Callable[[slice], Tensor]) -> float:
-    """The worst span's. A NaN counts wherever it is, since it may mark a row that was never written."""
-    if not found.isfinite().all():
-        return math.inf
-    return max(relative_error(found[:, span], expected(span)) for span in _spans(found.shape[1]))
+def _window_keys(shape: Shape) -> Tensor:
+    return (torch.arange(shape.tokens) + 1).clamp(max=WINDOW)
 
 
-def _output_error(x: Inputs, output: Tensor, indices: Tensor) -> float:
-    """The reference takes the contender's block lists, because one flipped near-tie changes a whole row."""
-
-    def expected(span: slice) -> Tensor:
-        q, k, v, g_cmp, g_slc, g_swa = x.rows(span)
-        return reference.attention(q, k, v, BLOCK, BLOCKS, WINDOW, g_cmp, g_slc, g_swa, indices[:, span])[0]
-
-    return _sampled_error(output, expected)
+def _selected_keys(shape: Shape) -> Tensor:
+    positions = torch.arange(shape.tokens)
+    return (positions // BLOCK).clamp(max=BLOCKS - 1) * BLOCK + positions % BLOCK + 1
 
 
-def _lists_error(x: Inputs, indices: Tensor) -> float:
-    errors = []
-    for span in _spans(x.q.shape[1]):
-        pooled = reference.compress(x.k[:, : span.stop], BLOCK)
-        errors.append(selection_error(indices[:, span], x.q[:, span], pooled, span.stop, BLOCK))
-    return max(errors)
+def _compressed_keys(shape: Shape) -> Tensor:
+    length, stride = (ENTRY_LENGTH, STRIDE) if shape.paper else (BLOCK, BLOCK)
+    return ((torch.arange(shape.tokens) + 1 - length) // stride + 1).clamp(min=0)
 
 
-def _window_error(x: Inputs, found: Tensor, window: int, part: int = 0) -> float:
-    """Of the output, which is part 0, or of the log-sum-exp."""
-    return _sampled_error(found, lambda span: reference.window_attention(*x.rows(span)[:3], window)[part])
+# Block lists
 
 
-# Contenders
+def _random_lists(shape: Shape, generator: torch.Generator) -> Tensor:
+    blocks, device = -(-shape.tokens // BLOCK), generator.device
+    own, numbers = (
+        torch.arange(shape.tokens, device=device)[:, None, None] // BLOCK,
+        torch.arange(blocks, device=device),
+    )
+    scores = torch.rand(1, shape.tokens, shape.key_heads, blocks, generator=generator, device=device)
+    scores.masked_fill_((numbers == 0) | (numbers >= own - 1), 2).masked_fill_(numbers > own, -1)
+    lists = scores.topk(BLOCKS).indices.sort().values
+    return lists.masked_fill(lists > own, -1)
 
 
-def trilith_forward(x: Inputs) -> Trial:
-    from trilith.nsa import parallel_nsa
-
-    def run() -> Tensor:
-        return parallel_nsa(*x, block_counts=BLOCKS, block_size=BLOCK, window_size=WINDOW)
-
-    def check(output: Tensor) -> dict[str, Error]:
-        _, lists = parallel_nsa(
-            *x, block_counts=BLOCKS, block_size=BLOCK, window_size=WINDOW, return_block_indices=True
-        )
-        errors = {"o": _output_error(x, output, lists), "lists": _lists_error(x, lists)}
-        return {name: Error(error, _TOLERANCE) for name, error in errors.items()}
-
-    return Trial(run, check)
+def _local_lists(shape: Shape, generator: torch.Generator) -> Tensor:
+    """Block 0 and the latest ones."""
+    own = torch.arange(shape.tokens, device=generator.device)[:, None, None] // BLOCK
+    slots = torch.arange(BLOCKS, device=generator.device)
+    lists = slots + (slots > 0) * (own - BLOCKS + 1).clamp(min=0)
+    return lists.masked_fill(lists > own, -1).expand(1, -1, shape.key_heads, -1)
 
 
-def _trilith_window(x: Inputs) -> Trial:
-    from trilith.nsa import window_attention
-
-    def check(results: tuple[Tensor, Tensor]) -> dict[str, Error]:
-        errors = [_window_error(x, found, WINDOW, part) for part, found in enumerate(results)]
-        return {name: Error(error, _TOLERANCE) for name, error in zip(("o", "lse"), errors, strict=True)}
-
-    return Trial(partial(window_attention, x.q, x.k, x.v, WINDOW), check)
+def _learned_lists(shape: Shape, generator: torch.Generator) -> Tensor:
+    lists: Tensor = torch.load(LEARNED_LISTS, map_location=generator.device)[:, : shape.tokens]
+    if lists.shape != (expected := (1, shape.tokens, shape.key_heads, BLOCKS)):
+        raise ValueError(f"{LEARNED_LISTS}: found shape {list(lists.shape)}, expected {list(expected)}")
+    return lists
 
 
-def _flash_attention(x: Inputs, window: int | None) -> Tensor:
-    """Causal FlashAttention-2, as PyTorch ships it. Its window leaves the query's own key out of the count."""
-    tokens = x.q.shape[1]
-    limits = {} if window is None else {"window_size_left": window - 1, "window_size_right": 0}
-    output: Tensor = torch.ops.aten._flash_attention_forward(
-        x.q, x.k, x.v, None, None, tokens, tokens, dropout_p=0.0, is_causal=True, return_debug_mask=False, **limits
-    )[0]
-    return output
+_LISTS = {"random": _random_lists, "local": _local_lists, "learned": _learned_lists}
 
 
-def _flash(window: int | None, x: Inputs) -> Trial:
-    def check(output: Tensor) -> dict[str, Error]:
-        return {"o": Error(_window_error(x, output, window or x.q.shape[1]), PEER_TOLERANCE)}
-
-    return Trial(partial(_flash_attention, x, window), check)
-
-
-def _fla(x: Inputs) -> Trial:
-    """FLA's own window needs the flash-attn package. This adds the branch as FLA does, with PyTorch's copy of it."""
-    from fla.ops.nsa import parallel as fla  # type: ignore[import-not-found,unused-ignore]
-
-    def run() -> Tensor:
-        sparse = fla.parallel_nsa(x.q, x.k, x.v, g_cmp=x.g_cmp, g_slc=x.g_slc, block_counts=BLOCKS, block_size=BLOCK)
-        return torch.addcmul(sparse, _flash_attention(x, WINDOW), x.g_swa.unsqueeze(-1))
-
-    def check(output: Tensor) -> dict[str, Error]:
-        """FLA does not return its block lists, so this repeats the steps that make them."""
-        k, v = fla.mean_pooling(x.k, BLOCK, None), fla.mean_pooling(x.v, BLOCK, None)
-        shared = {"q": x.q, "k": k, "TK": x.k.shape[1], "block_size": BLOCK, "scale": WIDTH**-0.5}
-        _, lse = fla.parallel_nsa_compression(v=v, **shared)
-        lists = fla.parallel_nsa_topk(lse=lse, block_counts=BLOCKS, **shared)
-        return {"o": Error(_output_error(x, output, lists), PEER_TOLERANCE)}
-
-    return Trial(run, check)
+def _selection_inputs(shape: Shape, pattern: str, generator: torch.Generator) -> Inputs:
+    x = inputs(shape, generator)
+    return {name: x[name] for name in "qkv"} | {"block_indices": _LISTS[pattern](shape, generator).int().contiguous()}
 
 
 # Cases
 
 
-def _work(tokens: int, keys_seen: Callable[[int], int], extra_bytes: int) -> Work:
-    """`keys_seen` counts a position's keys. `extra_bytes` is what each query head moves beside its q and o."""
-    moved = tokens * (2 * (HEADS + KEY_HEADS) * WIDTH * _DTYPE.itemsize + HEADS * extra_bytes)
-    return Work(flops=4 * WIDTH * HEADS * sum(map(keys_seen, range(tokens))), bytes=moved)
-
-
-def _window_keys(position: int) -> int:
-    return min(position + 1, WINDOW)
-
-
-def _all_keys(position: int) -> int:
-    selected = min(position // BLOCK, BLOCKS - 1) * BLOCK + position % BLOCK + 1
-    return (position + 1) // BLOCK + selected + _window_keys(position)
-
-
-def _shape(tokens: int) -> str:
-    return f"{tokens} tokens, {HEADS}/{KEY_HEADS} heads of {WIDTH}, bfloat16, window {WINDOW}"
-
-
-def forward_case(name: str, tokens: int) -> Case:
+def whole_case(name: str, shape: Shape, timed: Pass, *, dense: bool = True) -> Case:
+    entries = [Contender(TRILITH, partial(timed.trial, contenders.TRILITH_NSA))]
+    if shape.heads // shape.key_heads >= _FLA_GROUP and not shape.paper:
+        entries.append(Contender("FLA + window", partial(timed.trial, contenders.FLA_NSA), slow=True))
+    if dense:
+        entries.append(Contender("dense cuDNN", partial(timed.trial, contenders.DENSE_CUDNN)))
+    if dense and shape.tokens <= _LONGEST_FOR_FLASH and shape.key_width == shape.value_width:
+        entries.append(Contender("dense FlashAttention-2", partial(timed.trial, contenders.DENSE_FLASH)))
+    op = f"general_nsa with entries of {ENTRY_LENGTH} every {STRIDE}" if shape.paper else "parallel_nsa"
+    keys_seen = _compressed_keys(shape) + _selected_keys(shape) + _window_keys(shape)
     return Case(
         name=name,
-        description=f"parallel_nsa, {_shape(tokens)}, {BLOCKS} blocks of {BLOCK}",
-        inputs=partial(inputs, tokens),
+        description=f"{op}, {timed.description}, {shape}, window {WINDOW}, {BLOCKS} blocks of {BLOCK}",
+        inputs=partial(inputs, shape),
+        contenders=tuple(entries),
+        timers=(COLD_L2,),
+        work=_work(shape, keys_seen, 3 * DTYPE.itemsize, timed),
+        measures_memory=timed is STEP,
+    )
+
+
+def selection_case(name: str, shape: Shape, timed: Pass, pattern: str) -> Case:
+    return Case(
+        name=name,
+        description=f"selected_attention, {timed.description}, {shape}, {BLOCKS} {pattern} blocks of {BLOCK}",
+        inputs=partial(_selection_inputs, shape, pattern),
         contenders=(
-            Contender(TRILITH, trilith_forward),
-            Contender("FLA + window", _fla, slow=True),
-            Contender("dense FlashAttention-2", partial(_flash, None)),
+            Contender(TRILITH, partial(timed.trial, contenders.TRILITH_SELECTION)),
+            Contender("FLA", partial(timed.trial, contenders.FLA_SELECTION), slow=True),
         ),
         timers=(COLD_L2,),
-        work=_work(tokens, _all_keys, extra_bytes=3 * _DTYPE.itemsize),
+        work=_work(shape, _selected_keys(shape), torch.float32.itemsize, timed),
     )
 
 
-def window_case(name: str, tokens: int) -> Case:
+def window_case(name: str, shape: Shape) -> Case:
     return Case(
         name=name,
-        description=f"window_attention, {_shape(tokens)}",
-        inputs=partial(inputs, tokens),
-        contenders=(Contender(TRILITH, _trilith_window), Contender("FlashAttention-2", partial(_flash, WINDOW))),
+        description=f"window_attention, {shape}, window {WINDOW}",
+        inputs=partial(inputs, shape),
+        contenders=(
+            Contender(TRILITH, contenders.trilith_window),
+            Contender("FlashAttention-2", partial(contenders.forward, contenders.FLASH_WINDOW)),
+        ),
         timers=(COLD_L2,),
-        work=_work(tokens, _window_keys, extra_bytes=torch.float32.itemsize),
+        work=_work(shape, _window_keys(shape), torch.float32.itemsize),
     )
 
 
-CASES = (
-    forward_case("nsa-forward-64k", 65536),
-    forward_case("nsa-forward-8k", 8192),
-    window_case("nsa-window-64k", 65536),
-)
+def _cases() -> Iterator[Case]:
+    usual, passes = Shape(64 * _K), (FORWARD, BACKWARD)
+    for timed in passes:
+        yield from (whole_case(f"nsa-{timed.description}-{size}k", Shape(size * _K), timed) for size in (64, 8))
+    yield from (whole_case(f"nsa-step-{size}k", Shape(size * _K), STEP) for size in (8, 16, 32, 64, 128, 256))
+    variants = {
+        "128-heads": usual._replace(heads=128, key_heads=8),
+        "group-4": usual._replace(key_heads=16),
+        "paper": usual._replace(key_width=192, paper=True),
+    }
+    for name, shape in variants.items():
+        yield from (whole_case(f"nsa-{name}-{timed.description}", shape, timed) for timed in passes)
+    for pattern in ("random", "local", *["learned"] * LEARNED_LISTS.exists()):
+        for timed in passes:
+            yield selection_case(f"nsa-selection-{pattern}-{timed.description}", usual, timed, pattern)
+    yield window_case("nsa-window-64k", usual)
+    for size in (64, 320, 640):
+        yield whole_case(f"nsa-memory-{size}k", Shape(size * _K, heads=16, key_heads=1), STEP, dense=False)
+
+
+CASES = tuple(_cases())

@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +16,13 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 from bench import timers
 from bench.__main__ import main
 from bench.case import Timer, Work
-from bench.cases import CASES, dspark, first_call, nsa
+from bench.cases import CASES, dspark, first_call, nsa, nsa_contenders
+from bench.cases.nsa_problem import Shape, inputs
 from bench.isolation import run_isolated
 from bench.jobs import check_and_time
 from bench.report import Report
+
+from trilith._reference.accuracy import selection_error
 
 MARKOV = dspark.markov_case(8, 512, torch.float16)
 SAMPLES = Timer("samples", lambda run: [index / 1e3 for index in range(21, 0, -1)], has_floor=True)
@@ -32,10 +36,8 @@ def passes(errors):
     return all(error.passes for error in errors.values())
 
 
-@pytest.fixture
-def few_heads(monkeypatch):
-    for name, value in {"HEADS": 4, "KEY_HEADS": 2, "WIDTH": 32}.items():
-        monkeypatch.setattr(nsa, name, value)
+def few_heads(tokens, **changes):
+    return Shape(tokens, heads=4, key_heads=2, key_width=32, value_width=32)._replace(**changes)
 
 
 @pytest.mark.parametrize("contender", [0, 1])
@@ -48,16 +50,68 @@ def test_the_markov_check_tells_right_from_wrong(contender, transposed):
 
 
 @pytest.mark.slow
-def test_the_nsa_check_tells_right_from_wrong(few_heads):
-    trial = trial_of(nsa.forward_case("small", 1500))
+@pytest.mark.parametrize("paper", [False, True])
+def test_the_nsa_check_tells_right_from_wrong(paper):
+    trial = trial_of(nsa.whole_case("small", few_heads(1500, paper=paper), nsa.FORWARD))
     output = trial.run()
     assert passes(trial.check(output))
     for row, value in ((-1, 0), (300, math.nan)):  # Row 300 is outside the sample.
         assert not passes(trial.check(output.index_fill(1, torch.tensor(row % 1500), value)))
 
 
-def test_the_window_check_judges_both_results(few_heads):
-    trial = trial_of(nsa.window_case("small", 700))
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case",
+    [
+        nsa.whole_case("backward", few_heads(1200), nsa.BACKWARD),
+        nsa.whole_case("paper", few_heads(1200, key_width=48, paper=True), nsa.STEP),
+        nsa.selection_case("selection", few_heads(1200), nsa.BACKWARD, "random"),
+    ],
+    ids=lambda case: case.name,
+)
+def test_the_gradient_check_tells_right_from_wrong(case):
+    trial = trial_of(case)
+    gradients = trial.run()
+    assert passes(trial.check(gradients))
+    for name in "qkv":
+        assert not passes(trial.check(gradients | {name: gradients[name] * 1.03}))
+
+
+def test_the_gradient_check_sees_an_early_key():
+    x = inputs(few_heads(100), torch.Generator().manual_seed(0))
+
+    def spoilt(x):
+        k = x["k"].clone()
+        if k.requires_grad:
+            k.register_hook(lambda gradient: gradient.index_fill(1, torch.tensor(0), 0))
+        return nsa_contenders.TRILITH_NSA.attend(x | {"k": k})
+
+    trial = nsa_contenders.backward(nsa_contenders.TRILITH_NSA._replace(attend=spoilt), x)
+    assert [name for name, error in trial.check(trial.run()).items() if not error.passes] == ["dk"]
+
+
+def test_dense_attention_is_judged_as_dense():
+    trial = nsa_contenders.backward(
+        nsa_contenders.DENSE_FLASH, inputs(few_heads(600), torch.Generator().manual_seed(0))
+    )
+    assert passes(trial.check(trial.run()))
+
+
+@pytest.mark.parametrize("pattern", ["random", "local"])
+def test_made_up_lists_have_the_form_of_chosen_ones(pattern):
+    lists = nsa.selection_case("small", few_heads(1500), nsa.FORWARD, pattern).inputs(torch.Generator())[
+        "block_indices"
+    ]
+    level = torch.zeros(1, 1500, 2, 1)  # With equal scores, any list of the right form is a best one.
+    assert selection_error(lists, level, level, 1500, 64) == 0
+
+
+def test_every_case_can_be_sent_to_another_process():
+    assert [case.name for case in pickle.loads(pickle.dumps(CASES))] == [case.name for case in CASES]
+
+
+def test_the_window_check_judges_both_results():
+    trial = trial_of(nsa.window_case("small", few_heads(700)))
     output, lse = trial.run()
     assert passes(trial.check((output, lse)))
     assert not passes(trial.check((output * 1.02, lse)))
@@ -71,8 +125,9 @@ def test_nsa_work_counts_the_visible_keys():
     window, selected = causal & (queries - keys < 512), causal & (blocks_back < 16)
     pooled = causal & (keys % 64 == 63)
     pair = 4 * 128 * 64
-    assert nsa.window_case("small", tokens).work.flops == pair * window.sum()
-    assert nsa.forward_case("small", tokens).work.flops == pair * (window.sum() + selected.sum() + pooled.sum())
+    assert nsa.window_case("small", Shape(tokens)).work.flops == pair * window.sum()
+    whole = nsa.whole_case("small", Shape(tokens), nsa.FORWARD)
+    assert whole.work.flops == pair * (window.sum() + selected.sum() + pooled.sum())
 
 
 @pytest.mark.slow
@@ -124,6 +179,11 @@ def test_the_report_sets_peers_and_the_floor_beside_trilith(tmp_path):
     document = json.loads((tmp_path / "results.json").read_text())
     assert document["machine"]["card"] == "Card"
     assert document["cases"][MARKOV.name]["contenders"]["trilith"]["seconds"]["samples"]["median"] == 0.011
+
+
+def test_peak_memory_has_a_table_only_if_it_was_measured():
+    assert "peak memory" not in report_of().markdown()
+    assert "| trilith   | 2.50 GB" in report_of({"peak_bytes": 25 * 10**8}).markdown()
 
 
 def test_a_wrong_result_gets_no_ratio(tmp_path):
