@@ -16,7 +16,8 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.tile.builder import as_index, full, iota, reduce, running_sum
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index
-from trilith.lowering.nsa.key_blocks import KeyBlocks, allocate_sum
+from trilith.lowering.nsa.branch import allocate_sum
+from trilith.lowering.nsa.key_blocks import KeyBlocks
 from trilith.lowering.nsa.sequences import Queries, last_at_most
 
 _MOST_RUNS = 512  # More would shorten the walks, and lengthen the table of counters.
@@ -85,7 +86,7 @@ class InvertedLists:
     def sum_chunks(self, partials: Value, addend: Value | None, like: Value) -> Value:
         """For every key row, `addend` plus its rows of `partials` [count, block_size, width], in the chunks' order."""
         block_size, width = self._op.block_size, like.type.shape[3]
-        result = allocate_sum(self._op, like, addend)
+        result = allocate_sum(self._op, like, addend, like)
         columns = min(next_power_of_two(width), _MOST_COLUMNS)
         rows = min(next_power_of_two(block_size), _WARPS * self._host.target.lanes * _ELEMENTS_A_LANE // columns)
         parts, stretches = -(-block_size // rows), -(-width // columns)

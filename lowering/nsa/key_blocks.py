@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from trilith.dialect.arithmetic import Expr, ceil_div, minimum, where
-from trilith.dialect.definition import Op, Value
+from trilith.dialect.definition import Value
 from trilith.dialect.tile.builder import Buffer
-from trilith.lowering.host import KernelScope, allocate, is_last_reader, size
+from trilith.lowering.host import KernelScope, size
 from trilith.lowering.nsa.sequences import boundary, last_at_most
 
 
@@ -58,10 +58,3 @@ class KeyBlocks:
 
     def _first_of(self, edges: Buffer, segment: Expr, length: Expr) -> Expr:
         return boundary(edges, segment - 1, length) // self._size + segment
-
-
-def allocate_sum(op: Op, like: Value, addend: Value | None) -> Value:
-    """A buffer like `like`, for a sum that `op` gives. It takes the place of an addend that nothing else will read."""
-    if addend is not None and addend.type == like.type and is_last_reader(op, addend):
-        return addend
-    return allocate(like.type, [size(like, 0), size(like, 1)])

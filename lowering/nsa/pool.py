@@ -7,7 +7,8 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
-from trilith.lowering.nsa.key_blocks import KeyBlocks, allocate_sum
+from trilith.lowering.nsa.branch import allocate_sum
+from trilith.lowering.nsa.key_blocks import KeyBlocks
 from trilith.lowering.nsa.sequences import boundary, last_at_most, pooled_starts
 
 _ROWS = 8  # loads in flight for each lane
@@ -58,7 +59,7 @@ def compress_backward(op: nsa.CompressBackward, host: Host) -> list[Value]:
     blocks, starts = KeyBlocks(op.x, op.cu_seqlens, op.block_size), None
     if op.cu_seqlens is not None:
         starts = pooled_starts(host, op.cu_seqlens, size(op.x, 1), op.block_size)
-    result = allocate_sum(op, op.x, op.addend)
+    result = allocate_sum(op, op.result, op.addend, op.x)
     columns, stretches = _stretches(op.x, host)
 
     with host.kernel("nsa_unpool", Workgroup(warps=1), blocks.count * stretches) as kernel:
