@@ -26,12 +26,14 @@ from trilith.dialect.nsa.ops import (
     WindowAttention,
 )
 from trilith.dialect.nsa.shapes import indices_type, lse_type, output_type, pooled_type
+from trilith.dialect.nsa.straight_through import BlockWeightsBackward, ImportanceBackward, weights_type
 
 __all__ = [
     "FORCED_BLOCKS",
     "RANKED_GROUP_SIZES",
     "Append",
     "Attention",
+    "BlockWeightsBackward",
     "Branch",
     "BranchBackward",
     "Compress",
@@ -40,6 +42,7 @@ __all__ = [
     "CompressedBackward",
     "GateBackward",
     "GatedCombine",
+    "ImportanceBackward",
     "LocalAttention",
     "Nsa",
     "PagedAttention",
@@ -53,4 +56,5 @@ __all__ = [
     "lse_type",
     "output_type",
     "pooled_type",
+    "weights_type",
 ]

@@ -13,6 +13,7 @@ from trilith.lowering.nsa.forward import compressed_attention, local_attention, 
 from trilith.lowering.nsa.pool import compress, compress_backward
 from trilith.lowering.nsa.ranked import ranked_attention
 from trilith.lowering.nsa.ranking import select_blocks
+from trilith.lowering.nsa.straight_through import block_weights_backward, importance_backward
 
 RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {
     nsa.Compress: compress,
@@ -29,4 +30,6 @@ RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {
     nsa.WindowBackward: window_backward,
     nsa.CompressBackward: compress_backward,
     nsa.GateBackward: gate_backward,
+    nsa.BlockWeightsBackward: block_weights_backward,
+    nsa.ImportanceBackward: importance_backward,
 }

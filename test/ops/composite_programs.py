@@ -1,7 +1,7 @@
 """Running one composite op that has no public function of its own."""
 
 from trilith._runtime import program_from_ir
-from trilith.dialect.composite import tensor_type
+from trilith.dialect.composite import index_constant, tensor_type
 from trilith.dialect.context import mlir_context
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import scalar
@@ -10,7 +10,7 @@ _ELEMENTS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "i
 
 
 def run_op(backend, kind, tensors, results, name="main", **attributes):
-    """`results` names the operand whose type each result has. Batch and lengths are dynamic. Gives CPU tensors."""
+    """`results` has for each a tensor of its type, or the name of such an operand. Gives CPU tensors."""
     tensors = {field: tensor for field, tensor in tensors.items() if tensor is not None}
     packed = any(field.startswith("cu_") for field in tensors)
 
@@ -21,10 +21,12 @@ def run_op(backend, kind, tensors, results, name="main", **attributes):
     with mlir_context(), ir.Location.unknown():
         module, func = ir.Module.create(), upstream("func")
         types = {field: type_of(tensor) for field, tensor in tensors.items()}
-        given = {field: types[like] for field, like in results.items()}
+        given = {field: types[like] if isinstance(like, str) else type_of(like) for field, like in results.items()}
         with ir.InsertionPoint(module.body):
             block = func.FuncOp(name, (list(types.values()), list(given.values()))).add_entry_block()
         with ir.InsertionPoint(block):
+            if "key_length" in attributes:
+                attributes["key_length"] = index_constant(attributes["key_length"])
             func.ReturnOp(list(kind(**dict(zip(types, block.arguments, strict=True)), **given, **attributes).results))
         source = str(module)
     found = backend.run(program_from_ir(source, backend.target), *tensors.values())

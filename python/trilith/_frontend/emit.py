@@ -152,6 +152,15 @@ def _gate_backward(branch: Value, gate: Value, d_output: Value) -> Op:
     return nsa.GateBackward(branch, gate, d_output, branch.type, gate.type)
 
 
+def _block_weights_backward(q: Value, block_indices: Value, **rest: Any) -> Op:
+    d_weights = nsa.weights_type(block_indices)
+    return nsa.BlockWeightsBackward(q, block_indices=block_indices, d_weights=d_weights, **_scoring(q, **rest))
+
+
+def _importance_backward(q: Value, k: Value, lse: Value, **rest: Any) -> Op:
+    return nsa.ImportanceBackward(q, k, lse, dq=q.type, dk=k.type, d_lse=lse.type, **_scoring(q, **_entries(**rest)))
+
+
 def _markov_logits(base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any) -> Op:
     result = base_logits.type
     return dspark.MarkovLogits(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
@@ -172,6 +181,8 @@ _BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
     "nsa_selected_attention_backward": partial(_selected_attention, nsa.SelectedBackward),
     "nsa_window_attention_backward": partial(_window_attention, nsa.WindowBackward),
     "nsa_gate_backward": _gate_backward,
+    "nsa_block_weights_backward": _block_weights_backward,
+    "nsa_importance_backward": _importance_backward,
     "nsa_gated_combine_backward": partial(_follow, recipes.COMBINE_BACKWARD),
     "nsa_general_attention": partial(_follow, recipes.GENERAL),
     "nsa_training_forward": partial(_follow, recipes.TRAINING_FORWARD),

@@ -92,9 +92,21 @@ def _forward_results(given: Given) -> list[str]:
     return names
 
 
+def _straight_through(apply: Apply, given: Given) -> dict[str, Any]:
+    """The gradients that reach the compressed branch's inputs, and its lse, through the choice of blocks."""
+    selected = {"attention": given["o_slc"], "lse": given["lse_slc"], "gate": given.get("g_slc")}
+    _, fields = _branch(apply, given, "slc")
+    (d_weights,) = apply("nsa_block_weights_backward", d_output=given["d_output"], **selected, **fields)
+    _, fields = _branch(apply, given, "cmp")
+    del fields["v"]
+    lists = {"block_indices": given["indices"], "d_weights": d_weights}
+    gradients = apply("nsa_importance_backward", lse=given["lse_cmp"], **lists, **fields)
+    return dict(zip(("q", _keys_and_values(given, "cmp")[0], "lse_cmp"), gradients, strict=True))
+
+
 def _backward(apply: Apply, given: Given) -> dict[str, Any]:
     """Each op adds the gradients so far to its own, so the sums need no kernel."""
-    found: dict[str, Any] = {}
+    found = _straight_through(apply, given) if given.get("straight_through") else {}
     for branch in _branches(given):
         op, fields = _branch(apply, given, branch)
         keys, values = _keys_and_values(given, branch)
@@ -103,6 +115,7 @@ def _backward(apply: Apply, given: Given) -> dict[str, Any]:
             attention=given[f"o_{branch}"],
             lse=given[f"lse_{branch}"],
             d_output=given["d_output"],
+            d_lse=found.get(f"lse_{branch}"),
             gate=given.get(f"g_{branch}"),
             dq_addend=found.get("q"),
             dk_addend=found.get(keys),

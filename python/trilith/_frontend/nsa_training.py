@@ -16,7 +16,7 @@ from trilith._frontend.checks import Count, Parameter, Rule
 from trilith._frontend.nsa_recipes import Recipe, present
 from trilith._frontend.operator import Fields, Operator, Results
 from trilith._frontend.registration import register
-from trilith._reference import nsa_backward, nsa_views
+from trilith._reference import nsa_backward, nsa_straight_through, nsa_views
 
 _OUTPUT = Rule((*nsa.ROWS, "value width"), shares_dtype=True)
 
@@ -91,6 +91,8 @@ _PRIMITIVES = (*_BRANCHES, *_BRANCH_BACKWARDS, nsa.COMPRESS, COMPRESS_BACKWARD, 
 _REFERENCES: dict[str, Callable[..., Results]] = {operator.name: operator.reference for operator in _PRIMITIVES} | {
     "length": lambda tokens: tokens.shape[1],
     "nsa_gate_backward": nsa_backward.gate_backward,
+    "nsa_block_weights_backward": nsa_straight_through.block_weights_backward,
+    "nsa_importance_backward": nsa_straight_through.importance_backward,
 }
 
 
@@ -187,8 +189,6 @@ DERIVATIVES[nsa.GATED_COMBINE] = Derivative(
 
 def _keep_whole(fields: Fields) -> tuple[Results, Fields]:
     """The lists are kept, since choosing again could round a near-tie the other way."""
-    if fields.get("straight_through"):
-        raise NotImplementedError("straight_through has no kernels: it needs eager CPU tensors outside trilith.emulate")
     fields = {"straight_through": False} | fields
     kept = _by_name(TRAINING_FORWARD, recipes.TRAINING_FORWARD, fields)
     output = kept.pop("output")
