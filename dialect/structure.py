@@ -38,6 +38,18 @@ def ancestors(op: Any) -> Iterator[Any]:
         yield op.opview
 
 
+def lies_between(op: Any, first: Any, last: Any) -> bool:
+    """Whether `op`, or an op around it, stands after `first` and before `last` in their block."""
+    holders = (each for each in (op, *ancestors(op)) if each.operation.parent is not None)
+    own = next((each for each in holders if each.operation.block == first.operation.block), None)
+    return (
+        own is not None
+        and last.operation.block == own.operation.block
+        and first.is_before_in_block(own)
+        and own.is_before_in_block(last)
+    )
+
+
 def producer(value: ir.Value) -> Any:
     """The op whose result `value` is; None for a block argument."""
     owner = value.owner

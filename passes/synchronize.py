@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Any, TypeAlias
 
 from trilith.dialect import tile
+from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import STAGE_ATTRIBUTE, ancestors, ops_of
 from trilith.dialect.tile.types import register_layout
@@ -55,11 +56,13 @@ class _Access:
     writes: bool
     asynchronous: bool  # by wgmma or TMA, which see ordinary accesses only through a proxy fence
     warps: object  # equal for accesses in which each warp touches the same part, and a part of its own
+    turn: Value | None  # the one slot that it concerns, where mbarriers order the turns of a ring
     begins: bool = True  # it must be ordered after earlier accesses
     ends: bool = True  # later accesses must be ordered after it
 
     def needs(self, earlier: "_Access") -> _Sync:
         overlap = self.span.start < earlier.span.stop and earlier.span.start < self.span.stop
+        overlap = overlap and {self.turn} == {earlier.turn}
         same_threads = self is earlier or (
             self.owner == earlier.owner
             and isinstance(self.op, tile.AsyncCopy)
@@ -100,8 +103,6 @@ def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
         assert owner is not None
         if owner.offset == tile.UNPLACED:
             raise PassError(owner, "has no offset: run tile-allocate first")
-        if isinstance(owner, tile.Ring) and kernel.producer_registers:
-            continue  # Its mbarriers order it.
         signal = isinstance(owner, tile.Mbarriers)
         copies = isinstance(op, tile.TensorCopy | tile.AsyncCopy)
         warpgroup = isinstance(op, tile.Wait) or (isinstance(op, tile.Mma) and op.instruction == "wgmma")
@@ -109,9 +110,10 @@ def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
             op,
             owner,
             range(owner.offset, owner.offset + footprint(owner)),
-            writes=op == owner if signal else copies or isinstance(op, tile.Store | tile.CopyWait),
+            writes=copies or isinstance(op, tile.Mbarriers | tile.Store | tile.CopyWait),
             asynchronous=not signal and (warpgroup or isinstance(op, tile.TensorCopy)),
             warps="one" if kernel.all_warps == 1 else _warp_parts(op, value, owner),
+            turn=tile.storage_of(value) if isinstance(owner, tile.Ring) and kernel.producer_registers else None,
             begins=not isinstance(op, tile.CopyWait | tile.Wait),
             ends=not copies,
         )

@@ -16,6 +16,7 @@ from trilith.dialect.tile.compute import (
     Slice,
     Splat,
     Transpose,
+    storage_of,
 )
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, View, view_of
@@ -91,6 +92,6 @@ __all__ = [
     "Wait",
     "kernel_of",
     "ring_of",
-    "view_of",
+    "storage_of", "view_of",
     "warps_of",
 ]  # fmt: skip

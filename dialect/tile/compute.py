@@ -6,6 +6,7 @@ from trilith.dialect.definition import Ints, Result, Value, require
 from trilith.dialect.layout import Conversion, RegisterLayout, classify
 from trilith.dialect.layout.linear import axis_mask
 from trilith.dialect.mlir import ir
+from trilith.dialect.structure import producer
 from trilith.dialect.tile.structure import KernelOp
 from trilith.dialect.tile.types import (
     SharedType,
@@ -26,6 +27,10 @@ REDUCTIONS = ("sum", "max", "min")
 
 def _require_axis(axis: int) -> None:
     require(axis in (0, 1), f"axis must be 0 or 1, found {axis}")
+
+
+def _require_numbers(source: Value) -> None:
+    require(str(element_type(source)) != "i1", "combines numbers, found i1")
 
 
 class Splat(KernelOp, dialect=Tile, name="splat", pure=True):
@@ -109,6 +114,7 @@ class Reduce(NarrowingOp, dialect=Tile, name="reduce", pure=True):
     def check(self) -> None:
         super().check()
         _require_axis(self.axis)
+        _require_numbers(self.source)
         require(self.kind in REDUCTIONS, f"kind must be one of {', '.join(REDUCTIONS)}, found '{self.kind}'")
         rows, columns = shape_of(self.source)
         self._require_shape(shape_of(self.result) == ((rows, 1) if self.axis else (1, columns)))
@@ -132,6 +138,7 @@ class Fold(NarrowingOp, dialect=Tile, name="fold", pure=True):
 
     def check(self) -> None:
         super().check()
+        _require_numbers(self.source)
         self._require_shape(self.group >= 1 and shape_of(self.result)[1] == shape_of(self.source)[1])
         self._check_layouts()
 
@@ -148,6 +155,7 @@ class Scan(NarrowingOp, dialect=Tile, name="scan", pure=True):
     def check(self) -> None:
         super().check()
         _require_axis(self.axis)
+        _require_numbers(self.source)
         self._require_shape(shape_of(self.result) == shape_of(self.source))
         self._check_layouts()
 
@@ -215,6 +223,12 @@ class Transpose(KernelOp, dialect=Tile, name="transpose", pure=True):
             require(shared_layout(self.result) == shared_layout(self.source).transposed(), "must keep every offset")
         elif has_layout(self.result):
             require_layout(self.result, "the result", register_layout(self.source).transposed())
+
+
+def storage_of(shared: Value) -> Value:
+    """The shared tile of which `shared` is a view."""
+    source = producer(shared)
+    return storage_of(source.source) if isinstance(source, Transpose) else shared
 
 
 class Convert(UnaryOp, dialect=Tile, name="convert", pure=True):

@@ -7,7 +7,9 @@ from trilith.dialect.layout import SharedLayout, is_power_of_two
 from trilith.dialect.layout.fragments import INSTRUCTIONS, Product
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.structure import ancestors, name_of, producer, target_of
+from trilith.dialect.structure import ancestors, lies_between, name_of, producer, target_of, users
+from trilith.dialect.tile.compute import storage_of
+from trilith.dialect.tile.memory import CopyOp, Store
 from trilith.dialect.tile.structure import WARPGROUP, KernelOp, warps_of
 from trilith.dialect.tile.types import (
     SharedType,
@@ -67,8 +69,21 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
             chained = isinstance(user, Mma) and use.operand_number == 2 and user.instruction == self.instruction
             nearby = user.operation.block == self.operation.block
             require(nearby and (chained or isinstance(user, Wait)), "has its result used before a wait in its block")
+        require(users(self.result), "is never waited for")
         if has_layout(self.result):
             self._check_layouts()
+        self._check_operands_stay()
+
+    def end(self) -> Any:
+        """The op after which the product no longer reads its operands."""
+        user = users(self.result)[0] if users(self.result) else self
+        return user.end() if isinstance(user, Mma) and user is not self else user
+
+    def _check_operands_stay(self) -> None:
+        for operand in filter(is_shared, (self.a, self.b)):
+            for user in users(storage_of(operand)):
+                if isinstance(user, Store | CopyOp):
+                    require(not lies_between(user, self, self.end()), "has an operand overwritten before its wait")
 
     def _check_instruction(self) -> None:
         target, warps = target_of(self), warps_of(self)

@@ -4,11 +4,15 @@ In program order, `produce` fills a slot, `consume` takes it and `release` gives
 what consumers compute, so the `tile-pipeline` pass may run it early, or on other warps.
 """
 
+from collections.abc import Iterator
 from itertools import cycle
+from typing import Any
 
 from trilith.dialect.definition import Region, Result, Value, require
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ancestors, producer, users
+from trilith.dialect.structure import ancestors, lies_between, producer, users
+from trilith.dialect.tile.compute import Transpose
+from trilith.dialect.tile.matrix import Mma
 from trilith.dialect.tile.structure import Kernel, KernelOp
 from trilith.dialect.tile.types import RingType, SharedType, Tile, bytes_of, contents, element_type, require_kind
 
@@ -78,11 +82,18 @@ class Produce(RingOp, dialect=Tile, name="produce", traits=[ir.NoTerminatorTrait
         require(not any(isinstance(op, Produce) for op in ancestors(self)), "cannot stand inside another produce")
         consume, release = self.partners()
         require(consume.results[0].type == self.slot.type, "has a slot of another type than its consume")
-        holders = (holder for user in users(self.ring) for holder in ancestors(user))
-        for holder in holders:
-            if holder.parent is not None and holder.operation.block == self.operation.block:
-                inside = self.is_before_in_block(holder) and holder.is_before_in_block(release)
-                require(not inside, "has its ring used again before the release")
+        again = any(isinstance(user, Produce) and lies_between(user, self, release) for user in users(self.ring))
+        require(not again, "has its ring used again before the release")
+        in_time = all(lies_between(reader, consume, release) for reader in _readers(consume.results[0]))
+        require(in_time, "has its slot used after the release")
+
+
+def _readers(shared: Value) -> Iterator[Any]:
+    for user in users(shared):
+        if isinstance(user, Transpose):
+            yield from _readers(user.result)
+        else:
+            yield user.end() if isinstance(user, Mma) else user
 
 
 class Consume(RingOp, dialect=Tile, name="consume"):

@@ -122,6 +122,7 @@ def require_kind(value: Value, what: str, *kinds: type) -> None:
     if isinstance(value.type, BoxType):
         return
     require(inner.rank == 2, f"{what} must have two dimensions, found {value.type}")
+    require(is_tile(value) or str(inner.element_type) != "i1", f"{what} cannot keep i1 in shared memory")
     if has_layout(value):
         valid = register_layout(value).is_canonical if is_tile(value) else shared_layout(value).is_valid
         require(valid, f"{what} has a layout that does not cover each element once: {inner.encoding}")

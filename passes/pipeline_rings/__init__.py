@@ -21,5 +21,7 @@ class PipelineRings(Pass):
         for kernel in ops_of(module, tile.Kernel):
             if uses := find_uses(kernel):
                 (split_roles if kernel.producer_registers else issue_ahead)(kernel, uses)
+            elif not ops_of(kernel, tile.Role):
+                kernel.producer_registers = 0
             for copy in ops_of(kernel, tile.Copy):
                 copy_through_registers(copy)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect import tile
-from trilith.dialect.arithmetic import Expr, when, where
+from trilith.dialect.arithmetic import Expr, compare, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
@@ -104,16 +104,20 @@ class _Stream:
     def at(self, loop: Any, counter: Value, ahead: int, act: Callable[[Value], object]) -> None:
         """Calls `act` with the box of the iteration that comes `ahead` after `counter`, if there is one."""
         body, (_, stop, step) = blocks_of(loop)[0], map(Expr, list(loop.operands)[:LOOP_BOUNDS])
+        exists = (Expr(counter) < stop) & compare("below", step * ahead, stop - Expr(counter))
+
+        def box_of(iteration: Expr) -> Value:
+            mapping = {body.arguments[0]: iteration.value}
+            Slice(body, values=[self.box]).copy(mapping)
+            return mapping.get(self.box, self.box)
+
         later = Expr(counter) + step * ahead
-        mapping = {body.arguments[0]: later.value}
-        Slice(body, values=[self.box]).copy(mapping)
-        box = mapping.get(self.box, self.box)
         if self.use.transport == "tma":
-            with when(later < stop):
-                act(box)
+            with when(exists):
+                act(box_of(later))
         else:  # Counted waits need every copy to be issued, so one past the end is made to read nothing.
-            view = tile.view_of(box)
-            origin = where(later < stop, Expr(view.origins[0]), -1)
+            view = tile.view_of(box_of(where(exists, later, Expr(counter))))
+            origin = where(exists, Expr(view.origins[0]), -1)
             emptied = clone(view, {})
             emptied.operands[1] = origin.value
             act(emptied.results[0])

@@ -92,7 +92,7 @@ def _number(block: ir.Block, counts: dict[Value, Value], slots: list[Any]) -> No
 
 
 def _sole_copy(produce: tile.Produce) -> tile.Copy | None:
-    writers = [op for op in walk(produce) if isinstance(op, tile.Store | tile.Copy)]
+    writers = [op for op in walk(produce) if isinstance(op, tile.Store | tile.Copy | tile.IndexedOp)]
     if len(writers) != 1 or not isinstance(copy := writers[0], tile.Copy):
         return None
     return copy if copy.destination == produce.slot and copy.operation.block == produce.block else None
