@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from functools import cache
 
 from trilith.dialect.dspark import Dspark
+from trilith.dialect.kda import Kda
 from trilith.dialect.mlir import ir, skip_builders
 from trilith.dialect.nsa import Nsa
 from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
 from trilith.dialect.tile import Tile
 
-_DIALECTS = (Nsa, Dspark, Tile, Simt, Plan)
+_DIALECTS = (Nsa, Kda, Dspark, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 _lock = threading.RLock()
 

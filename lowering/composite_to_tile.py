@@ -11,11 +11,11 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import HALF_TYPES, element_of
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, name_of
 from trilith.dialect.targets import TARGETS
-from trilith.lowering import dspark, nsa
+from trilith.lowering import dspark, kda, nsa
 from trilith.lowering.host import Host, insist, memref_type, size
 from trilith.passes.base import Pass, PassError
 
-_RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = nsa.RULES | dspark.RULES
+_RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = nsa.RULES | kda.RULES | dspark.RULES
 
 
 @dataclass(frozen=True)

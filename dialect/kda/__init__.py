@@ -1,0 +1,28 @@
+"""The `kda` dialect: Kimi Delta Attention as one op, and the primitives that it decomposes into.
+
+Value head h reads the query and key head h // (value heads / heads). With `cu_seqlens` the batch is 1, and each packed
+sequence is treated as if it were alone. docs/kda.md has the formulas.
+"""
+
+from trilith.dialect.kda.base import BETA_FACTORS, CHUNK, MOST_KEY_WIDTH, Kda, Transforming, states_type
+from trilith.dialect.kda.chunked import Chunk, Prepare, Scan, prepared_types, scanned_types
+from trilith.dialect.kda.transforms import NORM_EPSILON, Gate, Normalize, Strength, retyped
+
+__all__ = [
+    "BETA_FACTORS",
+    "CHUNK",
+    "MOST_KEY_WIDTH",
+    "NORM_EPSILON",
+    "Chunk",
+    "Gate",
+    "Kda",
+    "Normalize",
+    "Prepare",
+    "Scan",
+    "Strength",
+    "Transforming",
+    "prepared_types",
+    "retyped",
+    "scanned_types",
+    "states_type",
+]

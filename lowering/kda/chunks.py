@@ -1,0 +1,77 @@
+"""Where sequences and their chunks lie, for batches and for packed sequences alike. No table is needed.
+
+Kernels see batch and length as one axis of rows. Boundaries come from a tensor and so are never trusted: they are
+clamped to the buffers.
+"""
+
+from dataclasses import dataclass
+
+from trilith.dialect.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
+from trilith.dialect.definition import Value
+from trilith.dialect.kda import CHUNK
+from trilith.dialect.tile.builder import Box, Buffer, full
+from trilith.lowering.host import KernelScope, size
+from trilith.lowering.nsa.sequences import boundary, last_at_most
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive tokens of one sequence, from the start of a chunk. There are none if `stop <= first`."""
+
+    sequence: Expr
+    first: Expr  # row
+    stop: Expr
+    number: Expr  # of the first chunk
+
+    def box(self, buffer: Buffer, head: Expr, column: Operand, columns: int, row: Expr | None = None) -> Box:
+        """Of a [rows, heads, width] buffer, the chunk at `row`; by default the first."""
+        return buffer.box([self.first if row is None else row, head, column], [CHUNK, 1, columns], {0: self.stop})
+
+    def number_at(self, row: Expr) -> Expr:
+        return self.number + (row - self.first) // CHUNK
+
+
+class Chunks:
+    """The tokens of a tensor, as `sequences` sequences and `count` chunk numbers, some of which may be unused."""
+
+    def __init__(self, tokens: Value, cu_seqlens: Value | None) -> None:
+        self._length, self._cu_seqlens = size(tokens, 1), cu_seqlens
+        if cu_seqlens is None:
+            self.sequences = size(tokens, 0)
+            self.count = self.sequences * ceil_div(self._length, CHUNK)
+        else:
+            self.sequences = size(cu_seqlens, 0) - 1
+            self.count = self._length // CHUNK + self.sequences
+
+    def sequence(self, kernel: KernelScope, sequence: Expr) -> Span:
+        length = kernel.number(self._length)
+        if self._cu_seqlens is None:
+            return Span(sequence, sequence * length, (sequence + 1) * length, sequence * ceil_div(length, CHUNK))
+        edges = kernel.buffer(self._cu_seqlens)
+        first = boundary(edges, sequence, length)
+        return Span(sequence, first, boundary(edges, sequence + 1, length), first // CHUNK + sequence)
+
+    def chunk(self, kernel: KernelScope, number: Expr) -> Span:
+        length = kernel.number(self._length)
+        if self._cu_seqlens is None:
+            owner = number // ceil_div(length, CHUNK)
+        else:
+            edges = kernel.buffer(self._cu_seqlens)
+            owner = last_at_most(number, edges.size(0), lambda each: boundary(edges, each, length) // CHUNK + each)
+        whole = self.sequence(kernel, owner)
+        first = whole.first + maximum(number - whole.number, 0) * CHUNK
+        return Span(owner, first, where(number < whole.number, first, minimum(first + CHUNK, whole.stop)), number)
+
+    def clear_outside(
+        self, kernel: KernelScope, span: Span, buffer: Buffer, head: Expr, column: Operand, columns: int
+    ) -> None:
+        """Zeroes the rows before the first packed sequence and after the last, if `span` is that whole sequence."""
+        if self._cu_seqlens is None:
+            return
+        is_last = span.sequence + 1 == kernel.number(self.sequences)
+        before = 0, where(span.sequence == 0, span.first, 0)
+        after = span.stop, where(is_last, kernel.number(self._length), 0)
+        for first, stop in (before, after):
+            with loop(first, stop, CHUNK) as row:
+                zeros = full((CHUNK, columns), 0.0).to(buffer.element)
+                buffer.box([row, head, column], [CHUNK, 1, columns], {0: stop}).store(zeros)

@@ -1,0 +1,67 @@
+"""The norm, the gate and beta's sigmoid as formulas on f32 tiles, for every kernel that fuses them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from trilith.dialect import kda
+from trilith.dialect.arithmetic import Expr, Operand, exp2, lift, log, minimum, where
+from trilith.dialect.kda.base import f32
+from trilith.lowering.host import KernelScope
+
+LOG2_E = math.log2(math.e)
+_SERIES_BELOW = 2**-4
+
+
+def exp(x: Expr) -> Expr:
+    return exp2(x * LOG2_E)
+
+
+def sigmoid(x: Expr) -> Expr:
+    return 1.0 / (1.0 + exp2(x * -LOG2_E))
+
+
+def softplus(x: Expr) -> Expr:
+    """A slow decay is the log of barely more than 1, where the hardware's log has no relative accuracy."""
+    small = exp2(minimum(x, 0.0 - x) * LOG2_E)
+    series = small * (1.0 + small * (-1 / 2 + small * (1 / 3 + small * (-1 / 4 + small * (1 / 5)))))
+    return where(x < 0.0, 0.0, x) + where(small < _SERIES_BELOW, series, log(1.0 + small))
+
+
+def inverse_norm(sum_of_squares: Expr) -> Expr:
+    return exp2(log(sum_of_squares + kda.NORM_EPSILON) * (-0.5 * LOG2_E))
+
+
+def strength(beta: Expr, form: str) -> Expr:
+    factor = kda.BETA_FACTORS[form]
+    return beta.to(f32()) if factor is None else sigmoid(beta.to(f32())) * factor
+
+
+@dataclass(frozen=True)
+class Gates:
+    """The gate of an op with the fields of `kda.gate`, for one value head."""
+
+    kernel: KernelScope
+    op: Any
+    head: Expr
+
+    def rate(self) -> Expr:
+        if self.op.a_log is None:
+            return lift(1.0)
+        return exp(self.kernel.buffer(self.op.a_log).read(self.head).to(f32()))
+
+    def biased(self, g: Expr, column: Operand) -> Expr:
+        """`g` has a channel in each column, from `column` on."""
+        if self.op.dt_bias is None:
+            return g.to(f32())
+        first = self.head * self.op.g.type.shape[3] + column
+        return g.to(f32()) + self.kernel.buffer(self.op.dt_bias).box([first], [g.shape[1]]).load().to(f32())
+
+    def log_decays(self, g: Expr, column: Operand, unit: float = 1.0) -> Expr:
+        """Natural logs, times `unit`. Rows and columns that only pad `g` do not come out as zeros."""
+        x = self.biased(g, column)
+        if self.op.gate_form == "softplus":
+            return softplus(x) * (self.rate() * -unit)
+        if self.op.gate_form == "bounded":
+            return (self.op.lower_bound * unit) / (1.0 + exp2(x * (self.rate() * -LOG2_E)))
+        return x * unit
