@@ -8,7 +8,7 @@ import pytest
 import torch
 from backends import EMULATORS, GPUS, REFERENCE, on, on_kernels
 from markov_cases import Markov
-from nsa_cases import GIVEN, PACKED, TINY
+from nsa_cases import GIVEN, OVERLAPPING, PACKED, TINY
 
 import trilith
 from trilith import nsa
@@ -81,10 +81,27 @@ def refusals(*rows):
         ValueError,
         "q: found batch 2, expected 1, since cu_seqlens packs the sequences",
     ),
+    ({"straight_through": 1}, TypeError, "straight_through: found int, expected True or False"),
+    (GIVEN.arguments() | {"straight_through": True}, ValueError, "straight_through: found True, expected False"),
     ({"head_first": True}, TypeError, "parallel_nsa() got an unexpected keyword argument 'head_first'"),
 )
 def test_parallel_nsa(backend, changes, error, message):
     assert_refused(backend, nsa.parallel_nsa, TINY.arguments() | changes, error, message)
+
+
+@anywhere
+@refusals(
+    ({"g_slc": None}, TypeError, "g_slc: found NoneType, expected a tensor"),
+    ({"k_swa": zeros(1, 114, 1, 48)}, ValueError, "k_swa: found key length 114 in shape [1, 114, 1, 48], expected 115"),
+    ({"v_cmp": zeros(1, 28, 1, 32)}, ValueError, "v_cmp: found pooled length 28 in shape [1, 28, 1, 32], expected 27"),
+    ({"stride": 2}, ValueError, "k_cmp: found 27 pooled entries, expected at least 54 for key_length 115"),
+    ({"stride": 16}, ValueError, "stride: found 16, expected at most the entry length 8"),
+    ({"stride": 3}, ValueError, "stride: found 3, expected a divisor of entry_length 8 and block_size 16"),
+    ({"entry_length": 32}, ValueError, "entry_length: found 32, expected at most block_size, which is 16"),
+    ({"cu_entries": integers(0, 27)}, ValueError, "cu_seqlens: found None, expected the tokens' boundaries beside"),
+)
+def test_general_nsa(backend, changes, error, message):
+    assert_refused(backend, nsa.general_nsa, OVERLAPPING.arguments() | changes, error, message)
 
 
 @anywhere
@@ -192,6 +209,19 @@ def test_a_good_call_does_not_let_a_similar_bad_one_through():
 def test_values_are_checked_on_request(backend, monkeypatch, case, changes, message):
     monkeypatch.setenv("TRILITH_CHECK_INPUTS", "1")
     assert_refused(backend, nsa.parallel_nsa, case.arguments() | changes, ValueError, message)
+
+
+@anywhere
+@refusals(
+    ({"cu_entries": integers(0, 3, 8)}, ValueError, "cu_entries: found [0, 3, 8], expected boundaries within the 8"),
+    ({"cu_entries": integers(0, 5, 9)}, ValueError, "cu_entries: found [0, 5, 9], expected boundaries within the 8"),
+    ({"cu_entries": None}, ValueError, "k_cmp: found 8 pooled entries, expected at least 9 for these cu_seqlens"),
+)
+def test_packed_entries_are_checked_on_request(backend, monkeypatch, changes, error, message):
+    monkeypatch.setenv("TRILITH_CHECK_INPUTS", "1")
+    arguments = replace(OVERLAPPING, keys=(20, 20), queries=None, entry_boundaries=True).arguments()
+    nsa.general_nsa(**arguments)
+    assert_refused(backend, nsa.general_nsa, arguments | changes, error, message)
 
 
 def test_checking_values_lets_repeated_padding_through(monkeypatch):

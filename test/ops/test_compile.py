@@ -1,17 +1,25 @@
 """`trilith.compile` on functions, modules and MLIR."""
 
+from dataclasses import replace
+from functools import partial
+
 import pytest
 import torch
 from backends import EMULATORS, GPUS, assert_close, on
 from markov_cases import Markov, assert_corrected
-from nsa_cases import GATES, PACKED, Case, assert_right
+from nsa_cases import FLOATS, GATES, PACKED, TUNED, Case, assert_right
 
 import trilith
 from trilith import nsa
+from trilith._frontend.builder import compile_call
+from trilith._frontend.nsa import ATTENTION
+from trilith._frontend.nsa_training import TRAINING_FORWARD
 from trilith.dialect.targets import TARGETS
 from trilith.dspark import markov_logits
 
 somewhere = on(EMULATORS[0], *GPUS)
+
+PAPER_ENTRIES = {"entry_length": 32, "stride": 16}
 
 MARKOV_IR = """
 func.func @correct(%logits: tensor<?x136xf16>, %ids: tensor<?xi64>, %embedding: tensor<136x32xf16>,
@@ -57,13 +65,47 @@ def test_a_function_of_primitives_serves_other_batches_and_lengths(backend):
     assert_right(arguments, *backend.run(program, *tensors(arguments)))
 
 
+def tuned_from_primitives(q, k, v, g_cmp, g_slc, g_swa):
+    return paper_from_primitives(q, k, v, nsa.compress(k), nsa.compress(v), k, v, g_cmp, g_slc, g_swa, entries={})
+
+
+def paper_from_primitives(q, k, v, k_cmp, v_cmp, k_swa, v_swa, g_cmp, g_slc, g_swa, entries=PAPER_ENTRIES):
+    compressed, lse = nsa.compressed_attention(q, k_cmp, v_cmp, k.shape[1], **entries)
+    selected, _ = nsa.selected_attention(q, k, v, nsa.select_blocks(q, k_cmp, lse, k.shape[1], **entries))
+    window, _ = nsa.window_attention(q, k_swa, v_swa)
+    return nsa.gated_combine([compressed, selected, window], [g_cmp, g_slc, g_swa])
+
+
 @pytest.mark.slow
-def test_primitives_get_the_fusions_of_the_whole_op():
-    examples = [each.to("meta") for each in tensors(Case().arguments())]
-    programs = [trilith.compile(function, *examples, target="sm_80") for function in (from_primitives, whole)]
-    first, second = (sorted(launch.kernel for launch in program.launches(*examples)) for program in programs)
-    assert first == second
-    assert "nsa.gated_combine" in programs[0].ir("composite")
+@pytest.mark.parametrize(
+    ("case", "composed", "op"),
+    [
+        (TUNED, tuned_from_primitives, partial(nsa.parallel_nsa, window_size=512)),
+        (replace(TUNED, keys=64, widths=(192, 128), entries=(32, 16)), paper_from_primitives, nsa.general_nsa),
+    ],
+    ids=["parallel_nsa", "general_nsa"],
+)
+def test_primitives_get_the_kernels_of_the_whole_op(case, composed, op):
+    arguments = case.arguments()
+    examples = [arguments[name].to("meta") for name in FLOATS if name in arguments]
+    first, second = (trilith.compile(function, *examples, target="sm_90a") for function in (composed, op))
+    assert "nsa.gated_combine" in first.ir("composite")
+    assert not any("combine" in kernel.name for kernel in first.kernels)
+    assert {each.name: each.assembly for each in first.kernels} == {each.name: each.assembly for each in second.kernels}
+
+
+@pytest.mark.slow
+def test_training_gets_the_fusions_of_inference():
+    arguments = TUNED.arguments()
+    sizes = {"slots": 16, "block_size": 64, "window_size": 512, "straight_through": False}
+    launched = []
+    for operator in (ATTENTION, TRAINING_FORWARD):
+        fields = (
+            dict.fromkeys(operator.parameters) | {name: arguments[name] for name in ("q", "k", "v", *GATES)} | sizes
+        )
+        program = compile_call(operator, fields, "sm_90a")
+        launched.append([launch.kernel for launch in program.launches(*tensors(arguments))])
+    assert launched[0] == launched[1]
 
 
 @somewhere

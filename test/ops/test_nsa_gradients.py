@@ -99,12 +99,22 @@ def test_gated_combine(backend, case):
     judge(backend, combine, arguments | {"k": arguments["q"].roll(1, -1)})
 
 
+@pytest.fixture
+def deterministic():
+    """This mode also fills new tensors with NaN, and so shows an element that no kernel writes."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 @on(*GPUS)
+@pytest.mark.usefixtures("deterministic")
 @pytest.mark.parametrize("contended", [False, True], ids=["chosen", "contended"])
 def test_gradients_repeat_bit_for_bit(backend, contended):
     arguments = backend.place(replace(TUNED, keys=8192, heads=(32, 2), given_lists=contended).arguments())
     if contended:  # Every query reads the same blocks.
         arguments["block_indices"][:] = torch.arange(TUNED.slots)
     (*_, first), *repeats = (train(backend, arguments) for _ in range(4))
+    assert all(gradient.isfinite().all() for gradient in first.values())
     for *_, again in repeats:
         assert [name for name in first if not torch.equal(bits(first[name]), bits(again[name]))] == []

@@ -8,6 +8,8 @@ from backends import EMULATORS, GPUS, REFERENCE, assert_close, everywhere, on
 from nsa_cases import GATES, GIVEN, PACKED, TINY, Case, run_and_judge
 
 from trilith import nsa
+from trilith._reference import nsa as reference
+from trilith._reference.chunks import chunks
 
 
 def rows_of(arguments, rows):
@@ -155,6 +157,53 @@ def test_equals_dense_attention_when_every_block_fits(backend):
     q, k, v = (arguments[name].double().transpose(1, 2) for name in ("q", "k", "v"))
     dense = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
     assert_close(backend.run(nsa.parallel_nsa, **arguments), dense.transpose(1, 2))
+
+
+@on(REFERENCE, EMULATORS[2], *GPUS)
+def test_the_scale_reaches_the_window(backend):
+    q, k, v = (Case(keys=20, queries=1).arguments()[name] for name in "qkv")
+    shut = torch.zeros_like(q[..., 0])
+    output = backend.run(nsa.parallel_nsa, q, k, v, shut, shut, shut + 1, None, 4, 16, 24, scale=1.0)
+    assert_close(output[0, 0], (q[0, 0].double() @ k[0, :, 0].double().T).softmax(-1) @ v[0, :, 0].double())
+
+
+@on(REFERENCE, EMULATORS[3], *GPUS)
+def test_a_count_is_not_rounded_to_a_power_of_two(backend):
+    _, indices = run_and_judge(backend, Case(keys=160, queries=1, slots=5).arguments())
+    assert (indices >= 0).sum() == 5
+
+
+@on(REFERENCE, EMULATORS[1], *GPUS)
+def test_two_blocks_share_one_softmax_in_a_batch(backend):
+    arguments = Case(batch=2, keys=128, queries=2, block_size=64, slots=2, window=0, gates=("g_cmp",)).arguments()
+    arguments["g_cmp"].zero_()
+    q, k, v = (arguments[name].double() for name in "qkv")
+    dense = (q[:, -1] @ k[:, :, 0].mT / 32**0.5).softmax(-1) @ v[:, :, 0]
+    assert_close(backend.run(nsa.parallel_nsa, **arguments)[:, -1], dense)
+
+
+@everywhere
+def test_the_scale_is_not_rounded_into_the_queries(backend):
+    arguments = Case(keys=100, queries=1).arguments()
+    q, k = arguments["q"].zero_(), arguments["k"].zero_()
+    neighbours = torch.arange(1536, 1544).half() / 1024
+    scaled = (neighbours.double() * 32**-0.5).half()
+    lower = int((scaled[1:] == scaled[:-1]).nonzero()[0])  # Scaling in float16 would make a tie of these two.
+    q[..., :2] = neighbours[lower : lower + 2]
+    k[0, 16:32, 0, 0], k[0, 32:48, 0, 1] = 256, 256
+    _, indices = backend.run(nsa.parallel_nsa, **arguments, return_block_indices=True)
+    assert indices.flatten().tolist() == [0, 2, 5, 6]
+
+
+def test_an_overlapping_entry_counts_by_the_tokens_that_it_shares_with_a_block():
+    """Entries of 32 every 16 weigh 1, 2, 2, 2, 1 in a block of 64, starting with the entry before the block."""
+    q, keys = torch.eye(15)[None, None] * 1e4, torch.eye(15)[None, :, None]  # Head h is sure of entry h.
+    chunk = next(chunks(q, 256, None, None, 16))
+    importance = [
+        reference.block_importance(head, keys, torch.full((1, 1, 1), 1e4), chunk, 64, 1.0, 32, 16)[0, 0, 0]
+        for head in q.split(1, 2)
+    ]
+    assert torch.stack(importance)[:, 2].tolist() == [0] * 7 + [1, 2, 2, 2, 1] + [0] * 3
 
 
 def test_an_integer_count_reads_that_many_leading_entries():
