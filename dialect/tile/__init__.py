@@ -20,6 +20,7 @@ from trilith.dialect.tile.compute import (
 )
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, View, view_of
+from trilith.dialect.tile.parts import LoadPart, Pick
 from trilith.dialect.tile.pipeline import Consume, Produce, Release, Ring, RingOp, ring_of
 from trilith.dialect.tile.scatter import AtomicAdd, IndexedOp, Scatter
 from trilith.dialect.tile.scheduled import (
@@ -67,9 +68,11 @@ __all__ = [
     "Kernel",
     "Launch",
     "Load",
+    "LoadPart",
     "Mbarriers",
     "Mma",
     "NarrowingOp",
+    "Pick",
     "Produce",
     "ProgramCount",
     "ProgramId",

@@ -49,6 +49,11 @@ def running_sum(source: Expr, axis: int = 1) -> Expr:
     return Expr(tile.Scan(source.value, axis, source.type).result)
 
 
+def pick(source: Expr, group: int, member: int, axis: int = 1) -> Expr:
+    """In each run of `group` elements along `axis`, all become number `member`."""
+    return Expr(tile.Pick(source.value, axis, group, member, source.type).result)
+
+
 def part(source: Expr, offsets: Shape, shape: Shape) -> Expr:
     return Expr(tile.Slice(source.value, offsets, _tensor(shape, source.element)).result)
 
@@ -153,6 +158,9 @@ class Shared:
 
     def load(self) -> Expr:
         return Expr(tile.Load(self.value, contents(self.value.type)).result)
+
+    def part(self, offsets: Shape, shape: Shape) -> Expr:
+        return Expr(tile.LoadPart(self.value, offsets, _tensor(shape, element_type(self.value))).result)
 
     def store(self, source: Expr | Box) -> None:
         (tile.Copy if isinstance(source, Box) else tile.Store)(source.value, self.value)

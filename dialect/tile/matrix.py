@@ -26,7 +26,7 @@ from trilith.dialect.tile.types import (
     shared_layout,
 )
 
-_FRESH = ("tile.load", "tile.gather", "tile.wait", "scf.for", "scf.if")
+_FRESH = ("tile.load", "tile.load_part", "tile.gather", "tile.wait", "scf.for", "scf.if")
 
 
 class Mma(KernelOp, dialect=Tile, name="mma"):

@@ -182,6 +182,18 @@ def _scan(op: tile.Scan, thread: Thread) -> Expr:
     return sums
 
 
+@rule(tile.Pick)
+def _pick(op: tile.Pick, thread: Thread) -> Expr:
+    layout, along, member = register_layout(op.source), (op.group - 1) * op.stride, op.member * op.stride
+    runs = span([basis for basis in layout.registers if not basis & along])
+    vector = thread.registers(op.source).take([run | member & sum(layout.registers) for run in runs])
+    for lane_bit, basis in enumerate(layout.lanes):
+        if basis & along:
+            upper, lower = (vector, _exchange(vector, lane_bit))[:: 1 if member & basis else -1]
+            vector = where(_lane_has(thread, lane_bit), upper, lower)
+    return Registers.of(runs, vector).take([index & ~along for index in layout.indices()])
+
+
 @rule(tile.Convert)
 def _convert(op: tile.Convert, thread: Thread) -> Registers:
     """Trades lane bits for register bits one at a time: each lane keeps half of its elements and swaps the rest."""

@@ -1,11 +1,13 @@
 """Shared tiles: their addresses, and moves to and from registers."""
 
+from dataclasses import replace
+
 from trilith.dialect import simt, tile
 from trilith.dialect.arithmetic import Expr, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap, RegisterLayout, plan_access
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.tile.types import bytes_of, element_type, is_shared, register_layout, shared_layout
+from trilith.dialect.tile.types import bytes_of, element_type, is_shared, register_layout, shape_of, shared_layout
 from trilith.lowering.simt.global_memory import first_holder, load_global, store_global
 from trilith.lowering.simt.registers import Registers, span, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate, rule
@@ -65,6 +67,14 @@ def _load(op: tile.Load, thread: Thread) -> Expr | Registers:
     if is_shared(op.source):
         return read_shared(op.source, register_layout(op.result), thread)
     return load_global(op, thread)
+
+
+@rule(tile.LoadPart)
+def _load_part(op: tile.LoadPart, thread: Thread) -> Expr:
+    layout, (top, left), whole = register_layout(op.result), op.offsets, shape_of(op.source)
+    grown = layout.resized(whole)
+    inner = tuple(basis // layout.shape[1] * whole[1] + basis % layout.shape[1] for basis in layout.registers)
+    return read_shared(op.source, replace(grown, registers=inner), thread).take(span(inner, top * whole[1] + left))
 
 
 @rule(tile.Store)

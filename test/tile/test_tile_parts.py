@@ -1,0 +1,45 @@
+"""Parts of shared tiles, and members of groups, against NumPy."""
+
+import numpy as np
+import pytest
+from small_kernels import as_accumulator, check, integers, on_every_target, warp_multiplier
+
+from trilith.dialect.tile.builder import Shared, pick
+
+
+def in_shared(tile):
+    shared = Shared.allocate(tile.shape, tile.element)
+    shared.store(tile)
+    return shared
+
+
+@on_every_target
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("lay_out", [lambda _, tile: tile, as_accumulator], ids=["loaded", "product"])
+def test_pick(backend, axis, lay_out):
+    choices = [(1, 0), (2, 1), (8, 3), (16, 0), (32, 21)]
+
+    def formula(tile):
+        tile = lay_out(backend, tile)
+        return sum(pick(tile, group, member, axis) * 8**n for n, (group, member) in enumerate(choices))
+
+    x = integers(64, 32)
+    places = np.arange(x.shape[axis])
+    expected = sum(x.take(places // group * group + member, axis) * 8**n for n, (group, member) in enumerate(choices))
+    check(backend, formula, expected, x)
+
+
+@on_every_target
+def test_part_of_a_shared_tile(backend):
+    x = integers(64, 64)
+    check(backend, lambda tile: in_shared(tile).part((48, 8), (16, 8)), x[48:, 8:16], x)
+
+
+@on_every_target
+def test_parts_as_operands(backend):
+    def formula(a, b):
+        left, right = in_shared(a).T.part((0, 32), (64, 32)), in_shared(b).part((32, 48), (32, 16))
+        return warp_multiplier(backend)(left, right).wait()
+
+    a, b = integers(128, 64, dtype=np.float16), integers(64, 64, dtype=np.float16)
+    check(backend, formula, a.T[:, 32:64].astype(np.float32) @ b[32:, 48:].astype(np.float32), a, b)
