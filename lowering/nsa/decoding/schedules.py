@@ -7,7 +7,7 @@ from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
 from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.nsa.branch import Heads
-from trilith.lowering.products import is_half, least_extent, padded, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, is_half, least_extent, padded, warp_multiplier
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,13 @@ def fit(target: Target, heads: Heads) -> Schedule:
     while keys > least_extent(target) and keys * row_bytes > tuning.tile_bytes:
         keys //= 2
     warps = min(tuning.warps, keys // columns)
-    tuning = replace(tuning, keys=keys, warps=warps)
+    value_width = max(value_width, columns * warps)
+    # A workgroup holds its keys, values and queries, and about two tiles of scores.
+    elements = keys * (key_width + value_width) + WARP_ROWS * key_width
+    room = max(target.shared_bytes // (elements * element_bytes(heads.element) + 2 * WARP_ROWS * keys * 4), 1)
     if not is_half(heads.element):  # Scalar products need every register that a thread can have.
-        tuning = replace(tuning, scanning_workgroups=2)
+        room = min(room, 2)
+    scanning, selecting = min(tuning.scanning_workgroups, room), min(tuning.selecting_workgroups, room)
+    tuning = replace(tuning, keys=keys, warps=warps, scanning_workgroups=scanning, selecting_workgroups=selecting)
     multiply = replace(warp_multiplier(target, heads.element), column_warps=warps)
-    return Schedule(tuning, multiply, key_width, max(value_width, columns * warps), target.lanes)
+    return Schedule(tuning, multiply, key_width, value_width, target.lanes)

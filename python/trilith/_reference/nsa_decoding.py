@@ -18,7 +18,7 @@ class _Request:
 
     @property
     def kept(self) -> int:
-        return self.length - (self.rows[1].stop - self.rows[1].start)
+        return self.length - int(self.rows[1].stop - self.rows[1].start)
 
     def _places(self, cache: Tensor, start: int, stop: int) -> tuple[Tensor, Tensor, Tensor]:
         numbers = torch.arange(start, stop, device=cache.device)
