@@ -162,7 +162,7 @@ def main(options):
         torch.save(lists, options.out / "block_indices.pt")
         print(f"wrote {options.out / 'block_indices.pt'}")
 
-    ends = [fmean(each[-10:]) for each in losses.values()]
+    ends = [fmean(each[len(each) // 2 :]) for each in losses.values()]
     assert all(end <= each[0] for end, each in zip(ends, losses.values(), strict=True)), "the loss did not fall"
     assert max(ends) <= 1.05 * min(ends), "the kernels and the reference ended far apart"
 

@@ -60,7 +60,7 @@ def test_the_language_model_saves_its_losses_and_its_lists(monkeypatch, tmp_path
     assert (torch.arange(1500) // sizes["block_size"] == lists.amax(3)[0].T).all()
 
 
-@pytest.mark.parametrize("page", ["nsa", "dspark"])
+@pytest.mark.parametrize("page", ["nsa", "nsa-training", "dspark"])
 def test_the_first_code_of_a_page(page):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)[1]
     name, shape = re.search(r"^(\w+) = .*# (\[.*\])$", code, re.MULTILINE).groups()
