@@ -11,7 +11,19 @@ from small_kernels import as_accumulator, check, integers, on_every_target, warp
 
 from trilith.dialect.arithmetic import Variable, loop, when, where
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Shared, concat, convert, fold, full, iota, part, reduce, running_sum, transpose
+from trilith.dialect.tile.builder import (
+    Shared,
+    concat,
+    convert,
+    fold,
+    full,
+    iota,
+    part,
+    pick,
+    reduce,
+    running_sum,
+    transpose,
+)
 
 both_axes = pytest.mark.parametrize("axis", [0, 1])
 both_layouts = pytest.mark.parametrize("lay_out", [lambda _, tile: tile, as_accumulator], ids=["loaded", "product"])
@@ -221,3 +233,26 @@ def test_reductions_of_integers_across_a_whole_warp(backend, shape):
 
     x = integers(*shape, dtype=np.int32, limit=1000)
     check(backend, formula, np.stack([x.sum(1), x.max(1), x.min(1), x.sum(1)], 1).astype(np.int32), x, warps=1)
+
+
+@on_every_target
+@both_axes
+@both_layouts
+@pytest.mark.parametrize(("group", "member"), [(16, 11), (32, 0)])
+def test_pick(backend, axis, lay_out, group, member):
+    x = integers(64, 32, limit=1000)
+    expected = x.take(np.arange(x.shape[axis]) // group * group + member, axis)
+    check(backend, lambda tile: pick(lay_out(backend, tile), group, member, axis), expected, x)
+
+
+@on_every_target
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(("offsets", "shape"), [((64, 32), (64, 32)), ((5, 0), (1, 128)), ((0, 77), (128, 1))], ids=str)
+def test_parts_of_a_shared_tile_and_of_its_transpose(backend, dtype, offsets, shape):
+    def formula(tile):
+        shared = Shared.allocate(tile.shape, tile.element)
+        shared.store(tile)
+        return shared.part(offsets, shape) * 2 + shared.T.part(offsets, shape)
+
+    x, ((top, left), (rows, columns)) = integers(128, 128, dtype=dtype, limit=500), (offsets, shape)
+    check(backend, formula, (x * 2 + x.T)[top : top + rows, left : left + columns], x)

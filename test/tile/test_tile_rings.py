@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from backends import EMULATORS, GPUS, parameter
-from small_kernels import integers, run
+from small_kernels import integers, on_every_target, on_hopper, run
 
-from trilith.dialect.arithmetic import Variable, loop, when
-from trilith.dialect.tile.builder import Ring, Shared, concat, full, transpose
+from trilith.dialect.arithmetic import Variable, lift, loop, when
+from trilith.dialect.tile.builder import Ring, Shared, concat, full, iota, transpose
 
 SHAPE = (32, 32)
 TILES = integers(12, *SHAPE, limit=3)
@@ -181,3 +181,70 @@ def test_slots_smaller_than_their_ring(backend, producer_registers):
         return [*np.tile(TILES[:count, :16], (2, 1)), TILES[11], *np.tile(TILES[:count, :, :16], (1, 2)), TILES[11]]
 
     check(backend, producer_registers, write, added)
+
+
+@every_transport
+def test_each_side_may_write_a_slot_that_it_has_read(backend, producer_registers):
+    def write(kernel, count):
+        ring = kernel.ring(2)
+        with kernel.loop(0, count) as step:
+            with ring.produce() as slot:
+                slot.store(kernel.box(step))
+                slot.store(slot.T.load())
+            slot = ring.consume()
+            slot.store(slot.T.load() + 1)
+            kernel.add(slot.T.load())
+            ring.release()
+
+    check(backend, producer_registers, write, lambda count: TILES[:count].mT + 1)
+
+
+@every_transport
+def test_a_slot_need_not_be_read(backend, producer_registers):
+    def write(kernel, count):
+        ring = kernel.ring(1)
+        with kernel.loop(0, count) as step:
+            ring.fill(kernel.box(step))
+            ring.consume()
+            ring.release()
+        kernel.add_through(ring, 11)
+
+    check(backend, producer_registers, write, lambda count: TILES[11:])
+
+
+@every_transport
+def test_no_box_is_worked_out_for_a_step_past_the_end(backend, producer_registers):
+    """In the first loop that step would divide by zero, and in the second its counter would wrap."""
+
+    def write(kernel, count):
+        ring = kernel.ring(3)
+        with kernel.loop(0, count + 1) as step:
+            kernel.add_through(ring, lift(11) // (count + 1 - step))
+        with kernel.loop(0, count, 2**30) as step:
+            kernel.add_through(ring, step)
+
+    def added(count):
+        return TILES[[*(11 // (count + 1 - step) for step in range(count + 1)), *range(0, count, 2**30)]]
+
+    check(backend, producer_registers, write, added)
+
+
+@on_every_target
+def test_a_producer_that_copies_keeps_its_other_effects(backend):
+    def body(item, counts, tiles):
+        kernel = Kernel(tiles)
+        ring = kernel.ring(2)
+        with ring.produce() as slot:
+            slot.store(kernel.box(0))
+            counts.atomic_add(iota(SHAPE, 1), 1)
+        ring.take()
+
+    assert run(backend, body, np.zeros(32, np.int32), TILES)[0].tolist() == [32] * 32
+
+
+@on_hopper
+def test_a_producer_role_with_no_ring_does_not_run_the_body_too(backend):
+    def body(item, counts):
+        counts.atomic_add(iota(SHAPE, 1), 1)
+
+    assert run(backend, body, np.zeros(32, np.int32), producer_registers=56)[0].tolist() == [32] * 32

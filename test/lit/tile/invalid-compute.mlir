@@ -201,6 +201,36 @@ module attributes {trilith.target = "sm_90a"} {
 
 module attributes {trilith.target = "sm_90a"} {
   "tile.kernel"() ({
+    %t = arith.constant dense<0> : tensor<16x8xi1>
+    // expected-error @below {{combines numbers, found i1}}
+    %0 = "tile.reduce"(%t) {kind = "sum", axis = 1} : (tensor<16x8xi1>) -> tensor<16x1xi1>
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+    %t = arith.constant dense<0> : tensor<16x8xi1>
+    // expected-error @below {{combines numbers, found i1}}
+    %0 = "tile.fold"(%t) : (tensor<16x8xi1>) -> tensor<8x8xi1>
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+    %t = arith.constant dense<0> : tensor<16x8xi1>
+    // expected-error @below {{combines numbers, found i1}}
+    %0 = "tile.scan"(%t) {axis = 1} : (tensor<16x8xi1>) -> tensor<16x8xi1>
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
     %t = arith.constant dense<0.0> : tensor<16x8xf32>
     // expected-error @below {{needs two offsets, found 1}}
     %0 = "tile.slice"(%t) {offsets = array<i64: 0>} : (tensor<16x8xf32>) -> tensor<8x8xf32>

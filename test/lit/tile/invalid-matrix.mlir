@@ -298,6 +298,34 @@ module attributes {trilith.target = "sm_90a"} {
 
 module attributes {trilith.target = "sm_90a"} {
   "tile.kernel"() ({
+    %a = arith.constant dense<0.0> : tensor<16x16xf16>
+    %b = arith.constant dense<0.0> : tensor<16x8xf16>
+    // expected-error @below {{is never waited for}}
+    %0 = "tile.mma"(%a, %b) {instruction = "m16n8k16", column_warps = 1, operandSegmentSizes = array<i32: 1, 1, 0>}
+      : (tensor<16x16xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
+    "tile.fence"() : () -> ()
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+    %a = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<16x16xf16>>
+    %b = arith.constant dense<0.0> : tensor<16x8xf16>
+    // expected-error @below {{has an operand overwritten before its wait}}
+    %0 = "tile.mma"(%a, %b) {instruction = "m16n8k16", column_warps = 1, operandSegmentSizes = array<i32: 1, 1, 0>}
+      : (!tile.shared<tensor<16x16xf16>>, tensor<16x8xf16>) -> tensor<16x8xf32>
+    %t = arith.constant dense<0.0> : tensor<16x16xf16>
+    "tile.store"(%t, %a) : (tensor<16x16xf16>, !tile.shared<tensor<16x16xf16>>) -> ()
+    %1 = "tile.wait"(%0) : (tensor<16x8xf32>) -> tensor<16x8xf32>
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
     %t = arith.constant dense<0.0> : tensor<16x8xf32>
     // expected-error @below {{needs the result of a 'tile.mma'}}
     %0 = "tile.wait"(%t) : (tensor<16x8xf32>) -> tensor<16x8xf32>

@@ -156,6 +156,38 @@ module attributes {trilith.target = "sm_90a"} {
 
 module attributes {trilith.target = "sm_90a"} {
   "tile.kernel"() ({
+    %ring = "tile.ring"() {depth = 2, offset = -1} : () -> !tile.queue<tensor<8x8xf16>>
+    // expected-error @below {{has its slot used after the release}}
+    "tile.produce"(%ring) ({
+    ^bb0(%slot: !tile.shared<tensor<8x8xf16>>):
+    }) : (!tile.queue<tensor<8x8xf16>>) -> ()
+    %0 = "tile.consume"(%ring) : (!tile.queue<tensor<8x8xf16>>) -> !tile.shared<tensor<8x8xf16>>
+    "tile.release"(%ring) : (!tile.queue<tensor<8x8xf16>>) -> ()
+    %1 = "tile.load"(%0) : (!tile.shared<tensor<8x8xf16>>) -> tensor<8x8xf16>
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+    %ring = "tile.ring"() {depth = 2, offset = -1} : () -> !tile.queue<tensor<16x16xf16>>
+    // expected-error @below {{has its slot used after the release}}
+    "tile.produce"(%ring) ({
+    ^bb0(%slot: !tile.shared<tensor<16x16xf16>>):
+    }) : (!tile.queue<tensor<16x16xf16>>) -> ()
+    %s = "tile.consume"(%ring) : (!tile.queue<tensor<16x16xf16>>) -> !tile.shared<tensor<16x16xf16>>
+    %0 = "tile.mma"(%s, %s) {instruction = "m16n8k16", column_warps = 1, operandSegmentSizes = array<i32: 1, 1, 0>}
+      : (!tile.shared<tensor<16x16xf16>>, !tile.shared<tensor<16x16xf16>>) -> tensor<16x16xf32>
+    "tile.release"(%ring) : (!tile.queue<tensor<16x16xf16>>) -> ()
+    %1 = "tile.wait"(%0) : (tensor<16x16xf32>) -> tensor<16x16xf32>
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
   ^bb0(%n: i32):
     %ring = "tile.ring"() {depth = 2, offset = -1} : () -> !tile.queue<tensor<8x8xf16>>
     // expected-error @below {{has its ring used again before the release}}

@@ -56,6 +56,15 @@ module attributes {trilith.target = "sm_90a"} {
 
 // -----
 
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+    // expected-error @below {{cannot keep i1 in shared memory}}
+    %0 = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<8x8xi1>>
+  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
 #plain = #tile.offsets<array<i64: 1, 2, 4, 8, 16, 32, 64>>
 module attributes {trilith.target = "sm_90a"} {
   "tile.kernel"() ({
