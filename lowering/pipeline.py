@@ -21,9 +21,18 @@ def _to_tile(target: str) -> Sequence[Pass | str]:
     from trilith.passes.fuse_forced import FuseForced
     from trilith.passes.fuse_gates import FuseGates
     from trilith.passes.fuse_ranking import FuseRanking
+    from trilith.passes.kda_decompose import KdaDecompose
+    from trilith.passes.kda_fuse_inputs import KdaFuseInputs
 
-    fusions = FuseGates(), FuseRanking(), FuseForced()
-    return [Decompose(), "canonicalize,cse", *fusions, CompositeToTile(target=target), "canonicalize,cse"]
+    fusions = FuseGates(), FuseRanking(), FuseForced(), KdaFuseInputs()
+    return [
+        Decompose(),
+        KdaDecompose(),
+        "canonicalize,cse",
+        *fusions,
+        CompositeToTile(target=target),
+        "canonicalize,cse",
+    ]
 
 
 def _to_scheduled(target: str) -> Sequence[Pass | str]:

@@ -5,7 +5,8 @@ sequence is treated as if it were alone. docs/kda.md has the formulas.
 """
 
 from trilith.dialect.kda.base import BETA_FACTORS, CHUNK, MOST_KEY_WIDTH, Kda, Transforming, states_type
-from trilith.dialect.kda.chunked import Chunk, Prepare, Scan, prepared_types, scanned_types
+from trilith.dialect.kda.chunked import Chunk, Prepare, Scan, SegmentStarts, prepared_types, scanned_types
+from trilith.dialect.kda.recurrent import Recurrent
 from trilith.dialect.kda.transforms import NORM_EPSILON, Gate, Normalize, Strength, retyped
 
 __all__ = [
@@ -18,7 +19,9 @@ __all__ = [
     "Kda",
     "Normalize",
     "Prepare",
+    "Recurrent",
     "Scan",
+    "SegmentStarts",
     "Strength",
     "Transforming",
     "prepared_types",

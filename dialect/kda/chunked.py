@@ -1,7 +1,7 @@
 """The recurrence taken 64 tokens at a time: the whole op, and its two stages.
 
-Each sequence is cut into chunks from its own first token. Chunk c of sequence n has the number n * ceil(length / 64) + c
-in a batch, and cu_seqlens[n] // 64 + n + c among packed sequences, of length // 64 + sequence count numbers in all.
+Each sequence is cut into chunks from its own first token. Chunk c of sequence n has the number
+n * ceil(length / 64) + c in a batch. Packed, it has cu_seqlens[n] // 64 + n + c, of length // 64 + sequence count.
 A stage leaves unwritten what belongs to a number that no chunk has, or to a token outside every sequence.
 """
 
@@ -24,6 +24,7 @@ class Chunk(Transforming, dialect=Kda, name="chunk", pure=True):
         S = Diag(exp(g)) S;   S += k (beta * (v - S^T k))^T;   output = scale * S^T q
 
     A token outside every packed sequence has the output zero. `safe_gate` promises that no log decay is below -5.
+    `split` asks for each sequence to be scanned in several segments at once.
     """
 
     q: Value
@@ -41,6 +42,7 @@ class Chunk(Transforming, dialect=Kda, name="chunk", pure=True):
     lower_bound: float
     beta_form: str
     safe_gate: bool
+    split: bool
     state_v_first: bool
     output: Result
     final_state: Result
@@ -106,21 +108,59 @@ def prepared_types(q: Value, g: Value) -> dict[str, ir.Type]:
 
 
 PREPARED = {
-    "queries": Tensor((*base.ROWS, base.KEY_WIDTH)),
-    **dict.fromkeys(("read_keys", "write_keys"), Tensor((*base.ROWS, base.KEY_WIDTH), like="queries")),
-    **dict.fromkeys(("scores", "solver"), Tensor((*base.ROWS, base.CHUNK_LENGTH), like="queries")),
+    **dict.fromkeys(("queries", "read_keys", "write_keys"), Tensor((*base.ROWS, base.KEY_WIDTH), like="read_keys")),
+    **dict.fromkeys(("scores", "solver"), Tensor((*base.ROWS, base.CHUNK_LENGTH), like="read_keys")),
     "decays": Tensor((base.CHUNKS, base.VALUE_HEADS, base.KEY_WIDTH), ("f32",)),
 }
 
 
-class Scan(Composite, dialect=Kda, name="scan", pure=True):
+class Carrying(Composite):
+    """An op that carries a state through prepared chunks."""
+
+    def signature(self) -> Mapping[str, Tensor]:
+        return {
+            **base.OPERANDS,
+            **PREPARED,
+            **_initial_state(self.state_v_first),
+            "v": Tensor((*base.ROWS, base.VALUE_WIDTH), like="read_keys"),
+            "starts": Tensor((base.SEGMENTS, *base.state_axes(v_first=True)), ("f32",)),
+        }
+
+    def check(self) -> None:
+        super().check()
+        columns, width = self.solver.type.shape[3], self.read_keys.type.shape[3]
+        require(columns == CHUNK, f"'solver' must have chunk length {CHUNK}, found {columns}")
+        require(width <= base.MOST_KEY_WIDTH, f"the key width must be at most {base.MOST_KEY_WIDTH}, found {width}")
+        base.require_packing(self.cu_seqlens, self.v, "v")
+
+
+class SegmentStarts(Carrying, dialect=Kda, name="segment_starts", pure=True):
+    """The state, V first, that enters each segment. Segments are runs of chunks, whose length the sizes of v decide."""
+
+    read_keys: Value
+    write_keys: Value
+    solver: Value
+    decays: Value
+    v: Value
+    initial_state: Value | None
+    cu_seqlens: Value | None
+    state_v_first: bool
+    result: Result
+
+    def check(self) -> None:
+        super().check()
+        require_type(self.result, "result", states_type(self.v, self.read_keys.type.shape[3], v_first=True))
+
+
+class Scan(Carrying, dialect=Kda, name="scan", pure=True):
     """Carries the state S through each sequence's chunks. A result that nothing uses is not written.
 
         updates = solver @ (v - read_keys @ S)
         output  = queries @ S + scores @ updates
         S       = Diag(decays) S + write_keys^T @ updates
 
-    `states` has the S that enters each chunk, always V first, and rounded to the type of v.
+    `states` has the S that enters each chunk, always V first, and rounded to the type of v. With `starts`, from
+    `kda.segment_starts`, all segments are scanned at once.
     """
 
     queries: Value
@@ -132,23 +172,17 @@ class Scan(Composite, dialect=Kda, name="scan", pure=True):
     v: Value
     initial_state: Value | None
     cu_seqlens: Value | None
+    starts: Value | None
     state_v_first: bool
     output: Result
     final_state: Result
     states: Result
     updates: Result
 
-    def signature(self) -> Mapping[str, Tensor]:
-        values = {"v": Tensor((*base.ROWS, base.VALUE_WIDTH), like="queries")}
-        return base.OPERANDS | PREPARED | values | _initial_state(self.state_v_first)
-
     def check(self) -> None:
         super().check()
-        columns, width = self.scores.type.shape[3], self.queries.type.shape[3]
-        require(columns == CHUNK, f"'scores' must have chunk length {CHUNK}, found {columns}")
-        require(width <= base.MOST_KEY_WIDTH, f"the key width must be at most {base.MOST_KEY_WIDTH}, found {width}")
-        base.require_packing(self.cu_seqlens, self.v, "v")
-        for name, expected in scanned_types(self.v, width, self.state_v_first).items():
+        require(self.starts is None or self.initial_state is None, "takes 'initial_state' or 'starts', not both")
+        for name, expected in scanned_types(self.v, self.read_keys.type.shape[3], self.state_v_first).items():
             require_type(getattr(self, name), name, expected)
 
 

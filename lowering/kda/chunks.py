@@ -10,7 +10,7 @@ from trilith.dialect.arithmetic import Expr, Operand, ceil_div, loop, maximum, m
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.tile.builder import Box, Buffer, full
-from trilith.lowering.host import KernelScope, size
+from trilith.lowering.host import KernelScope, insist, size
 from trilith.lowering.nsa.sequences import boundary, last_at_most
 
 
@@ -30,6 +30,9 @@ class Span:
     def number_at(self, row: Expr) -> Expr:
         return self.number + (row - self.first) // CHUNK
 
+    def ends(self, whole: "Span") -> Expr:
+        return self.stop == whole.stop
+
 
 class Chunks:
     """The tokens of a tensor, as `sequences` sequences and `count` chunk numbers, some of which may be unused."""
@@ -42,6 +45,10 @@ class Chunks:
         else:
             self.sequences = size(cu_seqlens, 0) - 1
             self.count = self._length // CHUNK + self.sequences
+
+    def insist_on_states(self, initial_state: Value | None) -> None:
+        if initial_state is not None:
+            insist(size(initial_state, 0) == self.sequences, "'initial_state' must have one state for each sequence")
 
     def sequence(self, kernel: KernelScope, sequence: Expr) -> Span:
         length = kernel.number(self._length)

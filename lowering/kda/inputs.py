@@ -7,6 +7,7 @@ from typing import Any
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, Operand, exp2, lift, log, minimum, where
 from trilith.dialect.kda.base import f32
+from trilith.dialect.tile.builder import reduce
 from trilith.lowering.host import KernelScope
 
 LOG2_E = math.log2(math.e)
@@ -30,6 +31,11 @@ def softplus(x: Expr) -> Expr:
 
 def inverse_norm(sum_of_squares: Expr) -> Expr:
     return exp2(log(sum_of_squares + kda.NORM_EPSILON) * (-0.5 * LOG2_E))
+
+
+def normalized(x: Expr) -> Expr:
+    wide = x.to(f32())
+    return wide * inverse_norm(reduce(wide * wide, "sum"))
 
 
 def strength(beta: Expr, form: str) -> Expr:

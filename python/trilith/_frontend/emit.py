@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from trilith._frontend import emit_decoding
+from trilith._frontend import emit_decoding, emit_dspark, emit_kda
 from trilith._frontend import nsa_recipes as recipes
 from trilith._frontend.graph import Argument, Field, Graph, Input, Output, Size
 from trilith._reference.nsa_views import entry_shape
-from trilith.dialect import dspark, nsa
+from trilith.dialect import nsa
 from trilith.dialect.composite import index_constant, tensor_size, tensor_type
 from trilith.dialect.context import mlir_context
 from trilith.dialect.definition import Op, Value
@@ -161,11 +161,6 @@ def _importance_backward(q: Value, k: Value, lse: Value, **rest: Any) -> Op:
     return nsa.ImportanceBackward(q, k, lse, dq=q.type, dk=k.type, d_lse=lse.type, **_scoring(q, **_entries(**rest)))
 
 
-def _markov_logits(base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any) -> Op:
-    result = base_logits.type
-    return dspark.MarkovLogits(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
-
-
 _BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
     "length": lambda tokens: [tensor_size(tokens, 1)],
     "nsa_attention": _attention,
@@ -188,5 +183,6 @@ _BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
     "nsa_training_forward": partial(_follow, recipes.TRAINING_FORWARD),
     "nsa_training_backward": partial(_follow, recipes.TRAINING_BACKWARD),
     **emit_decoding.BUILDERS,
-    "markov_logits": _markov_logits,
+    **emit_dspark.BUILDERS,
+    **emit_kda.BUILDERS,
 }

@@ -58,9 +58,10 @@ def attention(
     state_v_first: bool = False,
     output_final_state: bool = True,
     safe_gate: bool = False,
+    split: bool = False,
     **inputs: Any,
 ) -> list[Tensor]:
-    """The output, and if asked for the final state. `safe_gate` changes no mathematics."""
+    """The output, and if asked for the final state. `safe_gate` and `split` change no mathematics."""
     tokens = transformed(**inputs)
     (batch, length, heads, key_width), v = tokens[0].shape, tokens[2]
     edges = [0, length] if cu_seqlens is None else cu_seqlens.clamp(0, length).tolist()
@@ -77,3 +78,42 @@ def attention(
         finals.append(state)
     output, final = torch.cat([v[:, :0], *outputs], dim=1).to(inputs["v"].dtype), torch.cat(finals)
     return [output, (final.mT if state_v_first else final).contiguous()][: 1 + output_final_state]
+
+
+@torch.no_grad()
+def pooled(
+    initial_state: Tensor,
+    ssm_state_indices: Tensor | None = None,
+    draft_state_indices: Tensor | None = None,
+    num_accepted_tokens: Tensor | None = None,
+    null_slot: int = -1,
+    cu_seqlens: Tensor | None = None,
+    state_v_first: bool = False,
+    **inputs: Any,
+) -> tuple[Tensor, Tensor]:
+    """The output, and the pool `initial_state`, which is updated in place."""
+    v, pool = inputs["v"], initial_state.mT if state_v_first else initial_state
+    tokens = [each.flatten(0, 1) for each in transformed(**inputs)]
+    output, length = v.new_zeros(v.shape), v.shape[1]
+    edges = (
+        [length * each for each in range(len(v) + 1)] if cu_seqlens is None else cu_seqlens.clamp(0, length).tolist()
+    )
+
+    def is_real(slot: int) -> bool:
+        return 0 <= slot < len(pool) and slot != null_slot
+
+    for number, (start, end) in enumerate(pairwise(edges)):
+        if draft_state_indices is not None:
+            slots = draft_state_indices[number].tolist()
+        else:
+            assert ssm_state_indices is not None
+            slots = [int(ssm_state_indices[number])] * max(end - start, 1)
+        accepted = 1 if num_accepted_tokens is None else min(max(int(num_accepted_tokens[number]), 1), len(slots))
+        if not is_real(slots[accepted - 1]):
+            continue
+        state = pool[slots[accepted - 1]].to(tokens[0].dtype)
+        for token, row in enumerate(range(start, end)):
+            output.flatten(0, 1)[row], state = step(state, *(each[row] for each in tokens))
+            if token < len(slots) and is_real(slots[token]):
+                pool[slots[token]] = state
+    return output, initial_state

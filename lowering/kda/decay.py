@@ -1,0 +1,71 @@
+"""Decay within a chunk, on tensor cores and for any gate.
+
+The log decay over a range of tokens is a row of zeros and ones times the gates, so one matrix product gives a range to
+each row. Nothing is subtracted: small gates survive beside huge ones, and rounding the gates to f16 moves a decay by
+less than 2^-12, however long the range.
+
+The decay from token j to a later token i splits at any boundary between them into two factors of at most 1. For each
+width w of 1, 2, .., 32, take the middle of every aligned group of 2w rows: each pair j < i lies across just one of these
+boundaries, and each row needs one factor for each width.
+"""
+
+from dataclasses import dataclass
+
+from trilith.dialect.arithmetic import Expr, Operand, exp2, lift, where
+from trilith.dialect.kda import CHUNK
+from trilith.dialect.mlir import ir
+from trilith.dialect.tile.builder import Multiplier, Shared, iota
+from trilith.dialect.tile.types import element_type
+from trilith.lowering.kda.inputs import LOG2_E
+from trilith.lowering.products import is_half
+
+_MAGNIFIED = 256  # lifts the slowest gates clear of f16's subnormal numbers
+_FLOOR = -250.0 * _MAGNIFIED  # decays to exactly 0, and is finite in f16
+GATE_UNIT = LOG2_E * _MAGNIFIED  # what `Decays` takes for a natural log of 1
+
+
+def row_numbers() -> Expr:
+    return iota((CHUNK, 1), 0)
+
+
+def columns_before(stop: Operand) -> Expr:
+    return iota((CHUNK, CHUNK), 1) < stop
+
+
+def middle(width: Operand) -> Expr:
+    """For each row, the first row of the later half of its group."""
+    return row_numbers() & (0 - lift(width) * 2) | width
+
+
+def across_middle(width: Operand) -> Expr:
+    """The pairs whose row is in the later half of a group, and whose column is in its earlier half."""
+    boundary = middle(width)
+    return columns_before(where(row_numbers() < boundary, 0, boundary)) & ~columns_before(boundary - width)
+
+
+def fine_type(element: ir.Type) -> ir.Type:
+    """For operands of a known range: the most precise type that the products on `element` take."""
+    return ir.F16Type.get() if is_half(element) else element
+
+
+@dataclass(frozen=True)
+class Decays:
+    multiply: Multiplier
+    gates: Shared
+
+    @classmethod
+    def of(cls, multiply: Multiplier, gates: Expr, tokens: Expr, element: ir.Type) -> "Decays":
+        """`gates` is in GATE_UNIT, with a row for each token. The rows from `tokens` on do not decay."""
+        stored = Shared.allocate(gates.shape, fine_type(element))
+        finite = where(gates < _FLOOR, _FLOOR, gates).to(fine_type(element))
+        stored.store(where(row_numbers() < tokens, finite, 0.0))
+        return cls(multiply, stored)
+
+    def exponents(self, boundary: Operand) -> Expr:
+        """The base-2 log of the decay between each row and the boundary just before the row `boundary`."""
+        between = columns_before(boundary) ^ columns_before(row_numbers() + 1)
+        ones = where(between, 1 / _MAGNIFIED, 0.0).to(element_type(self.gates.value))
+        return self.multiply(ones, self.gates).wait()
+
+    def factors(self, boundary: Operand) -> Expr:
+        return exp2(self.exponents(boundary))

@@ -1,0 +1,115 @@
+"""Decoding. One warp keeps some of the values of one head's state in its registers, and takes token after token.
+
+The time goes to moving the state, so it stays in the order in which it is stored.
+"""
+
+from dataclasses import dataclass
+
+from trilith.dialect import kda
+from trilith.dialect.arithmetic import Expr, Variable, clamp, exp2, fma, lift, loop, when, where
+from trilith.dialect.definition import Value
+from trilith.dialect.kda.base import f32
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.structure import users
+from trilith.dialect.tile.builder import Box, as_index, full, reduce, transpose
+from trilith.lowering.donation import take_over
+from trilith.lowering.host import Host, KernelScope, allocate, insist, size
+from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.inputs import LOG2_E, Gates, normalized, strength
+from trilith.lowering.kda.schedules import for_recurrent
+
+_NO_SLOT = -1  # a box there reads as zeros and is never written
+
+
+def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
+    chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
+    schedule = for_recurrent(op.q.type.shape[3], width)
+    output, tiles = allocate(op.output.type, [size(op.v, 0), size(op.v, 1)]), -(-width // schedule.values)
+    if op.slots is None:
+        chunks.insist_on_states(op.initial_state)
+        final_state = allocate(op.final_state.type, [chunks.sequences]) if users(op.final_state) else None
+    else:
+        insist(size(op.slots, 0) == chunks.sequences, "'slots' must have an entry for each sequence")
+        final_state = take_over(op, "initial_state")
+
+    with host.kernel("kda_recurrent", schedule.workgroup, chunks.sequences * (heads * tiles)) as kernel:
+        span = chunks.sequence(kernel, kernel.item // (heads * tiles))
+        head, value = kernel.item // tiles % heads, kernel.item % tiles * schedule.values
+        tile, out = _Tile(op, kernel, head, value, schedule.values), kernel.buffer(output, 2)
+        start = span.sequence if op.slots is None else _slot(op, kernel, span.sequence, None)
+        state = Variable(full(tile.shape, 0.0))
+        if op.initial_state is not None:
+            state.set(tile.box(op.initial_state, start).load().to(f32()))
+        with loop(span.first, span.stop, carry=[state]) as row:
+            result = where(start == _NO_SLOT, 0.0, tile.step(state, row))
+            out.box([row, head, value], [1, 1, schedule.values]).store(result.to(out.element))
+            if op.has_drafts:
+                slot = where(start == _NO_SLOT, _NO_SLOT, _slot(op, kernel, span.sequence, row - span.first))
+                tile.store(final_state, slot, state)
+        if final_state is not None and not op.has_drafts:
+            with when(lift(True) if op.slots is None else span.stop > span.first):
+                tile.store(final_state, start, state)
+        chunks.clear_outside(kernel, span, out, head, value, schedule.values)
+    return [output, op.final_state if final_state is None else final_state]
+
+
+def _slot(op: kda.Recurrent, kernel: KernelScope, sequence: Expr, token: Expr | None) -> Expr:
+    """Where the state after a sequence's `token` goes; with None, where the sequence starts from."""
+    slots, is_listed = kernel.buffer(op.slots), lift(True)
+    if not op.has_drafts:
+        slot = slots.read(sequence)
+    elif token is not None:
+        slot, is_listed = slots.read(sequence, token), token < slots.size(1)
+    elif op.accepted is None:
+        slot = slots.read(sequence, 0)
+    else:
+        slot = slots.read(sequence, clamp(as_index(kernel.buffer(op.accepted).read(sequence)), 1, slots.size(1)) - 1)
+    slot = as_index(slot)
+    is_real = is_listed & (slot >= 0) & (slot < kernel.buffer(op.initial_state).size(0)) & (slot != op.null_slot)
+    return where(is_real, slot, _NO_SLOT)
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """`values` of a state's values, from `value` on."""
+
+    op: kda.Recurrent
+    kernel: KernelScope
+    head: Expr
+    value: Expr
+    values: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        channels = next_power_of_two(self.op.q.type.shape[3])
+        return (self.values, channels) if self.op.state_v_first else (channels, self.values)
+
+    def box(self, states: Value, number: Expr) -> Box:
+        corner = [self.value, 0] if self.op.state_v_first else [0, self.value]
+        return self.kernel.buffer(states).box([number, self.head, *corner], [1, 1, *self.shape])
+
+    def store(self, states: Value, number: Expr, state: Expr) -> None:
+        self.box(states, number).store(state.to(states.type.element_type))
+
+    def step(self, state: Variable, row: Expr) -> Expr:
+        """Takes `state` past a token, and gives the token's output."""
+        op, key_axis = self.op, int(self.op.state_v_first)
+        key_head = self.head // (op.v.type.shape[2] // op.q.type.shape[2])
+
+        def token(x: Value, head: Expr, first: Expr | int, width: int) -> Expr:
+            return self.kernel.buffer(x, 2).box([row, head, first], [1, 1, width]).load().to(f32())
+
+        q, k = (token(x, key_head, 0, self.shape[key_axis]) for x in (op.q, op.k))
+        g, v = token(op.g, self.head, 0, self.shape[key_axis]), token(op.v, self.head, self.value, self.values)
+        beta = strength(self.kernel.buffer(op.beta, 2).read(row, self.head), op.beta_form)
+        if op.normalize:
+            q, k = normalized(q), normalized(k)
+        decay = exp2(Gates(self.kernel, op, self.head).log_decays(g, 0, LOG2_E))
+        if op.state_v_first:
+            v = transpose(v)
+        else:
+            q, k, decay = map(transpose, (q, k, decay))
+
+        decayed = state * decay
+        state.set(fma(k, (v - reduce(decayed * k, "sum", key_axis)) * beta, decayed))
+        return reduce(state * q, "sum", key_axis) * op.scale

@@ -1,0 +1,70 @@
+"""Tile sizes, instructions and ring depths of the KDA forward kernels."""
+
+from dataclasses import dataclass
+
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.mlir import ir
+from trilith.dialect.targets import Target
+from trilith.dialect.tile.builder import Multiplier
+from trilith.lowering.host import Workgroup
+from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, warp_multiplier
+
+_SMALL_SHARED_BYTES = 64 * 1024
+_MANY_HEADS = 64  # enough to draw all of the memory's bandwidth with one workgroup each
+
+
+@dataclass(frozen=True)
+class PrepareSchedule:
+    workgroup: Workgroup  # four warps, which share the rows of a chunk
+    multiply: Multiplier
+    channels: int  # of the key width, at a time
+
+
+@dataclass(frozen=True)
+class ScanSchedule:
+    workgroup: Workgroup
+    multiply: Multiplier
+    channels: int  # of the key width, in one part of the state
+    depth: int  # of the rings; with 0, each tile is copied when it is needed
+
+    @property
+    def values(self) -> int:
+        """How much of the value width a workgroup takes."""
+        return self.workgroup.warps * WARP_ROWS
+
+
+@dataclass(frozen=True)
+class RecurrentSchedule:
+    workgroup: Workgroup
+    values: int  # of the value width, in one workgroup
+
+
+def _multiplier(target: Target, element: ir.Type) -> Multiplier:
+    return Multiplier("wgmma") if target.warpgroup_mma and is_half(element) else warp_multiplier(target, element)
+
+
+def _channels(target: Target, element: ir.Type, key_width: int) -> int:
+    most = 32 if not is_half(element) else 64 if target.shared_bytes <= _SMALL_SHARED_BYTES else 128
+    return min(padded(key_width, target), most)
+
+
+def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
+    return PrepareSchedule(
+        Workgroup(4, resident=2), _multiplier(target, element), _channels(target, element, key_width)
+    )
+
+
+def for_scan(target: Target, element: ir.Type, heads: int, key_width: int, value_width: int) -> ScanSchedule:
+    multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
+    streams = is_half(element) and key_width <= channels and rows_are_aligned(element, key_width, value_width)
+    if not streams or target.transport == "registers":
+        return ScanSchedule(Workgroup(4), multiply, channels, 0)
+    if target.warpgroup_mma:
+        warps = 8 if heads >= _MANY_HEADS and value_width > 64 else 4
+        return ScanSchedule(Workgroup(warps, producer_registers=24), multiply, channels, 2)
+    return ScanSchedule(Workgroup(4), multiply, channels, 2 if target.transport == "lds" else 1)
+
+
+def for_recurrent(key_width: int, value_width: int) -> RecurrentSchedule:
+    """Sixteen values are 64 bytes of a K-first state's row."""
+    return RecurrentSchedule(Workgroup(1), min(next_power_of_two(value_width), 16 if key_width <= 128 else 8))

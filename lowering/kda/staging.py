@@ -1,0 +1,51 @@
+"""Tiles on their way through shared memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trilith.dialect.arithmetic import Expr
+from trilith.dialect.layout import Shape
+from trilith.dialect.mlir import ir
+from trilith.dialect.tile.builder import Box, Ring, Shared
+
+
+def shared(tile: Expr) -> Shared:
+    copy = Shared.allocate(tile.shape, tile.element)
+    copy.store(tile)
+    return copy
+
+
+def in_rows(tile: Expr) -> Expr:
+    """A product's result, spread over the lanes anew so that global accesses to it are wide."""
+    return shared(tile).load()
+
+
+def transposed_in_rows(tile: Expr) -> Expr:
+    copy = Shared.allocate(tile.shape[::-1], tile.element)
+    copy.T.store(tile)
+    return copy.load()
+
+
+class Feed:
+    """Brings boxes to shared memory: ahead of time through a ring or, at depth 0, when they are needed."""
+
+    def __init__(self, depth: int, shape: Shape, element: ir.Type) -> None:
+        self._shape, self._element = shape, element
+        self._ring = Ring(depth, shape, element) if depth else None
+
+    def open(self, box: Box) -> Shared:
+        if self._ring is None:
+            copy = Shared.allocate(self._shape, self._element)
+            copy.store(box)
+            return copy
+        self._ring.fill(box)
+        return self._ring.consume()
+
+    def close(self) -> None:
+        if self._ring is not None:
+            self._ring.release()
+
+    @contextmanager
+    def opened(self, box: Box) -> Iterator[Shared]:
+        yield self.open(box)
+        self.close()
