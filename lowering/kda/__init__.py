@@ -6,6 +6,7 @@ from typing import Any
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.lowering.host import Host
+from trilith.lowering.kda import backward
 from trilith.lowering.kda.prepare import prepare
 from trilith.lowering.kda.recurrent import recurrent
 from trilith.lowering.kda.scan import scan
@@ -20,4 +21,5 @@ RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {
     kda.SegmentStarts: segment_starts,
     kda.Scan: scan,
     kda.Recurrent: recurrent,
+    **backward.RULES,
 }

@@ -1,0 +1,177 @@
+"""The gradients of a chunk's inputs, in one kernel: through the states, through its pairs, and through the transforms.
+
+Nothing between these steps leaves the chip. Tiles have a channel in each row, as `pairs.py` explains.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import accumulate
+
+from trilith.dialect import kda
+from trilith.dialect.arithmetic import Expr, Variable, exp2, when, where
+from trilith.dialect.composite import tensor_type
+from trilith.dialect.definition import Value
+from trilith.dialect.kda import CHUNK
+from trilith.dialect.kda.base import f32
+from trilith.dialect.layout import bits_of
+from trilith.dialect.tile.builder import Shared, fold, full, iota, part, pick, reduce, running_sum, transpose
+from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.kda.backward import transforms
+from trilith.lowering.kda.backward.padding import clear_padding
+from trilith.lowering.kda.backward.pairs import Pairs, Sums, Tokens, over_channels
+from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
+from trilith.lowering.kda.backward.schedules import InputsSchedule, for_inputs
+from trilith.lowering.kda.backward.through_states import ThroughStates, through_states
+from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.inputs import LOG2_E, Gates, inverse_norm, strength
+from trilith.lowering.kda.staging import shared
+from trilith.lowering.products import WARP_ROWS
+
+# A decay of 2^-64 leaves as little as any stronger one, and a sum of such gates still resolves the weak ones after it.
+_FLOOR = -64.0
+
+
+def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
+    schedule, chunks, (_, _, heads, width) = for_inputs(host.target, op), Chunks(op.q, op.cu_seqlens), op.g.type.shape
+    rows = [size(op.q, 0), size(op.q, 1)]
+    # A workgroup can finish dq and dk only if it sees all that they are summed over.
+    finishes = heads == op.q.type.shape[2] and not (op.normalize and width > schedule.pairs.channels)
+    types = {name: getattr(op, name).type for name in ("q", "k", "v", "g", "beta")}
+    types |= {} if finishes else dict.fromkeys("qk", kda.retyped(op.g, f32()))
+    gradients = {name: allocate(type_, rows) for name, type_ in types.items()}
+    shares = {name: allocate(tensor_type([None, heads, width], f32()), [chunks.count]) for name in op.parameters}
+
+    with host.kernel("kda_inputs_backward", schedule.workgroup, chunks.count * heads) as kernel:
+        span = chunks.chunk(kernel, kernel.item // heads)
+        place = Place(kernel, span.first, span.stop, kernel.item % heads, heads)
+        chunk = _Chunk(op, schedule, place, span.number, gradients | shares, finishes)
+        with when(span.first < span.stop):
+            chunk.write()
+        with when(span.first >= span.stop), columns(width, schedule.pairs.channels) as column:
+            chunk.store_shares(dict.fromkeys(shares, full((1, schedule.pairs.channels), 0.0)), column)
+    if not finishes:
+        gradients |= {name: transforms.finish_keys(host, op, getattr(op, name), gradients[name]) for name in "qk"}
+    clear_padding(host, op.cu_seqlens, list(gradients.values()))
+    return [*gradients.values(), *transforms.sum_shares(host, op, shares)]
+
+
+class _Chunk:
+    def __init__(
+        self,
+        op: kda.InputsBackward,
+        schedule: InputsSchedule,
+        place: Place,
+        number: Expr,
+        results: dict[str, Value],
+        finishes: bool,
+    ) -> None:
+        self._op, self._schedule, self._place, self._number = op, schedule, place, number
+        self._results, self._finishes = results, finishes
+        self._reader, self._gates = Reader(op, place, schedule.depths), Gates(place.kernel, op, place.head)
+        self._side, self._channels = schedule.pairs.block, schedule.pairs.channels
+
+    def write(self) -> None:
+        op, place = self._op, self._place
+        strengths = shared(strength(place.scalars(op.beta, CHUNK).load((1, CHUNK)), op.beta_form))
+        total = Variable(full((1, CHUNK), 0.0))
+        with columns(op.q.type.shape[3], self._channels, total) as column:
+            corner = self._number, column
+            states = through_states(op, self._schedule, place, self._reader, corner, strengths, self._results["v"])
+            with ExitStack() as held:
+                total.set(total + self._write_channels(column, states, strengths, held))
+            total.set(total + where(column == 0, states.d_strengths.load(), 0.0))
+        d_beta = transforms.through_strength(total, strengths.load(), op.beta_form)
+        place.scalars(self._results["beta"], CHUNK).store(d_beta.to(op.beta.type.element_type))
+
+    def store_shares(self, shares: dict[str, Expr], column: Expr) -> None:
+        for name, share in shares.items():
+            buffer = self._place.kernel.buffer(self._results[name])
+            buffer.box([self._number, self._place.head, column], [1, 1, self._channels]).store(share)
+
+    def _write_channels(self, column: Expr, states: ThroughStates, strengths: Shared, held: ExitStack) -> Expr:
+        """Gives these channels' part of beta's gradient."""
+        op, pairs, side = self._op, self._schedule.pairs, self._side
+        rows = {name: held.enter_context(self._reader.rows(name, column, (CHUNK, self._channels))) for name in "qk"}
+        norms = {name: self._normalize(name, rows[name]) for name in "qk" if op.normalize}
+        raw_gates = self._raw_gates(column, held)
+        tokens = Tokens(
+            lambda number: rows["q"].T.part((0, number * side), pairs.shape).to(f32()),
+            lambda number: rows["k"].T.part((0, number * side), pairs.shape).to(f32()),
+            lambda number: strengths.part((0, number * side), (1, side)),
+            [self._summed_gates(number, raw_gates(number), column) for number in range(CHUNK // side)],
+        )
+        sums, later = self._start(tokens, states)
+        shares = dict.fromkeys(op.parameters, full((self._channels, 1), 0.0))
+        for number, found in Pairs(pairs, tokens, states.d_scores, states.d_overlaps, sums).add():
+            dg, row = _sum_from_the_end(found.dg) + later, number * side
+            later = pick(dg, side, 0)
+            if op.gate_form != "given":
+                dg = where(self._before(number, self._place.stop), dg, 0.0)
+                x = transpose(self._gates.biased(raw_gates(number), column))
+                dg, terms = transforms.through_gate(dg, x, self._gates)
+                shares = {name: share + reduce(terms[name], "sum") for name, share in shares.items()}
+            for name, tile in zip("qkg", turned([found.dq, found.dk, dg.to(op.g.type.element_type)]), strict=True):
+                if name in norms and self._finishes:
+                    unit = rows[name].part((row, 0), tile.shape).to(f32())
+                    tile = transforms.through_norm(tile, unit, norms[name].part((row, 0), (side, 1)))
+                result = self._results[name]
+                self._place.box(result, column, tile.shape, row).store(tile.to(result.type.element_type))
+        self.store_shares(shares, column)
+        return over_channels([each.db for each in sums])
+
+    def _normalize(self, name: str, rows: Shared) -> Shared:
+        """Does so in place, and gives each row's factor."""
+        x, tensor = rows.load().to(f32()), getattr(self._op, name)
+        if tensor.type.shape[3] <= self._channels:
+            squares = reduce(x * x, "sum")
+        else:
+            squares = total = Variable(full((CHUNK, 1), 0.0))
+            with columns(tensor.type.shape[3], self._channels, total) as column:
+                other = self._place.box(tensor, column, rows.shape).load().to(f32())
+                total.set(total + reduce(other * other, "sum"))
+        factors = inverse_norm(squares)
+        rows.store((x * factors).to(tensor.type.element_type))
+        return shared(factors)
+
+    def _raw_gates(self, column: Expr, held: ExitStack) -> Callable[[int], Expr]:
+        """By block, with a token in each row. They are read twice, so only a ring is worth their room."""
+        shape = self._side, self._channels
+        if "g" not in self._schedule.depths:
+            return lambda number: self._reader.load("g", column, shape, number * self._side)
+        rows = held.enter_context(self._reader.rows("g", column, (CHUNK, self._channels)))
+        return lambda number: rows.part((number * self._side, 0), shape)
+
+    def _summed_gates(self, number: int, raw: Expr, column: Expr) -> Expr:
+        gates = transpose(self._gates.log_decays(raw, column, LOG2_E))
+        if not self._op.safe_gate:
+            gates = where(gates < _FLOOR, _FLOOR, gates)
+        return running_sum(where(self._before(number, self._place.stop), gates, 0.0))
+
+    def _before(self, number: int, row: Expr) -> Expr:
+        return iota((1, self._side), 1) < row - (self._place.first + number * self._side)
+
+    def _start(self, tokens: Tokens, states: ThroughStates) -> tuple[list[Sums], Expr]:
+        """What flows through the states: into each block, and into the last G, which adds to every token's dg."""
+        shape, sums = self._schedule.pairs.shape, []
+        totals, zeros = [tokens.total(number) for number in range(len(tokens.gates))], full(shape, 0.0)
+        before, after = list(accumulate(totals, initial=zeros)), list(accumulate(totals[:0:-1], initial=zeros))[::-1]
+        d_last = states.kept * exp2(before[-1])
+        for number, gates in enumerate(tokens.gates):
+            corner, k, beta = (0, number * self._side), tokens.k(number), tokens.beta(number)
+            since_start = exp2(before[number] + gates)
+            dq = part(states.queried, corner, shape) * since_start * self._op.scale
+            d_read = 0.0 - part(states.read, corner, shape) * since_start
+            d_write = part(states.written, corner, shape) * exp2(totals[number] - gates + after[number])
+            # The last token's write does not decay: its two terms would only cancel, and leave their rounding behind.
+            written = where(self._before(number, self._place.stop - 1), d_write * k, 0.0)
+            d_last += reduce(written, "sum")
+            dg = dq * tokens.q(number) + d_read * k * beta - written
+            sums.append(Sums(dq, d_write + d_read * beta, dg, fold(d_read * k, WARP_ROWS)))
+        return sums, d_last
+
+
+def _sum_from_the_end(tile: Expr) -> Expr:
+    """Running sums from right to left. The total less a running sum would let early tokens disturb later ones."""
+    for width in bits_of(tile.shape[1] - 1):
+        tile += where((iota((1, tile.shape[1]), 1) & width) == 0, pick(tile, 2 * width, width), 0.0)
+    return tile

@@ -1,0 +1,89 @@
+"""The intra-chunk backward on its own: a stream of chunks, each read once and written once."""
+
+from contextlib import nullcontext
+from itertools import pairwise
+
+from trilith.dialect import kda
+from trilith.dialect.arithmetic import Expr, Variable, minimum, when, where
+from trilith.dialect.definition import Value
+from trilith.dialect.kda.base import f32
+from trilith.dialect.tile.builder import iota, pick, reduce
+from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.kda.backward.padding import clear_padding
+from trilith.lowering.kda.backward.pairs import Pairs, Sums, Tokens, lower_triangle, over_channels
+from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
+from trilith.lowering.kda.backward.schedules import IntraSchedule, for_intra
+from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.staging import shared
+
+
+def intra_backward(op: kda.IntraBackward, host: Host) -> list[Value]:
+    schedule, chunks, (_, _, heads, length) = (
+        for_intra(host.target, op),
+        Chunks(op.q, op.cu_seqlens),
+        op.d_scores.type.shape,
+    )
+    sizes, parts = [size(op.q, 0), size(op.q, 1)], kda.CHUNK // length
+    results = {name: allocate(getattr(op, f"new_{name}").type, sizes) for name in ("dq", "dk", "db", "dg")}
+    # Without a producer's warps, only a ring that stands directly in the kernel's loop is filled ahead.
+    may_skip = not schedule.depths or schedule.workgroup.producer_registers
+
+    with host.kernel(schedule.name, schedule.workgroup, chunks.count * (parts * heads)) as kernel:
+        number = kernel.item // heads
+        span = chunks.chunk(kernel, number // parts)
+        first = span.first + number % parts * length
+        place = Place(kernel, first, minimum(first + length, span.stop), kernel.item % heads, heads)
+        with when(place.first < place.stop) if may_skip else nullcontext():
+            _Chunk(op, schedule, place).write(results)
+    clear_padding(host, op.cu_seqlens, list(results.values()))
+    return list(results.values())
+
+
+class _Chunk:
+    def __init__(self, op: kda.IntraBackward, schedule: IntraSchedule, place: Place) -> None:
+        self._op, self._schedule, self._place, self._length = op, schedule, place, op.d_scores.type.shape[3]
+        self._starts = range(0, self._length, schedule.pairs.block)
+        self._reader = Reader(op, place, schedule.depths)
+
+    def write(self, results: dict[str, Value]) -> None:
+        op, place, pairs, length = self._op, self._place, self._schedule.pairs, self._length
+        beta, db = (place.scalars(each, length).load((1, length)).to(f32()) for each in (op.beta, op.db))
+        square = length, length
+        d_scores, d_overlaps = (
+            shared(lower_triangle(self._reader.load(name, 0, square), pairs.element))
+            for name in ("d_scores", "d_overlaps")
+        )
+        strengths, total, shape = shared(beta), Variable(db), (pairs.block, pairs.channels)
+
+        with columns(op.q.type.shape[3], pairs.channels, total) as column:
+            gates, q, k = self._gates(column), self._blocks("q", column), self._blocks("k", column)
+            tokens = Tokens(
+                lambda number: q[number].to(f32()),
+                lambda number: k[number].to(f32()),
+                lambda number: strengths.part((0, number * pairs.block), (1, pairs.block)),
+                gates,
+            )
+            sums = [Sums.zeros(pairs) for _ in gates]
+            for number, found in Pairs(pairs, tokens, d_scores, d_overlaps, sums).add():
+                row = number * pairs.block
+                for name, added in zip(("dq", "dk", "dg"), turned([found.dq, found.dk, found.dg]), strict=True):
+                    added += self._reader.load(name, column, shape, row).to(f32())
+                    place.box(results[name], column, shape, row).store(added.to(results[name].type.element_type))
+            total.set(total + over_channels([each.db for each in sums]))
+        place.scalars(results["db"], length).store(total.to(results["db"].type.element_type))
+
+    def _blocks(self, name: str, column: Expr) -> list[Expr]:
+        """Moved to registers at once, so that the next chunk's can take their place."""
+        pairs = self._schedule.pairs
+        with self._reader.rows(name, column, (self._length, pairs.channels)) as copy:
+            return [copy.T.part((0, start), pairs.shape) for start in self._starts]
+
+    def _gates(self, column: Expr) -> list[Expr]:
+        blocks = [Variable(each.to(f32())) for each in self._blocks("g", column)]
+        count, side = self._place.stop - self._place.first, self._schedule.pairs.block
+        with when(count < self._length, carry=blocks):  # The tokens that pad a chunk repeat its last G.
+            pairs = [(iota((1, side), 1) + start, block) for start, block in zip(self._starts, blocks, strict=True)]
+            last = sum(reduce(where(token == count - 1, block, 0.0), "sum") for token, block in pairs)
+            for token, block in pairs:
+                block.set(where(token < count, block, last))
+        return [blocks[0], *(later - pick(earlier, side, side - 1) for earlier, later in pairwise(blocks))]

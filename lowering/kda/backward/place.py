@@ -1,0 +1,77 @@
+"""Where a workgroup's chunk lies in the buffers, and the way there from a product's layout."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop
+from trilith.dialect.definition import Value
+from trilith.dialect.layout import Shape
+from trilith.dialect.tile.builder import Box, Shared
+from trilith.dialect.tile.types import contents, element_type
+from trilith.lowering.host import KernelScope
+from trilith.lowering.kda.staging import Feed
+
+
+@dataclass(frozen=True)
+class Place:
+    """The rows `first` to `stop` of one value head. A buffer with fewer heads gives the head that serves this one."""
+
+    kernel: KernelScope
+    first: Expr
+    stop: Expr
+    head: Expr
+    heads: int
+
+    def box(self, tensor: Value, column: Operand, shape: Shape, row: int = 0) -> Box:
+        head = self.head // (self.heads // tensor.type.shape[2])
+        origins = [self.first + row, head, column]
+        return self.kernel.buffer(tensor, 2).box(origins, [shape[0], 1, shape[1]], {0: self.stop})
+
+    def scalars(self, tensor: Value, rows: int) -> Box:
+        """Of a tensor with one number for each token and head."""
+        return self.kernel.buffer(tensor, 2).box([self.first, self.head], [rows, 1], {0: self.stop})
+
+
+class Reader:
+    """Reads a chunk of an op's operands by their names. Those that have a depth come through rings."""
+
+    def __init__(self, op: Any, place: Place, depths: Mapping[str, int]) -> None:
+        self._op, self._place, self._depths = op, place, depths
+        self._feeds: dict[str, Feed] = {}
+
+    def opened(self, name: str, box: Box) -> AbstractContextManager[Shared]:
+        """`box` is of the operand `name`, and has the same shape each time."""
+        *outer, last = contents(box.value.type).shape
+        if name not in self._feeds:
+            self._feeds[name] = Feed(self._depths.get(name, 0), (prod(outer), last), element_type(box.value))
+        return self._feeds[name].opened(box)
+
+    def rows(self, name: str, column: Operand, shape: Shape, row: int = 0) -> AbstractContextManager[Shared]:
+        return self.opened(name, self._place.box(getattr(self._op, name), column, shape, row))
+
+    def load(self, name: str, column: Operand, shape: Shape, row: int = 0) -> Expr:
+        if name not in self._depths:
+            return self._place.box(getattr(self._op, name), column, shape, row).load()
+        with self.rows(name, column, shape, row) as copy:
+            return copy.load()
+
+
+@contextmanager
+def columns(width: int, step: int, *carry: Variable) -> Iterator[Expr]:
+    """A loop over the first column of each `step`, or no loop if there is just one."""
+    if width <= step:
+        yield lift(0)
+    else:
+        with loop(0, width, step, carry=carry) as column:
+            yield column
+
+
+def turned(tiles: Sequence[Expr]) -> list[Expr]:
+    """The transposes, laid out for wide global accesses. They pass through shared memory between the same barriers."""
+    copies = [Shared.allocate(tile.shape[::-1], tile.element) for tile in tiles]
+    for copy, tile in zip(copies, tiles, strict=True):
+        copy.T.store(tile)
+    return [copy.load() for copy in copies]

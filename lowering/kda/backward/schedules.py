@@ -1,0 +1,116 @@
+"""Tile sizes, instructions and ring depths of the backward kernels. A depth of 0 copies a tile when it is wanted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from trilith.dialect import kda
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes, scalar
+from trilith.dialect.targets import Target
+from trilith.dialect.tile.builder import Multiplier
+from trilith.lowering.host import Workgroup
+from trilith.lowering.kda.backward.pairs import PairSchedule
+from trilith.lowering.products import (
+    WARP_ROWS,
+    is_half,
+    least_extent,
+    padded,
+    rows_are_aligned,
+    suits_warpgroups,
+    warp_multiplier,
+)
+
+_TUNED_WIDTH = 128
+_PRODUCER_REGISTERS = 24
+_KB = 1024
+
+
+@dataclass(frozen=True)
+class IntraSchedule:
+    name: str
+    workgroup: Workgroup
+    pairs: PairSchedule
+    depths: Mapping[str, int] = field(default_factory=dict)  # by operand
+
+
+@dataclass(frozen=True)
+class ScanSchedule:
+    workgroup: Workgroup
+    multiply: Multiplier
+    channels: int  # of the key width, in one part of the state
+    depth: int
+
+    @property
+    def values(self) -> int:
+        """The columns of the state that one workgroup carries."""
+        return self.workgroup.warps * WARP_ROWS
+
+
+@dataclass(frozen=True)
+class InputsSchedule:
+    workgroup: Workgroup
+    pairs: PairSchedule
+    multiply: Multiplier  # with a channel in each row of the result
+    multiply_tokens: Multiplier  # with a token in each
+    values: int  # columns taken at a time
+    depths: Mapping[str, int] = field(default_factory=dict)  # by operand
+
+
+def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
+    """Shared memory bounds the channels. Scalar products take large blocks, since each product is a loop."""
+    most = min(next_power_of_two(target.shared_bytes // (element_bytes(element) * _KB // 2)), _TUNED_WIDTH)
+    channels = most if not is_half(element) and most < 64 else min(max(next_power_of_two(key_width), 64), most)
+    block = least_extent(target) if is_half(element) else 32
+    bounded = safe_gate and str(element) == "bf16"
+    return PairSchedule(warp_multiplier(target, element), element, channels, block, bounded)
+
+
+def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
+    element, width = op.q.type.element_type, op.q.type.shape[3]
+    # The gradients come as f32 of any size, so they need the range of bf16.
+    operands = scalar("bf16") if is_half(element) and "bf16" in target.half_types else element
+    pairs = _for_pairs(target, operands, width, op.safe_gate)
+    sums_are_f32 = not any(
+        is_half(each.type.element_type) for each in (op.g, op.d_scores, op.d_overlaps, op.dq, op.dk, op.dg)
+    )
+    shapes_suit = width == _TUNED_WIDTH and op.d_scores.type.shape[3] == kda.CHUNK
+    if not (str(element) == "bf16" and op.safe_gate and shapes_suit and sums_are_f32):
+        return IntraSchedule("kda_intra_general", Workgroup(pairs.warps), pairs)
+
+    # A chunk moves 256 KB and computes for half as long as that takes, so all spare shared memory goes to the rings.
+    depths = {"g": 1}
+    if target.shared_bytes >= 160 * _KB:
+        depths |= dict.fromkeys(("q", "k"), 1)
+    if target.warpgroup_mma:
+        depths |= dict.fromkeys(("d_scores", "d_overlaps"), 1) | dict.fromkeys(("dq", "dk", "dg"), 3)
+    workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS * target.warpgroup_mma, persistent=True)
+    return IntraSchedule("kda_intra_persistent", workgroup, pairs, depths)
+
+
+def _streams(target: Target, element: ir.Type, key_width: int, value_width: int) -> bool:
+    return suits_warpgroups(target, element, key_width, value_width) and key_width <= _TUNED_WIDTH
+
+
+def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
+    keys = min(padded(key_width, target), _TUNED_WIDTH if is_half(element) else 64)
+    if _streams(target, element, key_width, value_width):
+        return ScanSchedule(Workgroup(4, _PRODUCER_REGISTERS), Multiplier("wgmma"), keys, depth=2)
+    ahead = target.transport != "registers" and is_half(element) and key_width <= keys
+    ahead = ahead and rows_are_aligned(element, key_width, value_width)
+    return ScanSchedule(Workgroup(4), warp_multiplier(target, element), keys, depth=int(ahead))
+
+
+def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
+    element, key_width, value_width = op.q.type.element_type, op.q.type.shape[3], op.v.type.shape[3]
+    pairs = _for_pairs(target, element, key_width, op.safe_gate)
+    column_warps = max(pairs.channels // kda.CHUNK, 1)
+    if _streams(target, element, key_width, value_width):
+        workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS, persistent=True)
+        products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
+        # What has the value width arrives while the pairs are worked through, and the rest during the products.
+        depths = dict.fromkeys(("states", "d_states", "updates", "d_output", "d_residuals"), 2)
+        depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if is_half(op.g.type.element_type) else 1}
+        return InputsSchedule(workgroup, pairs, *products, 64, depths)
+    products = pairs.multiply, Multiplier(pairs.multiply.instruction, column_warps)
+    return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values=64 if is_half(element) else 32)

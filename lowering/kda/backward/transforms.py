@@ -1,0 +1,78 @@
+"""Back through the norm, the gate and beta's sigmoid, and the sums that reach across workgroups."""
+
+from collections.abc import Mapping
+
+from trilith.dialect import kda
+from trilith.dialect.arithmetic import Expr, Variable, ceil_div, loop
+from trilith.dialect.definition import Value
+from trilith.dialect.kda.base import f32
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.tile.builder import full, reduce
+from trilith.lowering.host import Host, Workgroup, allocate, index, size
+from trilith.lowering.kda.inputs import Gates, inverse_norm, sigmoid, softplus
+
+_SUMMING = Workgroup(warps=8)
+_ELEMENTS_A_LANE = 16
+
+
+def through_norm(dy: Expr, y: Expr, factors: Expr) -> Expr:
+    return (dy - y * reduce(dy * y, "sum")) * factors
+
+
+def through_strength(d_strength: Expr, strength: Expr, form: str) -> Expr:
+    factor = kda.BETA_FACTORS[form]
+    return d_strength if factor is None else d_strength * strength * (1.0 - strength * (1 / factor))
+
+
+def through_gate(dg: Expr, x: Expr, gates: Gates) -> tuple[Expr, dict[str, Expr]]:
+    """The gradient of the biased gate `x`, and the terms whose sums are the gradients of the parameters."""
+    rate = gates.rate()
+    if gates.op.gate_form == "softplus":
+        scaled = dg * (0.0 - rate)
+        dx = scaled * sigmoid(x)
+        return dx, {"a_log": scaled * softplus(x), "dt_bias": dx}
+    opening = sigmoid(x * rate)
+    dx = dg * opening * (1.0 - opening) * (rate * gates.op.lower_bound)
+    return dx, {"a_log": dx * x, "dt_bias": dx}
+
+
+def _tile(host: Host, width: int) -> tuple[int, int]:
+    columns = next_power_of_two(width)
+    return _SUMMING.warps * host.target.lanes * _ELEMENTS_A_LANE // columns, columns
+
+
+def finish_keys(host: Host, op: kda.InputsBackward, x: Value, by_value_head: Value) -> Value:
+    """The gradient of `x`, which is q or k, from that of what each value head made of it."""
+    (_, _, heads, width), result = x.type.shape, allocate(x.type, [size(x, 0), size(x, 1)])
+    (rows, columns), group = _tile(host, width), by_value_head.type.shape[2] // heads
+    with host.kernel("kda_finish_keys", _SUMMING, ceil_div(size(x, 0) * size(x, 1), rows) * heads) as kernel:
+        row, head, extents = kernel.item // heads * rows, kernel.item % heads, [rows, 1, columns]
+        total = Variable(full((rows, columns), 0.0))
+        with loop(head * group, (head + 1) * group, carry=[total]) as value_head:
+            total.set(total + kernel.buffer(by_value_head, 2).box([row, value_head, 0], extents).load())
+        if op.normalize:
+            raw = kernel.buffer(x, 2).box([row, head, 0], extents).load().to(f32())
+            factors = inverse_norm(reduce(raw * raw, "sum"))
+            total.set(through_norm(total, raw * factors, factors))
+        kernel.buffer(result, 2).box([row, head, 0], extents).store(total.to(x.type.element_type))
+    return result
+
+
+def sum_shares(host: Host, op: kda.InputsBackward, shares: Mapping[str, Value]) -> list[Value]:
+    """The parameters' gradients, from a share for each chunk, head and channel. The order of the sum is fixed."""
+    if not shares:
+        return []
+    (_, _, heads, width), results = op.g.type.shape, [allocate(each.type, []) for each in op.d_parameters]
+    rows, columns = _tile(host, width)
+    with host.kernel("kda_sum_parameters", _SUMMING, index(heads)) as kernel:
+        for (name, share), result in zip(shares.items(), results, strict=True):
+            parts, out, total = kernel.buffer(share), kernel.buffer(result), Variable(full((rows, columns), 0.0))
+            with loop(0, parts.size(0), rows, carry=[total]) as number:
+                total.set(total + parts.box([number, kernel.item, 0], [rows, 1, columns]).load())
+            channels = reduce(total, "sum", 0)
+            if name == "a_log":
+                out.box([kernel.item], [1]).store(reduce(channels, "sum").to(out.element))
+            else:
+                first = kernel.item * width
+                out.box([first], [columns], {0: first + width}).store(channels.to(out.element))
+    return results
