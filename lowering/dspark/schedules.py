@@ -1,12 +1,14 @@
-"""Tile sizes, instructions and ring depths of the DSpark kernels."""
+"""Tile sizes, instructions and ring depths of the kernels that multiply by the projection."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trilith.dialect.mlir import ir
 from trilith.dialect.targets import Target
 from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.host import Workgroup
 from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, suits_warpgroups, warp_multiplier
+
+_LONGEST_CHUNK = 256  # a tensor map's box has no longer side
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Schedule:
     columns: int  # of the vocabulary, in one tile
     chunk: int  # of the rank, in one product
     depth: int
+    held_chunks: int  # A workgroup keeps its requests' embeddings if they have no more chunks than this.
     embeddings_in_shared: bool = False
 
     @property
@@ -23,12 +26,26 @@ class Schedule:
         return self.workgroup.warps * WARP_ROWS
 
 
-def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> Schedule:
-    whole = padded(rank, target)
+def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:
+    """By ascending rows. A call runs the first that holds all of its requests, or else the last."""
+    if suits_warpgroups(target, element, rank, vocabulary) and rank <= _LONGEST_CHUNK:
+        return (
+            Schedule(Workgroup(8, producer_registers=72), Multiplier("wgmma"), 64, padded(rank, target), 3, 1, True),
+        )
+    return for_draft(target, element, rank, vocabulary)
+
+
+def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:
+    chunk, multiply = min(padded(rank, target), _LONGEST_CHUNK), warp_multiplier(target, element)
+    if not is_half(element) or rank > 2 * _LONGEST_CHUNK or not rows_are_aligned(element, rank):
+        return (Schedule(Workgroup(4, resident=2), multiply, 32, min(chunk, 64), 1, 1, not is_half(element)),)
     if suits_warpgroups(target, element, rank, vocabulary):
-        chunk = whole if whole <= 256 else 128
-        return Schedule(Workgroup(8, producer_registers=72), Multiplier("wgmma"), 64, chunk, 3, True)
-    multiply = warp_multiplier(target, element)
-    if is_half(element) and rows_are_aligned(element, rank, vocabulary) and whole <= 256:
-        return Schedule(Workgroup(4, resident=2), multiply, 32, whole, 1 if target.transport == "registers" else 2)
-    return Schedule(Workgroup(4, resident=2), multiply, 32, min(whole, 64), 1, not is_half(element))
+        # The ring is deep so that memory stays busy while the consumers find the previous token and gather its row.
+        depth = 4 if rank <= chunk else 3
+        return (Schedule(Workgroup(4, producer_registers=72), Multiplier("wgmma"), 64, chunk, depth, 2, True),)
+    columns = 32 if rank <= chunk and rows_are_aligned(element, vocabulary) else 16
+    if target.transport != "registers":
+        return (Schedule(Workgroup(4, resident=2), multiply, columns, chunk, 2, 2),)
+    # Such a chip's L2 is too small to count on for sharing the projection between workgroups.
+    few = Schedule(Workgroup(4, resident=2), multiply, columns, chunk, 1, 2)
+    return few, replace(few, workgroup=Workgroup(8))

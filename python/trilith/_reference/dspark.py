@@ -1,15 +1,66 @@
-"""DSpark's ops in plain PyTorch."""
+"""DSpark's Markov correction and draft loop in plain PyTorch."""
 
 import torch
 from torch import Tensor
 
+from trilith._reference.dspark_sampling import masked, scores
 from trilith._reference.precision import widen
+from trilith.dialect.dspark.randomness import Stream
+
+
+def rows_of(table: Tensor, ids: Tensor) -> Tensor:
+    """Zeros for an id outside the table."""
+    known = (ids >= 0) & (ids < len(table))
+    return torch.where(known[..., None], table[torch.where(known, ids, 0)], 0)
 
 
 def markov_logits(
     base_logits: Tensor, previous_token_ids: Tensor, token_embedding: Tensor, projection_t: Tensor
 ) -> Tensor:
-    known = ((previous_token_ids >= 0) & (previous_token_ids < len(token_embedding)))[:, None]
-    rows = widen(token_embedding[torch.where(known[:, 0], previous_token_ids, 0)])
-    correction = torch.where(known, rows, 0) @ widen(projection_t)
+    correction = widen(rows_of(token_embedding, previous_token_ids)) @ widen(projection_t)
     return (widen(base_logits) + correction).to(base_logits.dtype).contiguous()
+
+
+def draft(
+    base_logits: Tensor,
+    anchor_ids: Tensor,
+    token_embedding: Tensor,
+    projection_t: Tensor,
+    temperature: Tensor | None = None,
+    seed: Tensor | None = None,
+    d2t: Tensor | None = None,
+    vocab_size: int | None = None,
+    hidden_states: Tensor | None = None,
+    gate_weight: Tensor | None = None,
+    gate_bias: Tensor | None = None,
+    joint_weight: Tensor | None = None,
+    joint_bias: Tensor | None = None,
+    return_logits: bool = False,
+    return_embeddings: bool = False,
+) -> list[Tensor]:
+    (requests, length, _), projection = base_logits.shape, widen(projection_t)
+    tokens, logits = anchor_ids.new_empty(requests, length), projection.new_empty(base_logits.shape)
+    embeddings, state = (
+        base_logits.new_empty(requests, length, len(projection)),
+        projection.new_zeros(requests, len(projection)),
+    )
+
+    def linear(weight: Tensor, bias: Tensor, *inputs: Tensor) -> Tensor:
+        return torch.nn.functional.linear(torch.cat([widen(each) for each in inputs], 1), widen(weight), widen(bias))
+
+    previous = anchor_ids
+    for position in range(length):
+        embeddings[:, position] = latent = rows_of(token_embedding, previous)
+        if hidden_states is not None and gate_weight is not None and gate_bias is not None:
+            latent = latent * linear(gate_weight, gate_bias, hidden_states[:, position], latent).sigmoid()
+        if hidden_states is not None and joint_weight is not None and joint_bias is not None:
+            keep, fresh, output = linear(joint_weight, joint_bias, state, latent, hidden_states[:, position]).chunk(
+                3, 1
+            )
+            state, latent = torch.lerp(fresh.tanh(), state, keep.sigmoid()), output.tanh()
+        logits[:, position] = row = masked(widen(base_logits[:, position]) + widen(latent) @ projection, vocab_size)
+        previous = scores(row, temperature, seed, position, Stream.DRAFT).argmax(1)
+        if d2t is not None:
+            previous = (previous + d2t[previous]).clamp(0, len(token_embedding) - 1)
+        tokens[:, position] = previous
+    return [tokens, *[logits] * return_logits, *[embeddings] * return_embeddings]

@@ -1,0 +1,93 @@
+"""DSpark's draft loop, beside PyTorch's gather and addmm followed by argmax, or by softmax and multinomial."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bench.case import TRILITH, Case, Contender, Error, Trial, Work, normal
+from bench.timers import COLD_L2, GRAPH, HOST
+
+_RANK, _LENGTH = 256, 7
+_SHORTFALL, _PEER_SHORTFALL = 1e-4, 0.07  # The peer compares logits that it has rounded to 16 bits.
+_DEVIATIONS = 5.0
+
+
+class Inputs(NamedTuple):
+    base_logits: Tensor
+    anchor_ids: Tensor
+    token_embedding: Tensor
+    projection_t: Tensor
+
+
+def _inputs(rows: int, vocabulary: int, dtype: torch.dtype, generator: torch.Generator) -> Inputs:
+    ids = torch.randint(vocabulary, (rows,), generator=generator, device=generator.device)
+    embedding = normal(generator, dtype, vocabulary, _RANK) * _RANK**-0.5
+    weight = normal(generator, dtype, vocabulary, _RANK)
+    return Inputs(normal(generator, dtype, rows, _LENGTH, vocabulary), ids, embedding, weight.t())
+
+
+def _judge(x: Inputs, temperature: float, allowed: float) -> Callable[[Tensor], dict[str, Error]]:
+    """Follows the drafted tokens. Greedy ones must be the best; sampled ones must score as the distribution says."""
+
+    def check(tokens: Tensor) -> dict[str, Error]:
+        rows = x.token_embedding[torch.cat([x.anchor_ids[:, None], tokens[:, :-1]], 1)]
+        logits = x.base_logits.double() + rows.double() @ x.projection_t.double()
+        chosen = logits.gather(2, tokens[..., None])[..., 0]
+        if not temperature:
+            return {"shortfall": Error(float((logits.amax(2) - chosen).max()), allowed)}
+        weights = (logits / temperature).softmax(2)
+        mean = (weights * logits).sum(2)
+        variance = (weights * logits.square()).sum(2) - mean.square()
+        return {"deviations": Error(float((chosen - mean).sum().abs() / variance.sum().sqrt()), _DEVIATIONS)}
+
+    return check
+
+
+def _trilith(temperature: float, x: Inputs) -> Trial:
+    from trilith.dspark import draft
+
+    # As a server keeps them: on the device.
+    temperatures = torch.full(x.anchor_ids.shape, temperature, device=x.anchor_ids.device) if temperature else 0.0
+    seed = x.anchor_ids.new_ones(1)
+    return Trial(lambda: draft(*x, temperature=temperatures, seed=seed).tokens, _judge(x, temperature, _SHORTFALL))
+
+
+def _pytorch(temperature: float, x: Inputs) -> Trial:
+    def run() -> Tensor:
+        tokens = [x.anchor_ids]
+        for base in x.base_logits.unbind(1):
+            logits = torch.addmm(base, x.token_embedding.index_select(0, tokens[-1]), x.projection_t)
+            if temperature:
+                tokens.append(torch.multinomial((logits.float() / temperature).softmax(1), 1)[:, 0])
+            else:
+                tokens.append(logits.argmax(1))
+        return torch.stack(tokens[1:], 1)
+
+    return Trial(run, _judge(x, temperature, _PEER_SHORTFALL))
+
+
+def draft_case(rows: int, vocabulary: int, dtype: torch.dtype, temperature: float = 0.0) -> Case:
+    mode, peer = ("sampled", "softmax + multinomial") if temperature else ("greedy", "argmax")
+    shape = f"{rows} x {_LENGTH} x {vocabulary}, rank {_RANK}, {str(dtype).removeprefix('torch.')}"
+    return Case(
+        name=f"draft-{mode}-{rows}x{vocabulary}",
+        description=f"draft, {mode}, {shape}; the floor reads the projection at each position",
+        inputs=partial(_inputs, rows, vocabulary, dtype),
+        contenders=(
+            Contender(TRILITH, partial(_trilith, temperature)),
+            Contender(f"gather + addmm + {peer}", partial(_pytorch, temperature)),
+        ),
+        timers=(COLD_L2, HOST, GRAPH),
+        work=Work(_LENGTH * 2 * rows * _RANK * vocabulary, _LENGTH * (rows + _RANK) * vocabulary * dtype.itemsize),
+    )
+
+
+CASES = (
+    draft_case(64, 151936, torch.bfloat16),
+    draft_case(8, 151936, torch.bfloat16),
+    draft_case(128, 32000, torch.float16),
+    draft_case(64, 151936, torch.bfloat16, temperature=0.8),
+)

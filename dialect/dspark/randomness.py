@@ -1,0 +1,19 @@
+"""The constants that define DSpark's random numbers, which the kernels and the reference draw alike."""
+
+from enum import IntEnum
+
+LEAST_TEMPERATURE = 1e-5  # Below it a request is greedy.
+
+# The multipliers of Chris Wellons's `lowbias32` hash, and the golden ratio, which spreads a counter over all 32 bits.
+FIRST_MULTIPLIER, SECOND_MULTIPLIER, GOLDEN_RATIO = 0x7FEB352D, 0x846CA68B - 2**32, 0x9E3779B9 - 2**32
+
+UNIFORM_STEP = 2**-31 * (1 - 2**-23)  # Just short of 2^-31, so that rounding never gives 1.
+
+
+class Stream(IntEnum):
+    """Each purpose has numbers of its own, so one seed may serve a whole round."""
+
+    DRAFT = 0
+    TARGET = 1
+    ACCEPTANCE = 2
+    RESIDUAL = 3

@@ -1,0 +1,20 @@
+"""Host-side views and workspaces."""
+
+from math import prod
+
+from trilith.dialect import plan
+from trilith.dialect.arithmetic import Expr
+from trilith.dialect.composite import tensor_type
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.lowering.host import allocate, index, memref_type, size
+
+
+def as_column(buffer: Value) -> Value:
+    """A matrix with one element in each row, from which a kernel can gather single elements."""
+    count = index(prod(size(buffer, axis) for axis in range(buffer.type.rank)))
+    return plan.Reshape(buffer, [count.value], memref_type(tensor_type([None, 1], buffer.type.element_type))).result
+
+
+def workspace(element: ir.Type, count: Expr, *sizes: int) -> Value:
+    return allocate(tensor_type([None, *sizes], element), [count])

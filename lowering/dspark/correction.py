@@ -1,0 +1,95 @@
+"""The Markov product. A workgroup gathers its requests' embeddings once, and streams the projection past them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, where
+from trilith.dialect.tile.builder import Buffer, Ring, Shared, convert
+from trilith.lowering.dspark.schedules import Schedule
+from trilith.lowering.host import KernelScope, multiprocessors
+
+
+@dataclass(frozen=True)
+class Share:
+    """One workgroup's work: a tile of requests, and every `streams`-th tile of the vocabulary."""
+
+    row: Expr
+    stream: Expr
+    first_column: Expr
+    column_step: Expr
+
+
+class Grid:
+    """Which schedule a call takes, and into how many streams it cuts the vocabulary so as to fill the chip."""
+
+    def __init__(self, schedules: Sequence[Schedule], requests: Expr, vocabulary: int) -> None:
+        self._schedules, self._requests = schedules, requests
+        counts = [self._streams(each, vocabulary) for each in schedules]
+        self.streams = counts[-1]
+        for schedule, count in reversed(list(zip(schedules[:-1], counts, strict=False))):
+            self.streams = where(requests <= schedule.rows, count, self.streams)
+
+    def launches(self) -> Iterator[tuple[Schedule, Expr]]:
+        """Each schedule with its number of workgroups, which is zero for all but one."""
+        fewer = 0
+        for schedule in self._schedules:
+            items = where(self._requests > fewer, ceil_div(self._requests, schedule.rows) * self.streams, 0)
+            yield (
+                schedule,
+                items if schedule is self._schedules[-1] else where(self._requests <= schedule.rows, items, 0),
+            )
+            fewer = schedule.rows
+
+    def share(self, kernel: KernelScope, schedule: Schedule) -> Share:
+        streams = kernel.number(self.streams)
+        stream = kernel.item % streams
+        return Share(
+            kernel.item // streams * schedule.rows, stream, stream * schedule.columns, streams * schedule.columns
+        )
+
+    def _streams(self, schedule: Schedule, vocabulary: int) -> Expr:
+        row_tiles = maximum(ceil_div(self._requests, schedule.rows), 1)
+        return clamp(
+            multiprocessors() * schedule.workgroup.resident // row_tiles, 1, -(-vocabulary // schedule.columns)
+        )
+
+
+class Correction:
+    """`embeddings(start)` gives a chunk of the requests' rows."""
+
+    def __init__(
+        self, schedule: Schedule, projection: Buffer, vocabulary_major: bool, embeddings: Callable[[Operand], Expr]
+    ) -> None:
+        self._schedule, self._projection, self._vocabulary_major = schedule, projection, vocabulary_major
+        self._embeddings, self._rank = embeddings, projection.value.type.shape[1 if vocabulary_major else 0]
+        self._slot = [schedule.columns, schedule.chunk] if vocabulary_major else [schedule.chunk, schedule.columns]
+        self._ring = Ring(schedule.depth, (self._slot[0], self._slot[1]), projection.element)
+        starts = range(0, self._rank, schedule.chunk)
+        self._held = {start: self._hold(start) for start in starts} if len(starts) <= schedule.held_chunks else None
+
+    def add_to(self, logits: Expr, column: Expr) -> Expr:
+        total = Variable(logits)
+        if self._held is None:
+            with loop(0, self._rank, self._schedule.chunk, carry=[total]) as start:
+                total.set(self._add_chunk(total, convert(self._embeddings(start)), start, column))
+        else:
+            for first, held in self._held.items():
+                total.set(self._add_chunk(total, held, first, column))
+        return total.snapshot()
+
+    def _hold(self, start: int) -> Expr | Shared:
+        rows = self._embeddings(start)
+        if not self._schedule.embeddings_in_shared:
+            return convert(rows)
+        held = Shared.allocate((self._schedule.rows, self._schedule.chunk), rows.element)
+        held.store(rows)
+        return held
+
+    def _add_chunk(self, total: Expr, left: Expr | Shared, start: Operand, column: Expr) -> Expr:
+        self._ring.fill(
+            self._projection.box([column, start] if self._vocabulary_major else [start, column], self._slot)
+        )
+        right = self._ring.consume()
+        total = self._schedule.multiply(left, right.T if self._vocabulary_major else right, total).wait()
+        self._ring.release()
+        return total

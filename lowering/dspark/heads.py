@@ -1,0 +1,98 @@
+"""The gated and rnn heads, which put another vector, the latent, in the place of the previous token's embedding."""
+
+from collections.abc import Callable
+
+from trilith.dialect import dspark
+from trilith.dialect.arithmetic import Expr, Variable, ceil_div, exp2, loop, where
+from trilith.dialect.mlir import ir
+from trilith.dialect.tile.builder import Buffer, Ring, convert
+from trilith.lowering.dspark.buffers import workspace
+from trilith.lowering.dspark.sampling import LOG2_E
+from trilith.lowering.dspark.winners import Winners
+from trilith.lowering.host import Host, Workgroup, size
+from trilith.lowering.products import WARP_ROWS, warp_multiplier
+
+_WORKGROUP = Workgroup(4)
+_ROWS, _COLUMNS, _CHUNK = _WORKGROUP.warps * WARP_ROWS, 16, 64
+
+
+def sigmoid(value: Expr) -> Expr:
+    return 1.0 / (exp2(value * -LOG2_E) + 1.0)
+
+
+def _tanh(value: Expr) -> Expr:
+    square = value * value  # Near zero the other form cancels.
+    return where(
+        square < 1 / 256, value * (square * (square * (2 / 15) - 1 / 3) + 1.0), sigmoid(value * 2.0) * 2.0 - 1.0
+    )
+
+
+class Head:
+    """The hidden states' part of the linear layer waits for no token, so one launch computes it for all positions."""
+
+    def __init__(self, op: dspark.Draft, host: Host) -> None:
+        self._op, self._host, self._requests = op, host, size(op.base_logits, 0)
+        (_, length, self._hidden), self._rank = op.hidden_states.type.shape, op.token_embedding.type.shape[1]
+        element, outputs = op.base_logits.type.element_type, op.head_weight.type.shape[0]
+        self._multiply = warp_multiplier(host.target, element)
+        self.latents = workspace(element, self._requests, self._rank)
+        self._terms = workspace(ir.F32Type.get(), self._requests, length, outputs)
+        if op.head == "rnn":
+            self._states = workspace(ir.F32Type.get(), self._requests, length, self._rank)
+
+        parts = -(-outputs // _COLUMNS)
+        with host.kernel("draft_hidden_terms", _WORKGROUP, ceil_div(self._requests * length, _ROWS) * parts) as kernel:
+            row, column = kernel.item // parts * _ROWS, kernel.item % parts * _COLUMNS
+            hidden, weight = kernel.buffer(op.hidden_states, 2), kernel.buffer(op.head_weight)
+            bias = kernel.buffer(op.head_bias).box([column], [_COLUMNS]).load().to(ir.F32Type.get())
+            total = Variable(bias.broadcast((_ROWS, _COLUMNS)))
+            first = 0 if op.head == "gated" else 2 * self._rank
+            self._add(
+                [total], weight, column, first, self._hidden, lambda at: hidden.box([row, at], [_ROWS, _CHUNK]).load()
+            )
+            kernel.buffer(self._terms, 2).box([row, column], [_ROWS, _COLUMNS]).store(total)
+
+    def launch(self, winners: Winners, step: Expr) -> None:
+        """Leaves the latents of position `step`."""
+        op, rank, parts = self._op, self._rank, -(-self._rank // _COLUMNS)
+        with self._host.kernel("draft_head", _WORKGROUP, ceil_div(self._requests, _ROWS) * parts) as kernel:
+            row, column, position = kernel.item // parts * _ROWS, kernel.item % parts * _COLUMNS, kernel.number(step)
+            table, weight, terms = map(kernel.buffer, (op.token_embedding, op.head_weight, self._terms))
+            previous, extents = winners.previous(kernel, position, row, _ROWS), [_ROWS, 1, _COLUMNS]
+            thirds = range(0, op.head_weight.type.shape[0], rank)
+            totals = [Variable(terms.box([row, position, column + third], extents).load()) for third in thirds]
+            first = self._hidden if op.head == "gated" else rank
+            self._add(totals, weight, column, first, rank, lambda at: table.gather(previous, at, _CHUNK))
+            if op.head == "gated":
+                latent = table.gather(previous, column, _COLUMNS).to(ir.F32Type.get()) * sigmoid(totals[0])
+            else:
+                states = kernel.buffer(self._states)
+
+                def state(start: Expr, width: int) -> Expr:
+                    """At the first position the box lies outside the buffer, and so reads as zero."""
+                    return states.box([row, position - 1, start], [_ROWS, 1, width]).load()
+
+                self._add(totals, weight, column, 0, rank, lambda at: state(at, _CHUNK).to(table.element))
+                keep, fresh, latent = sigmoid(totals[0]), _tanh(totals[1]), _tanh(totals[2])
+                states.box([row, position, column], extents).store(keep * (state(column, _COLUMNS) - fresh) + fresh)
+            kernel.buffer(self.latents).box([row, column], [_ROWS, _COLUMNS]).store(latent.to(table.element))
+
+    def _add(
+        self,
+        totals: list[Variable],
+        weight: Buffer,
+        output: Expr,
+        first: int,
+        width: int,
+        inputs: Callable[[Expr], Expr],
+    ) -> None:
+        """Adds the product with `width` of the weight's columns. The totals' rows of the weight lie a rank apart."""
+        rings = [Ring(2, (_COLUMNS, _CHUNK), weight.element) for _ in totals]
+        with loop(0, width, _CHUNK, carry=totals) as start:
+            left = convert(inputs(start))
+            for third, (total, ring) in enumerate(zip(totals, rings, strict=True)):
+                ring.fill(
+                    weight.box([output + third * self._rank, start + first], [_COLUMNS, _CHUNK], {1: first + width})
+                )
+                total.set(self._multiply(left, ring.consume().T, total).wait())
+                ring.release()

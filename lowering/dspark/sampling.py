@@ -1,0 +1,88 @@
+"""Sampling in one pass: the token is the argmax of the logits plus Gumbel noise.
+
+The noise is a hash of (seed, request, position, stream, token), so no tiling can change it.
+"""
+
+import math
+
+from trilith.dialect.arithmetic import Expr, Operand, Variable, emit, fma, lift, where
+from trilith.dialect.dspark import randomness
+from trilith.dialect.dspark.randomness import Stream
+from trilith.dialect.layout import Shape
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
+from trilith.dialect.tile.builder import Buffer, full, iota, reduce
+
+LOG2_E = 1 / math.log(2)
+_LAST_COLUMN = 2**31 - 1
+
+
+def log2(value: Expr) -> Expr:
+    return Expr(emit("math.log2", [value.value], [value.type]).result)
+
+
+def _mix(word: Expr, key: Operand = 0) -> Expr:
+    word = (word ^ word >> 16) * randomness.FIRST_MULTIPLIER
+    word = (word ^ word >> 15 ^ key) * randomness.SECOND_MULTIPLIER
+    return word ^ word >> 16
+
+
+class Noise:
+    """The random numbers of some requests at one position, or of one request at several."""
+
+    def __init__(self, seed: Buffer, request: Expr, position: Operand, stream: Stream) -> None:
+        # As a tile: a formula in scalars and coordinates would be rebuilt for each of its uses, and a hash has many.
+        whole = seed.box([0], [1]).load().to(integer(64))
+        first, second = whole.to(integer(32)), (whole >> 32).to(integer(32))
+        for word in (lift(position) * len(Stream) + int(stream), request):
+            first = _mix(first + randomness.GOLDEN_RATIO + _mix(second ^ word))
+            second = _mix(second + first)
+        self._keys = first, second
+
+    def exponential(self, token: Operand) -> Expr:
+        """A draw from the exponential distribution, times log2(e)."""
+        bits = _mix(lift(token) * randomness.GOLDEN_RATIO + self._keys[0], self._keys[1])
+        uniform = fma((bits >> 1).to(ir.F32Type.get()), randomness.UNIFORM_STEP, randomness.UNIFORM_STEP / 2)
+        # Small draws are the ones that win, and there 1 - uniform has lost their digits.
+        series = uniform * fma(uniform, fma(uniform, LOG2_E / 3, LOG2_E / 2), LOG2_E)
+        return where(uniform < 1 / 32, series, log2(1.0 - uniform) * -1.0)
+
+    def perturb(self, logits: Expr, token: Expr, temperature: Operand) -> Expr:
+        """Scales the noise and not the logits, which a temperature of zero thus leaves exactly as they are."""
+        return fma(log2(self.exponential(token)), lift(temperature) * -math.log(2), logits)
+
+
+def effective(temperature: Expr) -> Expr:
+    """Zero for a greedy request."""
+    return where(temperature >= randomness.LEAST_TEMPERATURE, temperature, 0.0)
+
+
+class Best:
+    """The highest score that each place of a tile has seen. A NaN never is, and of equals the first stays."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._score, self._start = Variable(full(shape, -math.inf)), Variable(full(shape, 0))
+        self.carried = [self._score, self._start]
+
+    def offer(self, scores: Expr, first_column: Expr) -> None:
+        better = scores > self._score
+        self._score.set(where(better, scores, self._score))
+        self._start.set(where(better, first_column, self._start))
+
+    def key(self) -> Expr:
+        """Each row's winner as a positive i64 that orders by score and then by lower column."""
+        rows, columns = self._score.shape
+        top = reduce(self._score, "max")
+        column = reduce(where(self._score == top, self._start + iota((rows, columns), 1), _LAST_COLUMN), "min")
+        bits = where(top == 0.0, 0.0, top).bitcast(integer(32)).to(integer(64))  # -0 ties with +0
+        order = where(bits < 0, ~bits, bits + 2**31)
+        return order << 31 | (_LAST_COLUMN - column).to(integer(64))
+
+
+def column_of(key: Expr) -> Expr:
+    return _LAST_COLUMN - (key & _LAST_COLUMN).to(integer(32))
+
+
+def is_possible(key: Expr) -> Expr:
+    """Whether the winner's score is above -inf."""
+    return key >> 31 >= 2**23

@@ -1,0 +1,50 @@
+"""Numbers that may change at every call become tensors, so that one program serves all their values.
+
+They are filled on the device and never copied to it, which a CUDA graph could not capture.
+"""
+
+import numbers
+
+import torch
+from torch import Tensor
+
+from trilith._frontend.checks import finite_number, mismatch, tensor
+from trilith.dialect.dspark.randomness import LEAST_TEMPERATURE
+from trilith.dialect.errors import CompileError
+
+
+def _filled(name: str, like: Tensor, count: int, value: float, dtype: torch.dtype) -> Tensor:
+    try:
+        return like.new_full((count,), value, dtype=dtype)
+    except CompileError:
+        raise CompileError(mismatch(name, "no tensor", "one, in a function given to trilith.compile")) from None
+
+
+def _as_vector(value: Tensor) -> Tensor:
+    return value[None] if value.dim() == 0 else value
+
+
+def temperature(name: str, value: float | Tensor, logits_name: str, logits: Tensor) -> Tensor | None:
+    """One for each request, or None if all are known to be greedy."""
+    if isinstance(value, Tensor):
+        return value
+    if finite_number(name, value) < 0:
+        raise ValueError(mismatch(name, value, "0 or more"))
+    if value < LEAST_TEMPERATURE:
+        return None
+    return _filled(name, logits, tensor(logits_name, logits).shape[0] if logits.dim() else 0, value, torch.float32)
+
+
+def seed(value: int | Tensor | None, temperatures: Tensor | None) -> Tensor | None:
+    if not (value is None or isinstance(value, Tensor)):
+        if isinstance(value, bool) or not isinstance(value, int | numbers.Integral):
+            raise TypeError(mismatch("seed", type(value).__name__, "an integer, a tensor or None"))
+        if not -(2**63) <= value < 2**64:
+            raise ValueError(mismatch("seed", value, "an integer of 64 bits"))
+    if temperatures is None:
+        return None
+    if isinstance(value, Tensor):
+        return _as_vector(value)
+    signed = (int(value or 0) + 2**63) % 2**64 - 2**63
+    filled = _filled("seed", temperatures, 1, signed, torch.int64)
+    return torch.randint_like(filled, 2**63 - 1) if value is None else filled

@@ -1,0 +1,50 @@
+"""Gumbel sampling with the same random bits as the kernels."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from trilith.dialect.dspark import randomness
+from trilith.dialect.dspark.randomness import Stream
+
+_WORD = 2**32 - 1
+
+
+def _mix(word: Tensor, key: Tensor | int = 0) -> Tensor:
+    word = word & _WORD
+    word = (word ^ word >> 16) * randomness.FIRST_MULTIPLIER & _WORD
+    word = (word ^ word >> 15 ^ key) * randomness.SECOND_MULTIPLIER & _WORD
+    return word ^ word >> 16
+
+
+def exponential(seed: Tensor, requests: int, position: int, stream: Stream, tokens: int) -> Tensor:
+    """[requests, tokens] draws from the exponential distribution, in float64."""
+    first, second = seed.long() & _WORD, seed.long() >> 32 & _WORD
+    for word in (position * len(Stream) + int(stream), torch.arange(requests, device=seed.device)[:, None]):
+        first = _mix(first + randomness.GOLDEN_RATIO + _mix(second ^ word))
+        second = _mix(second + first)
+    bits = _mix(torch.arange(tokens, device=seed.device) * randomness.GOLDEN_RATIO + first, second)
+    return -torch.log1p(-((bits >> 1).double() + 0.5) * randomness.UNIFORM_STEP)
+
+
+def is_sampled(temperature: Tensor) -> Tensor:
+    return temperature >= randomness.LEAST_TEMPERATURE
+
+
+def masked(logits: Tensor, vocab_size: int | None) -> Tensor:
+    """With -inf in the columns that are padding."""
+    columns = torch.arange(logits.shape[-1], device=logits.device)
+    return logits if vocab_size is None else torch.where(columns < vocab_size, logits, -math.inf)
+
+
+def without_nan(scores: Tensor) -> Tensor:
+    return torch.where(scores.isnan(), -math.inf, scores)
+
+
+def scores(logits: Tensor, temperature: Tensor | None, seed: Tensor | None, position: int, stream: Stream) -> Tensor:
+    """What each row of [requests, vocabulary] logits takes the argmax of."""
+    if temperature is not None and seed is not None:
+        noise = exponential(seed, len(logits), position, stream, logits.shape[1]).log()
+        logits = logits - torch.where(is_sampled(temperature), temperature, 0)[:, None] * noise
+    return without_nan(logits)
