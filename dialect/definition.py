@@ -2,7 +2,7 @@
 
     class Shift(Op, dialect=Demo, name="shift", pure=True):
         source: Value               # an operand; also `Value | None` and `Sequence[Value]`
-        amount: int                 # an attribute; also bool, float, str, Ints, Symbol and ElementType
+        amount: int                 # an attribute; also bool, float, str, Ints, Floats, Symbol and ElementType
         result: Result              # a result; also `Sequence[Result]`
 
         def check(self) -> None:
@@ -24,6 +24,7 @@ from trilith.dialect.mlir import ext, ir
 from trilith.dialect.variadic import MixedOperation
 
 Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
 Symbol = NewType("Symbol", str)
 if TYPE_CHECKING:
     Value: TypeAlias = Any
@@ -57,6 +58,7 @@ _ATTRIBUTE_KINDS: dict[object, _AttributeKind] = {
     str: _AttributeKind(ir.StringAttr, ir.StringAttr.get),
     Symbol: _AttributeKind(ir.FlatSymbolRefAttr, ir.FlatSymbolRefAttr.get),
     Ints: _AttributeKind(ir.DenseI64ArrayAttr, lambda value: ir.DenseI64ArrayAttr.get(list(value)), tuple),
+    Floats: _AttributeKind(ir.DenseF64ArrayAttr, lambda value: ir.DenseF64ArrayAttr.get(list(value)), tuple),
     ElementType: _AttributeKind(ir.TypeAttr, ir.TypeAttr.get),
 }
 

@@ -4,6 +4,7 @@ As a kernel body is written it has a sequential meaning, with no layouts and no 
 its types, and the ops of `scheduled.py`. Bodies are written with `trilith.dialect.tile.builder`.
 """
 
+from trilith.dialect.tile.bound import Bound
 from trilith.dialect.tile.compute import (
     Broadcast,
     Concat,
@@ -18,10 +19,12 @@ from trilith.dialect.tile.compute import (
     Transpose,
     storage_of,
 )
+from trilith.dialect.tile.hints import Afresh
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, View, view_of
 from trilith.dialect.tile.parts import LoadPart, Pick
 from trilith.dialect.tile.pipeline import Consume, Produce, Release, Ring, RingOp, ring_of
+from trilith.dialect.tile.reshape import Reshape
 from trilith.dialect.tile.scatter import AtomicAdd, IndexedOp, Scatter
 from trilith.dialect.tile.scheduled import (
     Arrive,
@@ -49,13 +52,14 @@ from trilith.dialect.tile.types import Tile
 __all__ = [
     "UNPLACED",
     "WARPGROUP",
+    "Afresh",
     "Alloc",
     "Arrive",
     "AsyncCopy",
     "AtomicAdd",
     "Await",
     "Barrier",
-    "Broadcast",
+    "Bound", "Broadcast",
     "Concat",
     "Consume",
     "Convert",
@@ -78,6 +82,7 @@ __all__ = [
     "ProgramId",
     "Reduce",
     "Release",
+    "Reshape",
     "Ring",
     "RingOp",
     "Role",

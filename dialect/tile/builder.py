@@ -25,6 +25,11 @@ def program_count() -> Expr:
     return Expr(tile.ProgramCount(integer(32)).result)
 
 
+def afresh() -> None:
+    """Spares registers in a long body: what follows reuses no address, and no load, from before."""
+    tile.Afresh()
+
+
 def full(shape: Shape, value: Operand) -> Expr:
     return lift(value).broadcast(shape)
 
@@ -45,6 +50,11 @@ def fold(source: Expr, group: int) -> Expr:
     return Expr(tile.Fold(source.value, _tensor((rows // group, columns), source.element)).result)
 
 
+def bound(source: Expr) -> Expr:
+    """For `when` or the end of a `loop`, so that each warp does only what its own rows need. See `tile.Bound`."""
+    return Expr(tile.Bound(source.value, source.element).result)
+
+
 def running_sum(source: Expr, axis: int = 1) -> Expr:
     return Expr(tile.Scan(source.value, axis, source.type).result)
 
@@ -62,6 +72,10 @@ def concat(parts: Sequence[Expr], axis: int = 1) -> Expr:
     shape = list(parts[0].shape)
     shape[axis] *= len(parts)
     return Expr(tile.Concat([each.value for each in parts], axis, _tensor(shape, parts[0].element)).result)
+
+
+def reshape(source: Expr, shape: Shape) -> Expr:
+    return Expr(tile.Reshape(source.value, _tensor(shape, source.element)).result)
 
 
 def transpose(source: Expr) -> Expr:

@@ -1,7 +1,7 @@
 """Arithmetic, reductions and changes of shape."""
 
 from collections.abc import Callable
-from operator import add
+from operator import add, or_
 from typing import Any
 
 from trilith.dialect import simt, tile
@@ -11,7 +11,7 @@ from trilith.dialect.layout.linear import axis_mask, transpose_index
 from trilith.dialect.scalars import element_bytes, integer
 from trilith.dialect.structure import name_of, producer
 from trilith.dialect.tile.types import element_type, is_shared, is_tile, register_layout, shape_of
-from trilith.lowering.simt.registers import Registers, join, shuffle, span, vector_type
+from trilith.lowering.simt.registers import Registers, element_at, join, shuffle, span, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate, rule, thread_type
 from trilith.passes.base import PassError
 
@@ -90,6 +90,11 @@ def _slice(op: tile.Slice, thread: Thread) -> Expr:
     return _moved(op, thread, lambda row, column: (top + row, left + column))
 
 
+@rule(tile.Reshape)
+def _reshape(op: tile.Reshape, thread: Thread) -> Expr:
+    return thread[op.source]
+
+
 @rule(tile.Transpose)
 def _transpose(op: tile.Transpose, thread: Thread) -> Expr | Registers:
     if is_shared(op.source):
@@ -146,6 +151,18 @@ def _reduce(op: tile.Reduce, thread: Thread) -> Expr:
     for lane_bit in lane_bits:
         vector = combine(vector, _exchange(vector, lane_bit))
     return vector
+
+
+@rule(tile.Bound)
+def _bound(op: tile.Bound, thread: Thread) -> Expr:
+    vector, _ = _within_thread(op, -1, maximum if op.result.type == integer(32) else or_, thread)
+    vector = vector.to(integer(32))
+    lane_bits = [lane_bit for lane_bit, basis in enumerate(register_layout(op.source).lanes) if basis]
+    if lane_bits and thread.target.warp_reductions:
+        return element_at(Expr(simt.WarpReduce(vector.value, "max", vector.type).result), 0).to(op.result.type)
+    for lane_bit in lane_bits:
+        vector = maximum(vector, _exchange(vector, lane_bit))
+    return Expr(simt.Uniform(element_at(vector, 0).value, integer(32)).result).to(op.result.type)
 
 
 @rule(tile.Fold)

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from itertools import count
 from math import prod
@@ -102,6 +103,9 @@ class Propagation:
             case tile.IndexedOp():
                 self._link_equal(op.places, [op.values, *op.results])
                 self._link_equal(op.values, list(op.results))
+            case tile.Reshape():
+                self._link(op.source, op.result, op.narrowed)
+                self._link(op.result, op.source, lambda layout: replace(layout, shape=shape_of(op.source)))
             case tile.NarrowingOp():
                 self._link(op.source, op.result, lambda layout: op.narrowed(op.workable(layout)))
                 self._link(

@@ -80,6 +80,21 @@ class Scale:
         return None if value is None else finite_number(name, value)
 
 
+class Factors:
+    """An optional list of positive numbers that are part of the compiled program."""
+
+    schema = "float[]?"
+
+    def accept(self, name: str, value: object) -> tuple[float, ...] | None:
+        if value is None:
+            return None
+        if not isinstance(value, list | tuple):
+            raise TypeError(mismatch(name, type(value).__name__, "a list of numbers"))
+        if not all(finite_number(name, each) > 0 for each in value):
+            raise ValueError(mismatch(name, list(value), "positive numbers"))
+        return tuple(map(float, value))
+
+
 class Flag:
     """A choice that is part of the compiled program."""
 
@@ -91,7 +106,7 @@ class Flag:
         return value
 
 
-Parameter = Rule | Count | Length | Scale | Flag
+Parameter = Rule | Count | Length | Scale | Factors | Flag
 Operand = tuple[str, Tensor, Rule]
 
 
