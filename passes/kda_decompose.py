@@ -40,6 +40,8 @@ def _prepare(op: kda.Chunk) -> kda.Prepare:
 def _scan(op: kda.Chunk, prepared: kda.Prepare) -> kda.Scan:
     fields = {name: getattr(prepared, name) for name in ("read_keys", "write_keys", "solver", "decays")}
     fields |= {"v": op.v, "cu_seqlens": op.cu_seqlens, "state_v_first": op.state_v_first}
+    if op.v.type.element_type != f32():
+        fields["remainder"] = prepared.remainder
     key_width = op.q.type.shape[3]
     start: dict[str, Value] = {"initial_state": op.initial_state}
     if op.split:

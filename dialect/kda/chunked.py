@@ -67,8 +67,10 @@ class Prepare(Transforming, dialect=Kda, name="prepare", pure=True):
         scores       scale * sum(q[i] * k[j] * D(j, i)) in column j <= i, and zeros after
         inverse      of (I + L)^-1, where L[i, j] = beta[i] * sum(k[i] * k[j] * D(j, i)) for j < i
         solver       of inverse @ Diag(beta)
+        remainder    what rounding took from the solver
 
-    `decays` has D(-1, last) for each chunk.
+    `decays` has D(-1, last) for each chunk. Where a key repeats, the solver's rounding errors are all alike and add up
+    along the chunk, to over a tenth of the state in bf16: hence the remainder.
     """
 
     q: Value
@@ -91,6 +93,7 @@ class Prepare(Transforming, dialect=Kda, name="prepare", pure=True):
     solver: Result
     decays: Result
     inverse: Result
+    remainder: Result
 
     def check(self) -> None:
         super().check()
@@ -102,14 +105,14 @@ def prepared_types(q: Value, g: Value) -> dict[str, ir.Type]:
     element, (_, _, heads, width) = q.type.element_type, g.type.shape
     return {
         **dict.fromkeys(("queries", "read_keys", "write_keys"), rows_type(g, width, element)),
-        **dict.fromkeys(("scores", "solver", "inverse"), rows_type(g, CHUNK, element)),
+        **dict.fromkeys(("scores", "solver", "inverse", "remainder"), rows_type(g, CHUNK, element)),
         "decays": tensor_type([None, heads, width], f32()),
     }
 
 
 PREPARED = {
     **dict.fromkeys(("queries", "read_keys", "write_keys"), Tensor((*base.ROWS, base.KEY_WIDTH), like="read_keys")),
-    **dict.fromkeys(("scores", "solver"), Tensor((*base.ROWS, base.CHUNK_LENGTH), like="read_keys")),
+    **dict.fromkeys(("scores", "solver", "remainder"), Tensor((*base.ROWS, base.CHUNK_LENGTH), like="read_keys")),
     "decays": Tensor((base.CHUNKS, base.VALUE_HEADS, base.KEY_WIDTH), ("f32",)),
 }
 
@@ -140,6 +143,7 @@ class SegmentStarts(Carrying, dialect=Kda, name="segment_starts", pure=True):
     read_keys: Value
     write_keys: Value
     solver: Value
+    remainder: Value | None
     decays: Value
     v: Value
     initial_state: Value | None
@@ -155,7 +159,7 @@ class SegmentStarts(Carrying, dialect=Kda, name="segment_starts", pure=True):
 class Scan(Carrying, dialect=Kda, name="scan", pure=True):
     """Carries the state S through each sequence's chunks. A result that nothing uses is not written.
 
-        updates = solver @ (v - read_keys @ S)
+        updates = (solver + remainder) @ (v - read_keys @ S)
         output  = queries @ S + scores @ updates
         S       = Diag(decays) S + write_keys^T @ updates
 
@@ -168,6 +172,7 @@ class Scan(Carrying, dialect=Kda, name="scan", pure=True):
     write_keys: Value
     scores: Value
     solver: Value
+    remainder: Value | None
     decays: Value
     v: Value
     initial_state: Value | None

@@ -5,8 +5,8 @@ each row. Nothing is subtracted: small gates survive beside huge ones, and round
 less than 2^-12, however long the range.
 
 The decay from token j to a later token i splits at any boundary between them into two factors of at most 1. For each
-width w of 1, 2, .., 32, take the middle of every aligned group of 2w rows: each pair j < i lies across just one of these
-boundaries, and each row needs one factor for each width.
+width w of 1, 2, .., 32, take the middle of every aligned group of 2w rows: each pair j < i lies across just one of
+these boundaries, and each row needs one factor for each width.
 """
 
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ from dataclasses import dataclass
 from trilith.dialect.arithmetic import Expr, Operand, exp2, lift, where
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, Shared, iota
+from trilith.dialect.tile.builder import Multiplier, Shared, iota, part, reduce
 from trilith.dialect.tile.types import element_type
 from trilith.lowering.kda.inputs import LOG2_E
+from trilith.lowering.kda.staging import shared
 from trilith.lowering.products import is_half
 
 _MAGNIFIED = 256  # lifts the slowest gates clear of f16's subnormal numbers
 _FLOOR = -250.0 * _MAGNIFIED  # decays to exactly 0, and is finite in f16
+_ROWS_OF_ALL_WARPS = 8
 GATE_UNIT = LOG2_E * _MAGNIFIED  # what `Decays` takes for a natural log of 1
 
 
@@ -52,14 +54,16 @@ def fine_type(element: ir.Type) -> ir.Type:
 class Decays:
     multiply: Multiplier
     gates: Shared
+    whole: Expr  # the decay across the chunk, as one row
 
     @classmethod
     def of(cls, multiply: Multiplier, gates: Expr, tokens: Expr, element: ir.Type) -> "Decays":
         """`gates` is in GATE_UNIT, with a row for each token. The rows from `tokens` on do not decay."""
-        stored = Shared.allocate(gates.shape, fine_type(element))
-        finite = where(gates < _FLOOR, _FLOOR, gates).to(fine_type(element))
-        stored.store(where(row_numbers() < tokens, finite, 0.0))
-        return cls(multiply, stored)
+        gates = where(row_numbers() < tokens, gates, 0.0)
+        stored = shared(where(gates < _FLOOR, _FLOOR, gates).to(fine_type(element)))
+        while (rows := gates.shape[0] // 2) >= _ROWS_OF_ALL_WARPS:  # These sums stay within threads.
+            gates = part(gates, (0, 0), (rows, gates.shape[1])) + part(gates, (rows, 0), (rows, gates.shape[1]))
+        return cls(multiply, stored, exp2(reduce(gates, "sum", axis=0) * (1 / _MAGNIFIED)))
 
     def exponents(self, boundary: Operand) -> Expr:
         """The base-2 log of the decay between each row and the boundary just before the row `boundary`."""

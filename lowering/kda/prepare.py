@@ -10,13 +10,14 @@ from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Multiplier, Shared, full, iota, reduce
+from trilith.dialect.tile.builder import Box, Multiplier, Ring, Shared, full, iota, reduce
 from trilith.lowering.host import Host, KernelScope, allocate, size
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.decay import GATE_UNIT, Decays, across_middle, columns_before, fine_type, middle, row_numbers
 from trilith.lowering.kda.inputs import LOG2_E, Gates, inverse_norm, strength
 from trilith.lowering.kda.schedules import PrepareSchedule, for_prepare
 from trilith.lowering.kda.staging import in_rows, shared
+from trilith.lowering.products import is_half
 
 _SQUARE = (CHUNK, CHUNK)
 _SAFE_GATE = -5.0
@@ -28,7 +29,7 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.q, op.cu_seqlens), op.g.type.shape
     schedule = for_prepare(host.target, op.q.type.element_type, width)
     results = {}
-    for name in ("queries", "read_keys", "write_keys", "scores", "solver", "decays", "inverse"):
+    for name in ("queries", "read_keys", "write_keys", "scores", "solver", "decays", "inverse", "remainder"):
         result = getattr(op, name)
         sizes = [chunks.count] if name == "decays" else [size(op.q, 0), size(op.q, 1)]
         results[name] = allocate(result.type, sizes) if users(result) else None
@@ -53,32 +54,36 @@ class _Chunk:
         op, channels, element = self.op, self.schedule.channels, self.op.q.type.element_type
         width = op.q.type.shape[3]
         scores, overlaps = Variable(full(_SQUARE, 0.0)), Variable(full(_SQUARE, 0.0))
+        betas = self.kernel.buffer(op.beta, 2).box([self.span.first, self.head], [CHUNK, 1], {0: self.span.stop})
+        raw_betas = betas.load((1, CHUNK))
         norms = [self._norm_of_all(x) if op.normalize and width > channels else None for x in (op.q, op.k)]
+        q_ring, k_ring = (Ring(1, (CHUNK, channels), element) for _ in range(2))
         with loop(0, width, channels, carry=[scores, overlaps]) as column:
-            raw_q, raw_k = self._load_key_head(op.q, column), self._load_key_head(op.k, column)
-            raw_g = self.span.box(self.kernel.buffer(op.g, 2), self.head, column, channels).load()
-            q, k = self._scaled(raw_q, norms[0], op.scale), self._scaled(raw_k, norms[1], 1.0)
-            gates = Gates(self.kernel, op, self.head).log_decays(raw_g, column, GATE_UNIT)
+            q_ring.fill(self._key_box(op.q, column))
+            k_ring.fill(self._key_box(op.k, column))
+            raw_gates = self.span.box(self.kernel.buffer(op.g, 2), self.head, column, channels).load()
+            gates = Gates(self.kernel, op, self.head).log_decays(raw_gates, column, GATE_UNIT)
             decays = Decays.of(self.schedule.multiply, gates, self.span.stop - self.span.first, element)
+            q, k = self._scaled(q_ring.take(), norms[0], op.scale), self._scaled(k_ring.take(), norms[1], 1.0)
             self._store_decayed(q, k, decays, column)
             _Pairs(self.schedule.multiply, q, k, decays, scores, overlaps).add_all(*_block_within_range(op))
+        strengths = shared(strength(raw_betas, op.beta_form))
         self._store("scores", in_rows(scores.to(element)))
+        inverse = _inverse(self.schedule.multiply, overlaps * (0.0 - strengths.T.load()), fine_type(element))
+        solver = inverse * strengths.load()
+        remainder = solver - solver.to(element).to(f32())
+        for name, tile in (("solver", solver), ("inverse", inverse), ("remainder", remainder)):
+            if self.results[name] is not None:
+                self._store(name, in_rows(tile.to(element)))
 
-        betas = self.kernel.buffer(op.beta, 2).box([self.span.first, self.head], [CHUNK, 1], {0: self.span.stop})
-        down, across = (strength(betas.load(shape), op.beta_form) for shape in ((CHUNK, 1), (1, CHUNK)))
-        inverse = _inverse(self.schedule.multiply, overlaps * (0.0 - down), fine_type(element))
-        self._store("solver", in_rows((inverse * across).to(element)))
-        if self.results["inverse"] is not None:
-            self._store("inverse", in_rows(inverse.to(element)))
-
-    def _load_key_head(self, x: Value, column: Expr) -> Expr:
+    def _key_box(self, x: Value, column: Expr) -> Box:
         head = self.head // (self.op.g.type.shape[2] // x.type.shape[2])
-        return self.span.box(self.kernel.buffer(x, 2), head, column, self.schedule.channels).load()
+        return self.span.box(self.kernel.buffer(x, 2), head, column, self.schedule.channels)
 
     def _norm_of_all(self, x: Value) -> Expr:
         squares = Variable(full((CHUNK, 1), 0.0))
         with loop(0, x.type.shape[3], self.schedule.channels, carry=[squares]) as column:
-            squares.set(squares + _squares(self._load_key_head(x, column)))
+            squares.set(squares + _squares(self._key_box(x, column).load()))
         return inverse_norm(squares)
 
     def _scaled(self, x: Expr, norm: Expr | None, scale: float) -> Shared:
@@ -89,15 +94,14 @@ class _Chunk:
 
     def _store_decayed(self, q: Shared, k: Shared, decays: Decays, column: Expr) -> None:
         element = self.op.q.type.element_type
-        from_start, to_end = decays.factors(0), decays.factors(CHUNK)
-        if self.results["decays"] is not None:  # Every row has the whole chunk's decay; the limit keeps the first.
-            place, limit = [self.span.number, self.head, column], {0: self.span.number + 1}
-            whole = from_start * to_end
-            self.kernel.buffer(self.results["decays"]).box(place, [CHUNK, 1, whole.shape[1]], limit).store(whole)
-        keys, from_start = k.load(), in_rows(from_start.to(element))
-        self._store("queries", q.load() * from_start, column)
-        self._store("read_keys", keys * from_start, column)
-        self._store("write_keys", keys * in_rows(to_end.to(element)), column)
+        if self.results["decays"] is not None:
+            place = [self.span.number, self.head, column], [1, 1, self.schedule.channels]
+            self.kernel.buffer(self.results["decays"]).box(*place).store(decays.whole)
+        from_start, to_end = (shared(decays.factors(boundary).to(element)) for boundary in (0, CHUNK))
+        keys, since_start = k.load(), from_start.load()
+        self._store("queries", q.load() * since_start, column)
+        self._store("read_keys", keys * since_start, column)
+        self._store("write_keys", keys * to_end.load(), column)
 
     def _store(self, name: str, tile: Expr, column: Expr | int = 0) -> None:
         if self.results[name] is not None:
@@ -168,11 +172,16 @@ def _add(total: Variable, product: Expr, kept: Expr) -> None:
 
 def _inverse(multiply: Multiplier, lower: Expr, element: ir.Type) -> Expr:
     """(I - lower)^-1, by doubling the diagonal blocks that are inverted. Unlike a power series, nothing in it grows."""
-    inverse = Variable(where(across_middle(1), lower, where(iota(_SQUARE, 1) == row_numbers(), 1.0, 0.0)))
+    identity = where(iota(_SQUARE, 1) == row_numbers(), 1.0, 0.0)
+    inverse = Variable(where(across_middle(1), lower, identity))
     whole = shared(lower.to(element))
     with loop(1, log2(CHUNK), carry=[inverse]) as power:
         blocks = inverse.to(element)
         product, right = multiply(blocks, whole), shared(blocks)
         left = where(across_middle(lift(1) << power), product.wait(), 0.0)
         inverse.set(multiply(left.to(element), right, inverse).wait())
-    return inverse.snapshot()
+    if not is_half(element):
+        return inverse.snapshot()
+    rounded = inverse.to(element)  # One Newton step takes out what the rounded operands have put in.
+    product, right = multiply(rounded, whole, identity - rounded.to(f32())), shared(rounded)
+    return multiply(product.wait().to(element), right, rounded.to(f32())).wait()

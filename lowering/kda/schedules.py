@@ -62,7 +62,7 @@ def for_scan(target: Target, element: ir.Type, heads: int, key_width: int, value
     if target.warpgroup_mma:
         warps = 8 if heads >= _MANY_HEADS and value_width > 64 else 4
         return ScanSchedule(Workgroup(warps, producer_registers=24), multiply, channels, 2)
-    return ScanSchedule(Workgroup(4), multiply, channels, 2 if target.transport == "lds" else 1)
+    return ScanSchedule(Workgroup(4), multiply, channels, 1)
 
 
 def for_recurrent(key_width: int, value_width: int) -> RecurrentSchedule:

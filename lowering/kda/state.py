@@ -72,7 +72,7 @@ class State:
             yield row
 
     def advance(self, row: Expr, emit_output: Callable[[Expr], None] | None = None) -> Expr:
-        """Takes the state past the chunk at `row`, and gives the chunk's updates. These and its output are transposed."""
+        """Takes the state past the chunk at `row`, and gives its updates. They and the output are transposed."""
         multiply, element = self._schedule.multiply, self._element
         recalled = output = None
         for channel, part in self.parts.items():
@@ -85,8 +85,12 @@ class State:
         assert recalled is not None
         with self._tile("v", row, self._value) as values:
             errors = (values.T.load().to(f32()) - recalled).to(element)
+        correction = None
+        if self._op.remainder is not None:
+            with self._tile("remainder", row, 0) as remainder:
+                correction = multiply(errors, remainder.T).wait()
         with self._tile("solver", row, 0) as solver:
-            solving = multiply(errors, solver.T)
+            solving = multiply(errors, solver.T, correction)
             for early in self._early:
                 self.parts[0].set(self.parts[0] * early)
                 early.set(self._decays(row + CHUNK, 0))
@@ -107,7 +111,7 @@ class State:
         return self._kernel.buffer(self._op.decays).box(place, [1, 1, self._schedule.channels]).load()
 
     def _tile(self, name: str, row: Expr, column: Expr | int) -> AbstractContextManager[Shared]:
-        widths = {"v": self._schedule.values, "solver": CHUNK, "scores": CHUNK}
+        widths = {"v": self._schedule.values} | dict.fromkeys(("solver", "remainder", "scores"), CHUNK)
         columns = widths.get(name, self._schedule.channels)
         if name not in self._feeds:
             self._feeds[name] = Feed(self._schedule.depth, (CHUNK, columns), self._element)
