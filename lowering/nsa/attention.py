@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from trilith.dialect.arithmetic import Variable, loop, when
-from trilith.dialect.tile.builder import Pending, Ring
+from trilith.dialect.tile.builder import Pending, Ring, bound
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
@@ -46,7 +46,18 @@ class Attention:
         return Variable(softmax.weights(self._finish_scores(softmax, tile, self.start_scores(tile)), self._v.element))
 
     def step(self, softmax: OnlineSoftmax, tile: KeyTile) -> None:
-        self._finish_sum(softmax, self._start_sum(softmax, tile, self._weights(softmax, tile)))
+        if tile.wanted is None:
+            self._finish_sum(softmax, self._start_sum(softmax, tile, self._weights(softmax, tile)))
+            return
+        tile.fill(self.keys, self._k, self._schedule.key_width)
+        tile.fill(self._values, self._v, self._schedule.value_width)
+        keys, values, multiply = self.keys.consume(), self._values.consume(), self._schedule.multiply
+        with when(bound(tile.wanted), carry=softmax.state):
+            scores = softmax.scores(multiply(self.query.tile, keys.T).wait())
+            tile.hide(scores, HIDDEN)
+            softmax.weighted.set(multiply(softmax.weights(scores, self._v.element), values, softmax.weighted).wait())
+        self.keys.release()
+        self._values.release()
 
     def pass_over(self, softmax: OnlineSoftmax, stretch: Stretch) -> None:
         """For a stretch of about one tile."""

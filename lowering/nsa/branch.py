@@ -112,12 +112,12 @@ class Epilogue:
     def finish(self, softmax: OnlineSoftmax, prefetch_addend: bool = False) -> None:
         rows, weighted, normaliser = self._rows, softmax.weighted, softmax.normaliser()
         output, lse = self._kernel.buffer(self._results.output, 2), self._kernel.buffer(self._results.lse, 2)
-        if self._results.attention != self._results.output:
-            store_sum(rows, self._kernel.buffer(self._results.attention, 2), weighted, normaliser, None, None)
         ring = (
             Ring(1, (weighted.shape[0], weighted.shape[1]), output.element)
             if prefetch_addend and self._addend
             else None
         )
         store_sum(rows, output, weighted, normaliser * self._gate, self._addend, ring)
+        if self._results.attention != self._results.output:
+            store_sum(rows, self._kernel.buffer(self._results.attention, 2), weighted, normaliser, None, None)
         rows.scalars(lse).store(softmax.lse())

@@ -10,7 +10,8 @@ from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import schedules, stretches
 from trilith.lowering.nsa.attention import Attention
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like, check_lengths, store_sum
-from trilith.lowering.nsa.walks import Lists, Sweep
+from trilith.lowering.nsa.unions import selection_walk
+from trilith.lowering.nsa.walks import Sweep
 
 
 def window_attention(op: nsa.WindowAttention, host: Host) -> Results:
@@ -61,8 +62,8 @@ def local_attention(op: nsa.LocalAttention, host: Host) -> list[Value]:
 
 def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
     check_lengths(op, size(op.k, 1))
-    schedule = schedules.for_selection(host.target, Heads.of(op), op.block_size)
-    walk, results = Lists(host, op, schedule), Results.of(op)
+    schedule = schedules.for_selection(host.target, Heads.of(op), op.block_size, op.slots)
+    walk, results = selection_walk(host, op, schedule, skip_forced=op.forced is not None), Results.of(op)
     with host.kernel("nsa_selected", schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)
         epilogue, attention = Epilogue(kernel, op, results, place.rows), Attention(kernel, op, schedule, place)
@@ -70,7 +71,7 @@ def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
         if op.forced is not None:
             forced = convert(place.rows.vectors(kernel.buffer(op.forced, 2), schedule.value_width).load())
             softmax.resume(forced, place.rows.column(kernel.buffer(op.forced_lse, 2)))
-        walk.visit(kernel, place, partial(attention.step, softmax), softmax.state, skip_forced=op.forced is not None)
+        walk.visit(kernel, place, partial(attention.step, softmax), softmax.state)
         attention.query.release()
         epilogue.finish(softmax)
     return results

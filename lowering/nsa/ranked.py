@@ -7,7 +7,7 @@ from trilith.dialect import nsa
 from trilith.dialect.arithmetic import Expr, Operand, exp2, fma, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.tile.builder import as_index, concat, fold, iota
+from trilith.dialect.tile.builder import as_index, fold, iota
 from trilith.lowering.host import Host
 from trilith.lowering.nsa import schedules, stretches
 from trilith.lowering.nsa.attention import Attention
@@ -29,17 +29,14 @@ def ranked_attention(op: nsa.RankedAttention, host: Host) -> list[Value]:
         attention.sweep(softmax, stretches.entries(op))
         epilogue.finish(softmax, schedule.prefetch_addend)
 
-        def importance(block: Expr) -> Expr:
-            scores = attention.start_scores(KeyTile(place, block, schedule.keys, None, lambda *_: None)).wait()
-            attention.keys.release()
-            return fold(exp2(fma(scores, op.scale * LOG2_E, shift)), rows.heads)
-
         shift, positions = softmax.lse() * -LOG2_E, span.position + iota((rows.tokens, 1), 0)
         top = TopBlocks(rows.tokens, slots, where(positions < 0, -1, positions // op.block_size))
         if slots > nsa.FORCED_BLOCKS:
-            stop, batch = maximum(span.last_position, 0) // op.block_size - 1, schedule.ranked_tiles * schedule.keys
-            with loop(1, stop, batch, carry=top.state) as block:
-                top.add(concat([importance(block + each) for each in range(0, batch, schedule.keys)]), block)
+            stop = maximum(span.last_position, 0) // op.block_size - 1
+            with loop(1, stop, schedule.keys, carry=top.state) as block:
+                scores = attention.start_scores(KeyTile(place, block, schedule.keys, None, lambda *_: None)).wait()
+                attention.keys.release()
+                top.add(fold(exp2(fma(scores, op.scale * LOG2_E, shift)), rows.heads), block)
         attention.query.release()
 
         lists = Rows(span.first, rows.tokens, place.group, 1, {0: span.stop})

@@ -23,6 +23,8 @@ from trilith.lowering.products import (
 _TWO_WARPGROUPS = Workgroup(warps=8, producer_registers=40, persistent=True)
 _WGMMA = Multiplier("wgmma")
 _NARROW = 128  # up to this head width, there are registers for large tiles
+_MOST_MERGED_TOKENS = 32  # the bits of a mask
+_MOST_MERGED_BLOCKS = 1024  # what one warp's registers hold
 _STAGED_BYTES = 256  # what a thread can hold of tiles on their way to shared memory
 
 
@@ -40,11 +42,12 @@ class Schedule:
     least_keys: int = 0  # in a short tile; 0 if all tiles are whole
     prefetch_addend: bool = False
     skewed: bool = False  # whether to start a product before the last one's result is used
-    ranked_tiles: int = 1  # whose scores are merged into the best blocks at once
+    merges_lists: bool = False  # whether a tile's tokens go down the union of their lists of blocks
+    warp_rows: int = WARP_ROWS
 
     @property
     def rows(self) -> int:
-        return self.workgroup.warps * WARP_ROWS
+        return self.workgroup.warps * self.warp_rows
 
     def keys_for(self, length: int | None) -> int:
         """The smallest tile that holds `length` keys, if there is one."""
@@ -157,9 +160,7 @@ def for_sweep_gradient(target: Target, heads: Heads) -> Schedule:
     keys = 128 if narrow else 32
     prefetch = narrow and widths[0] <= widths[1]
     workgroup = replace(_TWO_WARPGROUPS, producer_registers=24)
-    return Schedule(
-        workgroup, _WGMMA, keys, 2, *widths, query_slots=1, least_keys=16, prefetch_addend=prefetch, skewed=True
-    )
+    return Schedule(workgroup, _WGMMA, keys, 2, *widths, query_slots=1, least_keys=16, prefetch_addend=prefetch)
 
 
 def _listing_warps(heads: Heads) -> int:
@@ -167,13 +168,29 @@ def _listing_warps(heads: Heads) -> int:
     return min(next_power_of_two(-(-heads.group_size // WARP_ROWS)), 4)
 
 
-def for_selection(target: Target, heads: Heads, block_size: int) -> Schedule:
+def _merging(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule | None:
+    """Warps that share a ring can each go at their own pace only if a producer fills it."""
+    tokens, uneven = divmod(_TWO_WARPGROUPS.warps * WARP_ROWS, heads.group_size)
+    mergeable = not uneven and 2 <= tokens <= _MOST_MERGED_TOKENS and tokens * slots <= _MOST_MERGED_BLOCKS
+    if not (mergeable and _by_warpgroups(target, heads)):
+        return None
+    keys = min(padded(block_size, target), 64 if _is_narrow(target, heads) else 32)
+    depth = min((target.shared_bytes - 1024) // (keys * _row_bytes(target, heads)), 16)
+    workgroup, multiply = replace(_TWO_WARPGROUPS, producer_registers=24), warp_multiplier(target, heads.element)
+    return Schedule(workgroup, multiply, keys, depth, *_widths(target, heads), merges_lists=True)
+
+
+def for_selection(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
+    if merging := _merging(target, heads, block_size, slots):
+        return merging
     most_keys = 64 if _is_narrow(target, heads) and target.transport == "tma" else 32
     return _by_warps(target, heads, _listing_warps(heads), min(next_power_of_two(block_size), most_keys), 1)
 
 
-def for_selection_gradient(target: Target, heads: Heads, block_size: int) -> Schedule:
+def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
     narrow = _is_narrow(target, heads)
+    if narrow and (merging := _merging(target, heads, block_size, slots)):
+        return merging
     keys = min(next_power_of_two(block_size), 32 if narrow and target.transport == "tma" else 16)
     return _by_warps(target, heads, _listing_warps(heads), keys, 2, in_shared=not narrow)
 

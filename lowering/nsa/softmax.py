@@ -16,14 +16,14 @@ class OnlineSoftmax:
     def __init__(self, rows: int, width: int, scale: float) -> None:
         self._scale = scale
         self._exponent = (scale if scale > 0 else 1) * LOG2_E
-        self._peak = Variable(full((rows, 1), HIDDEN))
+        self._peak = Variable(full((rows, 1), HIDDEN))  # already scaled, so that hidden keys change no bit
         self._total = Variable(full((rows, 1), 0.0))
         self.weighted = Variable(full((rows, width), 0.0))
         self.state = [self._peak, self._total, self.weighted]
 
     def resume(self, attention: Expr, lse: Expr) -> None:
         """Starts from the finished attention over some other keys."""
-        self._peak.set(lse * (LOG2_E / self._exponent))
+        self._peak.set(lse * LOG2_E)
         self._total.set(1.0)
         self.weighted.set(attention.to(self.weighted.element))
 
@@ -40,10 +40,10 @@ class OnlineSoftmax:
 
     def update(self, scores: Expr) -> tuple[Expr, Expr]:
         """The weights of these keys, and the decay that `weighted` must take before they are added."""
-        peak = maximum(self._peak, reduce(scores, "max"))
-        shift = where(peak == HIDDEN, 0.0, peak * -self._exponent)
+        peak = maximum(self._peak, reduce(scores, "max") * self._exponent)
+        shift = where(peak == HIDDEN, 0.0, 0.0 - peak)
         weights = exp2(fma(scores, self._exponent, shift))
-        decay = exp2(fma(self._peak, self._exponent, shift))
+        decay = exp2(self._peak + shift)
         self._peak.set(peak)
         self._total.set(fma(self._total, decay, reduce(weights, "sum")))
         return weights, decay
@@ -58,4 +58,4 @@ class OnlineSoftmax:
         return where(self._total == 0.0, 0.0, 1.0 / self._total)
 
     def lse(self) -> Expr:
-        return fma(self._peak, self._exponent / LOG2_E, log(self._total))
+        return fma(self._peak, 1 / LOG2_E, log(self._total))

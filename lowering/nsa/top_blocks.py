@@ -1,47 +1,63 @@
 """The best blocks of each row, kept up to date as tiles of scores go by."""
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, clamp, loop, maximum, minimum, where
+from trilith.dialect.arithmetic import Expr, Operand, Variable, clamp, loop, minimum, where
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import full, iota, reduce
+from trilith.dialect.tile.builder import bound, full, iota, reduce
 
 _NO_SCORE = -1
+_UNBEATEN = 2**31 - 1  # the score of a slot that takes no block
 _NO_BLOCK = 2**31 - 1
 
 
 class TopBlocks:
-    """A ranked list whose first slots are left for the forced blocks. A loop over scores must carry `state`.
+    """An unordered set whose first slots are left for the forced blocks. A loop over scores must carry `state`.
 
     Scores are never negative, so their bits rank as integers do, and a NaN cannot derail the search.
     """
 
     def __init__(self, rows: int, slots: int, own_block: Expr) -> None:
         self._shape, self._slots, self._own = (rows, next_power_of_two(slots)), slots, own_block
-        self._scores, self._blocks = Variable(full(self._shape, _NO_SCORE)), Variable(full(self._shape, _NO_BLOCK))
+        numbers = iota(self._shape, 1)
+        self._scores = Variable(where((numbers >= FORCED_BLOCKS) & (numbers < slots), _NO_SCORE, _UNBEATEN))
+        self._blocks = Variable(_NO_BLOCK - numbers)
         self.state = [self._scores, self._blocks]
 
+    def _worst(self) -> tuple[Expr, Expr]:
+        """The lowest score of each row, and the highest block that has it."""
+        score = reduce(self._scores, "min")
+        return score, reduce(where(self._scores == score, self._blocks, 0), "max")
+
     def add(self, importance: Expr, first_block: Expr) -> None:
-        """Merges in the blocks from `first_block` on, which is at least 1."""
+        """Merges in the blocks from `first_block` on, which is at least 1. Later tiles bring ever fewer that stay."""
         columns = iota((importance.shape[0], importance.shape[1]), 1)
-        bits = clamp(importance.bitcast(integer(32)), 0, _NO_BLOCK)
+        bits = clamp(importance.bitcast(integer(32)), 0, _UNBEATEN - 1)
         fresh = Variable(where(columns < self._own - 1 - first_block, bits, _NO_SCORE))
-        kept, kept_blocks = Variable(self._scores), self._blocks.snapshot()
-        with loop(FORCED_BLOCKS, self._slots, carry=[fresh, kept, *self.state]) as slot:
-            best = maximum(reduce(fresh, "max"), reduce(kept, "max"))
+        better = reduce((fresh > reduce(self._scores, "min")).to(integer(32)), "sum")
+        with loop(0, bound(minimum(better, self._slots - FORCED_BLOCKS)), carry=[fresh, *self.state]):
+            best, (score, block) = reduce(fresh, "max"), self._worst()
             column = reduce(where(fresh == best, columns, importance.shape[1]), "min")
-            block = minimum(reduce(where(kept == best, kept_blocks, _NO_BLOCK), "min"), first_block + column)
-            fresh.set(where(columns == block - first_block, _NO_SCORE, fresh))
-            kept.set(where(kept_blocks == block, _NO_SCORE, kept))
-            self._scores.set(where(iota(self._shape, 1) == slot, best, self._scores))
-            self._blocks.set(where(iota(self._shape, 1) == slot, block, self._blocks))
+            fresh.set(where(columns == column, _NO_SCORE, fresh))
+            replaced = self._blocks == where(best > score, block, 0)
+            self._scores.set(where(replaced, best, self._scores))
+            self._blocks.set(where(replaced, first_block + column, self._blocks))
+
+    def _cut(self, count: Expr) -> None:
+        """Drops the worst until `count` are left, counting the forced blocks."""
+        with loop(FORCED_BLOCKS, self._slots, carry=self.state) as slot:
+            _, block = self._worst()
+            self._scores.set(where(self._blocks == where(slot >= count, block, 0), _UNBEATEN, self._scores))
 
     def ascending(self, count: Operand) -> Expr:
-        """The first `count` of the ranked list, sorted, and then -1."""
+        """The best `count`, sorted, and then -1."""
         slots, own = iota(self._shape, 1), self._own
-        forced = where(slots <= own, where(slots == 0, own, where(slots == 1, 0, own - 1)), _NO_BLOCK)
-        ranked = where(slots < FORCED_BLOCKS, forced, where(self._scores == _NO_SCORE, _NO_BLOCK, self._blocks))
-        left, ordered = Variable(where(slots < count, ranked, _NO_BLOCK)), Variable(full(self._shape, -1))
+        if isinstance(count, Expr):
+            self._cut(count)
+        forced = where(slots == 0, own, where(slots == 1, 0, own - 1))
+        free = where((self._scores == _NO_SCORE) | (self._scores == _UNBEATEN), _NO_BLOCK, self._blocks)
+        left = Variable(where((slots < FORCED_BLOCKS) & (slots <= own) & (slots < count), forced, free))
+        ordered = Variable(full(self._shape, -1))
         with loop(0, self._slots, carry=[left, ordered]) as slot:
             least = reduce(left, "min")
             ordered.set(where((slots == slot) & (least != _NO_BLOCK), least, ordered))

@@ -47,6 +47,7 @@ class KeyTile:
     keys: int
     stop: Expr | None  # keys from here on read as zeros, whatever memory holds
     hide: Callable[[Variable, float], None]  # sets what a row must not see to the given value
+    wanted: Expr | None = None  # by which rows, if most have no use for this tile
 
     def fill(self, ring: Ring, buffer: Buffer, width: int) -> None:
         base = self.place.span.keys
@@ -134,8 +135,9 @@ class Course:
 class Lists:
     """One workgroup serves one token, and the heads that share its list of blocks."""
 
-    def __init__(self, host: Host, op: Any, schedule: Schedule) -> None:
-        self._op, self._heads, self.schedule = op, Heads.of(op), schedule
+    def __init__(self, host: Host, op: Any, schedule: Schedule, skip_forced: bool) -> None:
+        """With `skip_forced` the list is ascending and uncut, so its other blocks are whole and lie in its middle."""
+        self._op, self._heads, self.schedule, self._skip_forced = op, Heads.of(op), schedule, skip_forced
         self._head_tiles = -(-self._heads.group_size // schedule.rows)
         self._queries = Queries(host, op, tokens=1)
         self.items = self._queries.count * (self._heads.groups * self._head_tiles)
@@ -149,21 +151,18 @@ class Lists:
         ragged: dict[int, Operand] = {1: (group + 1) * group_size} if group_size % heads else {}
         return Place(span, Rows(span.first, 1, first_head, heads, ragged), group)
 
-    def visit(
-        self, kernel: KernelScope, place: Place, step: Step, carry: Sequence[Variable], skip_forced: bool = False
-    ) -> None:
-        """With `skip_forced` the list is ascending and uncut, so its other blocks are whole and lie in its middle."""
+    def visit(self, kernel: KernelScope, place: Place, step: Step, carry: Sequence[Variable]) -> None:
         op, keys, token, position = self._op, self.schedule.keys, place.span.first, place.span.last_position
         parts, lists = -(-op.block_size // keys), kernel.buffer(op.block_indices, 2)
         first, stop = 0, lift(op.slots)
-        if skip_forced:
+        if self._skip_forced:
             first, stop = 1, minimum(maximum(position, 0) // op.block_size + 1, op.slots) - (FORCED_BLOCKS - 1)
         elif op.block_counts is not None:
             stop = clamp(as_index(kernel.buffer(op.block_counts, 2).read(token, place.group)), 0, op.slots)
         with loop(first * parts, stop * parts, carry=carry) as number:
             block = as_index(lists.read(token, place.group, number // parts))
             key = block * op.block_size + number % parts * keys
-            if skip_forced and op.block_size % keys == 0:
+            if self._skip_forced and op.block_size % keys == 0:
                 step(KeyTile(place, key, keys, None, lambda scores, hidden: None))
                 return
             listed = (position >= 0) & (block >= 0) & (block <= position // op.block_size)

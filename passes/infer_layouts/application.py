@@ -111,7 +111,9 @@ class _Supplier:
             case tile.IndexedOp():
                 bound = [value for value in (*op.results, op.values, op.places) if value not in self._free]
                 self._supply_all(op, register_layout(bound[0]) if bound else default_layout(op.values, op))
-            case tile.Store() if op.value in self._free:
+            case tile.Bound() if op.source in self._free:
+                self._supply(op, 0, self._rows_within(op))
+            case tile.Store() | tile.Keep() if op.value in self._free:
                 self._supply(op, 0, default_layout(op.value, op))
             case _ if isinstance(op, tile.Broadcast | tile.Gather) or is_elementwise(op):
                 self._supply_all(op, register_layout(op.results[0]))
@@ -119,6 +121,12 @@ class _Supplier:
                 self._supply_carried(op, LOOP_BOUNDS, op)
             case _ if name_of(op) == "scf.yield":
                 self._supply_carried(op, 0, op.operation.parent)
+
+    def _rows_within(self, op: tile.Bound) -> RegisterLayout:
+        """A formula is spread over the warps as the rows that it decides on are."""
+        results = (result for user in users(op.result) for result in user.results if is_tile(result))
+        alike = next((result for result in results if shape_of(result)[0] == shape_of(op.source)[0]), None)
+        return default_layout(op.source, op) if alike is None else register_layout(alike).resized(shape_of(op.source))
 
     def _serve_product(self, op: tile.Mma) -> None:
         product = op.product

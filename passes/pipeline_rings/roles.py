@@ -5,7 +5,7 @@ from typing import Any
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import target_of, users, walk
+from trilith.dialect.structure import ops_of, target_of, users, walk
 from trilith.dialect.tile.types import is_shared, is_tile
 from trilith.passes.base import PassError
 from trilith.passes.pipeline_rings.uses import Use, declare_mbarriers, reads_own_output
@@ -23,6 +23,8 @@ _EFFECTS = (
     tile.Fence,
     tile.Barrier,
     tile.Wait,
+    tile.Afresh,
+    tile.Keep,
 )
 
 
@@ -44,6 +46,7 @@ def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:
         _signal_consumption(use, *signals[use.ring.result])
         use.dissolve()
 
+    _merge_releases(kernel)
     declarations = [op for op in kernel.block.operations if isinstance(op, tile.Ring | tile.Mbarriers)]
     body = [op for op in kernel.block.operations if op not in declarations]
     effects = [op for op in walk(kernel) if isinstance(op, _EFFECTS)]
@@ -97,6 +100,21 @@ def _signal_consumption(use: Use, full: Value, empty: Value) -> None:
             tile.Fence()
         tile.Barrier(within_warp=True)
         tile.Arrive(empty, use.count)
+
+
+def _merge_releases(kernel: tile.Kernel) -> None:
+    """Of releases that follow each other, the first one's fence and barrier serve all."""
+    for block in dict.fromkeys(op.operation.block for op in ops_of(kernel, tile.Arrive)):
+        done: set[type] = set()
+        for op in list(block.operations):
+            if not isinstance(op, tile.Fence | tile.Barrier | tile.Arrive):
+                done.clear()
+            elif type(op) in done:
+                op.operation.erase()
+            elif isinstance(op, tile.Fence):
+                done = {tile.Fence}
+            elif isinstance(op, tile.Barrier):
+                done.add(tile.Barrier)
 
 
 def _readers(shared: Value) -> list[Any]:

@@ -1,16 +1,17 @@
 """The gradient of the queries, by the same walks as the forward pass."""
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Variable
+from trilith.dialect.arithmetic import Expr, Variable, when
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import Ring, full
+from trilith.dialect.tile.builder import Ring, Shared, bound, full
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads, allocate_sum, store_sum
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.stretches import Stretch
-from trilith.lowering.nsa.walks import Course, KeyTile, Lists, Place, Resident, Sweep
+from trilith.lowering.nsa.unions import selection_walk
+from trilith.lowering.nsa.walks import Course, KeyTile, Place, Resident, Sweep
 
 
 class QueryGradient:
@@ -31,20 +32,29 @@ class QueryGradient:
         multiply = self._schedule.multiply
         tile.fill(self._values, self._v, self._schedule.value_width)
         tile.fill(self._keys, self._k, self._schedule.key_width)
-        pending = multiply(self._d_output.tile, self._values.consume().T)
-        if not self._schedule.skewed:
-            d_probabilities = pending.wait()
+        values = self._values.consume()
+        if tile.wanted is None:
+            pending, keys = multiply(self._d_output.tile, values.T), self._keys.consume()
+            scores, d_probabilities = multiply(self._query.tile, keys.T), pending.wait()
             self._values.release()
-        keys = self._keys.consume()
-        scores = multiply(self._query.tile, keys.T)
-        if self._schedule.skewed:
-            d_probabilities = pending.wait()
+            self._add(tile, keys, scores.wait(), d_probabilities)
+        else:
+            keys = self._keys.consume()
+            with when(bound(tile.wanted), carry=[self.total]):
+                self._add(
+                    tile,
+                    keys,
+                    multiply(self._query.tile, keys.T).wait(),
+                    multiply(self._d_output.tile, values.T).wait(),
+                )
             self._values.release()
-        probabilities = self._statistics.probabilities(scores.wait(), self._op.scale)
+        self._keys.release()
+
+    def _add(self, tile: KeyTile, keys: Shared, scores: Expr, d_probabilities: Expr) -> None:
+        probabilities = self._statistics.probabilities(scores, self._op.scale)
         d_scores = Variable(self._statistics.score_gradients(probabilities, d_probabilities))
         tile.hide(d_scores, 0.0)
-        self.total.set(multiply(d_scores.to(self._k.element), keys, self.total).wait())
-        self._keys.release()
+        self.total.set(self._schedule.multiply(d_scores.to(self._k.element), keys, self.total).wait())
 
     def finish(self, dq: Value) -> None:
         self._d_output.release()
@@ -69,8 +79,8 @@ def queries_along(
 
 
 def queries_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Value) -> Value:
-    schedule = schedules.for_selection_gradient(host.target, Heads.of(op), op.block_size)
-    walk, dq = Lists(host, op, schedule), allocate_sum(op, op.dq, op.dq_addend, op.q)
+    schedule = schedules.for_selection_gradient(host.target, Heads.of(op), op.block_size, op.slots)
+    walk, dq = selection_walk(host, op, schedule), allocate_sum(op, op.dq, op.dq_addend, op.q)
     with host.kernel("nsa_selected_dq", schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)
         gradient = QueryGradient(kernel, op, schedule, place, statistics)

@@ -1,0 +1,96 @@
+"""Selection with blocks shared between tokens.
+
+Gathering is bound by the L2 cache, so neighbouring tokens merge their lists, and their workgroup fetches each block of
+the union once. A warp passes over the blocks that none of its own tokens chose.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trilith.dialect.arithmetic import Expr, Variable, lift, loop, maximum, minimum, when, where
+from trilith.dialect.definition import Value
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
+from trilith.dialect.tile.builder import as_index, bound, concat, full, iota, reduce
+from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
+from trilith.lowering.nsa.branch import Heads, Rows
+from trilith.lowering.nsa.schedules import Schedule
+from trilith.lowering.nsa.sequences import Queries, Span
+from trilith.lowering.nsa.walks import KeyTile, Lists, Place, Step
+from trilith.lowering.products import WARP_ROWS
+
+_NO_BLOCK = 2**31 - 1
+
+
+def selection_walk(host: Host, op: Any, schedule: Schedule, skip_forced: bool = False) -> "Lists | Unions":
+    return (Unions if schedule.merges_lists else Lists)(host, op, schedule, skip_forced)
+
+
+class Unions:
+    """A union is a row of pairs: first its length, then each block with a mask of the tokens that chose it."""
+
+    def __init__(self, host: Host, op: Any, schedule: Schedule, skip_forced: bool) -> None:
+        self._op, self._heads, self._schedule, self._skip_forced = op, Heads.of(op), schedule, skip_forced
+        self._tokens = schedule.rows // self._heads.group_size
+        self._queries = Queries(host, op, self._tokens)
+        self.items = self._queries.count * self._heads.groups
+        self._unions = self._merge(host)
+
+    def _locate(self, kernel: KernelScope) -> tuple[Span, Expr]:
+        """Groups change slowest, so that the keys and values in use at one time fit the L2 cache."""
+        spans = kernel.number(self._queries.count)
+        return self._queries.span(kernel, kernel.item % spans), kernel.item // spans
+
+    def _merge(self, host: Host) -> Value:
+        op, slots = self._op, next_power_of_two(self._op.slots)
+        shape = [ir.ShapedType.get_dynamic_size(), self._tokens * op.slots + 1, 2]
+        unions = allocate(ir.MemRefType.get(shape, integer(32)), [self.items])
+        with host.kernel("nsa_merge_lists", Workgroup(warps=1), self.items) as kernel:
+            (span, group), out, column = self._locate(kernel), kernel.buffer(unions), (self._tokens * slots, 1)
+            lists = Rows(span.first, self._tokens, group, 1, {0: span.stop})
+            blocks = as_index(lists.vectors(kernel.buffer(op.block_indices, 2), slots).load(column))
+            token, slot = iota(column, 0) // slots, iota(column, 0) % slots
+            position = span.position + token
+            own = maximum(position, 0) // op.block_size
+            first, last = (1, own - 2) if self._skip_forced else (0, own)
+            valid = (slot < op.slots) & (position >= 0) & (position <= span.last_position)
+            valid = valid & (blocks >= first) & (blocks <= last)
+            if op.block_counts is not None:
+                valid = valid & (
+                    slot < as_index(kernel.buffer(op.block_counts, 2).gather(span.first + token, group, 1))
+                )
+
+            left, length = Variable(where(valid, blocks, _NO_BLOCK)), Variable(full((1, 1), 0))
+            with loop(0, bound(reduce(valid.to(integer(32)), "sum", axis=0)), carry=[left, length]) as number:
+                least = reduce(left, "min", axis=0)
+                members = reduce(where(left == least, lift(1) << token, 0), "sum", axis=0)
+                out.box([kernel.item, number + 1, 0], [1, 1, 2]).store(concat([least, members]))
+                length.set(length + (least != _NO_BLOCK).to(integer(32)))
+                left.set(where(left == least, _NO_BLOCK, left))
+            out.box([kernel.item, 0, 0], [1, 1, 1]).store(length)
+        return unions
+
+    def enter(self, kernel: KernelScope) -> Place:
+        (span, group), heads = self._locate(kernel), self._heads.group_size
+        return Place(span, Rows(span.first, self._tokens, group * heads, heads, {0: span.stop}), group)
+
+    def visit(self, kernel: KernelScope, place: Place, step: Step, carry: Sequence[Variable]) -> None:
+        block_size, keys, rows, span = self._op.block_size, self._schedule.keys, self._schedule.rows, place.span
+        parts, unions = -(-block_size // keys), kernel.buffer(self._unions)
+        whole = self._skip_forced and block_size % keys == 0
+        with loop(0, unions.read(kernel.item, 0, 0) * parts, carry=carry) as number:
+            block, members = (unions.read(kernel.item, number // parts + 1, field) for field in range(2))
+            key, end = block * block_size + number % parts * keys, (block + 1) * block_size
+            token = iota((rows, 1), 0) // place.rows.heads
+            chosen = (members >> token & 1) != 0
+
+            def hide(scores: Variable, hidden: float) -> None:
+                if place.rows.heads < self._schedule.warp_rows or self._schedule.warp_rows > WARP_ROWS:
+                    scores.set(where(chosen, scores, hidden))
+                if not whole:
+                    with when(key + keys > minimum(end, span.position + 1), carry=[scores]):
+                        visible = minimum(end, span.position + token + 1) - key
+                        scores.set(where(iota((rows, keys), 1) < visible, scores, hidden))
+
+            step(KeyTile(place, key, keys, None if whole else minimum(end, span.last_position + 1), hide, chosen))
