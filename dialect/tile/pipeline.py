@@ -13,7 +13,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ancestors, lies_between, producer, users
 from trilith.dialect.tile.compute import Transpose
 from trilith.dialect.tile.matrix import Mma
-from trilith.dialect.tile.structure import Kernel, KernelOp
+from trilith.dialect.tile.structure import Kernel, KernelOp, Role
 from trilith.dialect.tile.types import RingType, SharedType, Tile, bytes_of, contents, element_type, require_kind
 
 
@@ -80,6 +80,9 @@ class Produce(RingOp, dialect=Tile, name="produce", traits=[ir.NoTerminatorTrait
         require(len(self.block.arguments) == 1, "needs the slot as its body's one argument")
         require_slot(self.ring, self.slot)
         require(not any(isinstance(op, Produce) for op in ancestors(self)), "cannot stand inside another produce")
+        require(
+            not any(isinstance(op, Role) for op in ancestors(self)), "cannot stand in a role, which scheduling makes"
+        )
         consume, release = self.partners()
         require(consume.results[0].type == self.slot.type, "has a slot of another type than its consume")
         again = any(isinstance(user, Produce) and lies_between(user, self, release) for user in users(self.ring))

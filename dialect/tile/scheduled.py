@@ -13,6 +13,8 @@ from trilith.dialect.tile.pipeline import require_slot
 from trilith.dialect.tile.structure import KernelOp, warps_of
 from trilith.dialect.tile.types import MbarriersType, SharedType, Tile, require_i32, require_kind
 
+_DEEPEST = 1024
+
 
 class Slot(KernelOp, dialect=Tile, name="slot", pure=True):
     ring: Value
@@ -36,6 +38,7 @@ class Mbarriers(KernelOp, dialect=Tile, name="mbarriers"):
         require(target_of(self).transport == "tma", f"is not available on {target_of(self).name}")
         require(isinstance(self.result.type, MbarriersType), f"gives !tile.signals, found {self.result.type}")
         require(min(self.depth, self.arrivals) >= 1, "needs a positive depth and number of arrivals")
+        require(self.depth <= _DEEPEST, f"takes a depth of at most {_DEEPEST}, found {self.depth}")
 
 
 def _require_signal(mbarriers: Value, count: Value) -> None:

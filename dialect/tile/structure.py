@@ -6,6 +6,7 @@ from typing import Any
 from trilith.dialect.definition import Op, Region, Result, Symbol, Value, require
 from trilith.dialect.layout import is_power_of_two, log2
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_of
 from trilith.dialect.structure import ancestors, name_of, target_of, walk
 from trilith.dialect.tile.types import (
     ELEMENT_TYPES,
@@ -58,12 +59,28 @@ class Kernel(Op, dialect=Tile, name="kernel", traits=[ir.IsIsolatedFromAboveTrai
             name = name_of(op)
             known = name.startswith(("tile.", *_UPSTREAM_DIALECTS)) or name in _CONTROL_FLOW
             require(known and not isinstance(op, Kernel | Launch), f"cannot hold '{name}'")
+            if name.startswith(_UPSTREAM_DIALECTS):
+                _check_arithmetic(op)
+            elif name in _CONTROL_FLOW:
+                require(
+                    not any(isinstance(each.type, ir.MemRefType) for each in op.results),
+                    f"cannot carry a buffer through '{name}'",
+                )
             for result in filter(is_tile, op.results):
                 require_kind(result, f"has a '{name}' whose result")
                 if has_layout(result):
                     layout, warps = register_layout(result), warps_of(op)
                     spans = (len(layout.lanes), len(layout.warps)) == (log2(lanes), log2(warps))
                     require(spans, f"has a '{name}' whose layout is not for {warps} warps of {lanes} lanes")
+
+
+def _check_arithmetic(op: Any) -> None:
+    numbers = len(op.results) == 1 and isinstance(element_of(op.results[0].type), ir.IntegerType | ir.FloatType)
+    plain = numbers and not isinstance(op.results[0].type, ir.MemRefType)
+    require(plain, f"has a '{name_of(op)}' that does not give one scalar or one register tile")
+    if name_of(op) == "arith.constant" and is_tile(op.results[0]):
+        uniform = getattr(op.attributes["value"], "is_splat", False)
+        require(uniform, "has a constant tile that does not have the same value in every element")
 
 
 def _is_passable(type_: ir.Type) -> bool:

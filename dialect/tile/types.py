@@ -4,6 +4,7 @@ A tile in registers is a two-dimensional builtin tensor, so that `arith` and `ma
 inferred, its encoding is a `#tile.registers`.
 """
 
+from math import prod
 from typing import Any
 
 from trilith.dialect.definition import Value, require
@@ -12,6 +13,7 @@ from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import element_bytes
 
 ELEMENT_TYPES = ("i1", "i32", "i64", "f16", "bf16", "f32")
+_MOST_ELEMENTS = 2**18  # more than any chip keeps in a multiprocessor
 
 
 class Tile(ext.Dialect, name="tile"):  # type: ignore[call-arg]
@@ -119,6 +121,7 @@ def require_kind(value: Value, what: str, *kinds: type) -> None:
     sized = isinstance(inner, ir.RankedTensorType) and all(map(is_power_of_two, inner.shape))
     require(sized, f"{what} must have extents that are powers of two, found {value.type}")
     require(str(inner.element_type) in ELEMENT_TYPES, f"{what} must hold {', '.join(ELEMENT_TYPES)}, found {inner}")
+    require(prod(inner.shape) <= _MOST_ELEMENTS, f"{what} must have at most {_MOST_ELEMENTS} elements, found {inner}")
     if isinstance(value.type, BoxType):
         return
     require(inner.rank == 2, f"{what} must have two dimensions, found {value.type}")

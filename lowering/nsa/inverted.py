@@ -15,10 +15,10 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.tile.builder import as_index, full, iota, reduce, running_sum
+from trilith.lowering.cuts import Cut, last_at_most
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index
 from trilith.lowering.nsa.branch import allocate_sum
-from trilith.lowering.nsa.key_blocks import KeyBlocks
-from trilith.lowering.nsa.sequences import Queries, last_at_most
+from trilith.lowering.nsa.sequences import Queries
 
 _MOST_RUNS = 512  # More would shorten the walks, and lengthen the table of counters.
 _SHORTEST_RUN = 16
@@ -53,7 +53,7 @@ class InvertedLists:
 
     def __init__(self, host: Host, op: nsa.SelectedBackward, chunk_tokens: int = 1024) -> None:
         self._host, self._op, self._chunk_tokens = host, op, chunk_tokens
-        self._queries, self._blocks = Queries(host, op, tokens=1), KeyBlocks(op.k, op.cu_seqlens_k, op.block_size)
+        self._queries, self._blocks = Queries(host, op, tokens=1), Cut(op.k, op.cu_seqlens_k, op.block_size)
         self._groups: int = op.k.type.shape[2]
         self._lists = self._blocks.count * self._groups
         self._run_length = maximum(ceil_div(self._queries.count, _MOST_RUNS), _SHORTEST_RUN)
@@ -76,7 +76,7 @@ class InvertedLists:
         rows_before, chunks_before = kernel.buffer(self._rows_before), kernel.buffer(self._chunks_before)
         lists, blocks = kernel.number(self._lists), kernel.number(self._blocks.count)
         own = last_at_most(number, lists, chunks_before.read)
-        used, block = number < chunks_before.read(lists), self._blocks.block(kernel, own % blocks)
+        used, block = number < chunks_before.read(lists), self._blocks.piece(kernel, own % blocks)
         end = rows_before.read(own + 1, 0)
         first = where(used, rows_before.read(own, 0) + (number - chunks_before.read(own)) * self._chunk_tokens, end)
         stop_key = where(used, maximum(block.stop, block.first), block.first)
@@ -95,7 +95,7 @@ class InvertedLists:
             terms, chunks_before = kernel.buffer(partials), kernel.buffer(self._chunks_before)
             own, blocks = kernel.item // (parts * stretches), kernel.number(self._blocks.count)
             row, column = kernel.item // stretches % parts * rows, kernel.item % stretches * columns
-            block = self._blocks.block(kernel, own % blocks)
+            block = self._blocks.piece(kernel, own % blocks)
             place = [block.first + row, own // blocks, column], [rows, 1, columns], {0: block.stop}
             total = Variable(full((rows, columns), 0.0))
             if addend is not None:

@@ -6,10 +6,10 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import full, reduce
+from trilith.lowering.cuts import Cut, boundary, last_at_most
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.nsa.branch import allocate_sum
-from trilith.lowering.nsa.key_blocks import KeyBlocks
-from trilith.lowering.nsa.sequences import boundary, last_at_most, pooled_starts
+from trilith.lowering.nsa.sequences import pooled_starts
 
 _ROWS = 8  # loads in flight for each lane
 _COLUMNS_A_LANE = 8
@@ -56,14 +56,14 @@ def compress(op: nsa.Compress, host: Host) -> list[Value]:
 
 def compress_backward(op: nsa.CompressBackward, host: Host) -> list[Value]:
     """A block that has no entry in `d_pooled`, or lies outside every packed sequence, gets only its addend."""
-    blocks, starts = KeyBlocks(op.x, op.cu_seqlens, op.block_size), None
+    blocks, starts = Cut(op.x, op.cu_seqlens, op.block_size), None
     if op.cu_seqlens is not None:
         starts = pooled_starts(host, op.cu_seqlens, size(op.x, 1), op.block_size)
     result = allocate_sum(op, op.result, op.addend, op.x)
     columns, stretches = _stretches(op.x, host)
 
     with host.kernel("nsa_unpool", Workgroup(warps=1), blocks.count * stretches) as kernel:
-        block, column = blocks.block(kernel, kernel.item // stretches), kernel.item % stretches * columns
+        block, column = blocks.piece(kernel, kernel.item // stretches), kernel.item % stretches * columns
         batch, entry = block.sequence, block.position // op.block_size
         if starts is not None:
             batch, entry = minimum(block.sequence, 0), kernel.buffer(starts).read(block.sequence) + entry

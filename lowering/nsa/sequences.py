@@ -1,34 +1,15 @@
-"""From the number of a piece of work to its place in a sequence, for batches and for packed sequences alike.
+"""From the number of a piece of work to its queries and keys. Rows outside every packed sequence meet none."""
 
-Kernels see batch and length as one axis of rows. Boundaries come from a tensor and so are never trusted: they are
-clamped to the buffers. Rows outside every packed sequence count as sequences that have no keys.
-"""
-
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, minimum, where
+from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import Buffer, as_index, full, reduce, running_sum
+from trilith.dialect.tile.builder import as_index, full, reduce, running_sum
+from trilith.lowering.cuts import Cut, boundary
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
-
-
-def last_at_most(bound: Expr, count: Expr, ascending: Callable[[Expr], Expr]) -> Expr:
-    """By bisection, the last of `count` places at which `ascending` is at most `bound`; 0 if there is none."""
-    bits = where(count <= 1 << 4, 4, where(count <= 1 << 8, 8, where(count <= 1 << 16, 16, 30)))
-    found, stride = Variable(0), Variable(where(bits > 0, 1, 0) << (bits - 1))
-    with loop(0, bits, carry=[found, stride]):
-        probe = minimum(found + stride, count - 1)
-        found.set(where(ascending(probe) <= bound, probe, found))
-        stride.set(stride >> 1)
-    return found.snapshot()
-
-
-def boundary(boundaries: Buffer, number: Expr, rows: Expr) -> Expr:
-    return clamp(as_index(boundaries.read(number)), 0, rows)
 
 
 def pooled_starts(host: Host, boundaries: Value, rows: Expr, block_size: int) -> Value:
@@ -50,54 +31,13 @@ def pooled_starts(host: Host, boundaries: Value, rows: Expr, block_size: int) ->
     return host.once((pooled_starts, boundaries, block_size), build)
 
 
-@dataclass(frozen=True)
-class _Piece:
-    sequence: Expr  # of a packed one, -1 and one past the last stand for the rows before and after all sequences
-    start: Expr  # the sequence's rows
-    end: Expr
-    first: Expr  # the piece's rows
-    stop: Expr
-
-
-class _Cut:
-    """The rows of a tensor, cut into `count` pieces of at most `most` rows that stay within one sequence."""
-
-    def __init__(self, tensor: Value, boundaries: Value | None, most: int) -> None:
-        self._length, self._boundaries, self._most = size(tensor, 1), boundaries, most
-        if boundaries is None:
-            self.count = size(tensor, 0) * ceil_div(self._length, most)
-        else:  # Segment s takes its pieces from number start // most + s on, which needs no running sum.
-            spare = 0 if most == 1 else size(boundaries, 0) + 1
-            self.count = where(self._length > 0, self._length // most + spare, 0)
-
-    def piece(self, kernel: KernelScope, number: Expr) -> _Piece:
-        length, most = kernel.number(self._length), self._most
-        if self._boundaries is None:
-            pieces = ceil_div(length, most)
-            sequence = number // pieces
-            start, end, skipped = sequence * length, (sequence + 1) * length, number - sequence * pieces
-        else:
-            edges = kernel.buffer(self._boundaries)
-
-            def first_piece(segment: Expr) -> Expr:
-                row = boundary(edges, segment - 1, length)
-                return row if most == 1 else row // most + segment
-
-            segment = last_at_most(number, edges.size(0) + 1, first_piece)
-            sequence, skipped = segment - 1, number - first_piece(segment)
-            start = boundary(edges, sequence, length)
-            end = where(segment == edges.size(0), length, boundary(edges, segment, length))
-        first = start + skipped * most
-        return _Piece(sequence, start, end, first, first + minimum(end - first, most))
-
-
 def _rows_of(kernel: KernelScope, sequence: Expr, length: Expr, boundaries: Value | None) -> tuple[Expr, Expr]:
     """The first row of a sequence, and how many it has."""
     rows = kernel.number(length)
     if boundaries is None:
         return sequence * rows, rows
     edges = kernel.buffer(boundaries)
-    start, is_real = boundary(edges, sequence, rows), (sequence >= 0) & (sequence + 1 < edges.size(0))
+    start, is_real = boundary(edges, sequence, rows), sequence >= 0
     return start, where(is_real, maximum(boundary(edges, sequence + 1, rows) - start, 0), 0)
 
 
@@ -130,7 +70,7 @@ class Queries:
 
     def __init__(self, host: Host, op: Any, tokens: int, pooled: bool = False) -> None:
         self._cut, self._cu_seqlens_k, self._key_rows = (
-            _Cut(op.q, op.cu_seqlens_q, tokens),
+            Cut(op.q, op.cu_seqlens_q, tokens),
             op.cu_seqlens_k,
             size(op.k, 1),
         )
@@ -161,7 +101,7 @@ class Keys:
 
     def __init__(self, host: Host, op: Any, most: int, pooled: bool = False) -> None:
         self._key_length, boundaries = _key_rows(host, op, pooled)
-        self._cut, self._op, self._length = _Cut(op.k, boundaries, most), op, size(op.q, 1)
+        self._cut, self._op, self._length = Cut(op.k, boundaries, most), op, size(op.q, 1)
         self.count = self._cut.count
 
     def span(self, kernel: KernelScope, number: Expr) -> KeySpan:
@@ -169,4 +109,4 @@ class Keys:
         _, key_length = _rows_of(kernel, piece.sequence, self._key_length, self._op.cu_seqlens_k)
         first, queries = _rows_of(kernel, piece.sequence, self._length, self._op.cu_seqlens_q)
         stop = where(piece.stop > piece.first, first + queries, first)
-        return KeySpan(piece.first, piece.stop, piece.first - piece.start, first, stop, stop - key_length)
+        return KeySpan(piece.first, piece.stop, piece.position, first, stop, stop - key_length)

@@ -179,6 +179,4 @@ class _Supplier:
 
 def _splat_of(constant: Any) -> Value:
     elements = constant.attributes["value"]
-    if not elements.is_splat:
-        raise PassError(constant, "must have the same value in every element")
     return emit("arith.constant", [], [element_type(constant.results[0])], value=elements.get_splat_value()).result

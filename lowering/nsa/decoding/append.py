@@ -11,10 +11,10 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import CACHES, Append
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.tile.builder import full, reduce
+from trilith.lowering.cuts import last_at_most
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.nsa.decoding.requests import Requests, check_requests
-from trilith.lowering.nsa.sequences import last_at_most
 
 _MOST_ROWS = 64  # loaded at once
 _STRETCH_BYTES = 64

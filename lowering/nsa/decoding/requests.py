@@ -4,8 +4,8 @@ from trilith.dialect.arithmetic import Expr, compare, maximum, where
 from trilith.dialect.nsa.decoding import Paged
 from trilith.dialect.structure import name_of
 from trilith.dialect.tile.builder import as_index
+from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.host import KernelScope, insist, size
-from trilith.lowering.nsa.sequences import boundary, last_at_most
 
 _LONGEST = 2**30  # so that a position plus a few tiles still fits an i32
 
