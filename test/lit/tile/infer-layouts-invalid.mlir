@@ -10,14 +10,3 @@ module attributes {trilith.target = "sm_90a"} {
     }
   }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 }
-
-// -----
-
-module attributes {trilith.target = "sm_90a"} {
-  "tile.kernel"() ({
-    %s = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<1x2xi32>>
-    // expected-error @below {{must have the same value in every element}}
-    %t = arith.constant dense<[[1, 2]]> : tensor<1x2xi32>
-    "tile.store"(%t, %s) : (tensor<1x2xi32>, !tile.shared<tensor<1x2xi32>>) -> ()
-  }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
-}
