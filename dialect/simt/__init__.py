@@ -25,6 +25,7 @@ from trilith.dialect.simt.threads import (
     BlockCount,
     BlockId,
     Elect,
+    Keep,
     SetRegisters,
     ShuffleXor,
     ThreadId,
@@ -35,7 +36,7 @@ from trilith.dialect.simt.upstream import UPSTREAM_OPS
 
 __all__ = [
     "UPSTREAM_OPS", "AsyncCommit", "AsyncCopy", "AsyncWait", "AtomicAdd", "Barrier", "BlockCount", "BlockId", "Elect",
-    "Kernel", "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive", "MbarrierExpect",
+    "Keep", "Kernel", "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive", "MbarrierExpect",
     "MbarrierInit", "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence", "SetRegisters", "SharedAddress",
     "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier",
     "WarpReduce", "Wgmma", "WgmmaCommit", "WgmmaFence", "WgmmaWait",

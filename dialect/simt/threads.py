@@ -33,6 +33,15 @@ class Uniform(ThreadOp, dialect=Simt, name="uniform"):
         require_types(self, value="i32", result="i32")
 
 
+class Keep(ThreadOp, dialect=Simt, name="keep"):
+    """A use of a vector that costs no instruction, so that LLVM computes it no later than here."""
+
+    value: Value
+
+    def check(self) -> None:
+        require(contents(self.value.type).element == "f32", f"needs f32 elements, found {self.value.type}")
+
+
 class Elect(WarpgroupOp, dialect=Simt, name="elect"):
     """True in one lane of the warp, always the same one."""
 

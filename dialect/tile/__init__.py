@@ -19,7 +19,7 @@ from trilith.dialect.tile.compute import (
     Transpose,
     storage_of,
 )
-from trilith.dialect.tile.hints import Afresh
+from trilith.dialect.tile.hints import Afresh, Keep
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, View, view_of
 from trilith.dialect.tile.parts import LoadPart, Pick
@@ -69,6 +69,7 @@ __all__ = [
     "Gather",
     "IndexedOp",
     "Iota",
+    "Keep",
     "Kernel",
     "Launch",
     "Load",

@@ -30,6 +30,12 @@ def afresh() -> None:
     tile.Afresh()
 
 
+def keep(*tiles: Expr) -> None:
+    """Spares registers in a long body: these are computed here, and not where they are first used."""
+    for each in tiles:
+        tile.Keep(each.value)
+
+
 def full(shape: Shape, value: Operand) -> Expr:
     return lift(value).broadcast(shape)
 

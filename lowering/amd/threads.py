@@ -46,6 +46,11 @@ def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
     kernel.registers[op.result] = [kernel.value("rocdl.readfirstlane", kernel.i32, kernel.registers.scalar(op.value))]
 
 
+@RULES.lowers("simt.keep")
+def _keep(kernel: KernelBuilder, op: simt.Keep) -> None:
+    """Only a hint, and this back end takes no inline assembly."""
+
+
 @RULES.lowers("simt.shuffle_xor")
 def _shuffle_xor(kernel: KernelBuilder, op: simt.ShuffleXor) -> None:
     words = kernel.registers.words(op.value)

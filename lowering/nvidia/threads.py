@@ -45,6 +45,13 @@ def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
     kernel.registers[op.result] = [_shuffle(kernel, "idx", kernel.registers.scalar(op.value), 0)]
 
 
+@RULES.lowers("simt.keep")
+def _keep(kernel: KernelBuilder, op: simt.Keep) -> None:
+    ptx = Instruction(kernel)
+    ptx.reads(kernel.registers.scalars(op.value))
+    ptx.emit("")
+
+
 @RULES.lowers("simt.shuffle_xor")
 def _shuffle_xor(kernel: KernelBuilder, op: simt.ShuffleXor) -> None:
     words = [_shuffle(kernel, "bfly", word, op.mask) for word in kernel.registers.words(op.value)]

@@ -10,6 +10,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import ops_of, target_of
 from trilith.lowering.simt.arguments import Signature
+from trilith.lowering.simt.registers import element_at
 from trilith.lowering.simt.thread import Thread, rule, thread_type
 from trilith.passes.rewriting import blocks_of
 
@@ -83,6 +84,18 @@ def _control_flow(op: Any, thread: Thread) -> list[Expr]:
         with ir.InsertionPoint(new):
             thread.lower(old)
     return [Expr(result) for result in lowered.results]
+
+
+@rule(tile.Afresh)
+def _afresh(op: tile.Afresh, thread: Thread) -> Thread:
+    """Each lane reads its own number back through a shuffle, which no optimiser sees through."""
+    number = thread.number.broadcast([1])
+    return replace(thread, number=element_at(Expr(simt.ShuffleXor(number.value, 0, number.type).result), 0))
+
+
+@rule(tile.Keep)
+def _keep(op: tile.Keep, thread: Thread) -> None:
+    simt.Keep(thread[op.value].value)
 
 
 @rule(tile.ProgramId)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from trilith.dialect.arithmetic import Expr, lift
 from trilith.dialect.definition import Value
@@ -16,7 +16,7 @@ from trilith.lowering.simt.arguments import Signature
 from trilith.lowering.simt.registers import Registers, vector_type
 from trilith.passes.base import PassError
 
-Lowered = Expr | Registers | Sequence[Expr] | None
+Lowered: TypeAlias = "Expr | Registers | Sequence[Expr] | Thread | None"  # a Thread serves the rest of the block
 RuleT = TypeVar("RuleT", bound=Callable[[Any, "Thread"], Lowered])
 
 _RULES: dict[str, Callable[[Any, "Thread"], Lowered]] = {}
@@ -51,16 +51,19 @@ class Thread:
         return Registers.of(register_layout(value).indices(), self[value])
 
     def lower(self, block: ir.Block) -> None:
+        thread = self
         for op in block.operations:
             name = name_of(op)
             lowering = _RULES.get(name) or _RULES.get(name.partition(".")[0])
             if lowering is None:
                 raise PassError(op, "must be scheduled away before tile-to-simt")
             with op.location:
-                lowered = lowering(op, self)
+                lowered = lowering(op, thread)
                 if isinstance(lowered, Registers):
                     lowered = lowered.take(register_layout(op.results[0]).indices())
-            if lowered is not None:
+            if isinstance(lowered, Thread):
+                thread = lowered
+            elif lowered is not None:
                 self.values.update(zip(op.results, [lowered] if isinstance(lowered, Expr) else lowered, strict=True))
 
 

@@ -14,11 +14,23 @@ from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
-from trilith.dialect.tile.builder import Shared, fold, full, iota, part, pick, reduce, running_sum, transpose
+from trilith.dialect.tile.builder import (
+    Shared,
+    afresh,
+    fold,
+    full,
+    iota,
+    keep,
+    part,
+    pick,
+    reduce,
+    running_sum,
+    transpose,
+)
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.backward import transforms
 from trilith.lowering.kda.backward.padding import clear_padding
-from trilith.lowering.kda.backward.pairs import Pairs, Sums, Tokens, over_channels
+from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Sums, Tokens, over_channels
 from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
 from trilith.lowering.kda.backward.schedules import InputsSchedule, for_inputs
 from trilith.lowering.kda.backward.through_states import ThroughStates, through_states
@@ -67,14 +79,16 @@ class _Chunk:
     ) -> None:
         self._op, self._schedule, self._place, self._number = op, schedule, place, number
         self._results, self._finishes = results, finishes
-        self._reader, self._gates = Reader(op, place, schedule.depths), Gates(place.kernel, op, place.head)
+        self._reader = Reader(op, place, schedule.depths)
         self._side, self._channels = schedule.pairs.block, schedule.pairs.channels
 
     def write(self) -> None:
         op, place = self._op, self._place
+        afresh()
         strengths = shared(strength(place.scalars(op.beta, CHUNK).load((1, CHUNK)), op.beta_form))
         total = Variable(full((1, CHUNK), 0.0))
         with columns(op.q.type.shape[3], self._channels, total) as column:
+            self._gates = transforms.LoadedGates.of(Gates(place.kernel, op, place.head), column, self._channels)
             corner = self._number, column
             states = through_states(op, self._schedule, place, self._reader, corner, strengths, self._results["v"])
             with ExitStack() as held:
@@ -91,6 +105,7 @@ class _Chunk:
     def _write_channels(self, column: Expr, states: ThroughStates, strengths: Shared, held: ExitStack) -> Expr:
         """Gives these channels' part of beta's gradient."""
         op, pairs, side = self._op, self._schedule.pairs, self._side
+        afresh()
         rows = {name: held.enter_context(self._reader.rows(name, column, (CHUNK, self._channels))) for name in "qk"}
         norms = {name: self._normalize(name, rows[name]) for name in "qk" if op.normalize}
         raw_gates = self._raw_gates(column, held)
@@ -101,7 +116,7 @@ class _Chunk:
             [self._summed_gates(number, raw_gates(number), column) for number in range(CHUNK // side)],
         )
         sums, later = self._start(tokens, states)
-        shares = dict.fromkeys(op.parameters, full((self._channels, 1), 0.0))
+        shares = dict.fromkeys(op.parameters, full((self._channels, 1), NOTHING))
         for number, found in Pairs(pairs, tokens, states.d_scores, states.d_overlaps, sums).add():
             dg, row = _sum_from_the_end(found.dg) + later, number * side
             later = pick(dg, side, 0)
@@ -110,6 +125,7 @@ class _Chunk:
                 x = transpose(self._gates.biased(raw_gates(number), column))
                 dg, terms = transforms.through_gate(dg, x, self._gates)
                 shares = {name: share + reduce(terms[name], "sum") for name, share in shares.items()}
+                keep(*shares.values())
             for name, tile in zip("qkg", turned([found.dq, found.dk, dg.to(op.g.type.element_type)]), strict=True):
                 if name in norms and self._finishes:
                     unit = rows[name].part((row, 0), tile.shape).to(f32())
@@ -153,20 +169,22 @@ class _Chunk:
     def _start(self, tokens: Tokens, states: ThroughStates) -> tuple[list[Sums], Expr]:
         """What flows through the states: into each block, and into the last G, which adds to every token's dg."""
         shape, sums = self._schedule.pairs.shape, []
-        totals, zeros = [tokens.total(number) for number in range(len(tokens.gates))], full(shape, 0.0)
+        totals, zeros = [tokens.total(number) for number in range(len(tokens.gates))], full(shape, NOTHING)
         before, after = list(accumulate(totals, initial=zeros)), list(accumulate(totals[:0:-1], initial=zeros))[::-1]
         d_last = states.kept * exp2(before[-1])
         for number, gates in enumerate(tokens.gates):
             corner, k, beta = (0, number * self._side), tokens.k(number), tokens.beta(number)
             since_start = exp2(before[number] + gates)
             dq = part(states.queried, corner, shape) * since_start * self._op.scale
-            d_read = 0.0 - part(states.read, corner, shape) * since_start
-            d_write = part(states.written, corner, shape) * exp2(totals[number] - gates + after[number])
+            d_read = part(states.read, corner, shape) * since_start * -1.0
+            d_write = part(states.written, corner, shape) * exp2(totals[number] + after[number] - gates)
             # The last token's write does not decay: its two terms would only cancel, and leave their rounding behind.
             written = where(self._before(number, self._place.stop - 1), d_write * k, 0.0)
             d_last += reduce(written, "sum")
             dg = dq * tokens.q(number) + d_read * k * beta - written
-            sums.append(Sums(dq, d_write + d_read * beta, dg, fold(d_read * k, WARP_ROWS)))
+            dk, db = d_write + d_read * beta, fold(d_read * k, WARP_ROWS)
+            keep(dq, dk, dg, db, d_last)
+            sums.append(Sums(dq, dk, dg, db))
         return sums, d_last
 
 

@@ -1,16 +1,16 @@
 """The intra-chunk backward on its own: a stream of chunks, each read once and written once."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from itertools import pairwise
 
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, Variable, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import iota, pick, reduce
+from trilith.dialect.tile.builder import afresh, full, iota, pick, reduce
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.backward.padding import clear_padding
-from trilith.lowering.kda.backward.pairs import Pairs, Sums, Tokens, lower_triangle, over_channels
+from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Sums, Tokens, lower_triangle, over_channels
 from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
 from trilith.lowering.kda.backward.schedules import IntraSchedule, for_intra
 from trilith.lowering.kda.chunks import Chunks
@@ -47,29 +47,34 @@ class _Chunk:
 
     def write(self, results: dict[str, Value]) -> None:
         op, place, pairs, length = self._op, self._place, self._schedule.pairs, self._length
+        afresh()
         beta, db = (place.scalars(each, length).load((1, length)).to(f32()) for each in (op.beta, op.db))
         square = length, length
         d_scores, d_overlaps = (
             shared(lower_triangle(self._reader.load(name, 0, square), pairs.element))
             for name in ("d_scores", "d_overlaps")
         )
-        strengths, total, shape = shared(beta), Variable(db), (pairs.block, pairs.channels)
+        total, shape = Variable(full((1, length), NOTHING)), (pairs.block, pairs.channels)
 
-        with columns(op.q.type.shape[3], pairs.channels, total) as column:
-            gates, q, k = self._gates(column), self._blocks("q", column), self._blocks("k", column)
+        with columns(op.q.type.shape[3], pairs.channels, total) as column, ExitStack() as held:
+            gates, q = self._gates(column), self._blocks("q", column)
+            k = held.enter_context(self._reader.rows("k", column, (length, pairs.channels))).T
+            strengths, db_before = shared(beta), shared(db)  # only now, so that their loads have had time to arrive
             tokens = Tokens(
                 lambda number: q[number].to(f32()),
-                lambda number: k[number].to(f32()),
+                lambda number: k.part((0, number * pairs.block), pairs.shape).to(f32()),
                 lambda number: strengths.part((0, number * pairs.block), (1, pairs.block)),
                 gates,
             )
             sums = [Sums.zeros(pairs) for _ in gates]
             for number, found in Pairs(pairs, tokens, d_scores, d_overlaps, sums).add():
                 row = number * pairs.block
-                for name, added in zip(("dq", "dk", "dg"), turned([found.dq, found.dk, found.dg]), strict=True):
-                    added += self._reader.load(name, column, shape, row).to(f32())
-                    place.box(results[name], column, shape, row).store(added.to(results[name].type.element_type))
-            total.set(total + over_channels([each.db for each in sums]))
+                # All three are read before any is stored, since giving a slot back waits for the stores in flight.
+                addends = {name: self._reader.load(name, column, shape, row) for name in ("dq", "dk", "dg")}
+                for (name, addend), added in zip(addends.items(), turned([found.dq, found.dk, found.dg]), strict=True):
+                    result = (added + addend.to(f32())).to(results[name].type.element_type)
+                    place.box(results[name], column, shape, row).store(result)
+            total.set(total + over_channels([each.db for each in sums]) + where(column == 0, db_before.load(), 0.0))
         place.scalars(results["db"], length).store(total.to(results["db"].type.element_type))
 
     def _blocks(self, name: str, column: Expr) -> list[Expr]:

@@ -6,7 +6,7 @@ from trilith.dialect.arithmetic import ceil_div, lift, loop, maximum, minimum, w
 from trilith.dialect.definition import Value
 from trilith.dialect.tile.builder import full
 from trilith.lowering.host import Host, Workgroup, size
-from trilith.lowering.nsa.sequences import boundary
+from trilith.lowering.cuts import boundary
 
 _ROWS, _COLUMNS = 16, 256
 

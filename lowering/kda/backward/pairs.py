@@ -17,13 +17,12 @@ from trilith.dialect.arithmetic import Expr, exp2, where
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, Shared, concat, fold, full, iota, pick, reduce
+from trilith.dialect.tile.builder import Multiplier, Shared, afresh, concat, fold, full, iota, keep, pick, reduce
 from trilith.lowering.products import WARP_ROWS
 
+NOTHING = -0.0  # Adding this zero costs no instruction, since it changes no bit.
 _SAFE_RUN = 16  # tokens that can share a reference, if no log decay is below -5
-_SAFE_SHIFT = (
-    54.0  # half of the 108 powers of two that such a run can lose, which keeps both factors well in range
-)
+_SAFE_SHIFT = 54.0  # half of the 108 powers of two that such a run can lose, which keeps both factors well in range
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ class Sums:
 
     @classmethod
     def zeros(cls, schedule: PairSchedule) -> "Sums":
-        zeros = full(schedule.shape, 0.0)
-        return cls(zeros, zeros, zeros, full((schedule.warps, schedule.block), 0.0))
+        zeros = full(schedule.shape, NOTHING)
+        return cls(zeros, zeros, zeros, full((schedule.warps, schedule.block), NOTHING))
 
 
 def over_channels(shares: Sequence[Expr]) -> Expr:
@@ -99,6 +98,7 @@ class Pairs:
     def add(self) -> Iterator[tuple[int, Sums]]:
         """Adds every pair to `sums`, and gives each block as soon as it is complete: the last one first."""
         for number in reversed(range(len(self.sums))):
+            afresh()
             own = self.sums[number]
             d_read = self._meet(number, None, [(number, None)], lambda later, earlier: later == earlier)
             for query_decay, key_decay, mask in self._levels(self.tokens.gates[number]):
@@ -107,23 +107,23 @@ class Pairs:
                 d_read += self._meet(number, exp2(self.tokens.gates[number]), self._earlier_blocks(number))
             own.dk += d_read * self.tokens.beta(number)
             own.db += fold(d_read * self.tokens.k(number), WARP_ROWS)
+            keep(own.dk, own.db)
+            afresh()
             yield number, own
 
     def _earlier_blocks(self, number: int) -> Iterator[tuple[int, Expr]]:
         """Each with the decay from its tokens to the start of block `number`."""
-        gap = None
+        reference = full(self.schedule.shape, NOTHING)
         for earlier in reversed(range(number)):
-            total = self.tokens.total(earlier)
-            rest = total - self.tokens.gates[earlier]
-            yield earlier, exp2(rest if gap is None else rest + gap)
-            gap = total if gap is None else gap + total
+            reference += self.tokens.total(earlier)
+            yield earlier, exp2(reference - self.tokens.gates[earlier])
 
     def _levels(self, gates: Expr) -> Iterator[tuple[Expr, Expr, Mask]]:
         """Covers the pairs j < i of one block. At level w, the later half of each 2w tokens meets the earlier half."""
         run = _SAFE_RUN if self.schedule.bounded else 1
         if run > 1:
             exponent = gates - (pick(gates, run, 0) - _SAFE_SHIFT)
-            yield exp2(exponent), exp2(0.0 - exponent), lambda i, j: ((i ^ j) < run) & (j < i)
+            yield exp2(exponent), exp2(exponent * -1.0), lambda i, j: ((i ^ j) < run) & (j < i)
         for width in bits_of(self.schedule.block - run):
             sign = where((iota((1, self.schedule.block), 1) & width) == 0, -1.0, 1.0)
             decay = exp2((gates - pick(gates, 2 * width, width - 1)) * sign)
@@ -150,9 +150,11 @@ class Pairs:
             self.sums[other].dk += _decayed(d_keys, key_decay)
             if key_decay is not None:
                 self.sums[other].dg -= d_keys * keys.to(f32())
+            keep(self.sums[other].dk, self.sums[other].dg)
         own.dq += _decayed(d_queries, query_decay)
         if query_decay is not None:
             own.dg = own.dg + d_queries * queries.to(f32()) + d_readers * readers.to(f32())
+        keep(own.dq, own.dg)
         return _decayed(d_readers, query_decay)
 
     def _block(self, matrix: Shared, row: int, column: int, mask: Mask | None, later_axis: int) -> Expr:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import Shape
-from trilith.dialect.tile.builder import Box, Shared
+from trilith.dialect.tile.builder import Box, Buffer, Shared
 from trilith.dialect.tile.types import contents, element_type
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.staging import Feed
@@ -24,15 +24,22 @@ class Place:
     stop: Expr
     head: Expr
     heads: int
+    _buffers: dict[Value, Buffer] = field(default_factory=dict)
 
     def box(self, tensor: Value, column: Operand, shape: Shape, row: int = 0) -> Box:
         head = self.head // (self.heads // tensor.type.shape[2])
         origins = [self.first + row, head, column]
-        return self.kernel.buffer(tensor, 2).box(origins, [shape[0], 1, shape[1]], {0: self.stop})
+        return self._buffer(tensor).box(origins, [shape[0], 1, shape[1]], {0: self.stop})
 
     def scalars(self, tensor: Value, rows: int) -> Box:
         """Of a tensor with one number for each token and head."""
-        return self.kernel.buffer(tensor, 2).box([self.first, self.head], [rows, 1], {0: self.stop})
+        return self._buffer(tensor).box([self.first, self.head], [rows, 1], {0: self.stop})
+
+    def _buffer(self, tensor: Value) -> Buffer:
+        """One argument for each tensor, however many blocks use it."""
+        if tensor not in self._buffers:
+            self._buffers[tensor] = self.kernel.buffer(tensor, 2)
+        return self._buffers[tensor]
 
 
 class Reader:

@@ -83,7 +83,7 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
     if target.shared_bytes >= 160 * _KB:
         depths |= dict.fromkeys(("q", "k"), 1)
     if target.warpgroup_mma:
-        depths |= dict.fromkeys(("d_scores", "d_overlaps"), 1) | dict.fromkeys(("dq", "dk", "dg"), 3)
+        depths |= dict.fromkeys(("d_scores", "d_overlaps"), 1) | dict.fromkeys(("dq", "dk", "dg"), 3) | {"k": 2}
     workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS * target.warpgroup_mma, persistent=True)
     return IntraSchedule("kda_intra_persistent", workgroup, pairs, depths)
 

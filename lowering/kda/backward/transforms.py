@@ -1,9 +1,10 @@
 """Back through the norm, the gate and beta's sigmoid, and the sums that reach across workgroups."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, loop
+from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
@@ -22,6 +23,24 @@ def through_norm(dy: Expr, y: Expr, factors: Expr) -> Expr:
 def through_strength(d_strength: Expr, strength: Expr, form: str) -> Expr:
     factor = kda.BETA_FACTORS[form]
     return d_strength if factor is None else d_strength * strength * (1.0 - strength * (1 / factor))
+
+
+@dataclass(frozen=True)
+class LoadedGates(Gates):
+    """The gate of some channels, whose parameters are read once, and well ahead of the blocks that use them."""
+
+    loaded_rate: Expr
+    bias: Expr
+
+    @classmethod
+    def of(cls, gates: Gates, column: Expr, channels: int) -> "LoadedGates":
+        return cls(gates.kernel, gates.op, gates.head, gates.rate(), gates.biased(full((1, channels), 0.0), column))
+
+    def rate(self) -> Expr:
+        return self.loaded_rate
+
+    def biased(self, g: Expr, column: Operand) -> Expr:
+        return g.to(f32()) if self.op.dt_bias is None else g.to(f32()) + self.bias
 
 
 def through_gate(dg: Expr, x: Expr, gates: Gates) -> tuple[Expr, dict[str, Expr]]:

@@ -29,9 +29,12 @@ def _chunk_backward(
     q, width = fields["q"], fields["q"].type.shape[3]
     types = kda.prepared_types(q, fields["g"])
     prepared = kda.Prepare(**fields, **types)
-    carried = {name: getattr(prepared, name) for name in types if name != "inverse"}
+    carried = {name: getattr(prepared, name) for name in types if name not in ("inverse", "remainder")}
     carried |= {"cu_seqlens": fields.get("cu_seqlens"), "state_v_first": state_v_first}
-    forward = kda.Scan(**carried, v=v, initial_state=initial_state, **kda.scanned_types(v, width, state_v_first))
+    remainder = None if v.type.element_type == f32() else prepared.remainder
+    forward = kda.Scan(
+        **carried, remainder=remainder, v=v, initial_state=initial_state, **kda.scanned_types(v, width, state_v_first)
+    )
     backward = kda.ScanBackward(
         **carried,
         inverse=prepared.inverse,

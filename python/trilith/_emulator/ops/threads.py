@@ -42,6 +42,11 @@ def _uniform(node: Node) -> Step:
     return step
 
 
+@RULES.runs("simt.keep")
+def _keep(node: Node) -> Step:
+    return lambda strand: None
+
+
 @RULES.runs("simt.elect")
 def _elect(node: Node) -> Step:
     (result,) = node.results

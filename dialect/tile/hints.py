@@ -1,0 +1,24 @@
+"""Ops that change no result, only the machine code."""
+
+from trilith.dialect.definition import Value
+from trilith.dialect.tile.structure import KernelOp
+from trilith.dialect.tile.types import Tile, require_kind
+
+
+class Afresh(KernelOp, dialect=Tile, name="afresh"):
+    """The rest of the block works out its own addresses and coordinates, and repeats its loads.
+
+    The back ends hoist whatever a loop does not change, and keep whatever is used twice. In a long body that spills.
+    """
+
+
+class Keep(KernelOp, dialect=Tile, name="keep"):
+    """The tile is computed by this point.
+
+    LLVM moves arithmetic down to its first use, and so would hold all the terms of a running sum instead of the sum.
+    """
+
+    value: Value
+
+    def check(self) -> None:
+        require_kind(self.value, "the value")
