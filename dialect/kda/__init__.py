@@ -4,7 +4,7 @@ Value head h reads the query and key head h // (value heads / heads). With `cu_s
 sequence is treated as if it were alone. docs/kda.md has the formulas.
 """
 
-from trilith.dialect.kda.backward import InputsBackward, IntraBackward, ScanBackward, scanned_back_types
+from trilith.dialect.kda.backward import GateBackward, InputsBackward, IntraBackward, ScanBackward, scanned_back_types
 from trilith.dialect.kda.base import BETA_FACTORS, CHUNK, MOST_KEY_WIDTH, Kda, Transforming, states_type
 from trilith.dialect.kda.chunked import Chunk, Prepare, Scan, SegmentStarts, prepared_types, scanned_types
 from trilith.dialect.kda.recurrent import Recurrent
@@ -17,6 +17,7 @@ __all__ = [
     "NORM_EPSILON",
     "Chunk",
     "Gate",
+    "GateBackward",
     "InputsBackward",
     "IntraBackward",
     "Kda",

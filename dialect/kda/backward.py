@@ -150,10 +150,6 @@ class InputsBackward(Transforming, dialect=Kda, name="inputs_backward", pure=Tru
     dbeta: Result
     d_parameters: Sequence[Result]
 
-    @property
-    def parameters(self) -> dict[str, Value]:
-        return {name: value for name in ("a_log", "dt_bias") if (value := getattr(self, name)) is not None}
-
     def signature(self) -> Mapping[str, Tensor]:
         return base.OPERANDS | {
             **dict.fromkeys(("updates", "d_output", "d_residuals"), base.OPERANDS["v"]),
@@ -164,7 +160,39 @@ class InputsBackward(Transforming, dialect=Kda, name="inputs_backward", pure=Tru
         super().check()
         for name in ("q", "k", "v", "g", "beta"):
             require_type(getattr(self, f"d{name}"), f"d{name}", getattr(self, name).type)
-        found, expected = len(self.d_parameters), len(self.parameters)
-        require(found == expected, f"must give the gradients of {expected} parameters, found {found}")
-        for result, (name, parameter) in zip(self.d_parameters, self.parameters.items(), strict=True):
-            require_type(result, f"d_{name}", parameter.type)
+        _check_parameters(self)
+
+
+class GateBackward(Composite, dialect=Kda, name="gate_backward", pure=True):
+    """The gradients of the operands of `kda.gate`, from that of its result."""
+
+    g: Value
+    d_gates: Value
+    a_log: Value | None
+    dt_bias: Value | None
+    gate_form: str
+    lower_bound: float
+    dg: Result
+    d_parameters: Sequence[Result]
+
+    def signature(self) -> Mapping[str, Tensor]:
+        return base.OPERANDS | {"d_gates": base.OPERANDS["g"]}
+
+    def check(self) -> None:
+        super().check()
+        base.require_gate(self)
+        require(self.gate_form != "given", "has nothing to do for a given gate")
+        require_type(self.dg, "dg", self.g.type)
+        _check_parameters(self)
+
+
+def gate_parameters(op: InputsBackward | GateBackward) -> dict[str, Value]:
+    """The operands whose gradients are `d_parameters`."""
+    return {name: value for name in ("a_log", "dt_bias") if (value := getattr(op, name)) is not None}
+
+
+def _check_parameters(op: InputsBackward | GateBackward) -> None:
+    found, parameters = len(op.d_parameters), gate_parameters(op)
+    require(found == len(parameters), f"must give the gradients of {len(parameters)} parameters, found {found}")
+    for result, (name, parameter) in zip(op.d_parameters, parameters.items(), strict=True):
+        require_type(result, f"d_{name}", parameter.type)

@@ -9,9 +9,9 @@ from itertools import accumulate
 
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, Variable, exp2, when, where
-from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
+from trilith.dialect.kda.backward import gate_parameters
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.tile.builder import (
@@ -51,7 +51,7 @@ def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
     types = {name: getattr(op, name).type for name in ("q", "k", "v", "g", "beta")}
     types |= {} if finishes else dict.fromkeys("qk", kda.retyped(op.g, f32()))
     gradients = {name: allocate(type_, rows) for name, type_ in types.items()}
-    shares = {name: allocate(tensor_type([None, heads, width], f32()), [chunks.count]) for name in op.parameters}
+    shares = transforms.allocate_shares(op, chunks.count)
 
     with host.kernel("kda_inputs_backward", schedule.workgroup, chunks.count * heads) as kernel:
         span = chunks.chunk(kernel, kernel.item // heads)
@@ -116,7 +116,7 @@ class _Chunk:
             [self._summed_gates(number, raw_gates(number), column) for number in range(CHUNK // side)],
         )
         sums, later = self._start(tokens, states)
-        shares = dict.fromkeys(op.parameters, full((self._channels, 1), NOTHING))
+        shares = dict.fromkeys(gate_parameters(op), full((self._channels, 1), NOTHING))
         for number, found in Pairs(pairs, tokens, states.d_scores, states.d_overlaps, sums).add():
             dg, row = _sum_from_the_end(found.dg) + later, number * side
             later = pick(dg, side, 0)

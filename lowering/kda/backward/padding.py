@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from trilith.dialect.arithmetic import ceil_div, lift, loop, maximum, minimum, when
 from trilith.dialect.definition import Value
 from trilith.dialect.tile.builder import full
-from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.cuts import boundary
+from trilith.lowering.host import Host, Workgroup, size
 
 _ROWS, _COLUMNS = 16, 256
 

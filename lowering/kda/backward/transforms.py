@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop
+from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
+from trilith.dialect.kda.backward import gate_parameters
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.tile.builder import full, reduce
@@ -77,8 +79,29 @@ def finish_keys(host: Host, op: kda.InputsBackward, x: Value, by_value_head: Val
     return result
 
 
-def sum_shares(host: Host, op: kda.InputsBackward, shares: Mapping[str, Value]) -> list[Value]:
-    """The parameters' gradients, from a share for each chunk, head and channel. The order of the sum is fixed."""
+def gate_backward(op: kda.GateBackward, host: Host) -> list[Value]:
+    sizes, (_, _, heads, width) = [size(op.g, 0), size(op.g, 1)], op.g.type.shape
+    (rows, columns), dg = _tile(host, width), allocate(op.dg.type, sizes)
+    count = ceil_div(sizes[0] * sizes[1], rows)
+    shares = allocate_shares(op, count)
+    with host.kernel("kda_gate_backward", _SUMMING, count * heads) as kernel:
+        number, head = kernel.item // heads, kernel.item % heads
+        place, gates = ([number * rows, head, 0], [rows, 1, columns]), Gates(kernel, op, head)
+        raw, d_gates = (kernel.buffer(each, 2).box(*place).load() for each in (op.g, op.d_gates))
+        dx, terms = through_gate(d_gates.to(f32()), gates.biased(raw, 0), gates)
+        kernel.buffer(dg, 2).box(*place).store(dx.to(raw.element))
+        for name, share in shares.items():
+            kernel.buffer(share).box([number, head, 0], [1, 1, columns]).store(reduce(terms[name], "sum", 0))
+    return [dg, *sum_shares(host, op, shares)]
+
+
+def allocate_shares(op: kda.InputsBackward | kda.GateBackward, count: Expr) -> dict[str, Value]:
+    """For each parameter, `count` shares of its gradient for each head and channel."""
+    return {name: allocate(tensor_type([None, *op.g.type.shape[2:]], f32()), [count]) for name in gate_parameters(op)}
+
+
+def sum_shares(host: Host, op: kda.InputsBackward | kda.GateBackward, shares: Mapping[str, Value]) -> list[Value]:
+    """The parameters' gradients, summed in a fixed order."""
     if not shares:
         return []
     (_, _, heads, width), results = op.g.type.shape, [allocate(each.type, []) for each in op.d_parameters]

@@ -7,6 +7,7 @@ from trilith._frontend.emit_kda import transforms
 from trilith.dialect import kda
 from trilith.dialect.definition import Op, Value
 from trilith.dialect.kda.base import f32
+from trilith.dialect.mlir import ir
 
 
 def _intra_backward(dAqk: Value, dAkk: Value, output_bits: int, **fields: Any) -> Op:
@@ -15,6 +16,17 @@ def _intra_backward(dAqk: Value, dAkk: Value, output_bits: int, **fields: Any) -
     for name in ("dq", "dk"):
         results[f"new_{name}"] = fields[name].type if chosen is None else kda.retyped(fields[name], chosen)
     return kda.IntraBackward(d_scores=dAqk, d_overlaps=dAkk, **fields, **results)
+
+
+def _parameter_types(fields: dict[str, Any]) -> list[ir.Type]:
+    return [fields[name].type for name in ("a_log", "dt_bias") if fields.get(name) is not None]
+
+
+def _gate_backward(g: Value, A_log: Value = None, lower_bound: float | None = None, **fields: Any) -> Op:
+    fields |= {"a_log": A_log, "gate_form": "softplus" if lower_bound is None else "bounded"}
+    return kda.GateBackward(
+        g, **fields, lower_bound=lower_bound or 0.0, dg=g.type, d_parameters=_parameter_types(fields)
+    )
 
 
 def _chunk_backward(
@@ -52,7 +64,7 @@ def _chunk_backward(
         d_residuals=backward.d_residuals,
         **{f"d{name}": fields[name].type for name in ("q", "k", "g", "beta")},
         dv=v.type,
-        d_parameters=[fields[name].type for name in ("a_log", "dt_bias") if fields.get(name) is not None],
+        d_parameters=_parameter_types(fields),
     )
     return [*inputs.results, *([] if initial_state is None else [backward.d_initial_state])]
 
@@ -60,4 +72,5 @@ def _chunk_backward(
 BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
     "kda_intra_backward": _intra_backward,
     "kda_chunk_backward": _chunk_backward,
+    "kda_gate_backward": _gate_backward,
 }

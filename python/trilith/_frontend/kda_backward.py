@@ -6,13 +6,14 @@ from torch import Tensor
 from trilith._frontend import kda, kda_checks
 from trilith._frontend.autograd import DERIVATIVES, Derivative, Gradients
 from trilith._frontend.calls import call
-from trilith._frontend.checks import Count, Flag, Rule, integer, mismatch, tensor
-from trilith._frontend.operator import Fields, Operator, Results
+from trilith._frontend.checks import Count, Flag, Rule, finite_number, integer, mismatch, tensor
+from trilith._frontend.operator import Fields, Operator, Results, as_tuple
 from trilith._frontend.registration import register
 from trilith._reference import kda_backward as reference
 
 _ATTENTION = kda.ATTENTION_PARAMETERS
 _CHUNK_LENGTHS = (32, 64)
+_SAFE_GATE = -5
 
 
 def _check_intra(fields: Fields) -> None:
@@ -50,8 +51,12 @@ INTRA_BACKWARD = register(
 )
 
 
-def check_chunks(dAqk: object, chunk_indices: object, chunk_size: object) -> None:
+def check_options(dAqk: object, chunk_indices: object, chunk_size: object, safe_bound: object) -> None:
     """The kernels find each chunk from the boundaries, so a table of chunks is never read."""
+    if safe_bound is not None and not _SAFE_GATE <= finite_number("lower_bound", safe_bound) < 0:
+        raise ValueError(
+            mismatch("lower_bound", safe_bound, f"a number from {_SAFE_GATE} to 0, since safe_gate is set")
+        )
     if integer("chunk_size", chunk_size, 1) not in _CHUNK_LENGTHS:
         raise ValueError(mismatch("chunk_size", chunk_size, "32 or 64"))
     if tuple(shape := tensor("dAqk", dAqk).shape)[-1:] != (chunk_size,):
@@ -68,34 +73,55 @@ def output_bits(q: object, output_dtype: object) -> int:
     return 16
 
 
+def _gradients(fields: Fields) -> list[Tensor]:
+    return [fields[name].new_empty(fields[name].shape) for name in reference.differentiable(fields)]
+
+
 CHUNK_BACKWARD = register(
     Operator(
         "kda_chunk_backward",
         _ATTENTION | {"safe_gate": Flag(), "d_output": _ATTENTION["v"], "d_final_state": _ATTENTION["initial_state"]},
         result_count=lambda fields: len(reference.differentiable(fields)),
-        allocate=lambda fields: [
-            fields[name].new_empty(fields[name].shape) for name in reference.differentiable(fields)
-        ],
+        allocate=_gradients,
         reference=reference.attention_backward,
         check_sizes=kda_checks.check_attention,
     )
 )
 
 
-def _call(operator: Operator, fields: Fields) -> Results:
-    return call(operator, *map(fields.get, operator.parameters))
+GATE_BACKWARD = register(
+    Operator(
+        "kda_gate_backward",
+        kda.GATE.parameters | {"d_gates": _ATTENTION["g"]},
+        result_count=lambda fields: len(reference.differentiable(fields)),
+        allocate=_gradients,
+        reference=reference.gate_backward,
+        check_sizes=kda_checks.check_gate,
+    )
+)
+
+
+def _call(operator: Operator, fields: Fields) -> tuple[Tensor, ...]:
+    return as_tuple(call(operator, *map(fields.get, operator.parameters)))
+
+
+def _by_name(operator: Operator, fields: Fields) -> Gradients:
+    return dict(zip(reference.differentiable(fields), _call(operator, fields), strict=True))
 
 
 def _keep_inputs(fields: Fields) -> tuple[Results, Fields]:
     """All else is computed again, which costs about as much as a forward pass and keeps nothing alive in between."""
-    return tuple(_call(kda.CHUNK, fields)), fields
+    return _call(kda.CHUNK, fields), fields
 
 
 def _differentiate(kept: Fields, d_output: Tensor | None, d_final_state: Tensor | None = None) -> Gradients:
     if d_output is None:
         d_output = torch.zeros_like(kept["v"])
-    gradients = _call(CHUNK_BACKWARD, kept | {"d_output": d_output, "d_final_state": d_final_state})
-    return dict(zip(reference.differentiable(kept), gradients, strict=True))
+    return _by_name(CHUNK_BACKWARD, kept | {"d_output": d_output, "d_final_state": d_final_state})
 
 
 DERIVATIVES[kda.CHUNK] = Derivative(_keep_inputs, _differentiate)
+DERIVATIVES[kda.GATE] = Derivative(
+    lambda fields: (_call(kda.GATE, fields)[0], fields),
+    lambda kept, d_gates: _by_name(GATE_BACKWARD, kept | {"d_gates": d_gates}),
+)

@@ -1,5 +1,6 @@
 """KDA's gradients in plain PyTorch."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -62,18 +63,22 @@ def _within_chunk(q: Tensor, k: Tensor, g: Tensor, beta: Tensor, p: Tensor, m: T
 
 def differentiable(fields: dict[str, Any]) -> list[str]:
     """The operands that get a gradient. The gate's parameters have no effect on a given gate."""
-    unused = () if fields["activate_gate"] else ("A_log", "dt_bias")
+    unused = () if fields.get("activate_gate", True) else ("A_log", "dt_bias")
     return [name for name in DIFFERENTIABLE if fields.get(name) is not None and name not in unused]
 
 
-def attention_backward(d_output: Tensor, d_final_state: Tensor | None, **fields: Any) -> list[Tensor]:
-    """The gradients of the recurrence, for the operands that `differentiable` names."""
+def _pulled_back(function: Callable[..., Any], fields: dict[str, Any], cotangents: Any) -> list[Tensor]:
     names = differentiable(fields)
+    _, pull_back, *_ = torch.func.vjp(
+        lambda *tensors: function(**fields | dict(zip(names, tensors, strict=True))), *(fields[name] for name in names)
+    )
+    return [each.contiguous() for each in pull_back(cotangents)]
 
-    def attend(*tensors: Tensor) -> list[Tensor]:
-        given = fields | dict(zip(names, tensors, strict=True))
-        return kda.attention(**given, output_final_state=d_final_state is not None)
 
-    _, pull_back, *_ = torch.func.vjp(attend, *(fields[name] for name in names))
-    gradients = pull_back([each for each in (d_output, d_final_state) if each is not None])
-    return [each.contiguous() for each in gradients]
+def attention_backward(d_output: Tensor, d_final_state: Tensor | None, **fields: Any) -> list[Tensor]:
+    cotangents = [each for each in (d_output, d_final_state) if each is not None]
+    return _pulled_back(kda.attention, fields | {"output_final_state": d_final_state is not None}, cotangents)
+
+
+def gate_backward(d_gates: Tensor, **fields: Any) -> list[Tensor]:
+    return _pulled_back(kda.gate, fields, d_gates)
