@@ -83,12 +83,12 @@ def _trilith(appends: bool, x: Inputs) -> Trial:
     return Trial(run, check)
 
 
-def _dense(backend: SDPBackend, x: Inputs) -> Trial:
+def _dense(backend: str, x: Inputs) -> Trial:
     """One query sees every key, so a group's heads can stand as the rows of one head, which reads the cache once."""
     q, k, v = x.q.view(-1, KEY_HEADS, HEADS // KEY_HEADS, WIDTH), x.k.transpose(1, 2), x.v.transpose(1, 2)
 
     def run() -> Tensor:
-        with sdpa_kernel(backend):
+        with sdpa_kernel(getattr(SDPBackend, backend)):
             return torch.nn.functional.scaled_dot_product_attention(q, k, v)
 
     def check(output: Tensor) -> dict[str, Error]:
@@ -101,8 +101,8 @@ def _dense(backend: SDPBackend, x: Inputs) -> Trial:
 def decoding_case(name: str, batch: int, context: int, new: int = 1) -> Case:
     contenders = [Contender(TRILITH, partial(_trilith, False)), Contender("with the append", partial(_trilith, True))]
     if new == 1:
-        contenders.append(Contender("dense FlashAttention-2", partial(_dense, SDPBackend.FLASH_ATTENTION)))
-        contenders.append(Contender("dense cuDNN", partial(_dense, SDPBackend.CUDNN_ATTENTION)))
+        contenders.append(Contender("dense FlashAttention-2", partial(_dense, "FLASH_ATTENTION")))
+        contenders.append(Contender("dense cuDNN", partial(_dense, "CUDNN_ATTENTION")))
     seen = context // BLOCK + BLOCKS * BLOCK + WINDOW
     distinct = seen - 2 * BLOCK  # Two of the forced blocks lie in the window.
     moved = 2 * WIDTH * _DTYPE.itemsize * (KEY_HEADS * distinct + HEADS * new)
