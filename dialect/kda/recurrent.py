@@ -63,4 +63,5 @@ class Recurrent(Transforming, dialect=Kda, name="recurrent", pure=True):
         require(self.accepted is None or self.has_drafts, "takes 'accepted' only with a matrix of 'slots'")
         require_type(self.output, "output", self.v.type)
         fresh = states_type(self.v, self.q.type.shape[3], self.state_v_first)
-        require_type(self.final_state, "final_state", fresh if self.slots is None else self.initial_state.type)
+        pool = None if self.slots is None else self.initial_state
+        require_type(self.final_state, "final_state", fresh if pool is None else pool.type)

@@ -10,8 +10,8 @@ from trilith.dialect.arithmetic import Expr, Operand, ceil_div, loop, maximum, m
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.tile.builder import Box, Buffer, full
+from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.host import KernelScope, insist, size
-from trilith.lowering.nsa.sequences import boundary, last_at_most
 
 
 @dataclass(frozen=True)

@@ -69,5 +69,5 @@ class Gates:
         if self.op.gate_form == "softplus":
             return softplus(x) * (self.rate() * -unit)
         if self.op.gate_form == "bounded":
-            return (self.op.lower_bound * unit) / (1.0 + exp2(x * (self.rate() * -LOG2_E)))
+            return float(self.op.lower_bound * unit) / (1.0 + exp2(x * (self.rate() * -LOG2_E)))
         return x * unit

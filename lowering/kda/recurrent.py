@@ -85,7 +85,7 @@ class _Tile:
         return (self.values, channels) if self.op.state_v_first else (channels, self.values)
 
     def box(self, states: Value, number: Expr) -> Box:
-        corner = [self.value, 0] if self.op.state_v_first else [0, self.value]
+        corner = (self.value, 0) if self.op.state_v_first else (0, self.value)
         return self.kernel.buffer(states).box([number, self.head, *corner], [1, 1, *self.shape])
 
     def store(self, states: Value, number: Expr, state: Expr) -> None:

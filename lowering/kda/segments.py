@@ -19,7 +19,7 @@ from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.schedules import for_scan
 from trilith.lowering.kda.state import State, StateBox
-from trilith.lowering.nsa.sequences import boundary, last_at_most
+from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.products import WARP_ROWS, is_half, warp_multiplier
 
 _WORKGROUPS = 128  # to aim for. It is no chip's own count, so that a split falls in the same places on all.

@@ -10,7 +10,8 @@ from trilith.dialect.tile.builder import Box, Ring, Shared
 
 
 def shared(tile: Expr) -> Shared:
-    copy = Shared.allocate(tile.shape, tile.element)
+    rows, columns = tile.shape
+    copy = Shared.allocate((rows, columns), tile.element)
     copy.store(tile)
     return copy
 
@@ -21,7 +22,8 @@ def in_rows(tile: Expr) -> Expr:
 
 
 def transposed_in_rows(tile: Expr) -> Expr:
-    copy = Shared.allocate(tile.shape[::-1], tile.element)
+    rows, columns = tile.shape
+    copy = Shared.allocate((columns, rows), tile.element)
     copy.T.store(tile)
     return copy.load()
 

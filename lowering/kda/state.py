@@ -107,7 +107,7 @@ class State:
         return updates
 
     def _decays(self, row: Expr, channel: int) -> Expr:
-        place = [self._span.number_at(row), self._head, channel]
+        place = self._span.number_at(row), self._head, channel
         return self._kernel.buffer(self._op.decays).box(place, [1, 1, self._schedule.channels]).load()
 
     def _tile(self, name: str, row: Expr, column: Expr | int) -> AbstractContextManager[Shared]:

@@ -41,7 +41,7 @@ def strength(op: kda.Strength, host: Host) -> list[Value]:
     batch, length, heads = size(op.beta, 0), size(op.beta, 1), op.beta.type.shape[2]
     result, (rows, columns) = allocate(op.result.type, [batch, length]), _tile(heads)
     with host.kernel("kda_strength", _WORKGROUP, ceil_div(batch * length, rows)) as kernel:
-        place = [kernel.item * rows, 0], [rows, columns]
+        place = (kernel.item * rows, 0), (rows, columns)
         beta = kernel.buffer(op.beta, 2).box(*place).load()
         kernel.buffer(result, 2).box(*place).store(inputs.strength(beta, op.beta_form))
     return [result]

@@ -1,14 +1,25 @@
 """Kimi Delta Attention, with the names and arguments of flash-linear-attention 0.6.0. docs/kda.md defines it."""
 
+from importlib import import_module as _import_module
+
 from torch import Tensor
 from torch import dtype as _dtype
 
 from trilith._frontend import kda as _operators
 from trilith._frontend import kda_arguments as _arguments
+from trilith._frontend import kda_backward as _backward
 from trilith._frontend import kda_decoding as _decoding
 from trilith._frontend.calls import call as _call
+from trilith._frontend.kda_layer import KimiDeltaAttention
 
-__all__ = ["chunk_kda", "fused_kda_gate", "fused_recurrent_kda"]
+__all__ = [
+    "KimiDeltaAttention",
+    "chunk_kda",
+    "chunk_kda_bwd_intra",
+    "fused_kda_gate",
+    "fused_recurrent_kda",
+    "patch_fla",
+]
 
 
 def chunk_kda(
@@ -52,7 +63,7 @@ def chunk_kda(
     """
     _arguments.refuse_unsupported(return_intermediate_states, cp_context, chunk_size)
     A_log, dt_bias, lower_bound = _arguments.gate_arguments(use_gate_in_kernel, A_log, dt_bias, lower_bound)
-    output, *final_state = _call(
+    results = _call(
         _operators.CHUNK,
         *(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens, scale),
         _arguments.flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
@@ -60,11 +71,11 @@ def chunk_kda(
         lower_bound,
         _arguments.beta_factor(use_beta_sigmoid_in_kernel, allow_neg_eigval),
         _arguments.state_layout(state_v_first, transpose_state_layout),
-        output_final_state,
+        _arguments.wants_state(output_final_state),
         safe_gate,
         _arguments.splits(split_sequences, v),
     )
-    return output, final_state[0] if final_state else None
+    return _arguments.output_and_state(results)
 
 
 def fused_recurrent_kda(
@@ -108,8 +119,8 @@ def fused_recurrent_kda(
         _arguments.state_layout(state_v_first, transpose_state_layout),
     )
     if ssm_state_indices is None and num_accepted_tokens is None:
-        output, *final_state = _call(_decoding.RECURRENT, *shared, output_final_state)
-        return output, final_state[0] if final_state else None
+        results = _call(_decoding.RECURRENT, *shared, _arguments.wants_state(output_final_state))
+        return _arguments.output_and_state(results)
     indices = _arguments.slots_and_drafts(ssm_state_indices)
     return _decoding.decode_in_pool(*shared, *indices, num_accepted_tokens, null_slot), initial_state
 
@@ -124,3 +135,47 @@ def fused_kda_gate(
     """The log decays that `use_gate_in_kernel` makes of a raw g of shape [B, T, HV, K]; in float32 by default."""
     gates: Tensor = _call(_operators.GATE, g, A_log, dt_bias, lower_bound)
     return gates if output_dtype in (None, gates.dtype) else gates.to(output_dtype)
+
+
+def patch_fla() -> None:
+    """Makes FLA's KDA layers, and code that imports from `fla.ops.kda` afterwards, call the two ops of this module."""
+    for name in ("fla.ops.kda", "fla.layers.kda"):
+        try:
+            module = _import_module(name)
+        except ModuleNotFoundError as error:
+            if error.name != "fla.layers":  # fla-core has the ops alone.
+                raise
+        else:
+            vars(module).update(chunk_kda=chunk_kda, fused_recurrent_kda=fused_recurrent_kda)
+
+
+def chunk_kda_bwd_intra(
+    q: Tensor,
+    k: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    dAqk: Tensor,
+    dAkk: Tensor,
+    dq: Tensor,
+    dk: Tensor,
+    db: Tensor,
+    dg: Tensor,
+    cu_seqlens: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
+    chunk_size: int = 64,
+    safe_gate: bool = False,
+    lower_bound: float | None = None,
+    use_graph: bool = False,
+    *,
+    output_dtype: _dtype | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """One stage of FLA's backward pass: new dq, dk, db and dg, with what flows through the pairs within each chunk.
+
+    `g` is each chunk's running sum of log decays in base 2. docs/kda-training.md has the formulas. db and dg come back
+    in float32, and dq and dk in `output_dtype`, which is float32 or the dtype of q; by default in their own.
+    `chunk_indices`, `lower_bound` and `use_graph` steer FLA's kernel and change nothing here.
+    """
+    _backward.check_options(dAqk, chunk_indices, chunk_size, lower_bound if safe_gate is True else None)
+    operands = q, k, g, beta, dAqk, dAkk, dq, dk, db, dg, cu_seqlens
+    dq, dk, db, dg = _call(_backward.INTRA_BACKWARD, *operands, safe_gate, _backward.output_bits(q, output_dtype))
+    return dq, dk, db, dg

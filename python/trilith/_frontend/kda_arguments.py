@@ -1,8 +1,9 @@
-"""From FLA's arguments to the operators' own."""
+"""From FLA's arguments to the operators' own, and from their results to FLA's."""
 
 from torch import Tensor
 
 from trilith._frontend.checks import Flag, integer, mismatch, tensor
+from trilith._frontend.operator import Results, as_tuple
 
 _FEW_WORKGROUPS = 20  # with more, scanning every segment twice costs what splitting gains
 _LONG = 2048
@@ -10,6 +11,16 @@ _LONG = 2048
 
 def flag(name: str, value: object) -> bool:
     return Flag().accept(name, value)
+
+
+def wants_state(output_final_state: bool | None) -> bool:
+    """FLA's layers pass their `use_cache`, which may be None."""
+    return output_final_state is not None and flag("output_final_state", output_final_state)
+
+
+def output_and_state(results: Results) -> tuple[Tensor, Tensor | None]:
+    output, *final_state = as_tuple(results)
+    return output, final_state[0] if final_state else None
 
 
 def gate_arguments(
