@@ -10,10 +10,10 @@ A pair adds one number to dG[i] and takes it from dG[j], and the running sum tha
 So both are formed from the same rounded operands, and the pairs i = j are kept out of dG.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, exp2, where
+from trilith.dialect.arithmetic import Expr, Variable, exp2, lift, loop, maximum, when, where
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
@@ -82,7 +82,7 @@ def lower_triangle(matrix: Expr, element: ir.Type, strict: bool = False) -> Expr
     return where(iota(size, 1) < iota(size, 0) + int(not strict), matrix, 0.0).to(element)
 
 
-Mask = Callable[[Expr, Expr], Expr]  # of the places of the later token and of the earlier one within their block
+Mask = Callable[[Expr, Expr], Expr]  # symmetric in two tokens' places within their block
 
 
 @dataclass(frozen=True)
@@ -100,9 +100,7 @@ class Pairs:
         for number in reversed(range(len(self.sums))):
             afresh()
             own = self.sums[number]
-            d_read = self._meet(number, None, [(number, None)], lambda later, earlier: later == earlier)
-            for query_decay, key_decay, mask in self._levels(self.tokens.gates[number]):
-                d_read += self._meet(number, query_decay, [(number, key_decay)], mask)
+            d_read = self._within_runs(number) if self.schedule.bounded else self._level_by_level(number)
             if number:
                 d_read += self._meet(number, exp2(self.tokens.gates[number]), self._earlier_blocks(number))
             own.dk += d_read * self.tokens.beta(number)
@@ -118,22 +116,45 @@ class Pairs:
             reference += self.tokens.total(earlier)
             yield earlier, exp2(reference - self.tokens.gates[earlier])
 
-    def _levels(self, gates: Expr) -> Iterator[tuple[Expr, Expr, Mask]]:
-        """Covers the pairs j < i of one block. At level w, the later half of each 2w tokens meets the earlier half."""
-        run = _SAFE_RUN if self.schedule.bounded else 1
-        if run > 1:
-            exponent = gates - (pick(gates, run, 0) - _SAFE_SHIFT)
-            yield exp2(exponent), exp2(exponent * -1.0), lambda i, j: ((i ^ j) < run) & (j < i)
-        for width in bits_of(self.schedule.block - run):
-            sign = where((iota((1, self.schedule.block), 1) & width) == 0, -1.0, 1.0)
-            decay = exp2((gates - pick(gates, 2 * width, width - 1)) * sign)
-            yield decay, decay, _level(width)
+    def _within_runs(self, number: int) -> Expr:
+        """The pairs within a block, for safe gates. One reference serves a whole run, though one factor then grows."""
+        gates = self.tokens.gates[number]
+        d_read = self._meet(number, None, [(number, None)], lambda i, j: i == j)
+        exponent = gates - (pick(gates, _SAFE_RUN, 0) - _SAFE_SHIFT)
+        keys = [(number, exp2(exponent * -1.0))]
+        d_read += self._meet(number, exp2(exponent), keys, lambda i, j: ((i ^ j) < _SAFE_RUN) & (i != j))
+        for width in bits_of(self.schedule.block - _SAFE_RUN):
+            d_read += self._level(number, lift(width), pick(gates, 2 * width, width - 1))
+        return d_read
+
+    def _level_by_level(self, number: int) -> Expr:
+        """The pairs within a block, for any gate. The levels have the widths 0, 1, 2, 4 and so on."""
+        gates, own, widths = self.tokens.gates[number], self.sums[number], bits_of(self.schedule.block - 1)
+        dq, dk, dg, d_read = (Variable(each) for each in (own.dq, own.dk, own.dg, full(gates.shape, 0.0)))
+        with loop(0, len(widths) + 1, carry=[dq, dk, dg, d_read]) as level:
+            width, reference = (lift(1) << level) >> 1, Variable(gates)
+            for each in widths:
+                with when(width == each, carry=[reference]):
+                    reference.set(pick(gates, 2 * each, each - 1))
+            own.dq, own.dk, own.dg = dq, dk, dg
+            d_read.set(d_read + self._level(number, width, reference))
+            dq.set(own.dq)
+            dk.set(own.dk)
+            dg.set(where(width == 0, dg, own.dg))
+        own.dq, own.dk, own.dg = dq, dk, dg
+        return d_read
+
+    def _level(self, number: int, width: Expr, reference: Expr) -> Expr:
+        """In each run of twice `width` tokens, the later half meets the earlier. At width 0 a token meets itself."""
+        sign = where((iota((1, self.schedule.block), 1) & width) == 0, -1.0, 1.0)
+        decay, stop = exp2((self.tokens.gates[number] - reference) * sign), maximum(2 * width, 1)
+        return self._meet(number, decay, [(number, decay)], lambda i, j: ((i ^ j) >= width) & ((i ^ j) < stop))
 
     def _meet(
         self,
         number: int,
         query_decay: Expr | None,
-        earlier: Iterator[tuple[int, Expr]] | Sequence[tuple[int, Expr | None]],
+        earlier: Iterable[tuple[int, Expr | None]],
         mask: Mask | None = None,
     ) -> Expr:
         """Block `number` meets the `earlier` ones across one reference. Gives the gradient of its beta * k."""
@@ -143,10 +164,10 @@ class Pairs:
         d_queries = d_readers = full(self.schedule.shape, 0.0)
         for other, key_decay in earlier:
             keys = _decayed(tokens.k(other), key_decay).to(element)
-            d_queries = multiply(keys, self._block(self.d_scores.T, other, number, mask, 1), d_queries).wait()
-            d_readers = multiply(keys, self._block(self.d_overlaps.T, other, number, mask, 1), d_readers).wait()
-            d_keys = multiply(queries, self._block(self.d_scores, number, other, mask, 0)).wait()
-            d_keys = multiply(readers, self._block(self.d_overlaps, number, other, mask, 0), d_keys).wait()
+            d_queries = multiply(keys, self._block(self.d_scores.T, other, number, mask), d_queries).wait()
+            d_readers = multiply(keys, self._block(self.d_overlaps.T, other, number, mask), d_readers).wait()
+            d_keys = multiply(queries, self._block(self.d_scores, number, other, mask)).wait()
+            d_keys = multiply(readers, self._block(self.d_overlaps, number, other, mask), d_keys).wait()
             self.sums[other].dk += _decayed(d_keys, key_decay)
             if key_decay is not None:
                 self.sums[other].dg -= d_keys * keys.to(f32())
@@ -157,18 +178,14 @@ class Pairs:
         keep(own.dq, own.dg)
         return _decayed(d_readers, query_decay)
 
-    def _block(self, matrix: Shared, row: int, column: int, mask: Mask | None, later_axis: int) -> Expr:
+    def _block(self, matrix: Shared, row: int, column: int, mask: Mask | None) -> Expr:
         side = self.schedule.block
         block = matrix.part((row * side, column * side), (side, side))
         if mask is None:
             return block
         # A product masks two halves at once. What lay above the diagonal, and may not be finite, is zero already.
-        kept = mask(iota((side, side), later_axis), iota((side, side), 1 - later_axis))
+        kept = mask(iota((side, side), 0), iota((side, side), 1))
         return block * where(kept, 1.0, 0.0).to(block.element)
-
-
-def _level(width: int) -> Mask:
-    return lambda later, earlier: ((later ^ earlier) // width == 1) & (earlier < later)
 
 
 def _decayed(tile: Expr, decay: Expr | None) -> Expr:
