@@ -18,13 +18,14 @@ from trilith.passes.base import Pass, run_passes
 def _to_tile(target: str) -> Sequence[Pass | str]:
     from trilith.lowering.composite_to_tile import CompositeToTile
     from trilith.passes.decompose import Decompose
+    from trilith.passes.fuse_confidence import FuseConfidence
     from trilith.passes.fuse_forced import FuseForced
     from trilith.passes.fuse_gates import FuseGates
     from trilith.passes.fuse_ranking import FuseRanking
     from trilith.passes.kda_decompose import KdaDecompose
     from trilith.passes.kda_fuse_inputs import KdaFuseInputs
 
-    fusions = FuseGates(), FuseRanking(), FuseForced(), KdaFuseInputs()
+    fusions = FuseGates(), FuseRanking(), FuseForced(), FuseConfidence(), KdaFuseInputs()
     return [
         Decompose(),
         KdaDecompose(),

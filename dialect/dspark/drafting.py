@@ -23,7 +23,7 @@ HEADS = ("vanilla", "gated", "rnn")
 _HEAD_OUTPUTS, _HEAD_INPUTS = Axis("head output width"), Axis("head input width")
 
 
-class MarkovLogits(Composite, dialect=Dspark, name="markov_logits", pure=True):
+class Correction(Composite):
     """base_logits + token_embedding[previous_token_ids] @ projection, formed in f32 and rounded once.
 
     An id outside the embedding gives no correction, and nothing is read for it.
@@ -48,6 +48,14 @@ class MarkovLogits(Composite, dialect=Dspark, name="markov_logits", pure=True):
     def check(self) -> None:
         super().check()
         require_type(self.result, "result", self.base_logits.type)
+
+
+class MarkovLogits(Correction, dialect=Dspark, name="markov_logits", pure=True):
+    """The correction, on matrix instructions that read the projection once for a tile of requests."""
+
+
+class ScalarMarkovLogits(Correction, dialect=Dspark, name="scalar_markov_logits", pure=True):
+    """The correction by a deliberately naive kernel, which benchmarks take as their baseline."""
 
 
 class Draft(Composite, dialect=Dspark, name="draft", pure=True):

@@ -5,8 +5,22 @@ from typing import Any
 
 from trilith.dialect import dspark
 from trilith.dialect.definition import Value
+from trilith.lowering.dspark.accept import accept
+from trilith.lowering.dspark.admission import admit
+from trilith.lowering.dspark.confidence import confidence
 from trilith.lowering.dspark.draft import draft
-from trilith.lowering.dspark.markov import markov_logits
+from trilith.lowering.dspark.judge import judge
+from trilith.lowering.dspark.markov import markov_logits, scalar_markov_logits
 from trilith.lowering.host import Host
 
-RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {dspark.MarkovLogits: markov_logits, dspark.Draft: draft}
+RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {
+    dspark.MarkovLogits: markov_logits,
+    dspark.ScalarMarkovLogits: scalar_markov_logits,
+    dspark.Draft: draft,
+    dspark.Confidence: confidence,
+    dspark.ConfidenceSurvival: confidence,
+    dspark.Schedule: admit,
+    dspark.Allocate: admit,
+    dspark.Judge: judge,
+    dspark.Accept: accept,
+}

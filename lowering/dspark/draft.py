@@ -9,7 +9,7 @@ import math
 from trilith.dialect import dspark
 from trilith.dialect.arithmetic import Expr, ceil_div, loop, where
 from trilith.dialect.definition import Value
-from trilith.dialect.dspark.randomness import Stream
+from trilith.dialect.dspark_constants import Stream
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import users
 from trilith.dialect.tile.builder import Ring, convert, iota

@@ -5,9 +5,9 @@ The noise is a hash of (seed, request, position, stream, token), so no tiling ca
 
 import math
 
+from trilith.dialect import dspark_constants as constants
 from trilith.dialect.arithmetic import Expr, Operand, Variable, emit, fma, lift, where
-from trilith.dialect.dspark import randomness
-from trilith.dialect.dspark.randomness import Stream
+from trilith.dialect.dspark_constants import Stream
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
@@ -22,8 +22,8 @@ def log2(value: Expr) -> Expr:
 
 
 def _mix(word: Expr, key: Operand = 0) -> Expr:
-    word = (word ^ word >> 16) * randomness.FIRST_MULTIPLIER
-    word = (word ^ word >> 15 ^ key) * randomness.SECOND_MULTIPLIER
+    word = (word ^ word >> 16) * constants.FIRST_MULTIPLIER
+    word = (word ^ word >> 15 ^ key) * constants.SECOND_MULTIPLIER
     return word ^ word >> 16
 
 
@@ -35,14 +35,14 @@ class Noise:
         whole = seed.box([0], [1]).load().to(integer(64))
         first, second = whole.to(integer(32)), (whole >> 32).to(integer(32))
         for word in (lift(position) * len(Stream) + int(stream), request):
-            first = _mix(first + randomness.GOLDEN_RATIO + _mix(second ^ word))
+            first = _mix(first + constants.GOLDEN_RATIO + _mix(second ^ word))
             second = _mix(second + first)
         self._keys = first, second
 
     def exponential(self, token: Operand) -> Expr:
         """A draw from the exponential distribution, times log2(e)."""
-        bits = _mix(lift(token) * randomness.GOLDEN_RATIO + self._keys[0], self._keys[1])
-        uniform = fma((bits >> 1).to(ir.F32Type.get()), randomness.UNIFORM_STEP, randomness.UNIFORM_STEP / 2)
+        bits = _mix(lift(token) * constants.GOLDEN_RATIO + self._keys[0], self._keys[1])
+        uniform = fma((bits >> 1).to(ir.F32Type.get()), constants.UNIFORM_STEP, constants.UNIFORM_STEP / 2)
         # Small draws are the ones that win, and there 1 - uniform has lost their digits.
         series = uniform * fma(uniform, fma(uniform, LOG2_E / 3, LOG2_E / 2), LOG2_E)
         return where(uniform < 1 / 32, series, log2(1.0 - uniform) * -1.0)
@@ -54,7 +54,7 @@ class Noise:
 
 def effective(temperature: Expr) -> Expr:
     """Zero for a greedy request."""
-    return where(temperature >= randomness.LEAST_TEMPERATURE, temperature, 0.0)
+    return where(temperature >= constants.LEAST_TEMPERATURE, temperature, 0.0)
 
 
 class Best:

@@ -6,7 +6,7 @@ import torch
 from backends import assert_close, in_float64
 
 from trilith._reference.dspark_sampling import exponential
-from trilith.dialect.dspark.randomness import Stream
+from trilith.dialect.dspark_constants import Stream
 
 
 @dataclass(frozen=True)

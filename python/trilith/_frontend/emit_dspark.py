@@ -1,15 +1,19 @@
 """The composite IR of DSpark's operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from trilith.dialect import dspark
 from trilith.dialect.definition import Op, Value
+from trilith.dialect.dspark.scheduling import block_type
 
 
-def _markov_logits(base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any) -> Op:
+def _markov_logits(
+    kind: type[Op], base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any
+) -> Op:
     result = base_logits.type
-    return dspark.MarkovLogits(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
+    return kind(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
 
 
 def _draft(
@@ -41,4 +45,41 @@ def _draft(
     return [op.tokens, *[op.logits] * return_logits, *[op.embeddings] * return_embeddings]
 
 
-BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {"markov_logits": _markov_logits, "dspark_draft": _draft}
+def _confidence(hidden_states: Value, **rest: Any) -> Op:
+    return dspark.Confidence(hidden_states, logits=block_type(hidden_states), **rest)
+
+
+def _admission(
+    kind: type[dspark.Admission], confidence_logits: Value, fixed_temperatures: Sequence[float] = (), **rest: Any
+) -> Op:
+    results = kind.result_types(confidence_logits)
+    return kind(confidence_logits, fixed_temperatures=fixed_temperatures, calibrated=False, **results, **rest)
+
+
+def _accept(draft_tokens: Value, verification_lengths: Value | None = None, **rest: Any) -> Op:
+    return dspark.Accept(draft_tokens, verification_lengths, **dspark.Accept.result_types(draft_tokens), **rest)
+
+
+def _verify(
+    draft_tokens: Value,
+    target_logits: Value,
+    lengths: Value | None = None,
+    vocab_size: int | None = None,
+    stop_token_ids: Value | None = None,
+    **rest: Any,
+) -> Op:
+    columns, result = vocab_size or target_logits.type.shape[2], dspark.Judge.target_type(draft_tokens)
+    judge = dspark.Judge(draft_tokens, lengths, target_logits, valid_columns=columns, result=result, **rest)
+    return _accept(draft_tokens, lengths, target_tokens=judge.result, stop_token_ids=stop_token_ids)
+
+
+BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
+    "markov_logits": partial(_markov_logits, dspark.MarkovLogits),
+    "_scalar_markov_logits": partial(_markov_logits, dspark.ScalarMarkovLogits),
+    "dspark_draft": _draft,
+    "dspark_confidence": _confidence,
+    "dspark_schedule": partial(_admission, dspark.Schedule),
+    "dspark_allocate": partial(_admission, dspark.Allocate),
+    "dspark_accept": _accept,
+    "dspark_verify": _verify,
+}

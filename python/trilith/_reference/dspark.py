@@ -5,7 +5,7 @@ from torch import Tensor
 
 from trilith._reference.dspark_sampling import masked, scores
 from trilith._reference.precision import widen
-from trilith.dialect.dspark.randomness import Stream
+from trilith.dialect.dspark_constants import Stream
 
 
 def rows_of(table: Tensor, ids: Tensor) -> Tensor:

@@ -5,16 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from trilith.dialect.dspark import randomness
-from trilith.dialect.dspark.randomness import Stream
+from trilith.dialect import dspark_constants as constants
+from trilith.dialect.dspark_constants import Stream
 
 _WORD = 2**32 - 1
 
 
 def _mix(word: Tensor, key: Tensor | int = 0) -> Tensor:
     word = word & _WORD
-    word = (word ^ word >> 16) * randomness.FIRST_MULTIPLIER & _WORD
-    word = (word ^ word >> 15 ^ key) * randomness.SECOND_MULTIPLIER & _WORD
+    word = (word ^ word >> 16) * constants.FIRST_MULTIPLIER & _WORD
+    word = (word ^ word >> 15 ^ key) * constants.SECOND_MULTIPLIER & _WORD
     return word ^ word >> 16
 
 
@@ -22,14 +22,14 @@ def exponential(seed: Tensor, requests: int, position: int, stream: Stream, toke
     """[requests, tokens] draws from the exponential distribution, in float64."""
     first, second = seed.long() & _WORD, seed.long() >> 32 & _WORD
     for word in (position * len(Stream) + int(stream), torch.arange(requests, device=seed.device)[:, None]):
-        first = _mix(first + randomness.GOLDEN_RATIO + _mix(second ^ word))
+        first = _mix(first + constants.GOLDEN_RATIO + _mix(second ^ word))
         second = _mix(second + first)
-    bits = _mix(torch.arange(tokens, device=seed.device) * randomness.GOLDEN_RATIO + first, second)
-    return -torch.log1p(-((bits >> 1).double() + 0.5) * randomness.UNIFORM_STEP)
+    bits = _mix(torch.arange(tokens, device=seed.device) * constants.GOLDEN_RATIO + first, second)
+    return -torch.log1p(-((bits >> 1).double() + 0.5) * constants.UNIFORM_STEP)
 
 
 def is_sampled(temperature: Tensor) -> Tensor:
-    return temperature >= randomness.LEAST_TEMPERATURE
+    return temperature >= constants.LEAST_TEMPERATURE
 
 
 def masked(logits: Tensor, vocab_size: int | None) -> Tensor:

@@ -4,13 +4,17 @@ They are filled on the device and never copied to it, which a CUDA graph could n
 """
 
 import numbers
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from trilith._frontend.checks import finite_number, mismatch, tensor
-from trilith.dialect.dspark.randomness import LEAST_TEMPERATURE
+from trilith._frontend.checks import Factors, finite_number, integer, mismatch, tensor
+from trilith.dialect.dspark_constants import LEAST_TEMPERATURE
 from trilith.dialect.errors import CompileError
+
+Temperatures: TypeAlias = float | Sequence[float] | Tensor | None
 
 
 def _filled(name: str, like: Tensor, count: int, value: float, dtype: torch.dtype) -> Tensor:
@@ -32,7 +36,7 @@ def temperature(name: str, value: float | Tensor, logits_name: str, logits: Tens
         raise ValueError(mismatch(name, value, "0 or more"))
     if value < LEAST_TEMPERATURE:
         return None
-    return _filled(name, logits, tensor(logits_name, logits).shape[0] if logits.dim() else 0, value, torch.float32)
+    return _filled(name, logits, logits.shape[0] if tensor(logits_name, logits).dim() else 0, value, torch.float32)
 
 
 def seed(value: int | Tensor | None, temperatures: Tensor | None) -> Tensor | None:
@@ -48,3 +52,14 @@ def seed(value: int | Tensor | None, temperatures: Tensor | None) -> Tensor | No
     signed = (int(value or 0) + 2**63) % 2**64 - 2**63
     filled = _filled("seed", temperatures, 1, signed, torch.int64)
     return torch.randint_like(filled, 2**63 - 1) if value is None else filled
+
+
+def budget(value: int | Tensor, logits: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return _as_vector(value)
+    return _filled("budget", tensor("confidence_logits", logits), 1, integer("budget", value, 0), torch.int32)
+
+
+def calibration(value: float | Sequence[float], length: int) -> tuple[float, ...] | None:
+    """These do not change from call to call, and so may be part of the program."""
+    return Factors().accept("temperatures", list(value) if isinstance(value, Sequence) else [value] * int(length))

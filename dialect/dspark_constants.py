@@ -1,7 +1,9 @@
-"""The constants that define DSpark's random numbers, which the kernels and the reference draw alike."""
+"""DSpark's limits and random numbers. The front end and the reference need them too, and must not import MLIR."""
 
 from enum import IntEnum
 
+LONGEST_SCHEDULED = 32  # The product along a request's positions is unrolled.
+LONGEST_VERIFIED = 127  # A request's positions share one tile.
 LEAST_TEMPERATURE = 1e-5  # Below it a request is greedy.
 
 # The multipliers of Chris Wellons's `lowbias32` hash, and the golden ratio, which spreads a counter over all 32 bits.

@@ -1,0 +1,45 @@
+"""Accepting the drafts that equal the target's tokens."""
+
+from trilith.dialect import dspark
+from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
+from trilith.dialect.definition import Value
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.scalars import integer
+from trilith.dialect.tile.builder import as_index, full, iota, reduce
+from trilith.lowering.host import Host, Workgroup, allocate, size
+
+_TILE = 128
+
+
+def accept(op: dspark.Accept, host: Host) -> list[Value]:
+    requests, length = size(op.draft_tokens, 0), op.draft_tokens.type.shape[1]
+    columns = next_power_of_two(length + 1)
+    shape = rows, _ = _TILE // columns, columns
+    results = [allocate(result.type, [requests]) for result in op.results]
+
+    with host.kernel("accept", Workgroup(1), ceil_div(requests, rows)) as kernel:
+        row, position = kernel.item * rows, iota(shape, 1)
+        drafts, targets = (
+            kernel.buffer(each).box([row, 0], shape).load().to(integer(64))
+            for each in (op.draft_tokens, op.target_tokens)
+        )
+        verified = full((rows, 1), length)
+        if op.lengths is not None:
+            verified = clamp(as_index(kernel.buffer(op.lengths).box([row], [rows]).load((rows, 1))), 0, length)
+
+        def first(condition: Expr) -> Expr:
+            return reduce(where(condition, position, length), "min")
+
+        matched = minimum(first((drafts != targets) | (drafts < 0)), verified)
+        last = Variable(matched)
+        if op.stop_token_ids is not None:
+            stops = kernel.buffer(op.stop_token_ids)
+            with loop(0, stops.size(0), carry=[last]) as number:
+                last.set(minimum(last, first(targets == stops.read(number).to(integer(64)))))
+        accepted = minimum(matched, last + 1)
+
+        accepted_lengths, emitted_tokens, emitted_lengths, waste = map(kernel.buffer, results)
+        emitted_tokens.box([row, 0], shape).store(where(position <= last, targets, -1).to(emitted_tokens.element))
+        for counts, value in ((accepted_lengths, accepted), (emitted_lengths, last + 1), (waste, verified - accepted)):
+            counts.box([row], [rows]).store(value)
+    return results

@@ -1,0 +1,1 @@
+"""DSpark's operators, and the functions and modules that `trilith.dspark` publishes."""

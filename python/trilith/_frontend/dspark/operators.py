@@ -1,0 +1,181 @@
+"""DSpark's operators."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from trilith._frontend.checks import INTEGERS, Count, Factors, Flag, Parameter, Rule
+from trilith._frontend.dspark import checks
+from trilith._frontend.operator import Fields, Operator
+from trilith._frontend.registration import register
+from trilith._reference import dspark as reference
+from trilith._reference import dspark_scheduling, dspark_verification
+from trilith._reference.precision import wide_type
+
+_REQUESTS = ("request count",)
+_BLOCK = (*_REQUESTS, "draft length")
+_FLOAT32 = (torch.float32,)
+_WEIGHTS: dict[str, Parameter] = {
+    "token_embedding": Rule(("input vocabulary size", "rank"), shares_dtype=True),
+    "projection_t": Rule(("rank", "vocabulary size"), shares_dtype=True, either_order=True),
+}
+_TEMPERATURE = Rule(_REQUESTS, _FLOAT32, optional=True)
+_CALIBRATION: dict[str, Parameter] = {
+    "temperatures": Rule(("draft length",), _FLOAT32, optional=True),
+    "fixed_temperatures": Factors(),
+}
+_STOPS = Rule(("stop count",), INTEGERS, optional=True)
+_SEED = Rule(("1",), INTEGERS, optional=True)
+
+
+def _draft_results(fields: Fields) -> list[Tensor]:
+    base = fields["base_logits"]
+    results = [fields["anchor_ids"].new_empty(base.shape[:2])]
+    if fields["return_logits"]:
+        results.append(base.new_empty(base.shape, dtype=wide_type(base)))
+    if fields["return_embeddings"]:
+        results.append(base.new_empty(*base.shape[:2], fields["token_embedding"].shape[1]))
+    return results
+
+
+def _allocation(fields: Fields) -> tuple[Tensor, ...]:
+    logits = fields["confidence_logits"]
+    shapes = logits.shape[:1], logits.shape, (1,), (1,)
+    return tuple(
+        logits.new_empty(shape, dtype=dtype)
+        for shape, dtype in zip(shapes, (torch.int32, torch.float32) * 2, strict=True)
+    )
+
+
+def _verdict(fields: Fields) -> tuple[Tensor, ...]:
+    drafts = fields["draft_tokens"]
+    accepted, emitted, waste = (drafts.new_empty(drafts.shape[0], dtype=torch.int32) for _ in range(3))
+    return accepted, drafts.new_empty(drafts.shape[0], drafts.shape[1] + 1), emitted, waste
+
+
+MARKOV_LOGITS = register(
+    Operator(
+        "markov_logits",
+        {
+            "base_logits": Rule(("request count", "vocabulary size")),
+            "previous_token_ids": Rule(("request count",), INTEGERS),
+            **_WEIGHTS,
+        },
+        result_count=1,
+        allocate=lambda fields: fields["base_logits"].new_empty(fields["base_logits"].shape),
+        reference=reference.markov_logits,
+    )
+)
+# The benchmark's baseline: the same function, by the simplest kernel.
+SCALAR_MARKOV_LOGITS = register(replace(MARKOV_LOGITS, name="_scalar_markov_logits"))
+
+DRAFT = register(
+    Operator(
+        "dspark_draft",
+        {
+            "base_logits": Rule((*_BLOCK, "vocabulary size")),
+            "anchor_ids": Rule(_REQUESTS, INTEGERS),
+            **_WEIGHTS,
+            "temperature": _TEMPERATURE,
+            "seed": _SEED,
+            "d2t": Rule(("vocabulary size",), INTEGERS, optional=True),
+            "vocab_size": Count(1, optional=True),
+            "hidden_states": Rule((*_BLOCK, "hidden width"), shares_dtype=True, optional=True),
+            "gate_weight": Rule(("rank", "hidden width + rank"), shares_dtype=True, optional=True),
+            "gate_bias": Rule(("rank",), shares_dtype=True, optional=True),
+            "joint_weight": Rule(("3 * rank", "2 * rank + hidden width"), shares_dtype=True, optional=True),
+            "joint_bias": Rule(("3 * rank",), shares_dtype=True, optional=True),
+            "return_logits": Flag(),
+            "return_embeddings": Flag(),
+        },
+        result_count=lambda fields: 1 + fields["return_logits"] + fields["return_embeddings"],
+        allocate=_draft_results,
+        reference=reference.draft,
+        check_sizes=checks.check_draft,
+    )
+)
+
+CONFIDENCE = register(
+    Operator(
+        "dspark_confidence",
+        {
+            "hidden_states": Rule((*_BLOCK, "hidden width")),
+            "weight": Rule(("1", "hidden width + rank")),
+            "bias": Rule(("1",), optional=True),
+            "anchor_ids": Rule(_REQUESTS, INTEGERS, optional=True),
+            "tokens": Rule(_BLOCK, INTEGERS, optional=True),
+            "token_embedding": Rule(("input vocabulary size", "rank"), optional=True),
+        },
+        result_count=1,
+        allocate=lambda fields: (states := fields["hidden_states"]).new_empty(
+            states.shape[:2], dtype=wide_type(states)
+        ),
+        reference=dspark_scheduling.confidence,
+        check_sizes=checks.check_confidence,
+    )
+)
+
+SCHEDULE = register(
+    Operator(
+        "dspark_schedule",
+        {"confidence_logits": Rule(_BLOCK), "step_curve": Rule(("curve length",), _FLOAT32), **_CALIBRATION},
+        result_count=5,
+        allocate=lambda fields: (*_allocation(fields), fields["step_curve"].new_empty(1)),
+        reference=dspark_scheduling.schedule,
+        check_sizes=checks.check_schedule,
+    )
+)
+
+ALLOCATE = register(
+    Operator(
+        "dspark_allocate",
+        {
+            "confidence_logits": Rule(_BLOCK),
+            "budget": Rule(("1",), INTEGERS),
+            **_CALIBRATION,
+            "caps": Rule(_REQUESTS, INTEGERS, optional=True),
+        },
+        result_count=4,
+        allocate=_allocation,
+        reference=dspark_scheduling.allocate,
+        check_sizes=checks.check_allocate,
+    )
+)
+
+ACCEPT = register(
+    Operator(
+        "dspark_accept",
+        {
+            "draft_tokens": Rule(_BLOCK, INTEGERS),
+            "target_tokens": Rule((*_REQUESTS, "draft length + 1"), INTEGERS),
+            "verification_lengths": Rule(_REQUESTS, INTEGERS, optional=True),
+            "stop_token_ids": _STOPS,
+        },
+        result_count=4,
+        allocate=_verdict,
+        reference=dspark_verification.accept,
+        check_sizes=checks.check_accept,
+    )
+)
+
+VERIFY = register(
+    Operator(
+        "dspark_verify",
+        {
+            "draft_tokens": Rule(_BLOCK, INTEGERS),
+            "target_logits": Rule((*_REQUESTS, "draft length + 1", "vocabulary size")),
+            "lengths": Rule(_REQUESTS, INTEGERS, optional=True),
+            "temperature": _TEMPERATURE,
+            "seed": _SEED,
+            "draft_logits": Rule((*_BLOCK, "vocabulary size"), optional=True),
+            "draft_temperature": _TEMPERATURE,
+            "vocab_size": Count(1, optional=True),
+            "stop_token_ids": _STOPS,
+        },
+        result_count=4,
+        allocate=_verdict,
+        reference=dspark_verification.verify,
+        check_sizes=checks.check_verify,
+    )
+)
