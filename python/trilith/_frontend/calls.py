@@ -1,11 +1,12 @@
 """Running a call of an op.
 
 A call's signature is all that its checks and its program depend on: the operator, the target, the scalars, and each
-tensor's shape, strides, dtype and device. A signature that was seen before leads straight to its program.
+tensor's shape, strides, dtype and device. A signature that was seen before leads straight to its program,
+and a call like the operator's latest one does without even that.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,12 +20,16 @@ from torch.nn import Parameter
 from trilith._frontend.builder import compile_call
 from trilith._frontend.checks import check_target
 from trilith._frontend.operator import Fields, Operator, Results, as_tuple
+from trilith._frontend.precedent import SCALARS, Precedent
 from trilith._runtime import current_target
 
-_SCALARS = frozenset({type(None), bool, int, float})
 _MOST_SIGNATURES = 4096  # Decoding brings a new key length at every step.
 
-_programs: dict[tuple[object, ...], Callable[..., Results]] = {}
+# os.environ's own store. Asking os.environ for a name that it lacks raises two exceptions, which take a microsecond.
+_ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
+
+_precedents: dict[tuple[object, ...], Precedent] = {}  # by signature
+_latest: dict[Operator, Precedent] = {}
 
 
 def call(operator: Operator, *arguments: object) -> Results:
@@ -38,6 +43,9 @@ def call(operator: Operator, *arguments: object) -> Results:
         or in_forward_mode()
     ):
         return _dispatch(operator, arguments)
+    latest = _latest.get(operator)
+    if latest and not _checks_values() and (inputs := latest.inputs_of(arguments)):
+        return latest.program(*inputs)
     signature: list[object] = [operator]
     tensors: list[Tensor] = []
     try:
@@ -72,7 +80,7 @@ def _describe(arguments: Sequence[Any], signature: list[object], tensors: list[T
     plain = True
     for argument in arguments:
         kind = type(argument)
-        if kind in _SCALARS:
+        if kind in SCALARS:
             signature += kind, argument  # 1 and 1.0 are equal as keys, and only one of them is a count.
         elif kind is Tensor or isinstance(argument, Tensor):
             signature += argument.shape, argument.stride(), argument.dtype, argument.device
@@ -90,23 +98,28 @@ def _describe(arguments: Sequence[Any], signature: list[object], tensors: list[T
 def _run(operator: Operator, arguments: Sequence[object], signature: list[object], tensors: list[Tensor]) -> Results:
     if tensors[0].is_meta:
         return operator.allocate(checked(operator, arguments))
-    if operator.check_values and os.environ.get("TRILITH_CHECK_INPUTS", "0") not in ("", "0"):
+    if operator.check_values and _checks_values():
         operator.check_values(checked(operator, arguments))
     target = current_target(tensors[0].device)
     if target is None:
         with torch.autocast("cpu", enabled=False):
             return operator.reference(**checked(operator, arguments))
     key = (target, *signature)
-    program = _programs.get(key)
-    if program is None:
+    precedent = _precedents.get(key)
+    if precedent is None:
         fields = checked(operator, arguments)
         check_target(operator.operands(fields), target)
         if _gives_nothing(operator, fields):
             return operator.allocate(fields)
-        if len(_programs) >= _MOST_SIGNATURES:
-            _programs.clear()
-        program = _programs[key] = compile_call(operator, fields, target)
-    return program(*tensors)
+        if len(_precedents) >= _MOST_SIGNATURES:
+            _precedents.clear()
+        precedent = _precedents[key] = Precedent(arguments, target, compile_call(operator, fields, target))
+    _latest[operator] = precedent
+    return precedent.program(*tensors)
+
+
+def _checks_values() -> bool:
+    return _ENVIRONMENT.get(b"TRILITH_CHECK_INPUTS", b"0") not in (b"", b"0")
 
 
 def checked(operator: Operator, arguments: Sequence[object]) -> Fields:
