@@ -218,8 +218,8 @@ def test_cases_are_chosen_by_name(patterns, names, capsys):
 
 def test_an_unknown_case_is_refused(capsys):
     with pytest.raises(SystemExit):
-        main(["kda"])
-    assert "found the case 'kda', expected one of nsa-forward-64k" in capsys.readouterr().err
+        main(["mla"])
+    assert "found the case 'mla', expected one of nsa-forward-64k" in capsys.readouterr().err
 
 
 @pytest.mark.gpu
