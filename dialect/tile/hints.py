@@ -1,8 +1,8 @@
 """Ops that change no result, only the machine code."""
 
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Value, require
 from trilith.dialect.tile.structure import KernelOp
-from trilith.dialect.tile.types import Tile, require_kind
+from trilith.dialect.tile.types import Tile, element_type, require_kind
 
 
 class Afresh(KernelOp, dialect=Tile, name="afresh"):
@@ -22,3 +22,4 @@ class Keep(KernelOp, dialect=Tile, name="keep"):
 
     def check(self) -> None:
         require_kind(self.value, "the value")
+        require(str(element_type(self.value)) == "f32", f"needs a tile of f32, found {self.value.type}")

@@ -1,10 +1,10 @@
-"""Parts of shared tiles, and members of groups, against NumPy."""
+"""Parts of shared tiles, members of groups and hints to the back ends, against NumPy."""
 
 import numpy as np
 import pytest
 from small_kernels import as_accumulator, check, integers, on_every_target, warp_multiplier
 
-from trilith.dialect.tile.builder import Shared, pick
+from trilith.dialect.tile.builder import Shared, afresh, full, iota, keep, pick
 
 
 def in_shared(tile):
@@ -43,3 +43,15 @@ def test_parts_as_operands(backend):
 
     a, b = integers(128, 64, dtype=np.float16), integers(64, 64, dtype=np.float16)
     check(backend, formula, a.T[:, 32:64].astype(np.float32) @ b[32:, 48:].astype(np.float32), a, b)
+
+
+@on_every_target
+def test_hints_change_no_result(backend):
+    def formula(tile):
+        shared = in_shared(tile)
+        keep(tile, full((8, 8), 1.0))
+        afresh()
+        return shared.T.load() + iota((32, 32), 1).to(tile.element)
+
+    x = integers(32, 32)
+    check(backend, formula, x.T + np.arange(32, dtype=np.float32), x)

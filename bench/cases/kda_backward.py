@@ -1,0 +1,152 @@
+"""KDA's backward pass and its intra-chunk stage, with the arguments that FLA 0.4.2, 0.5.0 and 0.6.0 all take."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bench.case import TRILITH, Case, Contender, Error, Trial, Work, normal
+from bench.timers import COLD_L2
+from trilith._reference import kda as reference
+from trilith._reference.accuracy import relative_error
+from trilith._reference.kda_backward import attention_backward, intra_backward
+
+Inputs = dict[str, Any]
+
+_WIDTH, _CHUNK, _DTYPE = 128, 64, torch.bfloat16
+_INTRA_TOLERANCES = {"dq": 0.008, "dk": 0.008, "db": 0.02, "dg": 0.02}
+_TOLERANCES = {"q": 0.016, "k": 0.016, "v": 0.016, "g": 0.04, "beta": 0.04}
+_JUDGED_TOKENS = 512
+_GATES = {"fast": (-5.0, 0.0), "slow": (-5.0, -6.5), "unbounded": (None, 0.0)}  # the lower bound, and the bias
+_PACKED = {
+    8192: (1203, 638, 868, 821, 1293, 1238, 1436, 695),
+    32768: (4816, 2550, 3472, 3281, 5172, 4952, 5746, 2779),
+}
+
+
+def _error(whole: Tensor, sample: Tensor, expected: Tensor, tolerance: float) -> Error:
+    return Error(relative_error(sample, expected) if whole.isfinite().all() else torch.inf, tolerance)
+
+
+def _intra_inputs(lengths: Sequence[int], heads: int, generator: torch.Generator) -> Inputs:
+    def draw(dtype: torch.dtype, *width: int) -> Tensor:
+        return normal(generator, dtype, 1, sum(lengths), heads, *width)
+
+    found = {"q": draw(_DTYPE, _WIDTH), "k": draw(_DTYPE, _WIDTH), "g": draw(torch.float32, _WIDTH) / 10}
+    found |= {"beta": draw(_DTYPE), "db": draw(torch.float32)}
+    found |= {name: draw(torch.float32, _CHUNK) for name in ("dAqk", "dAkk")}
+    found |= {name: draw(torch.float32, _WIDTH) for name in ("dq", "dk", "dg")}
+    return found | {"cu_seqlens": torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=generator.device)}
+
+
+def _intra_errors(x: Inputs, results: Sequence[Tensor]) -> dict[str, Error]:
+    """Judges the last few chunks, of every head. The rest must be finite."""
+    start, end = x["cu_seqlens"][-2:].tolist()
+    first = start + max(end - start - _JUDGED_TOKENS, 0) // _CHUNK * _CHUNK
+    expected = intra_backward(**{name: each[:, first:].double() for name, each in x.items() if name != "cu_seqlens"})
+    triples = zip(_INTRA_TOLERANCES.items(), results, expected, strict=True)
+    return {name: _error(found, found[:, first:], right, limit) for (name, limit), found, right in triples}
+
+
+def _trilith_intra(x: Inputs) -> Trial:
+    from trilith.kda import chunk_kda_bwd_intra
+
+    return Trial(partial(chunk_kda_bwd_intra, **x, safe_gate=True, output_dtype=_DTYPE), partial(_intra_errors, x))
+
+
+def _fla_intra(x: Inputs) -> Trial:
+    from fla.ops.kda.chunk_intra import chunk_kda_bwd_intra  # type: ignore[import-not-found,unused-ignore]
+
+    return Trial(partial(chunk_kda_bwd_intra, **x, safe_gate=True), partial(_intra_errors, x))
+
+
+def intra_case(lengths: tuple[int, ...], heads: int) -> Case:
+    tokens = sum(lengths) * heads
+    sixteen_bits, thirty_two_bits = 4 * _WIDTH + 1, 5 * _WIDTH + 2 * _CHUNK + 2
+    return Case(
+        name=f"kda-intra-{sum(lengths)}x{heads}{'-packed' * (len(lengths) > 1)}",
+        description=f"chunk_kda_bwd_intra, {len(lengths)} sequences of {sum(lengths)} tokens in all, {heads} heads",
+        inputs=partial(_intra_inputs, lengths, heads),
+        contenders=(Contender(TRILITH, _trilith_intra), Contender("FLA", _fla_intra, slow=True)),
+        timers=(COLD_L2,),
+        work=Work(flops=4 * _CHUNK * _WIDTH * tokens, bytes=(2 * sixteen_bits + 4 * thirty_two_bits) * tokens),
+    )
+
+
+def _inputs(batch: int, length: int, heads: int, gates: str, generator: torch.Generator) -> Inputs:
+    """Beta is activated, since FLA took its logits only from 0.6.0 on."""
+    (lower_bound, bias), device = _GATES[gates], generator.device
+    found = {name: normal(generator, _DTYPE, batch, length, heads, _WIDTH) for name in ("q", "k", "v", "g", "d_output")}
+    found |= {"beta": normal(generator, _DTYPE, batch, length, heads).sigmoid()}
+    found |= {"A_log": torch.zeros(heads, device=device), "dt_bias": torch.full((heads * _WIDTH,), bias, device=device)}
+    return found | {"lower_bound": lower_bound}
+
+
+def _errors(x: Inputs, results: Sequence[Tensor]) -> dict[str, Error]:
+    """The recurrence is slow, so it judges the last tokens of the last head. The rest must be finite."""
+    first = max(x["q"].shape[1] - _JUDGED_TOKENS, 0)
+    gate = {"A_log": x["A_log"][-1:], "dt_bias": x["dt_bias"][-_WIDTH:], "lower_bound": x["lower_bound"]}
+    options: Inputs = gate | {"normalize": True, "activate_gate": True, "beta_factor": 0, "scale": None}
+    options |= {"cu_seqlens": None, "state_v_first": False, "safe_gate": False}
+
+    def part(rows: slice, *more: str) -> Inputs:
+        return options | {name: x[name][-1:, rows, -1:].double() for name in (*_TOLERANCES, *more)}
+
+    _, state = reference.attention(None, output_final_state=True, **part(slice(first)))
+    expected = attention_backward(d_final_state=None, initial_state=state, **part(slice(first, None), "d_output"))
+    triples = zip(_TOLERANCES.items(), results, expected, strict=False)
+    return {f"d{name}": _error(found, found[-1:, first:, -1:], right, limit) for (name, limit), found, right in triples}
+
+
+def _trial(op: Callable[..., Any], with_forward: bool, x: Inputs) -> Trial:
+    leaves = {name: x[name].detach().requires_grad_() for name in (*_TOLERANCES, "A_log", "dt_bias")}
+    options = {"use_qk_l2norm_in_kernel": True, "use_gate_in_kernel": True, "safe_gate": x["lower_bound"] is not None}
+    forward = partial(op, **leaves, **options, lower_bound=x["lower_bound"])
+    kept = None if with_forward else forward()[0]
+
+    def run() -> Sequence[Tensor]:
+        output = forward()[0] if kept is None else kept
+        return torch.autograd.grad(output, list(leaves.values()), x["d_output"], retain_graph=not with_forward)
+
+    return Trial(run, partial(_errors, x))
+
+
+def _trilith(with_forward: bool, x: Inputs) -> Trial:
+    from trilith.kda import chunk_kda
+
+    return _trial(chunk_kda, with_forward, x)
+
+
+def _fla(with_forward: bool, x: Inputs) -> Trial:
+    from fla.ops.kda import chunk_kda  # type: ignore[import-not-found,unused-ignore]
+
+    return _trial(chunk_kda, with_forward, x)
+
+
+def training_case(batch: int, length: int, heads: int, gates: str, *, with_forward: bool = False) -> Case:
+    tokens, passes = batch * length * heads, "forward and backward" if with_forward else "backward"
+    return Case(
+        name=f"kda-{'step' if with_forward else 'backward'}-{batch}x{length}x{heads}-{gates}",
+        description=f"chunk_kda {passes}, batch {batch}, {length} tokens, {heads} heads of {_WIDTH}, {gates} gates",
+        inputs=partial(_inputs, batch, length, heads, gates),
+        contenders=(
+            Contender(TRILITH, partial(_trilith, with_forward)),
+            Contender("FLA", partial(_fla, with_forward), slow=True),
+        ),
+        timers=(COLD_L2,),
+        work=Work(
+            flops=(12 + 6 * with_forward) * _WIDTH**2 * tokens,
+            bytes=((9 + with_forward) * _WIDTH + 2) * _DTYPE.itemsize * tokens,
+        ),
+        measures_memory=with_forward,
+    )
+
+
+CASES = (
+    *(intra_case(each, heads) for heads in (32, 64) for total in _PACKED for each in ((total,), _PACKED[total])),
+    *(training_case(*shape, gates) for shape in ((1, 8192, 64), (8, 1024, 64), (1, 32768, 32)) for gates in _GATES),
+    training_case(1, 8192, 64, "slow", with_forward=True),
+)
