@@ -12,7 +12,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import as_index, bound, concat, full, iota, reduce
+from trilith.dialect.tile.builder import as_index, bound, concat, fold, full, iota, reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
 from trilith.lowering.nsa.branch import Heads, Rows
 from trilith.lowering.nsa.schedules import Schedule
@@ -64,7 +64,9 @@ class Unions:
             left, length = Variable(where(valid, blocks, _NO_BLOCK)), Variable(full((1, 1), 0))
             with loop(0, bound(reduce(valid.to(integer(32)), "sum", axis=0)), carry=[left, length]) as number:
                 least = reduce(left, "min", axis=0)
-                members = reduce(where(left == least, lift(1) << token, 0), "sum", axis=0)
+                # A token that lists a block twice must still add one bit, or the sum would carry into the next token's.
+                times = fold((left == least).to(integer(32)), slots)
+                members = reduce(where(times > 0, lift(1) << iota(times.shape, 0), 0), "sum", axis=0)
                 out.box([kernel.item, number + 1, 0], [1, 1, 2]).store(concat([least, members]))
                 length.set(length + (least != _NO_BLOCK).to(integer(32)))
                 left.set(where(left == least, _NO_BLOCK, left))

@@ -28,6 +28,13 @@ from trilith import nsa
 CASES = [replace(case, tier="single") if case.tier == "small" else case for case in PRIMITIVE]
 
 
+@pytest.fixture(autouse=True)
+def _give_memory_back():
+    """The reference keeps gigabytes of logits for autograd, and other processes may be testing on the same GPU."""
+    yield
+    torch.cuda.empty_cache()
+
+
 @over(TRAINING)
 def test_whole_op(backend, case):
     train_and_judge(backend, case.arguments())

@@ -174,8 +174,11 @@ def test_past_two_to_the_31_elements():
     d_output = torch.zeros_like(output)
     d_output[:, last].normal_()
     found = part(gradients(arguments, output, d_output), last, slice(None))
-    tail = arguments | {name: arguments[name][:, last] for name in ("q", *GATES)}
-    assert_right(tail, output[:, last], indices[:, last])
-    exact = trainable(in_float64(tail))
-    expected = gradients(exact, exact_output(exact, indices[:, last]), d_output[:, last].double())
-    assert_gradients(found, expected, torch.float16)
+    found = {name: gradient.clone() for name, gradient in found.items()}
+    arguments |= {name: arguments[name].detach()[:, last].clone() for name in ("q", *GATES)}
+    output, indices, d_output = (each.detach()[:, last].clone() for each in (output, indices, d_output))
+    torch.cuda.empty_cache()  # Only the last rows are left, which makes room for the reference.
+    with torch.no_grad():
+        assert_right(arguments, output, indices)
+    exact = trainable(in_float64(arguments))
+    assert_gradients(found, gradients(exact, exact_output(exact, indices), d_output.double()), torch.float16)
