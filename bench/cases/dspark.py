@@ -44,6 +44,13 @@ def _trilith(x: Inputs) -> Trial:
     return Trial(partial(markov_logits, *x), _judge(x, TOLERANCES[x.base_logits.dtype]))
 
 
+def _scalar(x: Inputs) -> Trial:
+    from trilith._frontend.calls import call
+    from trilith._frontend.dspark.operators import SCALAR_MARKOV_LOGITS
+
+    return Trial(partial(call, SCALAR_MARKOV_LOGITS, *x), _judge(x, TOLERANCES[x.base_logits.dtype]))
+
+
 def _gather_and_addmm(x: Inputs) -> Trial:
     base, ids, embedding, projection = x
     return Trial(lambda: torch.addmm(base, embedding.index_select(0, ids), projection), _judge(x, PEER_TOLERANCE))
@@ -57,7 +64,11 @@ def markov_case(rows: int, vocabulary: int, dtype: torch.dtype, *, transposed: b
         name=f"markov-{rows}x{vocabulary}{'t' if transposed else ''}",
         description=f"markov_logits, {rows} x {_RANK} x {vocabulary}, {str(dtype).removeprefix('torch.')}{layout}",
         inputs=partial(_inputs, rows, vocabulary, dtype, transposed),
-        contenders=(Contender(TRILITH, _trilith), Contender("gather + addmm", _gather_and_addmm)),
+        contenders=(
+            Contender(TRILITH, _trilith),
+            Contender("gather + addmm", _gather_and_addmm),
+            Contender("scalar kernel", _scalar),
+        ),
         timers=(COLD_L2, HOST, GRAPH),
         work=Work(flops=2 * rows * _RANK * vocabulary, bytes=elements * dtype.itemsize),
     )

@@ -120,7 +120,7 @@ class Draft(Composite, dialect=Dspark, name="draft", pure=True):
         require(
             (self.head == "vanilla") == (self.head_weight is None), "takes 'head_weight' for a gated or rnn head only"
         )
-        if self.head_weight is not None:
+        if self.head_weight is not None and self.hidden_states is not None:
             rank, hidden = self.token_embedding.type.shape[1], self.hidden_states.type.shape[2]
             expected = [rank, hidden + rank] if self.head == "gated" else [3 * rank, 2 * rank + hidden]
             found = self.head_weight.type.shape

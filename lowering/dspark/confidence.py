@@ -39,7 +39,7 @@ def confidence(op: dspark.Confidence | dspark.ConfidenceSurvival, host: Host) ->
             drafted = as_index(kernel.buffer(tokens).gather(position + (request * length - 1), 0, 1))
             previous = where(position == 0, as_index(kernel.buffer(op.anchor_ids).read(request)), drafted)
         add(lambda start: states.box([request, 0, start], [1, rows, columns]).load(), 0, hidden)
-        if tokens is not None:
+        if op.token_embedding is not None:
             table = kernel.buffer(op.token_embedding)
             add(lambda start: table.gather(previous, start, columns), hidden, op.token_embedding.type.shape[1])
 

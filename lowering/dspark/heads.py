@@ -31,6 +31,7 @@ class Head:
     """The hidden states' part of the linear layer waits for no token, so one launch computes it for all positions."""
 
     def __init__(self, op: dspark.Draft, host: Host) -> None:
+        assert op.hidden_states is not None and op.head_weight is not None
         self._op, self._host, self._requests = op, host, size(op.base_logits, 0)
         (_, length, self._hidden), self._rank = op.hidden_states.type.shape, op.token_embedding.type.shape[1]
         element, outputs = op.base_logits.type.element_type, op.head_weight.type.shape[0]
@@ -59,7 +60,7 @@ class Head:
             row, column, position = kernel.item // parts * _ROWS, kernel.item % parts * _COLUMNS, kernel.number(step)
             table, weight, terms = map(kernel.buffer, (op.token_embedding, op.head_weight, self._terms))
             previous, extents = winners.previous(kernel, position, row, _ROWS), [_ROWS, 1, _COLUMNS]
-            thirds = range(0, op.head_weight.type.shape[0], rank)
+            thirds = range(0, self._terms.type.shape[2], rank)
             totals = [Variable(terms.box([row, position, column + third], extents).load()) for third in thirds]
             first = self._hidden if op.head == "gated" else rank
             self._add(totals, weight, column, first, rank, lambda at: table.gather(previous, at, _CHUNK))

@@ -4,9 +4,12 @@ import math
 
 import pytest
 import torch
-from backends import everywhere, over
+from backends import everywhere, on_kernels, over
 from markov_cases import Markov, assert_corrected
 
+import trilith
+from trilith._frontend.calls import call
+from trilith._frontend.dspark.operators import SCALAR_MARKOV_LOGITS
 from trilith.dspark import markov_logits
 
 BF16, FP32 = {"dtype": torch.bfloat16}, {"dtype": torch.float32}
@@ -70,3 +73,24 @@ def test_worked_example():
     base = torch.tensor([[1.0, 0, 0, 0], [1, 0, 0, 1], [0, 0, 0, 0]])
     found = markov_logits(base, torch.arange(3), embedding, weight.t())
     assert found.tolist() == [[1, 2, 0, 1], [1, 0, 2, 2], [0, 2, 2, 2]]
+
+
+@on_kernels
+@pytest.mark.parametrize("checkpoint_order", [False, True])
+def test_the_scalar_baseline(backend, checkpoint_order):
+    arguments = backend.place(Markov(checkpoint_order=checkpoint_order).arguments())
+    assert_corrected(backend.run(call, SCALAR_MARKOV_LOGITS, *arguments.values()), **arguments)
+
+
+@pytest.mark.slow
+def test_the_t4_reads_the_projection_once_for_all_requests():
+    requests, rank, vocabulary = 128, 256, 32000
+    arguments = Markov(requests=requests, rank=rank, vocabulary=vocabulary).arguments()
+    with trilith.emulate("sm_75") as run:
+        assert_corrected(markov_logits(**arguments), **arguments)
+    (launch,) = trilith.compile(markov_logits, *arguments.values(), target="sm_75").launches(*arguments.values())
+    gathered_again = (launch.grid[0] - 1) * requests * rank * 2
+    floor = (2 * requests + rank) * vocabulary * 2
+    assert floor <= run.bytes_loaded + run.bytes_stored - gathered_again <= 1.1 * floor
+    products = sum(count for name, count in run.instructions.items() if name.startswith("mma.m16n8k8"))
+    assert products == requests * rank * vocabulary // (16 * 8 * 8)

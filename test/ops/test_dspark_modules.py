@@ -1,0 +1,161 @@
+"""DSpark's modules, checkpoints and offline helpers, and what its functions refuse."""
+
+import pytest
+import torch
+from backends import EMULATORS, GPUS, REFERENCE, on
+from draft_cases import Draft, assert_drafted
+from safetensors.torch import save_file
+
+import trilith
+from trilith import dspark
+from trilith._frontend.dspark import tuning
+from trilith.dspark import DSparkMarkovHead, DSparkScheduler, load_deepspec_checkpoint
+
+
+def checkpoint_of(arguments, prefix=""):
+    names = {"token_embedding": "markov_w1.weight"} | {
+        f"{layer}_{part}": f"{layer}_proj.{part}" for layer in ("gate", "joint") for part in ("weight", "bias")
+    }
+    found = {f"markov_head.{key}": arguments[name] for name, key in names.items() if name in arguments}
+    found["markov_head.markov_w2.weight"] = arguments["projection_t"].t()
+    found |= {"d2t": arguments["d2t"]} if "d2t" in arguments else {}
+    return {prefix + key: value for key, value in found.items()}
+
+
+@on(REFERENCE, GPUS[0])
+@pytest.mark.parametrize(
+    "case", [Draft("vanilla"), Draft("gated", head="gated", pruned_from=300), Draft("rnn", head="rnn")], ids=str
+)
+def test_a_head_from_a_sharded_checkpoint(backend, case, tmp_path):
+    arguments = case.arguments()
+    for number, (key, value) in enumerate(checkpoint_of(arguments, "mtp.2.").items()):
+        save_file({key: value}, tmp_path / f"model-{number}.safetensors")
+    head, arguments = DSparkMarkovHead.from_checkpoint(tmp_path).to(backend.device), backend.place(arguments)
+    states = arguments.get("hidden_states")
+    assert_drafted(head.draft(arguments["base_logits"], arguments["anchor_ids"], hidden_states=states), arguments)
+
+
+@on(REFERENCE, EMULATORS[1], GPUS[0])
+def test_the_cuda_packages_interface(backend, tmp_path):
+    arguments = backend.place(Draft().arguments())
+    base, anchors, embedding, projection = list(arguments.values())[:4]
+    save_file(checkpoint_of(Draft().arguments()), path := tmp_path / "model.safetensors")
+    head = DSparkMarkovHead(136, rank=32).to(backend.device).half().load_deepspec_(embedding, projection.t())
+    loaded = load_deepspec_checkpoint(DSparkMarkovHead(136, 32).to(backend.device).half(), path)
+    assert list(loaded.state_dict()) == ["token_embedding", "projection_t"]
+    assert all(map(torch.equal, head.parameters(), loaded.parameters()))
+
+    def sample(seed):
+        return head.sample_block(base, anchors, temperature=2.0, generator=torch.Generator().manual_seed(seed))
+
+    with backend.selected(), torch.no_grad():
+        block, again, other = sample(0), sample(0), sample(1)
+        torch.testing.assert_close(head(base[:, 1], block.token_ids[:, 0]), block.corrected_logits[:, 1].half())
+    assert block.token_ids.tolist() == again.token_ids.tolist() != other.token_ids.tolist()
+
+
+def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
+    head, weights = DSparkMarkovHead(136, 32), checkpoint_of(Draft().arguments())
+    before = head.token_embedding.clone()
+    (tmp_path / "broken").write_bytes(b"not a checkpoint")
+    for checkpoint, message in (
+        (
+            weights | {"markov_head.markov_w2.weight": torch.zeros(32, 136)},
+            r"markov_w2.weight: found shape \[32, 136\]",
+        ),
+        (weights | {f"other.{key}": value for key, value in weights.items()}, "choose one with prefix="),
+        (checkpoint_of(Draft(head="rnn").arguments()), "joint_proj.weight, expected .* use from_checkpoint"),
+        (tmp_path, "found no such key"),
+        (tmp_path / "broken", "expected safetensors files"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            load_deepspec_checkpoint(head, checkpoint)
+    assert torch.equal(head.token_embedding, before)
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_a_scheduler_from_a_checkpoint(rank):
+    weight, head = torch.randn(1, 6 + rank).half(), DSparkMarkovHead(9, 4)
+    scheduler = (
+        DSparkScheduler.from_checkpoint({"confidence_head.proj.weight": weight}, 2, [0.3, 1.7]).bfloat16().float()
+    )
+    states, anchors, tokens = torch.randn(1, 2, 6), torch.tensor([3]), torch.tensor([[5, 7]])
+    features = torch.cat([states[0], head.token_embedding[[3, 5], :rank]], 1)
+    logits = scheduler.confidence(states, anchors, tokens, head)
+    torch.testing.assert_close(logits[0], features @ weight[0].bfloat16().float())
+    expected = (logits / torch.tensor([0.3, 1.7])).sigmoid().cumprod(1)
+    torch.testing.assert_close(scheduler(logits, [1] * 4).survival, expected)
+
+
+def test_fitted_temperatures_undo_a_miscalibration():
+    generator, truth = torch.Generator().manual_seed(0), torch.tensor([2.0, 0.5, 1.0])
+    logits = torch.randn(200_000, 3, generator=generator) + 1
+    accepted = torch.bernoulli(logits.sigmoid(), generator=generator).cumprod(1).sum(1).int()
+    torch.testing.assert_close(dspark.fit_temperatures(logits * truth, accepted), truth, rtol=0.05, atol=0)
+
+
+def test_a_step_curve_interpolates_the_time_of_a_step(monkeypatch):
+    calls = []
+    monkeypatch.setattr(tuning.time, "perf_counter", lambda: sum(calls))
+    curve = dspark.measure_step_curve(lambda size: calls.append(10 + size), 11, repeats=2)
+    assert calls == [10 + size for size in (1, 2, 4, 8, 11) for _ in range(3)]
+    torch.testing.assert_close(curve, 1 / (10 + torch.arange(12.0).clamp(min=1)))
+
+
+BLOCK, IDS, TOKENS = torch.zeros(2, 3, 8), torch.zeros(2, dtype=torch.int64), torch.zeros(2, 3, dtype=torch.int64)
+DRAFT, SCORES, CURVE = (BLOCK, IDS, torch.zeros(8, 4), torch.zeros(4, 8)), torch.zeros(2, 3), torch.ones(9)
+GATE = {"hidden_states": BLOCK, "gate_weight": torch.zeros(4, 11), "gate_bias": torch.zeros(4)}
+
+REFUSED = {
+    "step_curve: found 8 entries, which is too short, expected at least 9": lambda: dspark.schedule(SCORES, CURVE[1:]),
+    r"temperatures: found \[0.0, 0.0, 0.0\], expected positive": lambda: dspark.schedule(SCORES, CURVE, 0.0),
+    r"temperatures: found \[1, -1, 1\], expected positive": lambda: dspark.allocate(SCORES, 2, [1, -1, 1]),
+    r"temperatures: found \[-1.0\], expected positive": lambda: DSparkScheduler(1, torch.tensor([-1.0])),
+    "temperatures: found 2 numbers": lambda: dspark.schedule(SCORES, CURVE, [1, 1]),
+    "confidence_logits: found draft length 33": lambda: dspark.schedule(torch.zeros(1, 33), torch.ones(99)),
+    "confidence_logits: found list": lambda: dspark.schedule([[0.0]], [1, 1, 1]),
+    "budget: found -1": lambda: dspark.allocate(SCORES, -1),
+    r"budget: found shape \[2\]": lambda: dspark.allocate(SCORES, IDS),
+    "temperature: found -1": lambda: dspark.draft(*DRAFT, temperature=-1),
+    "temperature: found nan": lambda: dspark.draft(*DRAFT, temperature=float("nan")),
+    "seed: found float": lambda: dspark.draft(*DRAFT, temperature=1, seed=0.5),
+    r"seed: found shape \[2\]": lambda: dspark.draft(*DRAFT, temperature=1, seed=IDS),
+    "vocab_size: found 9": lambda: dspark.draft(*DRAFT, vocab_size=9),
+    r"gate_weight: found shape \[4, 11\], expected \[4, 12\]": lambda: dspark.draft(*DRAFT, **GATE),
+    "gate_bias: found None": lambda: dspark.draft(*DRAFT, **GATE | {"gate_bias": None}),
+    "joint_weight: found neither": lambda: dspark.draft(*DRAFT, hidden_states=BLOCK),
+    r"weight: found shape \[1, 9\]": lambda: dspark.confidence(BLOCK, torch.zeros(1, 9)),
+    "anchor_ids: found None": lambda: dspark.confidence(BLOCK, torch.zeros(1, 8), tokens=TOKENS),
+    "target_logits: .* one position more": lambda: dspark.verify(TOKENS, BLOCK),
+    "target_tokens: .* one position more": lambda: dspark.verify_speculative(TOKENS, TOKENS),
+}
+
+
+@on(REFERENCE, EMULATORS[0], quick=True)
+@pytest.mark.parametrize("message", REFUSED)
+def test_refused(backend, message):
+    with backend.selected(), pytest.raises((TypeError, ValueError), match=message):
+        REFUSED[message]()
+
+
+def test_the_reference_refuses_a_tensor_of_temperatures_that_are_not_positive():
+    with pytest.raises(ValueError, match="expected positive"):
+        dspark.schedule(SCORES, CURVE, torch.zeros(3))
+
+
+def test_a_compiled_function_needs_its_temperature_as_a_tensor():
+    with pytest.raises(trilith.CompileError, match="temperature: found no tensor"):
+        trilith.compile(lambda *given: dspark.draft(*given, temperature=1.0).tokens, *DRAFT, target="sm_80")
+
+
+@pytest.mark.slow
+def test_torch_compile_takes_a_round_as_one_graph():
+    def whole_round(base, target):
+        tokens, logits, _ = dspark.draft(base, *DRAFT[1:], temperature=0.8, seed=1, return_logits=True)
+        scores = dspark.confidence(base, torch.ones(1, 8))
+        lengths = dspark.schedule(scores, CURVE, 2.0).lengths.minimum(dspark.allocate(scores, 4).lengths)
+        return dspark.verify(tokens, target, lengths, temperature=0.8, draft_logits=logits, seed=1)
+
+    inputs = torch.randn(2, 3, 8), torch.randn(2, 4, 8)
+    found = torch.compile(whole_round, backend="aot_eager", fullgraph=True)(*inputs)
+    assert all(map(torch.equal, found, whole_round(*inputs)))
