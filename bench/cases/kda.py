@@ -124,7 +124,7 @@ def forward_case(batch: int, length: int, heads: int, gates: str) -> Case:
 def decoding_case(batch: int, heads: int = 32) -> Case:
     return Case(
         name=f"kda-decode-batch-{batch}",
-        description=f"fused_recurrent_kda, batch {batch}, one token, {heads} heads of {WIDTH}, a float32 state, V first",
+        description=f"fused_recurrent_kda, batch {batch}, one token, {heads} heads of {WIDTH}, float32 state, V first",
         inputs=partial(_inputs, batch, 1, heads, "fast"),
         contenders=(Contender(TRILITH, _trilith_step), Contender("FLA", _fla_step)),
         timers=(GRAPH, COLD_L2, HOST),

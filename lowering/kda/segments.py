@@ -6,6 +6,7 @@ and a short chain of products then gives the state that each starts from.
 """
 
 from dataclasses import replace
+from functools import cache
 
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, Variable, ceil_div, loop, maximum, minimum, when, where
@@ -15,11 +16,11 @@ from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Multiplier, full, iota
+from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.schedules import for_scan
 from trilith.lowering.kda.state import State, StateBox
-from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.products import WARP_ROWS, is_half, warp_multiplier
 
 _WORKGROUPS = 128  # to aim for. It is no chip's own count, so that a split falls in the same places on all.
@@ -103,8 +104,10 @@ def _chain(op: kda.SegmentStarts, host: Host, segments: Segments, summaries: Val
         whole, head = chunks.sequence(kernel, kernel.item // (heads * tiles)), kernel.item // tiles % heads
         value, number = kernel.item % tiles * WARP_ROWS, Variable(segments.first_number(kernel, whole.sequence))
 
+        buffer = cache(kernel.buffer)
+
         def box(states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
-            return StateBox(kernel.buffer(states), v_first, (number, head, value, channel), shape)
+            return StateBox(buffer(states), v_first, (number, head, value, channel), shape)
 
         parts = {channel: Variable(full(shape, 0.0)) for channel in channels}
         for channel, part in parts.items():
@@ -118,7 +121,7 @@ def _chain(op: kda.SegmentStarts, host: Host, segments: Segments, summaries: Val
                 part.set(box(summaries, True, number, channel).load())
                 for inner, left in before.items():
                     place = [number, head, first_of_m + inner, channel]
-                    right = kernel.buffer(summaries).box(place, [1, 1, _CHAIN_CHANNELS, _CHAIN_CHANNELS]).load()
+                    right = buffer(summaries).box(place, [1, 1, _CHAIN_CHANNELS, _CHAIN_CHANNELS]).load()
                     part.set(_exact_product(multiply, left, right, part, element))
                 box(starts, True, number + 1, channel).store(part)
             number.set(number + 1)

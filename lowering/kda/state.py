@@ -7,6 +7,7 @@ from a copied tile, so nothing on the serial path goes through shared memory.
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 from trilith.dialect.arithmetic import Expr, Variable, loop
@@ -43,7 +44,8 @@ class State:
     """The rows from `value` on of one head's state, in parts of the key width. `op` has the operands of `kda.scan`."""
 
     def __init__(self, op: Any, schedule: ScanSchedule, kernel: KernelScope, span: Span, head: Expr, value: Expr):
-        self._op, self._schedule, self._kernel = op, schedule, kernel
+        self._op, self._schedule = op, schedule
+        self._buffer = cache(kernel.buffer)  # or each part would add arguments to the kernel
         self._span, self._head, self._value = span, head, value
         self._element, self._feeds = op.v.type.element_type, dict[str, Feed]()
         self.shape = schedule.values, schedule.channels
@@ -53,7 +55,7 @@ class State:
         }
 
     def box(self, states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
-        return StateBox(self._kernel.buffer(states), v_first, (number, self._head, self._value, channel), self.shape)
+        return StateBox(self._buffer(states), v_first, (number, self._head, self._value, channel), self.shape)
 
     def load(self, states: Value, v_first: bool, number: Expr) -> None:
         for channel, part in self.parts.items():
@@ -108,12 +110,12 @@ class State:
 
     def _decays(self, row: Expr, channel: int) -> Expr:
         place = self._span.number_at(row), self._head, channel
-        return self._kernel.buffer(self._op.decays).box(place, [1, 1, self._schedule.channels]).load()
+        return self._buffer(self._op.decays).box(place, [1, 1, self._schedule.channels]).load()
 
     def _tile(self, name: str, row: Expr, column: Expr | int) -> AbstractContextManager[Shared]:
         widths = {"v": self._schedule.values} | dict.fromkeys(("solver", "remainder", "scores"), CHUNK)
         columns = widths.get(name, self._schedule.channels)
         if name not in self._feeds:
             self._feeds[name] = Feed(self._schedule.depth, (CHUNK, columns), self._element)
-        buffer = self._kernel.buffer(getattr(self._op, name), 2)
+        buffer = self._buffer(getattr(self._op, name), 2)
         return self._feeds[name].opened(self._span.box(buffer, self._head, column, columns, row))

@@ -39,6 +39,12 @@ def test_two_warpgroups_share_a_head():
     check(Backend("emulator", "sm_90a"), chunk_kda, case.inputs() | {"output_final_state": False})
 
 
+@pytest.mark.slow
+def test_the_largest_state_fits_the_smallest_target():
+    case = Case("widest", (2,), packed=True, key_width=256, value_width=4, dtype=F32, gate="softplus", fused=True)
+    check(Backend("emulator", "sm_75"), chunk_kda, case.inputs())
+
+
 @pytest.mark.parametrize("op", [chunk_kda, fused_recurrent_kda])
 def test_the_reference_gives_a_result_worked_out_by_hand(op):
     def tokens(*rows):
