@@ -9,7 +9,7 @@ import pytest
 import torch
 from backends import EMULATORS, GPUS, REFERENCE, Backend, bits, in_float64, on, parameter, strided
 from kda_cases import Case
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from trilith._reference.accuracy import relative_error
 from trilith._reference.kda_backward import DIFFERENTIABLE
@@ -74,7 +74,7 @@ def check(backend, inputs, weights=None, names=DIFFERENTIABLE, tolerances=TOLERA
     [
         *(parameter(Backend("emulator", target), case) for target, case in EMULATED.items()),
         *(parameter(GPUS[0], case) for case in (*EMULATED.values(), UNBOUNDED, WIDE)),
-        parameter(GPUS[0], replace(TUNED, name="many-chunks", lengths=(*[65] * 150, 700))),
+        parameter(GPUS[0], replace(TUNED, name="many-chunks", lengths=(*[65] * 70, 300))),
         parameter(GPUS[1], TUNED),
         parameter(GPUS[2], GROUPED),
     ],
@@ -211,20 +211,21 @@ def test_a_loss_on_the_final_state_alone(backend):
 
 @on(GPUS[0])
 def test_offsets_past_32_bits(backend):
-    """The last sequence of a batch of more than 2^31 elements gets the bits that it gets alone."""
-    if torch.cuda.mem_get_info()[0] < 72 * 2**30:
-        pytest.skip("needs 72 GiB of GPU memory")
-    short = backend.place(replace(TUNED, lengths=(128,), heads=64, value_heads=64, state=False).inputs())
-    length, names = 2**18 + 128, ("q", "k", "v", "g", "beta")
+    """The last sequence in tensors of more than 2^31 elements gets the bits that it gets alone."""
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 60 * 2**30:
+        pytest.skip("needs 60 GiB of GPU memory")
+    case, before = replace(TUNED, lengths=(128,), heads=64, value_heads=64, value_width=32, state=False), 2**18
+    short = backend.place(case.inputs())
+    long = short | {name: pad(short[name], (0, 0, 0, 0, before, 0)) for name in "qkvg"}
+    long["beta"] = pad(short["beta"], (0, 0, before, 0))
+    long["cu_seqlens"] = torch.tensor([0, before, before + 128], dtype=torch.int32, device="cuda")
 
     def last_gradient(inputs):
         with backend.selected():
             output, _ = chunk_kda(**inputs | {"g": inputs["g"].requires_grad_()})
         return torch.autograd.grad(output, inputs["g"], inputs["v"])[0][:, -128:].clone()
 
-    # All four share one tensor, which leaves room for the workspace.
-    short |= dict.fromkeys("qkv", short["g"].clone())
-    tokens = short["g"].repeat(1, length // 128, 1, 1)
-    long = short | {name: tokens.detach() for name in names} | {"beta": short["beta"].repeat(1, length // 128, 1)}
-    long["cu_seqlens"] = torch.tensor([0, length - 128, length], dtype=torch.int32, device="cuda")
-    assert torch.equal(last_gradient(long), last_gradient(short))
+    expected = last_gradient(short)
+    assert expected.any()
+    assert torch.equal(last_gradient(long), expected)

@@ -88,11 +88,11 @@ class _Chunk:
         strengths = shared(strength(place.scalars(op.beta, CHUNK).load((1, CHUNK)), op.beta_form))
         total = Variable(full((1, CHUNK), 0.0))
         with columns(op.q.type.shape[3], self._channels, total) as column:
-            self._gates = transforms.LoadedGates.of(Gates(place.kernel, op, place.head), column, self._channels)
+            gates = transforms.LoadedGates.of(Gates(place.kernel, op, place.head), column, self._channels)
             corner = self._number, column
             states = through_states(op, self._schedule, place, self._reader, corner, strengths, self._results["v"])
             with ExitStack() as held:
-                total.set(total + self._write_channels(column, states, strengths, held))
+                total.set(total + self._write_channels(column, gates, states, strengths, held))
             total.set(total + where(column == 0, states.d_strengths.load(), 0.0))
         d_beta = transforms.through_strength(total, strengths.load(), op.beta_form)
         place.scalars(self._results["beta"], CHUNK).store(d_beta.to(op.beta.type.element_type))
@@ -102,7 +102,9 @@ class _Chunk:
             buffer = self._place.kernel.buffer(self._results[name])
             buffer.box([self._number, self._place.head, column], [1, 1, self._channels]).store(share)
 
-    def _write_channels(self, column: Expr, states: ThroughStates, strengths: Shared, held: ExitStack) -> Expr:
+    def _write_channels(
+        self, column: Expr, gates: Gates, states: ThroughStates, strengths: Shared, held: ExitStack
+    ) -> Expr:
         """Gives these channels' part of beta's gradient."""
         op, pairs, side = self._op, self._schedule.pairs, self._side
         afresh()
@@ -113,25 +115,25 @@ class _Chunk:
             lambda number: rows["q"].T.part((0, number * side), pairs.shape).to(f32()),
             lambda number: rows["k"].T.part((0, number * side), pairs.shape).to(f32()),
             lambda number: strengths.part((0, number * side), (1, side)),
-            [self._summed_gates(number, raw_gates(number), column) for number in range(CHUNK // side)],
+            [self._summed(each, gates.log_decays(raw_gates(each), column, LOG2_E)) for each in range(CHUNK // side)],
         )
-        sums, later = self._start(tokens, states)
+        (sums, later), rows_shape = self._start(tokens, states), (side, self._channels)
         shares = dict.fromkeys(gate_parameters(op), full((self._channels, 1), NOTHING))
         for number, found in Pairs(pairs, tokens, states.d_scores, states.d_overlaps, sums).add():
             dg, row = _sum_from_the_end(found.dg) + later, number * side
             later = pick(dg, side, 0)
             if op.gate_form != "given":
                 dg = where(self._before(number, self._place.stop), dg, 0.0)
-                x = transpose(self._gates.biased(raw_gates(number), column))
-                dg, terms = transforms.through_gate(dg, x, self._gates)
+                x = transpose(gates.biased(raw_gates(number), column))
+                dg, terms = transforms.through_gate(dg, x, gates)
                 shares = {name: share + reduce(terms[name], "sum") for name, share in shares.items()}
                 keep(*shares.values())
             for name, tile in zip("qkg", turned([found.dq, found.dk, dg.to(op.g.type.element_type)]), strict=True):
                 if name in norms and self._finishes:
-                    unit = rows[name].part((row, 0), tile.shape).to(f32())
+                    unit = rows[name].part((row, 0), rows_shape).to(f32())
                     tile = transforms.through_norm(tile, unit, norms[name].part((row, 0), (side, 1)))
                 result = self._results[name]
-                self._place.box(result, column, tile.shape, row).store(tile.to(result.type.element_type))
+                self._place.box(result, column, rows_shape, row).store(tile.to(result.type.element_type))
         self.store_shares(shares, column)
         return over_channels([each.db for each in sums])
 
@@ -157,8 +159,8 @@ class _Chunk:
         rows = held.enter_context(self._reader.rows("g", column, (CHUNK, self._channels)))
         return lambda number: rows.part((number * self._side, 0), shape)
 
-    def _summed_gates(self, number: int, raw: Expr, column: Expr) -> Expr:
-        gates = transpose(self._gates.log_decays(raw, column, LOG2_E))
+    def _summed(self, number: int, log_decays: Expr) -> Expr:
+        gates = transpose(log_decays)
         if not self._op.safe_gate:
             gates = where(gates < _FLOOR, _FLOOR, gates)
         return running_sum(where(self._before(number, self._place.stop), gates, 0.0))

@@ -18,11 +18,8 @@ from trilith.lowering.kda.staging import shared
 
 
 def intra_backward(op: kda.IntraBackward, host: Host) -> list[Value]:
-    schedule, chunks, (_, _, heads, length) = (
-        for_intra(host.target, op),
-        Chunks(op.q, op.cu_seqlens),
-        op.d_scores.type.shape,
-    )
+    schedule, chunks = for_intra(host.target, op), Chunks(op.q, op.cu_seqlens)
+    _, _, heads, length = op.d_scores.type.shape
     sizes, parts = [size(op.q, 0), size(op.q, 1)], kda.CHUNK // length
     results = {name: allocate(getattr(op, f"new_{name}").type, sizes) for name in ("dq", "dk", "db", "dg")}
     # Without a producer's warps, only a ring that stands directly in the kernel's loop is filled ahead.

@@ -130,7 +130,7 @@ class Pairs:
     def _level_by_level(self, number: int) -> Expr:
         """The pairs within a block, for any gate. The levels have the widths 0, 1, 2, 4 and so on."""
         gates, own, widths = self.tokens.gates[number], self.sums[number], bits_of(self.schedule.block - 1)
-        dq, dk, dg, d_read = (Variable(each) for each in (own.dq, own.dk, own.dg, full(gates.shape, 0.0)))
+        dq, dk, dg, d_read = (Variable(each) for each in (own.dq, own.dk, own.dg, full(self.schedule.shape, 0.0)))
         with loop(0, len(widths) + 1, carry=[dq, dk, dg, d_read]) as level:
             width, reference = (lift(1) << level) >> 1, Variable(gates)
             for each in widths:

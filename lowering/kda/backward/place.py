@@ -78,7 +78,7 @@ def columns(width: int, step: int, *carry: Variable) -> Iterator[Expr]:
 
 def turned(tiles: Sequence[Expr]) -> list[Expr]:
     """The transposes, laid out for wide global accesses. They pass through shared memory between the same barriers."""
-    copies = [Shared.allocate(tile.shape[::-1], tile.element) for tile in tiles]
+    copies = [Shared.allocate((tile.shape[1], tile.shape[0]), tile.element) for tile in tiles]
     for copy, tile in zip(copies, tiles, strict=True):
         copy.T.store(tile)
     return [copy.load() for copy in copies]

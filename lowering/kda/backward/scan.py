@@ -5,6 +5,7 @@ takes its left operand from the registers of the one before.
 """
 
 from contextlib import AbstractContextManager
+from functools import cache
 
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop, maximum
@@ -46,14 +47,15 @@ class _Gradient:
     def __init__(
         self, op: kda.ScanBackward, schedule: ScanSchedule, kernel: KernelScope, span: Span, head: Expr, tile: Expr
     ) -> None:
-        self._op, self._schedule, self._kernel, self._span = op, schedule, kernel, span
+        self._op, self._schedule, self._span = op, schedule, span
+        self._buffer = cache(kernel.buffer)  # one argument for each tensor, however many parts use it
         self._head, self._value, self._element = head, tile * schedule.values, op.d_output.type.element_type
         self._shape, self._feeds = (schedule.values, schedule.channels), dict[str, Feed]()
         channels = range(0, op.queries.type.shape[3], schedule.channels)
         self.parts = {channel: Variable(full(self._shape, 0.0)) for channel in channels}
 
     def box(self, states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
-        return StateBox(self._kernel.buffer(states), v_first, (number, self._head, self._value, channel), self._shape)
+        return StateBox(self._buffer(states), v_first, (number, self._head, self._value, channel), self._shape)
 
     def carry_back(self, d_states: Value, d_residuals: Value) -> None:
         span, multiply, element = self._span, self._schedule.multiply, self._element
@@ -83,21 +85,19 @@ class _Gradient:
                 with self._tile("queries", row, channel) as queries:
                     pending = multiply(d_output, queries, part)
                     if channel == 0:
-                        rows = span.box(
-                            self._kernel.buffer(d_residuals, 2), self._head, self._value, self._shape[0], row
-                        )
+                        rows = span.box(self._buffer(d_residuals, 2), self._head, self._value, self._shape[0], row)
                         rows.store(transposed_in_rows(residuals))
                     part.set(pending.wait())
                 with self._tile("read_keys", row, channel) as keys:
                     part.set(multiply(d_recalled, keys, part).wait())
 
     def _decays(self, number: Expr, channel: int) -> Expr:
-        return self._kernel.buffer(self._op.decays).box([number, self._head, channel], [1, 1, self._shape[1]]).load()
+        return self._buffer(self._op.decays).box([number, self._head, channel], [1, 1, self._shape[1]]).load()
 
     def _tile(self, name: str, row: Expr, column: Operand) -> AbstractContextManager[Shared]:
         widths = {"d_output": self._shape[0], "scores": CHUNK, "solver": CHUNK, "inverse": CHUNK}
         columns = widths.get(name, self._shape[1])
         if name not in self._feeds:
             self._feeds[name] = Feed(self._schedule.depth, (CHUNK, columns), self._element)
-        buffer = self._kernel.buffer(getattr(self._op, name), 2)
+        buffer = self._buffer(getattr(self._op, name), 2)
         return self._feeds[name].opened(self._span.box(buffer, self._head, column, columns, row))

@@ -24,6 +24,7 @@ from trilith.lowering.products import (
 _TUNED_WIDTH = 128
 _PRODUCER_REGISTERS = 24
 _KB = 1024
+_ELEMENTS_A_CHANNEL = 512  # of shared memory that a kernel without rings may take, at most
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ class InputsSchedule:
 
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
     """Shared memory bounds the channels. Scalar products take large blocks, since each product is a loop."""
-    most = min(next_power_of_two(target.shared_bytes // (element_bytes(element) * _KB // 2)), _TUNED_WIDTH)
-    channels = most if not is_half(element) and most < 64 else min(max(next_power_of_two(key_width), 64), most)
+    room = next_power_of_two(target.shared_bytes // (element_bytes(element) * _ELEMENTS_A_CHANNEL))
+    channels = min(max(next_power_of_two(key_width), 64), _TUNED_WIDTH, room)
     block = least_extent(target) if is_half(element) else 32
     bounded = safe_gate and str(element) == "bf16"
     return PairSchedule(warp_multiplier(target, element), element, channels, block, bounded)
@@ -78,7 +79,7 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
     if not (str(element) == "bf16" and op.safe_gate and shapes_suit and sums_are_f32):
         return IntraSchedule("kda_intra_general", Workgroup(pairs.warps), pairs)
 
-    # A chunk moves 256 KB and computes for half as long as that takes, so all spare shared memory goes to the rings.
+    # A chunk moves 256 KB for little arithmetic, so all spare shared memory goes to the rings.
     depths = {"g": 1}
     if target.shared_bytes >= 160 * _KB:
         depths |= dict.fromkeys(("q", "k"), 1)
