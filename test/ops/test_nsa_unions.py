@@ -33,14 +33,14 @@ def test_training(backend, case):
 
 @on(EMULATORS[0])
 def test_a_block_that_all_tokens_chose_is_fetched_once(backend):
-    arguments, loaded = replace(GROUP_4, queries=32).arguments(), []
-    for block in (-1, 2):
-        arguments["block_indices"][:] = torch.tensor([-1, block, -1, -1])
+    def loaded(choosers):
+        arguments = replace(GROUP_4, queries=32).arguments()
+        arguments["block_indices"].fill_(-1)[0, :choosers, 0, 1] = 2
         with backend.selected() as run:
             nsa.parallel_nsa(**arguments)
-        loaded.append(run.bytes_loaded)
-    block_bytes = 2 * arguments["k"][0, :16].nbytes
-    assert block_bytes <= loaded[1] - loaded[0] < 2 * block_bytes
+        return run.bytes_loaded
+
+    assert loaded(0) < loaded(1) == loaded(32)
 
 
 @on(REFERENCE, EMULATORS[0], GPUS[0])
