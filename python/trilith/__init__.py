@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from trilith import dspark as dspark
+    from trilith import kda as kda
+    from trilith import nsa as nsa
     from trilith._frontend.compile import compile
     from trilith._runtime import Program, emulate, target
     from trilith.dialect.errors import CompileError
@@ -19,10 +22,13 @@ _HOMES = {
     "emulate": "trilith._runtime",
     "target": "trilith._runtime",
 }
+_FAMILIES = ("dspark", "kda", "nsa")
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> object:
+        if name in _FAMILIES:
+            return importlib.import_module(f"trilith.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'trilith' has no attribute {name!r}")
         value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
@@ -30,4 +36,4 @@ if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of 
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_FAMILIES})

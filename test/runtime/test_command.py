@@ -54,6 +54,7 @@ def test_emits_a_binary(run, tmp_path, target, machine):
     [
         ("module {", [], 1, "input.mlir:1:"),
         ("module {}", [], 2, "--target is needed"),
+        ("// nothing\n", ["--target=sm_80"], 1, "input.mlir:1:1: error: found no op, expected a function"),
         ("module {}", ["--target=sm_70"], 2, "invalid choice: 'sm_70'"),
         (programs.add_twice(), ["--target=sm_75"], 1, "target: found sm_75, expected sm_80"),
         (programs.add_twice(), ["--emit=tile"], 1, "found IR of the simt stage, expected tile or an earlier one"),
@@ -97,3 +98,9 @@ def test_every_public_name_resolves():
     assert all(callable(getattr(trilith, name)) for name in trilith.__all__)
     assert set(trilith.__all__) <= set(dir(trilith))
     assert not hasattr(trilith, "compiled")
+
+
+def test_the_families_are_attributes_of_the_package():
+    code = "import trilith; print(trilith.nsa.__name__, trilith.kda.__name__, trilith.dspark.__name__)"
+    found = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert found.split() == ["trilith.nsa", "trilith.kda", "trilith.dspark"]

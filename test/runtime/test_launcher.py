@@ -1,5 +1,6 @@
 """The path of GPU tensors, from a program's call down to the driver, on a stand-in driver."""
 
+import copy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +61,14 @@ def test_one_call_issues_the_whole_plan(machine, target):
         assert workspace not in (0, x.data_ptr(), y.data_ptr(), result.data_ptr())
         assert first == ("add", blocks, 64, 0, machine.streams[0], [x.data_ptr(), y.data_ptr(), workspace, count])
         assert second == ("add", blocks, 64, 0, machine.streams[0], [workspace, y.data_ptr(), result.data_ptr(), count])
+
+
+def test_a_copy_of_a_program_that_has_run_launches_too(machine):
+    program = program_from_ir(programs.with_grid())
+    program(rows(1), rows(1))
+    copy.deepcopy(program)(rows(1), rows(1))
+    first, second = machine.seen
+    assert first == second
 
 
 def test_each_call_takes_the_current_stream(machine):

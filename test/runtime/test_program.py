@@ -1,5 +1,7 @@
 """Programs on the emulator and on a GPU, and what they say about themselves."""
 
+import copy
+import pickle
 import threading
 
 import pytest
@@ -8,6 +10,7 @@ import torch
 
 import trilith
 from trilith._runtime import current_target, program_from_ir
+from trilith.dspark import markov_logits
 from trilith.lowering.nvidia.ptxas import find_ptxas
 
 TARGETS = ["sm_90a", "sm_80", "sm_75", "gfx950"]
@@ -201,3 +204,51 @@ def test_each_stage_keeps_its_locations_and_compiles_the_rest_of_the_way():
 def test_refuses_bad_input(inputs, error, message):
     with pytest.raises(error, match=message):
         program_from_ir(programs.add_twice())(*inputs(torch.zeros(3, 4)))
+
+
+def markov_inputs():
+    shapes = (2, 32), (4, 16), (16, 32)
+    logits, embedding, projection = (torch.randn(shape).half() for shape in shapes)
+    return logits, torch.tensor([3, 1]), embedding, projection
+
+
+def test_the_target_that_ir_names_overrides_that_of_the_examples():
+    x, inputs = torch.ones(3, 4), markov_inputs()
+    composite = trilith.compile(markov_logits, *inputs, target="sm_80").ir("composite")
+    with trilith.emulate("sm_75"):
+        assert trilith.compile(programs.add_twice("sm_80"), x, x).target == "sm_80"
+        assert trilith.compile(composite, *inputs).target == "sm_75"
+    with trilith.emulate("sm_80"):
+        assert trilith.compile(composite, *inputs).target == "sm_80"
+
+
+def test_a_fault_in_edited_composite_ir_is_located_in_that_text():
+    text = trilith.compile(markov_logits, *markov_inputs(), target="sm_80").ir("composite").replace("i64", "f32")
+    line = text[: text.index("dspark.markov_logits")].count("\n") + 1
+    with pytest.raises(trilith.CompileError, match=rf"^<input>:{line}:\d+: error: 'dspark.markov_logits' op"):
+        trilith.compile(text, target="sm_80")
+
+
+def test_a_file_name_is_not_taken_for_mlir(tmp_path):
+    (tmp_path / "add").write_text(programs.add_twice())
+    for name in ("absent.mlir", str(tmp_path / "add")):
+        with pytest.raises(ValueError, match=r"source: found the file name .*, expected MLIR text, or pathlib.Path"):
+            trilith.compile(name, target="sm_80")
+
+
+def test_a_built_in_function_is_refused_by_name():
+    with pytest.raises(trilith.CompileError, match="found a use of 'add'"):
+        trilith.compile(torch.add, torch.ones(1), torch.ones(1), target="sm_80")
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))], ids=["deep", "pickle"]
+)
+def test_a_program_that_has_run_can_be_copied(clone):
+    logits, ids, *weights = markov_inputs()
+    program = trilith.compile(lambda logits, ids: markov_logits(logits, ids, *weights), logits, ids, target="sm_80")
+    expected = program(logits, ids)
+    copied = clone(program)
+    weights[0].zero_()
+    assert torch.equal(copied(logits, ids), expected)
+    assert torch.equal(program(logits, ids), logits)

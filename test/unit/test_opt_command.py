@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
+import trilith
 from trilith._cli import opt, pass_names
 from trilith.dialect.mlir import ir
 from trilith.passes.base import Pass, PassError
@@ -118,3 +119,13 @@ def test_passes_are_found_without_importing_torch():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "--nsa-decompose" in result.stdout
+
+
+def test_takes_options_with_one_dash_like_mlir_opt(run, tmp_path):
+    source = "module {}\n// -----\nmodule {}"
+    assert run(source, "-append=text=ab", "-split-input-file", "-oout.mlir")[0] == 0
+    assert (tmp_path / "out.mlir").read_text().count('a.log = "ab"') == 2
+
+
+def test_shows_its_version(run):
+    assert run("", "--version")[:2] == (0, f"trilith {trilith.__version__}\n")

@@ -8,7 +8,7 @@ from trilith._cli.files import read_input, write_output
 from trilith._cli.pass_names import UsageError
 from trilith.dialect.context import mlir_context
 from trilith.dialect.errors import CompileError
-from trilith.dialect.parsing import located_errors, parse_module
+from trilith.dialect.parsing import diagnostic_at, located_errors, parse_module
 from trilith.dialect.structure import TARGET_ATTRIBUTE
 from trilith.dialect.targets import TARGETS
 from trilith.lowering.machine_code import MachineCode, assemble
@@ -50,6 +50,8 @@ def _compile(arguments: argparse.Namespace) -> str | bytes:
         module = parse_module(*read_input(arguments.file))
         if arguments.target is None and TARGET_ATTRIBUTE not in module.attributes:
             raise UsageError(f"the IR names no target, so --target is needed: one of {', '.join(TARGETS)}")
+        if not any(block.operations for block in module.regions[0].blocks):
+            raise CompileError(diagnostic_at(module.location, "found no op, expected a function to compile"))
         target = choose_target(module, arguments.target)
         lower(module, arguments.emit if arguments.emit in STAGES else STAGES[-1], target)
         if arguments.emit in STAGES:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
+from trilith import __version__
 from trilith._cli.expectations import mismatches
 from trilith._cli.files import read_input, write_output
 from trilith._cli.pass_names import UsageError, describe_passes, parse_pass
@@ -14,21 +15,26 @@ from trilith.dialect.parsing import decode, located_errors, parse_module
 from trilith.passes.base import Pass, run_passes
 
 _SEPARATOR = "// -----"
+_ONE_DASH = re.compile(r"^-(?=[a-np-z][a-z])")  # mlir-opt takes -cse for --cse. -oFILE names the output.
 _FLAGS = {
     "--split-input-file": f"treat the parts between '{_SEPARATOR}' lines as separate modules",
     "--verify-diagnostics": "succeed only if the errors are those that 'expected-error' comments name",
     "--print-locations": "print each op's location",
+    "--version": "show the version",
     "--help": "show this text",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    words = sys.argv[1:] if argv is None else argv
+    words = [_ONE_DASH.sub("--", word) for word in (sys.argv[1:] if argv is None else argv)]
     pass_words = [word for word in words if word.startswith("--") and word not in _FLAGS]
     arguments = parser.parse_args([word for word in words if word not in pass_words])
     if arguments.help:
         print(parser.format_help(), describe_passes(), sep="\n")
+        return 0
+    if arguments.version:
+        print(f"trilith {__version__}")
         return 0
     try:
         return _run(arguments, [parse_pass(word) for word in pass_words])

@@ -132,6 +132,9 @@ class _AdaptedProgram(Program):
     def __call__(self, *inputs: Tensor) -> Any:
         return self._program(*self._adapt(inputs))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._program, self._names, self._constants, self._transposed)
+
     def __repr__(self) -> str:
         return f"<trilith.Program ({', '.join(self._names)}) for {self.target}>"
 

@@ -48,7 +48,10 @@ def compile_function(function: Callable[..., Any], examples: Sequence[Tensor], t
 
 
 def _input_names(function: Callable[..., Any], count: int) -> list[str]:
-    signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    try:
+        signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    except ValueError:  # A built-in function may have none.
+        return [f"argument {number}" for number in range(count)]
     try:
         bound = signature.bind(*range(count)).arguments
     except TypeError as error:

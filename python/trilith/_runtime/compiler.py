@@ -9,16 +9,21 @@ from typing import Any
 from trilith._runtime.plan_reader import read_plan
 from trilith.dialect.context import mlir_context
 from trilith.dialect.mlir import ir
-from trilith.dialect.parsing import located_errors, parse_module
+from trilith.dialect.parsing import diagnostic_at, located_errors, parse_module
+from trilith.dialect.structure import TARGET_ATTRIBUTE
 from trilith.lowering.pipeline import STAGES, choose_target, lower, print_module, stage_of
 
 
-def lower_to_simt(source: str, filename: str, target: str | None) -> dict[str, Any]:
+def lower_to_simt(source: str, filename: str, target: str | None, default: str | None = None) -> dict[str, Any]:
     """The target, the plan, and the IR of each stage from the source's own to simt."""
     with mlir_context():
         module = parse_module(source, filename)
+        if target is None and TARGET_ATTRIBUTE not in module.attributes:
+            target = default
         target, first = choose_target(module, target), stage_of(module)
-        stages = {first: print_module(module)}
+        # Traced IR comes from no file, and its locations would only hide those that it gets when it is parsed again.
+        traced = first == STAGES[0] and not diagnostic_at(module.location, "").filename
+        stages = {first: print_module(module, locations=not traced)}
         for stage in STAGES[STAGES.index(first) + 1 : STAGES.index("simt") + 1]:
             lower(module, stage, target)
             stages[stage] = print_module(module)

@@ -45,6 +45,7 @@ class Program:
     """Kernels for one target and the plan that launches them. `trilith.compile` makes one."""
 
     def __init__(self, lowered: dict[str, Any]) -> None:
+        self._lowered = lowered
         self._target: str = lowered["target"]
         self._stages: dict[str, str] = lowered["stages"]
         self._plan = Plan.from_json(lowered["plan"])
@@ -57,6 +58,10 @@ class Program:
             if (results := launcher(*inputs)) is not None:
                 return results
         return self._check_and_run(inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy loads its kernels for itself, so a model that holds a program can be deep-copied and pickled."""
+        return Program, (self._lowered,)
 
     def __repr__(self) -> str:
         names = ", ".join(argument.name for argument in self._plan.arguments)
@@ -168,10 +173,12 @@ class Program:
         return f"workspace {sum(earlier not in returned for earlier in range(len(arguments), buffer))}"
 
 
-def program_from_ir(ir: str, target: str | None = None, filename: str = "<input>") -> Program:
-    """Compiles IR of any stage. Below the composite stage the IR names its target, so none need be given."""
-    name = "" if target is None else find_target(target).name
-    return Program(cache.fetch(("ir", ir, filename, name), lambda: _compiler().lower_to_simt(ir, filename, target)))
+def program_from_ir(
+    ir: str, target: str | None = None, filename: str = "<input>", default: str | None = None
+) -> Program:
+    """Compiles IR of any stage. Where the IR names its target, `target` must agree with it and `default` yields."""
+    key = ("ir", ir, filename, "" if target is None else find_target(target).name, default or "")
+    return Program(cache.fetch(key, lambda: _compiler().lower_to_simt(ir, filename, target, default)))
 
 
 _programs: dict[tuple[Hashable, str], Program] = {}
