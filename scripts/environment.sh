@@ -8,15 +8,30 @@ if [ ! -f "$venv/bin/activate" ]; then
   "${PYTHON:-python3}" -m venv "$venv"
 fi
 source "$venv/bin/activate"
+# An environment records where it was made. Once it has moved, pip would install into some other Python.
+if [ ! "$VIRTUAL_ENV" -ef "$venv" ]; then
+  echo "The virtual environment $venv was made at $VIRTUAL_ENV, and cannot be moved: delete it, and run this again." >&2
+  exit 1
+fi
 
-# install_trilith [EXTRAS]: an editable install, done again only when the build's own inputs have changed.
+# An editable install records each module's path, so it breaks when a module becomes a package or the reverse.
+sources_are_in_place() {
+  local path
+  [ -f "$1" ] || return
+  while read -r path; do
+    [ -f "$path" ] || return
+  done <"$1"
+}
+
+# install_trilith [EXTRAS]: an editable install, done again only when the build's inputs change or a module goes.
 install_trilith() {
-  local stamp=$VIRTUAL_ENV/trilith-installed${1:+-$1} inputs
+  local stamp=$VIRTUAL_ENV/trilith-installed${1:+-$1} sources=$VIRTUAL_ENV/trilith-sources inputs
   inputs=$(pwd -P && cksum pyproject.toml CMakeLists.txt launcher/*)
-  if [ ! -f "$stamp" ] || [ "$(cat "$stamp")" != "$inputs" ]; then
+  if [ ! -f "$stamp" ] || [ "$(cat "$stamp")" != "$inputs" ] || ! sources_are_in_place "$sources"; then
     echo "Installing trilith into $VIRTUAL_ENV. The first time takes some minutes." >&2
     rm -f "$VIRTUAL_ENV"/trilith-installed*
     python -m pip install --quiet --disable-pip-version-check --editable ".${1:+[$1]}"
+    find python dialect passes lowering -name '*.py' >"$sources"
     echo "$inputs" >"$VIRTUAL_ENV/trilith-installed"
     echo "$inputs" >"$stamp"
   fi
