@@ -92,5 +92,5 @@ def test_the_t4_reads_the_projection_once_for_all_requests():
     gathered_again = (launch.grid[0] - 1) * requests * rank * 2
     floor = (2 * requests + rank) * vocabulary * 2
     assert floor <= run.bytes_loaded + run.bytes_stored - gathered_again <= 1.1 * floor
-    products = sum(count for name, count in run.instructions.items() if name.startswith("mma.m16n8k8"))
+    products = run.instructions["mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"]
     assert products == requests * rank * vocabulary // (16 * 8 * 8)
