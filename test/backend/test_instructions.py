@@ -47,6 +47,12 @@ def warp_reduce(kind):
     return lambda w: w.give(simt.WarpReduce, w.load(2, "i32"), kind=kind, result="vector<2xi32>")
 
 
+def kept_square(w):
+    """Nothing else uses the product, so only the hint keeps it in the assembly."""
+    value = w.load(2, "f32")
+    emit(simt.Keep, value * value)
+
+
 def atomic_add(w):
     w.give(simt.AtomicAdd, w.load(1, "i32"), w.source, w.offset + 64, w.mask, result="vector<1xi32>")
 
@@ -146,6 +152,7 @@ def wgmma(width, element, in_registers=False, transpose_a=False, transpose_b=Fal
 
 def _nvidia_cases(target):
     yield "grid", grid, ["%tid.x", "%ctaid.x", "%nctaid.x", "shfl.sync.idx"]
+    yield "keep", kept_square, [r"mul(\.rn)?\.f32"]
     for mask, count, element in ((1, 1, "f32"), (16, 2, "f16"), (31, 1, "i64"), (4, 1, "i8")):
         yield f"shuffle-{mask}", shuffle(mask, count, element), [rf"shfl.sync.bfly.b32\s+%\w+, %\w+, {mask}, 31, -1"]
     accesses = {"u8": (1, "i8"), "u16": (1, "f16"), "b32": (4, "i8"), "v2.b32": (1, "i64"), "v4.b32": (8, "f16")}

@@ -176,3 +176,14 @@ module attributes {trilith.target = "sm_80"} {
     %0 = "simt.warp_reduce"(%value) {kind = "min"} : (vector<2xi32>) -> vector<2xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
+
+// -----
+
+module attributes {trilith.target = "sm_80"} {
+  "simt.kernel"() ({
+  ^bb0:
+    %value = arith.constant dense<0> : vector<2xi32>
+    // expected-error @below {{needs f32 elements, found vector<2xi32>}}
+    "simt.keep"(%value) : (vector<2xi32>) -> ()
+  }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
+}
