@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from trilith.dialect.composite import Composite
 from trilith.dialect.definition import InvalidError
 from trilith.dialect.mlir import ir, passmanager
-from trilith.dialect.structure import name_of
+from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, ops_of
 
 
 class PassError(Exception):
@@ -25,6 +26,13 @@ class Pass:
 
     def run(self, module: ir.Operation) -> None:
         raise NotImplementedError
+
+
+def mark_stage(module: ir.Operation, stage: str) -> None:
+    """For the last pass of a stage below the composite one."""
+    for op in ops_of(module, Composite):
+        raise PassError(op, f"has no place in the {stage} stage: run composite-to-tile first")
+    module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get(stage)
 
 
 def run_passes(module: ir.Operation, passes: Iterable[Pass | str]) -> None:

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import STAGE_ATTRIBUTE, ancestors, ops_of
+from trilith.dialect.structure import ancestors, ops_of
 from trilith.dialect.tile.types import register_layout
-from trilith.passes.base import Pass, PassError
+from trilith.passes.base import Pass, PassError, mark_stage
 from trilith.passes.rewriting import blocks_of, contains, is_loop
 from trilith.passes.shared_memory import footprint, owner_of, shared_operands
 
@@ -33,7 +33,7 @@ class Synchronize(Pass):
                     if sync.fence:
                         tile.Fence()
                     tile.Barrier(within_warp=sync.scope == _Scope.WARP)
-        module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("scheduled")
+        mark_stage(module, "scheduled")
 
 
 class _Scope(IntEnum):

@@ -103,7 +103,7 @@ class RegisterLayout:
         return self.of(self.shape, lanes, self.warps)
 
     def folded(self, group: int) -> "RegisterLayout":
-        """The layout of the sums of each `group` rows. Lanes that the sum sets free take over columns from registers."""
+        """The layout of the sums of each `group` rows. Lanes that the sum frees take columns from registers."""
         rows, columns = self.shape
         spare = (basis for basis in reversed(self.registers) if basis < columns)
 

@@ -7,7 +7,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.structure import STAGE_ATTRIBUTE, ops_of
 from trilith.lowering.simt import compute, copies, global_memory, matrix, shared_memory, synchronization  # noqa: F401
 from trilith.lowering.simt.structure import lower_kernel, lower_launch
-from trilith.passes.base import Pass
+from trilith.passes.base import Pass, mark_stage
 from trilith.passes.rewriting import erase
 
 
@@ -23,4 +23,4 @@ class TileToSimt(Pass):
         for launch in launches:
             lower_launch(launch, signatures[launch.kernel])
         erase([*kernels, *launches])
-        module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("simt")
+        mark_stage(module, "simt")

@@ -89,8 +89,10 @@ def _converted(value: Value, layout: RegisterLayout) -> Value:
 class _Supplier:
     def __init__(self, free: set[Value]) -> None:
         self._free = free
+        self._rebuilt: dict[tuple[Value, RegisterLayout], Value] = {}
 
     def serve(self, op: Any) -> None:
+        self._rebuilt.clear()  # What was built for another op may not be in scope here.
         match op:
             case tile.Mma():
                 self._serve_product(op)
@@ -168,7 +170,12 @@ class _Supplier:
         source = producer(value)
         if value not in self._free and (register_layout(value) == layout or not isinstance(source, tile.Broadcast)):
             return _converted(value, layout)
-        wanted = tile_type(layout, element_type(value))
+        if (value, layout) not in self._rebuilt:
+            self._rebuilt[value, layout] = self._rebuild(value, layout)
+        return self._rebuilt[value, layout]
+
+    def _rebuild(self, value: Value, layout: RegisterLayout) -> Value:
+        source, wanted = producer(value), tile_type(layout, element_type(value))
         if name_of(source) == "arith.constant":
             return tile.Splat(_splat_of(source), wanted).result
         parts = {part: self._get(part, layout.resized(shape_of(part))) for part in source.operands if is_tile(part)}
