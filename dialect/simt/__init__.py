@@ -36,8 +36,8 @@ from trilith.dialect.simt.upstream import UPSTREAM_OPS
 
 __all__ = [
     "UPSTREAM_OPS", "AsyncCommit", "AsyncCopy", "AsyncWait", "AtomicAdd", "Barrier", "BlockCount", "BlockId", "Elect",
-    "Keep", "Kernel", "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive", "MbarrierExpect",
-    "MbarrierInit", "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence", "SetRegisters", "SharedAddress",
-    "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier",
-    "WarpReduce", "Wgmma", "WgmmaCommit", "WgmmaFence", "WgmmaWait",
+    "Keep", "Kernel", "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive",
+    "MbarrierExpect", "MbarrierInit", "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence", "SetRegisters",
+    "SharedAddress", "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store", "TensorCopy", "ThreadId", "Uniform",
+    "WarpBarrier", "WarpReduce", "Wgmma", "WgmmaCommit", "WgmmaFence", "WgmmaWait",
 ]  # fmt: skip

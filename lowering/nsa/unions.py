@@ -66,7 +66,7 @@ class Unions:
                 least = reduce(left, "min", axis=0)
                 # A token that lists a block twice must still add one bit, or the sum would carry into the next token's.
                 times = fold((left == least).to(integer(32)), slots)
-                members = reduce(where(times > 0, lift(1) << iota(times.shape, 0), 0), "sum", axis=0)
+                members = reduce(where(times > 0, lift(1) << iota((self._tokens, 1), 0), 0), "sum", axis=0)
                 out.box([kernel.item, number + 1, 0], [1, 1, 2]).store(concat([least, members]))
                 length.set(length + (least != _NO_BLOCK).to(integer(32)))
                 left.set(where(left == least, _NO_BLOCK, left))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import STAGE_ATTRIBUTE, ops_of
+from trilith.dialect.structure import ops_of
 from trilith.lowering.simt import compute, copies, global_memory, matrix, shared_memory, synchronization  # noqa: F401
 from trilith.lowering.simt.structure import lower_kernel, lower_launch
 from trilith.passes.base import Pass, mark_stage
