@@ -20,7 +20,7 @@ from trilith._emulator import HazardError, Kernel, Statistics
 from trilith._emulator.program import Region
 from trilith.dialect.targets import TARGETS
 from trilith.dspark import markov_logits
-from trilith.nsa import parallel_nsa
+from trilith.nsa import PagedCache, parallel_nsa
 
 SYNCHRONISING = re.compile(r"simt\.\w*(barrier|fence|wait|commit|arrive|expect)")
 
@@ -35,6 +35,12 @@ def nsa(keys):
     parallel_nsa(q, k, k, gate, gate, gate, block_counts=6, block_size=64, window_size=400).sum().backward()
 
 
+def nsa_step(keys):
+    cache, gate = PagedCache(1, keys, 1, 64, block_size=16, dtype=torch.float16), halves(1, 2, 16)
+    cache.append(halves(1, keys, 1, 64), halves(1, keys, 1, 64))
+    cache.attend(halves(1, 2, 16, 64), gate, gate, gate, block_counts=12, window_size=400)
+
+
 def markov(rank):
     markov_logits(halves(5, 1024), torch.arange(5), halves(8, rank), halves(rank, 1024))
 
@@ -42,6 +48,7 @@ def markov(rank):
 # The calls of a row run the same kernels. A later one is made only for the drops that earlier ones leave unexplained.
 CALLS = {
     "nsa": [partial(nsa, 700), partial(nsa, 20000)],
+    "decoding": [partial(nsa_step, 700), partial(nsa_step, 34000)],
     "markov": [partial(markov, 64)],
     "markov in chunks": [partial(markov, 320)],
 }
