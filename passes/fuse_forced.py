@@ -12,6 +12,7 @@ from trilith.passes.dataflow import agree, can_feed, replace, restore_order
 
 _BOUNDARIES = ("cu_seqlens_q", "cu_seqlens_k")
 _LENGTH_AXIS = 1
+_WIDEST_VALUES = 128  # The fused kernel holds two sums at once, and wider ones would not fit its registers.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def _can_fuse(window: nsa.WindowAttention, selected: nsa.SelectedAttention) -> b
     return (
         agree(window, selected, "q", "k", "v", "scale", *_BOUNDARIES)
         and window.window >= 2 * selected.block_size
+        and window.v.type.shape[3] <= _WIDEST_VALUES
         and can_feed(window.operands, [selected])
     )
 

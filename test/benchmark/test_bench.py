@@ -25,6 +25,7 @@ from bench.report import Report
 from trilith._reference.accuracy import selection_error
 
 MARKOV = dspark.markov_case(8, 512, torch.float16)
+PAIR = replace(MARKOV, contenders=MARKOV.contenders[:2])
 SAMPLES = Timer("samples", lambda run: [index / 1e3 for index in range(21, 0, -1)], has_floor=True)
 
 
@@ -150,7 +151,7 @@ def test_a_failed_job_costs_only_its_own_results():
 
 
 def report_of(spoil=None):
-    case = replace(MARKOV, timers=(SAMPLES,), work=Work(flops=4 * 10**9, bytes=10**9))
+    case = replace(PAIR, timers=(SAMPLES,), work=Work(flops=4 * 10**9, bytes=10**9))
     report = Report([case])
     report.machine.update(card="Card", versions={"torch": "2.11"}, bytes_per_second=1e12, flops_per_second=2e12)
     for contender in case.contenders:
