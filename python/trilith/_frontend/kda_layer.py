@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trilith._frontend.calls import call
-from trilith._frontend.checks import finite_number, integer, mismatch, tensor
+from trilith._frontend.checks import finite_number, integer, mismatch
 from trilith._frontend.kda import CHUNK
 from trilith._frontend.kda_arguments import beta_factor, splits
+from trilith._frontend.layers import check_inputs, token_positions, without_padding
 from trilith._frontend.operator import as_tuple
 from trilith._reference.precision import widen
 
@@ -80,14 +81,8 @@ class KimiDeltaAttention(nn.Module):
 
         `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
         """
-        self._check(hidden_states, attention_mask, past_key_values, cu_seqlens)
-        if attention_mask is None:
-            return self._transform(hidden_states, cu_seqlens), None, None
-        # Padding that follows its sequence is never seen, so a stable sort takes the place of a mask.
-        padding = (attention_mask == 0)[..., None]
-        order = padding.to(torch.uint8).argsort(dim=1, stable=True)
-        output = self._transform(hidden_states.masked_fill(padding, 0).take_along_dim(order, 1), None)
-        return output.take_along_dim(order.argsort(dim=1), 1).masked_fill(padding, 0), None, None
+        check_inputs(hidden_states, self.hidden_size, attention_mask, past_key_values, cu_seqlens)
+        return without_padding(self._transform, hidden_states, attention_mask, cu_seqlens), None, None
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, cu_seqlens: Tensor | None) -> Tensor:
         """The op alone, on raw inputs, for a subclass to replace."""
@@ -98,7 +93,7 @@ class KimiDeltaAttention(nn.Module):
     def _transform(self, x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
         q, k, v = (each(x) for each in (self.q_proj, self.k_proj, self.v_proj))
         if self.use_short_conv:
-            positions = _positions(x, cu_seqlens)
+            positions = token_positions(x, cu_seqlens)
             q, k, v = self.q_conv1d(q, positions), self.k_conv1d(k, positions), self.v_conv1d(v, positions)
         q, k, v = map(functional.silu, (q, k, v))
         q, k, g = (each.unflatten(2, (-1, self.head_dim)) for each in (q, k, self.f_proj(x)))
@@ -107,19 +102,6 @@ class KimiDeltaAttention(nn.Module):
         normed = functional.rms_norm(found, [self.head_v_dim], self.o_norm.weight.to(found.dtype), self.o_norm.eps)
         output: Tensor = self.o_proj((normed * widen(gate).sigmoid()).to(v.dtype).flatten(2))
         return output
-
-    def _check(self, x: Tensor, mask: Tensor | None, cache: object, cu_seqlens: Tensor | None) -> None:
-        if tensor("hidden_states", x).dim() != 3 or x.shape[2] != self.hidden_size:
-            expected = f"[batch, length, {self.hidden_size}]"
-            raise ValueError(mismatch("hidden_states", f"shape {list(x.shape)}", expected))
-        if cache is not None:
-            raise TypeError(mismatch("past_key_values", type(cache).__name__, "None: this layer keeps no cache"))
-        if mask is not None and tensor("attention_mask", mask).shape != x.shape[:2]:
-            raise ValueError(mismatch("attention_mask", f"shape {list(mask.shape)}", list(x.shape[:2])))
-        if cu_seqlens is not None and tensor("cu_seqlens", cu_seqlens).dim() != 1:
-            raise ValueError(mismatch("cu_seqlens", f"shape {list(cu_seqlens.shape)}", "[boundary count]"))
-        if mask is not None and cu_seqlens is not None:
-            raise ValueError(mismatch("attention_mask", "a tensor", "None, since packed sequences have no padding"))
 
 
 class _ShortConvolution(nn.Conv1d):
@@ -138,8 +120,3 @@ class _ShortConvolution(nn.Conv1d):
 
 def _low_rank(width: int, rank: int, result: int, bias: bool) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, result, bias=bias))
-
-
-def _positions(x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
-    tokens = torch.arange(x.shape[1], device=x.device)
-    return tokens if cu_seqlens is None else tokens - cu_seqlens[torch.bucketize(tokens, cu_seqlens, right=True) - 1]

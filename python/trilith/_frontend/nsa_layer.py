@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from trilith._frontend.calls import call
-from trilith._frontend.checks import integer, mismatch, tensor
+from trilith._frontend.checks import integer, mismatch
+from trilith._frontend.layers import check_inputs, token_positions, without_padding
 from trilith._frontend.nsa import ATTENTION
 from trilith._reference.precision import wide_type
 
@@ -67,14 +68,8 @@ class NativeSparseAttention(nn.Module):
 
         `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
         """
-        self._check(hidden_states, attention_mask, past_key_values, cu_seqlens)
-        if attention_mask is None:
-            return self._transform(hidden_states, cu_seqlens), None, None
-        # Padding that follows its sequence is never seen, so a stable sort takes the place of a mask.
-        padding = (attention_mask == 0)[..., None]
-        order = padding.to(torch.uint8).argsort(dim=1, stable=True)
-        output = self._transform(hidden_states.masked_fill(padding, 0).take_along_dim(order, 1), None)
-        return output.take_along_dim(order.argsort(dim=1), 1).masked_fill(padding, 0), None, None
+        check_inputs(hidden_states, self.hidden_size, attention_mask, past_key_values, cu_seqlens)
+        return without_padding(self._transform, hidden_states, attention_mask, cu_seqlens), None, None
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, gates: tuple[Tensor, ...], cu_seqlens: Tensor | None) -> Tensor:
         """The op alone, for a subclass to replace. The gates are the compressed, selection and window branches'."""
@@ -91,29 +86,10 @@ class NativeSparseAttention(nn.Module):
         q, k, v = (each(x).unflatten(2, (-1, self.head_dim)) for each in (self.q_proj, self.k_proj, self.v_proj))
         gates = self.g_proj(x).unflatten(2, (-1, 3)).movedim(3, 0).contiguous().sigmoid().unbind()
         exponents = torch.arange(0, self.head_dim, 2, dtype=wide_type(q), device=q.device) / self.head_dim
-        angles = _positions(x, cu_seqlens)[:, None, None] / self.rope_theta**exponents
+        angles = token_positions(x, cu_seqlens)[:, None, None] / self.rope_theta**exponents
         q, k = (_rotate(each, angles.cos(), angles.sin()) for each in (q, k))
         output: Tensor = self.o_proj(self.attend(q, k, v, gates, cu_seqlens).flatten(2))
         return output
-
-    def _check(self, x: Tensor, mask: Tensor | None, cache: object, cu_seqlens: Tensor | None) -> None:
-        if tensor("hidden_states", x).dim() != 3 or x.shape[2] != self.hidden_size:
-            raise ValueError(
-                mismatch("hidden_states", f"shape {list(x.shape)}", f"[batch, length, {self.hidden_size}]")
-            )
-        if cache is not None:
-            raise TypeError(mismatch("past_key_values", type(cache).__name__, "None: this layer keeps no cache"))
-        if mask is not None and tensor("attention_mask", mask).shape != x.shape[:2]:
-            raise ValueError(mismatch("attention_mask", f"shape {list(mask.shape)}", list(x.shape[:2])))
-        if cu_seqlens is not None and tensor("cu_seqlens", cu_seqlens).dim() != 1:
-            raise ValueError(mismatch("cu_seqlens", f"shape {list(cu_seqlens.shape)}", "[boundary count]"))
-        if mask is not None and cu_seqlens is not None:
-            raise ValueError(mismatch("attention_mask", "a tensor", "None, since packed sequences have no padding"))
-
-
-def _positions(x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
-    tokens = torch.arange(x.shape[1], device=x.device)
-    return tokens if cu_seqlens is None else tokens - cu_seqlens[torch.bucketize(tokens, cu_seqlens, right=True) - 1]
 
 
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
