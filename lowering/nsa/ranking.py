@@ -6,13 +6,12 @@ A group's heads take turns, and so do the entries that overlap a block, so neith
 from dataclasses import dataclass
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr, Operand, Variable, exp2, fma, loop, maximum, minimum, where
+from trilith.dialect.arithmetic import Expr, Variable, exp2, fma, loop, maximum, minimum
 from trilith.dialect.definition import Value
-from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
-from trilith.dialect.tile.builder import Multiplier, Ring, as_index, full, iota
+from trilith.dialect.tile.builder import Multiplier, Ring, full, iota
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
 from trilith.lowering.nsa.branch import Heads, Rows, check_lengths
 from trilith.lowering.nsa.sequences import Queries, Span
@@ -59,20 +58,14 @@ def select_blocks(op: nsa.SelectBlocks, host: Host) -> list[Value]:
         # The longest spans go first, so that the last to finish are short.
         span = queries.span(kernel, kernel.number(queries.count) - 1 - kernel.item // heads.groups)
         group = kernel.item % heads.groups
-        positions = span.position + iota((tokens, 1), 0)
-        top = TopBlocks(tokens, op.slots, where(positions < 0, -1, positions // op.block_size))
+        top = TopBlocks(span, tokens, op.slots, op.block_size)
 
         if op.slots > nsa.FORCED_BLOCKS:
             scorer = _Scorer(kernel, op, schedule, span, group)
             stop = maximum(span.last_position, 0) // op.block_size - 1
             with loop(1, stop, schedule.blocks, carry=top.state) as block:
                 top.add(scorer.importance(block), block)
-
-        lists = Rows(span.first, tokens, group, 1, {0: span.stop})
-        count: Operand = op.slots
-        if op.block_counts is not None:
-            count = minimum(as_index(lists.scalars(kernel.buffer(op.block_counts, 2)).load()), op.slots)
-        lists.vectors(kernel.buffer(result, 2), next_power_of_two(op.slots)).store(top.ascending(count))
+        top.store(kernel, group, op.block_counts, result)
     return [result]
 
 

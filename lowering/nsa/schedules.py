@@ -145,14 +145,6 @@ def for_sweep(target: Target, heads: Heads) -> Schedule:
     )
 
 
-def for_local(target: Target, heads: Heads) -> Schedule:
-    return for_sweep(target, heads)
-
-
-def for_ranked(target: Target, heads: Heads) -> Schedule:
-    return for_sweep(target, heads)
-
-
 def for_sweep_gradient(target: Target, heads: Heads) -> Schedule:
     widths, narrow = _widths(target, heads), _is_narrow(target, heads)
     if not _by_warpgroups(target, heads):

@@ -1,10 +1,14 @@
 """The best blocks of each row, kept up to date as tiles of scores go by."""
 
 from trilith.dialect.arithmetic import Expr, Operand, Variable, clamp, loop, minimum, where
+from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import bound, full, iota, reduce
+from trilith.dialect.tile.builder import as_index, bound, full, iota, reduce
+from trilith.lowering.host import KernelScope
+from trilith.lowering.nsa.branch import Rows
+from trilith.lowering.nsa.sequences import Span
 
 _NO_SCORE = -1
 _UNBEATEN = 2**31 - 1  # the score of a slot that takes no block
@@ -17,8 +21,10 @@ class TopBlocks:
     Scores are never negative, so their bits rank as integers do, and a NaN cannot derail the search.
     """
 
-    def __init__(self, rows: int, slots: int, own_block: Expr) -> None:
-        self._shape, self._slots, self._own = (rows, next_power_of_two(slots)), slots, own_block
+    def __init__(self, span: Span, tokens: int, slots: int, block_size: int) -> None:
+        self._span, self._shape, self._slots = span, (tokens, next_power_of_two(slots)), slots
+        positions = span.position + iota((tokens, 1), 0)
+        self._own = where(positions < 0, -1, positions // block_size)
         numbers = iota(self._shape, 1)
         self._scores = Variable(where((numbers >= FORCED_BLOCKS) & (numbers < slots), _NO_SCORE, _UNBEATEN))
         self._blocks = Variable(_NO_BLOCK - numbers)
@@ -49,7 +55,15 @@ class TopBlocks:
             _, block = self._worst()
             self._scores.set(where(self._blocks == where(slot >= count, block, 0), _UNBEATEN, self._scores))
 
-    def ascending(self, count: Operand) -> Expr:
+    def store(self, kernel: KernelScope, group: Expr, block_counts: Value | None, indices: Value) -> None:
+        """Writes the span's lists for one group, each cut to its count."""
+        lists = Rows(self._span.first, self._shape[0], group, 1, {0: self._span.stop})
+        count: Operand = self._slots
+        if block_counts is not None:
+            count = minimum(as_index(lists.column(kernel.buffer(block_counts, 2))), self._slots)
+        lists.vectors(kernel.buffer(indices, 2), self._shape[1]).store(self._ascending(count))
+
+    def _ascending(self, count: Operand) -> Expr:
         """The best `count`, sorted, and then -1."""
         slots, own = iota(self._shape, 1), self._own
         if isinstance(count, Expr):
