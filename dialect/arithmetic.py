@@ -215,6 +215,10 @@ def exp2(value: Expr) -> Expr:
     return Expr(emit("math.exp2", [value.value], [value.type]).result)
 
 
+def sigmoid(value: Expr) -> Expr:
+    return 1.0 / (1.0 + exp2(value * -math.log2(math.e)))
+
+
 def log(value: Expr) -> Expr:
     return Expr(emit("math.log2", [value.value], [value.type]).result) * math.log(2)
 

@@ -3,21 +3,16 @@
 from collections.abc import Callable
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, exp2, loop, where
+from trilith.dialect.arithmetic import Expr, Variable, ceil_div, loop, sigmoid, where
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Buffer, Ring, convert
 from trilith.lowering.dspark.buffers import workspace
-from trilith.lowering.dspark.sampling import LOG2_E
 from trilith.lowering.dspark.winners import Winners
 from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.products import WARP_ROWS, warp_multiplier
 
 _WORKGROUP = Workgroup(4)
 _ROWS, _COLUMNS, _CHUNK = _WORKGROUP.warps * WARP_ROWS, 16, 64
-
-
-def sigmoid(value: Expr) -> Expr:
-    return 1.0 / (exp2(value * -LOG2_E) + 1.0)
 
 
 def _tanh(value: Expr) -> Expr:

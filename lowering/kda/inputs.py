@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Operand, exp2, lift, log, minimum, where
+from trilith.dialect.arithmetic import Expr, Operand, exp2, lift, log, minimum, sigmoid, where
 from trilith.dialect.kda.base import f32
 from trilith.dialect.tile.builder import reduce
 from trilith.lowering.host import KernelScope
@@ -16,10 +16,6 @@ _SERIES_BELOW = 2**-4
 
 def exp(x: Expr) -> Expr:
     return exp2(x * LOG2_E)
-
-
-def sigmoid(x: Expr) -> Expr:
-    return 1.0 / (1.0 + exp2(x * -LOG2_E))
 
 
 def softplus(x: Expr) -> Expr:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop
+from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop, sigmoid
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.backward import gate_parameters
@@ -12,7 +12,7 @@ from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.tile.builder import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
-from trilith.lowering.kda.inputs import Gates, inverse_norm, sigmoid, softplus
+from trilith.lowering.kda.inputs import Gates, inverse_norm, softplus
 
 _SUMMING = Workgroup(warps=8)
 _ELEMENTS_A_LANE = 16
