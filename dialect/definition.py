@@ -15,7 +15,9 @@ Python values. Optional and variadic operands may be left out.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeAlias
 
@@ -42,6 +44,19 @@ class InvalidError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InvalidError(message)
+
+
+_trusted = ContextVar("trusted", default=False)
+
+
+@contextmanager
+def trusting() -> Iterator[None]:
+    """Within this block the verifier checks MLIR's own rules, and skips those of kernels and plans, which are slow."""
+    token = _trusted.set(True)
+    try:
+        yield
+    finally:
+        _trusted.reset(token)
 
 
 @dataclass(frozen=True)
@@ -173,15 +188,19 @@ class Op(MixedOperation):
             return False
         return True
 
+    @staticmethod
+    def is_trusted() -> bool:
+        return _trusted.get()
+
     @classmethod
     def verify_invariants(cls, operation: ir.Operation) -> bool:
         op: Op = operation.opview
-        return op._passes(op._check_declaration, op.check_placement, op.check)
+        return cls.is_trusted() or op._passes(op._check_declaration, op.check_placement, op.check)
 
     @classmethod
     def verify_region_invariants(cls, operation: ir.Operation) -> bool:
         op: Op = operation.opview
-        return op._passes(op.check_body)
+        return cls.is_trusted() or op._passes(op.check_body)
 
 
 def _attribute_property(name: str, kind: _AttributeKind) -> property:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NoReturn
 
+from trilith.dialect.definition import trusting
 from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
 from trilith.dialect.formats import BYTECODE_MAGIC
 from trilith.dialect.mlir import ir
@@ -55,6 +56,12 @@ def parse_module(source: str | bytes, filename: str = "<input>") -> ir.Operation
             if "single top-level operation" not in str(error):
                 raise
         return _parse_implicit_module(text, filename)
+
+
+def parse_verified(printed: str) -> ir.Operation:
+    """Parses the compiler's own print of a verified module, which needs none of `parse_module`'s precautions."""
+    with located_errors(), trusting():
+        return ir.Operation.parse(printed).operation
 
 
 def decode(source: str | bytes, filename: str) -> str:

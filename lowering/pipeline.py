@@ -10,7 +10,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE
 from trilith.dialect.targets import ALL_TARGETS, find_target
-from trilith.passes.base import Pass, run_passes
+from trilith.passes.base import Pass, run_stage
 
 # Each step imports its own passes, so that IR which starts late or stops early does not pay for the others.
 
@@ -93,7 +93,7 @@ def lower(module: ir.Operation, stage: str, target: str | None = None) -> None:
         raise _error(module, f"found IR of the {STAGES[start]} stage, expected {stage} or an earlier one")
     for reached in STAGES[start + 1 : end + 1]:
         with located_errors():
-            run_passes(module, _STEPS[reached](choose_target(module, target)))
+            run_stage(module, _STEPS[reached](choose_target(module, target)))
 
 
 def print_module(module: ir.Operation, *, locations: bool = True) -> str:

@@ -1,11 +1,11 @@
 """What a pass is, how it reports a failure, and how a list of passes runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from trilith.dialect.composite import Composite
-from trilith.dialect.definition import InvalidError
+from trilith.dialect.definition import InvalidError, trusting
 from trilith.dialect.mlir import ir, passmanager
 from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, ops_of
 
@@ -62,3 +62,20 @@ def run_passes(module: ir.Operation, passes: Iterable[Pass | str]) -> None:
     finally:
         if bugs:
             raise bugs[0] from None
+
+
+def run_stage(module: ir.Operation, passes: Sequence[Pass | str]) -> None:
+    """Like `run_passes`, but checks the rules that `trusting` skips only at the end.
+
+    A failure may come from a rule broken earlier, so the passes then run again with every check, to name that rule.
+    """
+    untouched = module.clone(ip=False).operation
+    try:
+        with trusting():
+            run_passes(module, passes)
+        module.verify()
+        return
+    except Exception as error:
+        failure = error
+    run_passes(untouched, passes)
+    raise failure

@@ -7,17 +7,19 @@ import numpy as np
 import pytest
 from small_kernels import write
 
+from trilith.dialect import tile
 from trilith.dialect.arithmetic import loop
 from trilith.dialect.context import mlir_context
 from trilith.dialect.errors import CompileError
 from trilith.dialect.parsing import located_errors, parse_module
+from trilith.dialect.structure import ops_of
 from trilith.dialect.targets import TARGETS
 from trilith.dialect.tile.builder import Multiplier, Ring, convert, iota, reduce
 from trilith.lowering.composite_to_tile import CompositeToTile
 from trilith.lowering.host import Workgroup
 from trilith.lowering.simt import TileToSimt
 from trilith.passes.allocate import Allocate
-from trilith.passes.base import run_passes
+from trilith.passes.base import Pass, run_passes, run_stage
 from trilith.passes.infer_layouts import InferLayouts
 from trilith.passes.pipeline_rings import PipelineRings
 from trilith.passes.synchronize import Synchronize
@@ -26,10 +28,10 @@ PASSES = [InferLayouts(), PipelineRings(), Allocate(), Synchronize(), TileToSimt
 KERNELS = {"roles": ("sm_90a", 40), "tma": ("sm_90a", 0), "cp.async": ("sm_80", 0), "registers": ("sm_75", 0)}
 
 
-def transformed(source, passes):
+def transformed(source, passes, run=run_passes):
     with mlir_context(), located_errors():
         module = parse_module(source)
-        run_passes(module, passes)
+        run(module, passes)
         return module.get_asm(assume_verified=True)
 
 
@@ -93,3 +95,16 @@ def damaged(source):
 )
 def test_damaged_ir(kernel, done):
     assert_no_faults((*each, PASSES[done:]) for each in damaged(after(kernel, done)))
+
+
+class Misname(Pass):
+    name = "misname"
+
+    def run(self, module):
+        ops_of(module, tile.Mma)[0].instruction = "unknown"
+
+
+@pytest.mark.parametrize("rest", [[], [InferLayouts()]], ids=["last", "before a pass that it breaks"])
+def test_a_stage_names_the_rule_that_a_pass_broke(rest):
+    with pytest.raises(CompileError, match=r"<input>:\d+:\d+: error: 'tile.mma' op .* found 'unknown'"):
+        transformed(after("cp.async", 0), [Misname(), *rest], run_stage)

@@ -16,10 +16,10 @@ from trilith.dialect.targets import ALL_TARGETS
 
 
 def describe(simt_ir: str) -> list[Any]:
-    """The kernels of a module at the simt stage."""
+    """The kernels of a module at the simt stage, as the compiler printed it."""
     from trilith._emulator.reading import read_programs  # MLIR is slow to import.
 
-    return [_store_program(program) for program in read_programs(simt_ir)]
+    return [_store_program(program) for program in read_programs(simt_ir, verified=True)]
 
 
 def restore(described: list[Any]) -> dict[str, Kernel]:

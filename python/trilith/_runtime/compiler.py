@@ -9,8 +9,7 @@ from typing import Any
 
 from trilith._runtime.plan_reader import read_plan
 from trilith.dialect.context import mlir_context
-from trilith.dialect.mlir import ir
-from trilith.dialect.parsing import diagnostic_at, located_errors, parse_module
+from trilith.dialect.parsing import diagnostic_at, located_errors, parse_module, parse_verified
 from trilith.dialect.structure import TARGET_ATTRIBUTE
 from trilith.lowering.pipeline import STAGES, choose_target, lower, print_module, stage_of
 
@@ -38,7 +37,7 @@ def generate_code(printed: str) -> dict[str, Any]:
     from trilith.lowering.machine_code import assemble
 
     with mlir_context(), located_errors():
-        module = ir.Operation.parse(printed).operation  # Our own text needs none of parse_module's precautions.
+        module = parse_verified(printed)
         lower(module, "llvm")
         kernels = [vars(code) | {"image": base64.b64encode(code.image).decode()} for code in assemble(module)]
         return {"llvm": print_module(module), "kernels": kernels}
