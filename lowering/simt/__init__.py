@@ -21,7 +21,10 @@ class TileToSimt(Pass):
     def run(self, module: ir.Operation) -> None:
         kernels, launches = ops_of(module, tile.Kernel), ops_of(module, tile.Launch)
         repeated = {first.kernel for first, second in pairwise(launches) if first.kernel == second.kernel}
-        signatures = {kernel.sym_name: lower_kernel(kernel, kernel.sym_name in repeated) for kernel in kernels}
+        signatures = {}
+        for kernel in kernels:
+            own = [launch for launch in launches if launch.kernel == kernel.sym_name]
+            signatures[kernel.sym_name] = lower_kernel(kernel, own, kernel.sym_name in repeated)
         for launch in launches:
             lower_launch(launch, signatures[launch.kernel])
         erase([*kernels, *launches])

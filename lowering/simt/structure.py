@@ -16,12 +16,12 @@ from trilith.lowering.simt.thread import Thread, rule, thread_type
 from trilith.passes.rewriting import blocks_of
 
 
-def lower_kernel(kernel: tile.Kernel, follows_itself: bool) -> Signature:
+def lower_kernel(kernel: tile.Kernel, launches: list[tile.Launch], follows_itself: bool) -> Signature:
     target = target_of(kernel)
     threads = kernel.all_warps * target.lanes
     with ir.InsertionPoint(kernel), kernel.location:
         block = simt.Kernel(kernel.sym_name, threads, kernel.shared_bytes, kernel.resident).body.blocks.append()
-        signature = Signature(kernel, block, threads)
+        signature = Signature(kernel, launches, block, threads)
         with ir.InsertionPoint(block):
             number = Expr(simt.ThreadId(integer(32)).result)
             warp = lift(0) if kernel.all_warps == 1 else _uniform(number >> log2(target.lanes))
