@@ -41,8 +41,9 @@ def fit_swizzles(kernel: tile.Kernel) -> None:
             storage = storages[_source(operand)[0]]
             storage.is_copied_to |= isinstance(op, CopyOp)
             storage.is_fixed |= isinstance(op, tile.View) or (isinstance(op, tile.Mma) and op.instruction == "wgmma")
-    for storage in storages.values():
-        if not storage.is_fixed and not (storage.is_copied_to and target.transport == "tma"):
+    for key, storage in storages.items():
+        is_ring = isinstance(key, tuple)  # TMA fills nothing else.
+        if not storage.is_fixed and not (storage.is_copied_to and is_ring and target.transport == "tma"):
             _fit(storage, target)
 
 
