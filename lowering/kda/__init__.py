@@ -9,8 +9,7 @@ from trilith.lowering.host import Host
 from trilith.lowering.kda import backward
 from trilith.lowering.kda.prepare import prepare
 from trilith.lowering.kda.recurrent import recurrent
-from trilith.lowering.kda.scan import scan
-from trilith.lowering.kda.segments import segment_starts
+from trilith.lowering.kda.scan import scan, segment_starts
 from trilith.lowering.kda.strided import strided
 from trilith.lowering.kda.transforms import gate, normalize, strength
 

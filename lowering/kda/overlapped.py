@@ -6,29 +6,34 @@ between them, and all other work runs under one or another.
 
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Variable, loop
+from trilith.dialect.arithmetic import Variable, loop
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.tile.builder import full
 from trilith.lowering.host import KernelScope
+from trilith.lowering.kda.carried import Strips
 from trilith.lowering.kda.chunks import Span
-from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.state import Sinks, State
 
 
-def new_state(op: Any, schedule: ScanSchedule, kernel: KernelScope, span: Span, head: Expr, value: Expr) -> State:
+def new_state(op: Any, strips: Strips, kernel: KernelScope) -> State:
+    schedule = strips.schedule
     is_one_part = op.read_keys.type.shape[3] <= schedule.channels
     overlaps = is_one_part and schedule.depth > 0 and schedule.multiply.instruction == "wgmma"
-    return (_Overlapped if overlaps else State)(op, schedule, kernel, span, head, value)
+    return (_Overlapped if overlaps else State)(op, strips, kernel)
 
 
 class _Overlapped(State):
     def scan(self, sinks: Sinks) -> None:
-        state, element, output = self.parts[0], self._element, sinks.output
+        with self._scanning() as span:
+            self._through(span, sinks)
+
+    def _through(self, span: Span, sinks: Sinks) -> None:
+        state, element, output = self._parts[0], self._element, sinks.output
         solvers = ["solver"] if self._op.remainder is None else ["remainder", "solver"]
-        rounded, decays = Variable(state.to(element)), Variable(self._decays(self._span.first, 0))
+        rounded, decays = Variable(state.to(element)), Variable(self._decays(span.number, 0))
         # Each output is stored during the next chunk. The first lies past the span, and so goes nowhere.
-        late = [Variable(self._span.stop), Variable(full((self.shape[0], CHUNK), 0.0).to(element))] if output else []
-        with loop(self._span.first, self._span.stop, CHUNK, carry=[state, rounded, decays, *late]) as row:
+        late = [Variable(span.stop), Variable(full((self._shape[0], CHUNK), 0.0).to(element))] if output else []
+        with loop(span.first, span.stop, CHUNK, carry=[state, rounded, decays, *late]) as row:
             recalling = self._start(rounded, "read_keys", row, 0, None)
             reading = self._start(rounded, "queries", row, 0, None) if output else None
             values = self._values(row)
@@ -47,7 +52,7 @@ class _Overlapped(State):
 
             writing = self._start(updates, "write_keys", row, 0, decayed)
             reading = self._start(updates, "scores", row, 0, read) if output else None
-            decays.set(self._decays(row + CHUNK, 0))
+            decays.set(self._decays(span.number_at(row + CHUNK), 0))
             if sinks.updates:
                 sinks.updates(row, updates)
             state.set(self._finish(writing, "write_keys"))

@@ -40,10 +40,11 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
 
 def _prepare(chunk: Channels) -> None:
     op, span, element = chunk.op, chunk.span, chunk.element
+    is_one_step = op.q.type.shape[3] <= chunk.schedule.channels
+    sums = None if is_one_step else _summed_pairs(chunk)
     betas = chunk.kernel.buffer(op.beta, 2).box([span.first, chunk.head], [CHUNK, 1], {0: span.stop}).load((1, CHUNK))
-    scores, overlaps = _pairs(chunk)
-    is_one_step = fits_halves(op) and op.q.type.shape[3] <= chunk.schedule.channels
-    if is_one_step and chunk.multiply.instruction != "wgmma":
+    scores, overlaps = sums or _pairs(chunk)
+    if is_one_step and fits_halves(op) and chunk.multiply.instruction != "wgmma":
         afresh()  # or earlier addresses would stay in the registers that the inverse needs
     strengths = shared(strength(betas, op.beta_form))
     chunk.store("scores", in_rows(scores.to(element)))
@@ -61,13 +62,21 @@ def _pairs(chunk: Channels) -> tuple[Expr, Expr]:
 
     Both ways to find them also store the decays, and the decayed queries and keys.
     """
-    pairs_of, width = by_halves if fits_halves(chunk.op) else by_rounds, chunk.op.q.type.shape[3]
-    if width <= chunk.schedule.channels:
-        return pairs_of(chunk)
+    return by_halves(chunk) if fits_halves(chunk.op) else by_rounds(chunk)
+
+
+def _summed_pairs(chunk: Channels) -> tuple[Expr, Expr]:
+    """For a head that has several tiles of channels."""
     chunk = chunk.with_norms_of_all() if chunk.op.normalize else chunk
     scores, overlaps = Variable(full(SQUARE, 0.0)), Variable(full(SQUARE, 0.0))
-    with loop(0, width, chunk.schedule.channels, carry=[scores, overlaps]) as column:
+    parked = shared(scores) if chunk.schedule.scores_in_shared else None
+    with loop(0, chunk.op.q.type.shape[3], chunk.schedule.channels, carry=[scores, overlaps]) as column:
         afresh()
-        for total, term in zip((scores, overlaps), pairs_of(replace(chunk, column=column)), strict=True):
-            total.set(total + term.to(f32()))
-    return scores, overlaps
+        more_scores, more_overlaps = _pairs(replace(chunk, column=column))
+        overlaps.set(overlaps + more_overlaps)
+        if parked is None:
+            scores.set(scores + more_scores.to(f32()))
+        else:
+            parked.store(parked.load() + more_scores.to(f32()))
+    afresh()
+    return scores if parked is None else parked.load(), overlaps

@@ -18,6 +18,7 @@ class PrepareSchedule:
     workgroup: Workgroup  # four warps, which share the rows of a chunk
     multiply: Multiplier
     channels: int  # of the key width, at a time
+    scores_in_shared: bool = False  # whether their sum over the tiles of channels is kept out of registers
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class RecurrentSchedule:
     values: int  # of the value width, in one workgroup
 
 
-def _multiplier(target: Target, element: ir.Type) -> Multiplier:
+def chunk_multiplier(target: Target, element: ir.Type) -> Multiplier:
+    """For four warps that share 64 rows."""
     return Multiplier("wgmma") if target.warpgroup_mma and is_half(element) else warp_multiplier(target, element)
 
 
@@ -60,16 +62,16 @@ def scanning_workgroup(value_width: int) -> Workgroup:
 
 @tunable
 def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
-    multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
-    if key_width > channels:  # The sums over the tiles of channels take registers too.
-        channels = max(channels // 2, 32)
-    resident = 3 if multiply.instruction == "wgmma" and key_width <= channels else 2
-    return PrepareSchedule(Workgroup(4, resident=resident), multiply, channels)
+    multiply, channels = chunk_multiplier(target, element), _channels(target, element, key_width)
+    if key_width <= channels:
+        return PrepareSchedule(Workgroup(4, resident=3 if multiply.instruction == "wgmma" else 2), multiply, channels)
+    channels = max(channels // 2, 32)  # The sums over the tiles of channels take registers too.
+    return PrepareSchedule(Workgroup(4, resident=2), multiply, channels, channels > 32 and target.lanes == 32)
 
 
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
-    multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
+    multiply, channels = chunk_multiplier(target, element), _channels(target, element, key_width)
     streams = is_half(element) and key_width <= channels and rows_are_aligned(element, key_width, value_width)
     if not streams or target.transport == "registers":
         channels = min(channels, 32) if crowds_registers(key_width) else channels

@@ -8,8 +8,7 @@ from trilith.dialect.definition import Value
 from trilith.lowering.host import Host
 from trilith.lowering.kda.backward.inputs import inputs_backward
 from trilith.lowering.kda.backward.intra import intra_backward
-from trilith.lowering.kda.backward.scan import scan_backward
-from trilith.lowering.kda.backward.segments import split_scan_backward
+from trilith.lowering.kda.backward.scan import scan_backward, split_scan_backward
 from trilith.lowering.kda.backward.transforms import gate_backward
 
 RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {

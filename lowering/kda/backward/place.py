@@ -9,7 +9,7 @@ from typing import Any
 from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import Shape
-from trilith.dialect.tile.builder import Box, Buffer, Shared
+from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh
 from trilith.dialect.tile.types import contents, element_type
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.staging import Feed
@@ -74,6 +74,7 @@ def columns(width: int, step: int, *carry: Variable) -> Iterator[Expr]:
     else:
         with loop(0, width, step, carry=carry) as column:
             yield column
+        afresh()  # or addresses from before the loop would be held through it
 
 
 def turned(tiles: Sequence[Expr]) -> list[Expr]:

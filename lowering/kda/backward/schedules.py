@@ -12,9 +12,8 @@ from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.kda.backward.pairs import PairSchedule
-from trilith.lowering.kda.schedules import scanning_workgroup
+from trilith.lowering.kda.schedules import ScanSchedule, chunk_multiplier, scanning_workgroup
 from trilith.lowering.products import (
-    WARP_ROWS,
     is_half,
     least_extent,
     padded,
@@ -35,19 +34,6 @@ class IntraSchedule:
     workgroup: Workgroup
     pairs: PairSchedule
     depths: Mapping[str, int] = field(default_factory=dict)  # by operand
-
-
-@dataclass(frozen=True)
-class ScanSchedule:
-    workgroup: Workgroup
-    multiply: Multiplier
-    channels: int  # of the key width, in one part of the state
-    depth: int
-
-    @property
-    def values(self) -> int:
-        """The columns of the state that one workgroup carries."""
-        return self.workgroup.warps * WARP_ROWS
 
 
 @dataclass(frozen=True)
@@ -104,7 +90,7 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
         return ScanSchedule(Workgroup(4, _PRODUCER_REGISTERS), Multiplier("wgmma"), keys, depth=2)
     ahead = target.transport != "registers" and is_half(element) and key_width <= keys
     ahead = ahead and rows_are_aligned(element, key_width, value_width)
-    return ScanSchedule(scanning_workgroup(value_width), warp_multiplier(target, element), keys, depth=int(ahead))
+    return ScanSchedule(scanning_workgroup(value_width), chunk_multiplier(target, element), keys, depth=int(ahead))
 
 
 @tunable

@@ -1,0 +1,160 @@
+"""What the forward and the backward scan share: a state, or its gradient, that stays in registers through the chunks.
+
+A workgroup holds some of the value width, and holds it transposed: a row for each value and a column for each key
+channel. Each product then takes its left operand from the registers of the one before, and its right operand straight
+from a copied tile, so nothing on the serial path goes through shared memory.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from trilith.dialect.arithmetic import Expr, Operand, Variable, where
+from trilith.dialect.definition import Value
+from trilith.dialect.kda import CHUNK
+from trilith.dialect.layout import Shape
+from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh, full, iota, keep, transpose, uniform
+from trilith.lowering.host import KernelScope
+from trilith.lowering.kda.chunks import Chunks, Span
+from trilith.lowering.kda.schedules import ScanSchedule, crowds_registers
+from trilith.lowering.kda.segments import Segments
+from trilith.lowering.kda.staging import Feed
+
+
+@dataclass(frozen=True)
+class Strip:
+    """One workgroup's part of a scan: the rows from `value` on of one head's state, through a sequence or a segment."""
+
+    number: Expr  # of the sequence or the segment
+    span: Span
+    whole: Span  # the sequence
+    head: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Strips:
+    """All the strips of states that have `rows` rows."""
+
+    schedule: ScanSchedule
+    pieces: Chunks | Segments
+    heads: int
+    rows: int
+
+    @property
+    def count(self) -> Expr:
+        pieces = self.pieces.sequences if isinstance(self.pieces, Chunks) else self.pieces.count
+        return pieces * (self.heads * self._tiles)
+
+    def at(self, kernel: KernelScope, item: Expr) -> Strip:
+        number, head = item // (self.heads * self._tiles), item // self._tiles % self.heads
+        if isinstance(self.pieces, Chunks):
+            span = whole = self.pieces.sequence(kernel, number)
+        else:
+            span, whole = self.pieces.segment(kernel, number)
+        return Strip(number, span, whole, head, item % self._tiles * self.schedule.values)
+
+    @property
+    def _tiles(self) -> int:
+        return -(-self.rows // self.schedule.values)
+
+
+class StateBox:
+    """A tile of one state in a buffer of either layout, seen V first."""
+
+    def __init__(self, states: Buffer, v_first: bool, place: tuple[Expr, Expr, Expr, Expr | int], shape: Shape) -> None:
+        number, head, value, channel = place
+        self._v_first = v_first
+        if v_first:
+            self._box = states.box([number, head, value, channel], [1, 1, *shape])
+        else:
+            self._box = states.box([number, head, channel, value], [1, 1, *shape[::-1]])
+
+    def load(self) -> Expr:
+        return self._box.load() if self._v_first else transpose(self._box.load())
+
+    def store(self, tile: Expr) -> None:
+        self._box.store(tile if self._v_first else transpose(tile))
+
+
+class Carried:
+    """The strip of the kernel's item, in parts of the key width. `op` has the operands that `kda.prepare` gives."""
+
+    def __init__(self, op: Any, strips: Strips, kernel: KernelScope) -> None:
+        self._op, self._strips, self._kernel, self._schedule = op, strips, kernel, strips.schedule
+        self._buffer = cache(kernel.buffer)  # or each part would add arguments to the kernel
+        self._element, self._feeds = op.read_keys.type.element_type, dict[str, Feed]()
+        self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
+        self._is_crowded = crowds_registers(key_width)
+        self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
+        self.strip = strips.at(kernel, kernel.item)
+
+    def box(self, states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
+        place = number, self.strip.head, self.strip.value, channel
+        return StateBox(self._buffer(states), v_first, place, self._shape)
+
+    def rows(self, tokens: Value, row: Expr) -> Box:
+        """Of a tensor that has the value width, the strip's columns of the chunk at `row`."""
+        return self.strip.span.box(self._buffer(tokens, 2), self.strip.head, self.strip.value, self._shape[0], row)
+
+    def load(self, states: Value, v_first: bool, number: Expr) -> None:
+        for channel, part in self._parts.items():
+            part.set(self.box(states, v_first, number, channel).load())
+
+    def store(self, states: Value, v_first: bool, number: Expr) -> None:
+        for channel, part in self._parts.items():
+            self.box(states, v_first, number, channel).store(part)
+
+    def set_identity(self, first_row: int) -> None:
+        """The state has zeros above that row."""
+        for channel, part in self._parts.items():
+            diagonal = iota(self._shape, 0) + (self.strip.value - first_row - channel)
+            part.set(where(iota(self._shape, 1) == diagonal, 1.0, 0.0))
+
+    def skip_if(self, condition: Expr) -> None:
+        """The scan then takes no chunk."""
+        span = self.strip.span
+        self.strip = replace(self.strip, span=replace(span, stop=where(condition, 0, span.stop)))
+
+    @contextmanager
+    def _scanning(self) -> Iterator[Span]:
+        """Goes around the loop over the chunks. No register holds the strip through it: it is found again after."""
+        if self._op.cu_seqlens is not None:
+            self.strip = replace(self.strip, span=self.strip.span.held_once())
+        yield self.strip.span
+        afresh()
+        self.strip = self._strips.at(self._kernel, uniform(self._kernel.item))
+
+    def _early_decays(self, number: Expr) -> list[Variable]:
+        """A streamed state has registers to spare for decays that are loaded a chunk early."""
+        return [Variable(self._decays(number, 0))] if self._schedule.depth and len(self._parts) == 1 else []
+
+    def _decays(self, number: Expr, channel: int) -> Expr:
+        return self._buffer(self._op.decays).box([number, self.strip.head, channel], [1, 1, self._shape[1]]).load()
+
+    def _settle(self, product: Expr) -> Expr:
+        if self._is_crowded and self._schedule.multiply.instruction != "wgmma":
+            keep(product)  # or the tiles of later products would wait in registers
+        return product
+
+    def _open(self, name: str, row: Expr, channel: int = 0) -> Shared:
+        """A tile of the operand `name`, which stays in shared memory until it is closed."""
+        column: Operand = channel
+        columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
+        if name in ("v", "d_output"):
+            column, columns = self.strip.value, self._shape[0]
+        if name not in self._feeds:
+            self._feeds[name] = Feed(self._schedule.depth, (CHUNK, columns), self._element)
+        buffer = self._buffer(getattr(self._op, name), 2)
+        return self._feeds[name].open(self.strip.span.box(buffer, self.strip.head, column, columns, row))
+
+    def _close(self, *names: str) -> None:
+        for name in names:
+            self._feeds[name].close()
+
+    @contextmanager
+    def _opened(self, name: str, row: Expr, channel: int = 0) -> Iterator[Shared]:
+        yield self._open(name, row, channel)
+        self._close(name)

@@ -1,0 +1,80 @@
+"""How a scan is split exactly into segments.
+
+A segment takes the transposed state from S to S M + Z. Z is where it leads from zero, and M where it leads from the
+identity when all values are zero, so one scan of the wider state [0; I] gives both. All segments are scanned at once,
+and a short chain of products then gives the state that each starts from.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+from trilith.dialect import kda
+from trilith.dialect.arithmetic import Expr, Variable, loop
+from trilith.dialect.composite import tensor_type
+from trilith.dialect.definition import Value
+from trilith.dialect.kda.base import f32
+from trilith.dialect.mlir import ir
+from trilith.dialect.tile.builder import Multiplier, full
+from trilith.lowering.host import Host, Workgroup, allocate
+from trilith.lowering.kda.carried import StateBox, Strips
+from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.schedules import ScanSchedule
+from trilith.lowering.kda.segments import Segments
+from trilith.lowering.products import WARP_ROWS, is_half, warp_multiplier
+
+_CHAIN_CHANNELS = 64
+
+
+class Summaries:
+    """Z and then M, for each segment of `values` that has another after it. Past their width, values read as zeros."""
+
+    def __init__(self, schedule: ScanSchedule, values: Value, cu_seqlens: Value | None, key_width: int) -> None:
+        self._values, self._key_width, (_, _, heads, width) = values, key_width, values.type.shape
+        self._chunks, self.segments = Chunks(values, cu_seqlens), Segments(values, cu_seqlens)
+        self.first_of_m = -(-width // schedule.values) * schedule.values
+        self.strips = Strips(schedule, self.segments, heads, self.first_of_m + key_width)
+        self.buffer = allocate(tensor_type([None, heads, self.strips.rows, key_width], f32()), [self.segments.count])
+
+    def chain(self, host: Host, initial_state: Value | None, v_first: bool) -> Value:
+        """The state that each segment starts from, V first."""
+        (_, _, heads, width), element = self._values.type.shape, self._values.type.element_type
+        starts = allocate(kda.states_type(self._values, self._key_width, v_first=True), [self.segments.count])
+        multiply, shape = replace(warp_multiplier(host.target, element), column_warps=4), (WARP_ROWS, _CHAIN_CHANNELS)
+        tiles = -(-width // WARP_ROWS)
+
+        with host.kernel("kda_chain", Workgroup(4), self._chunks.sequences * (heads * tiles)) as kernel:
+            whole, head = self._chunks.sequence(kernel, kernel.item // (heads * tiles)), kernel.item // tiles % heads
+            value, buffer = kernel.item % tiles * WARP_ROWS, cache(kernel.buffer)
+            number, rows = Variable(self.segments.first_number(kernel, whole.sequence)), self.segments.rows(kernel)
+
+            def box(states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
+                return StateBox(buffer(states), v_first, (number, head, value, channel), shape)
+
+            parts = {channel: Variable(full(shape, 0.0)) for channel in range(0, self._key_width, _CHAIN_CHANNELS)}
+            for channel, part in parts.items():
+                if initial_state is not None:
+                    part.set(box(initial_state, v_first, whole.sequence, channel).load())
+                box(starts, True, number, channel).store(part)
+            with loop(whole.first + rows, whole.stop, rows, carry=[number, *parts.values()]):
+                before = {channel: part.snapshot() for channel, part in parts.items()}
+                for channel, part in parts.items():
+                    part.set(box(self.buffer, True, number, channel).load())
+                    for inner, left in before.items():
+                        place = [number, head, self.first_of_m + inner, channel]
+                        right = buffer(self.buffer).box(place, [1, 1, _CHAIN_CHANNELS, _CHAIN_CHANNELS]).load()
+                        part.set(_exact_product(multiply, left, right, part, element))
+                    box(starts, True, number + 1, channel).store(part)
+                number.set(number + 1)
+        return starts
+
+
+def _exact_product(multiply: Multiplier, left: Expr, right: Expr, total: Expr, element: ir.Type) -> Expr:
+    """Rounding would add up along the chain, so each operand goes in as a rounded part and what that leaves."""
+    if not is_half(element):
+        return multiply(left, right, total).wait()
+    (left_high, left_low), (right_high, right_low) = (
+        (each.to(element), (each - each.to(element).to(f32())).to(element)) for each in (left, right)
+    )
+    for pair in ((left_low, right_high), (left_high, right_low), (left_high, right_high)):
+        total = multiply(*pair, total).wait()
+    return total
