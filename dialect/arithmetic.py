@@ -43,8 +43,9 @@ def lift(value: Operand, type_: ir.Type | None = None) -> "Expr":
     """A Python number as a constant: of `type_`, or else i1, i32 or f32."""
     if isinstance(value, Expr):
         return value
-    natural = ir.F32Type.get() if isinstance(value, float) else integer(1 if isinstance(value, bool) else 32)
-    return constant(value, type_ or natural)
+    if type_ is None:
+        type_ = ir.F32Type.get() if isinstance(value, float) else integer(1 if isinstance(value, bool) else 32)
+    return constant(value, type_)
 
 
 class Expr:
@@ -63,7 +64,8 @@ class Expr:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.type.shape) if isinstance(self.type, ir.ShapedType) else ()
+        type_ = self.value.type
+        return tuple(type_.shape) if isinstance(type_, ir.ShapedType) else ()
 
     def broadcast(self, shape: Sequence[int]) -> "Expr":
         """To a vector if `shape` has one axis, to a tile if it has two."""
@@ -165,18 +167,22 @@ def _common(*operands: Operand, shape: tuple[int, ...] = ()) -> list[Expr]:
     """The operands with one element type and one shape."""
     element = next((operand.element for operand in operands if isinstance(operand, Expr)), None)
     values = [lift(operand, element) for operand in operands]
-    shapes = [found for found in (shape, *(value.shape for value in values)) if found]
-    return [value.broadcast(tuple(map(max, zip(*shapes, strict=True)))) for value in values]
+    shapes = {shape, *[value.shape for value in values]}
+    if len(shapes) == 1:
+        return values
+    largest = tuple(map(max, zip(*shapes - {()}, strict=True)))
+    return [value.broadcast(largest) for value in values]
 
 
 def binary(for_integers: str | None, for_floats: str | None, left: Operand, right: Operand) -> Expr:
     if isinstance(left, Expr) and isinstance(right, int) and _NEUTRAL.get(for_integers) == right:
         return Expr(left.value)
     left, right = _common(left, right)
-    name = for_floats if is_float(left.type) else for_integers
-    if name is None or left.element != right.element:
+    type_ = left.type
+    name = for_floats if is_float(type_) else for_integers
+    if name is None or element_of(type_) != right.element:
         raise TypeError(f"no {for_integers or for_floats} for {left.type} and {right.type}")
-    return Expr(emit(f"arith.{name}", [left.value, right.value], [left.type]).result)
+    return Expr(emit(f"arith.{name}", [left.value, right.value], [type_]).result)
 
 
 def compare(relation: str, left: Operand, right: Operand) -> Expr:

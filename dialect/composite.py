@@ -57,11 +57,6 @@ def require_type(value: Value, name: str, expected: ir.Type) -> None:
 class Composite(Op):
     """A pure op on builtin tensors."""
 
-    @staticmethod
-    def is_trusted() -> bool:
-        """These ops are few, and a kernel's body relies on its op's rules."""
-        return False
-
     def signature(self) -> Mapping[str, Tensor]:
         """The rule for each tensor operand, by field name. Names that are not fields of this op are ignored."""
         raise NotImplementedError

@@ -15,6 +15,7 @@ Python values. Optional and variadic operands may be left out.
 """
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     ElementType: TypeAlias = Any
 else:
     Value, Result, Region, ElementType = ir.Value[Any], ir.OpResult[Any], ir.Region, ir.Type
+_VALUES, _RESULTS = Sequence[Value], Sequence[Result]
 
 
 class InvalidError(Exception):
@@ -51,7 +53,7 @@ _trusted = ContextVar("trusted", default=False)
 
 @contextmanager
 def trusting() -> Iterator[None]:
-    """Within this block the verifier checks MLIR's own rules, and skips those of kernels and plans, which are slow."""
+    """Within this block the verifier checks MLIR's own rules, and skips those written in Python, which are slow."""
     token = _trusted.set(True)
     try:
         yield
@@ -83,6 +85,8 @@ class Op(MixedOperation):
 
     if TYPE_CHECKING:
         declared: ClassVar[dict[str, object]]
+        _field_counts: ClassVar[Counter[object]]
+        _attribute_kinds: ClassVar[dict[str, _AttributeKind]]
 
     def __init_subclass__(cls, *, pure: bool = False, traits: Sequence[object] = (), **options: Any) -> None:
         own = inspect.get_annotations(cls)
@@ -92,9 +96,11 @@ class Op(MixedOperation):
         super().__init_subclass__(traits=[*traits, *([ext.Pure] if pure else [])], **options)
         if "name" in options:
             del cls.__init__  # The generated constructor is slower than ours, and takes no Python values.
-            for name, hint in cls.declared.items():
-                if hint in _ATTRIBUTE_KINDS:
-                    setattr(cls, name, _attribute_property(name, _ATTRIBUTE_KINDS[hint]))
+            cls._field_counts = Counter(cls.declared.values())
+            hints = cls.declared.items()
+            cls._attribute_kinds = {name: _ATTRIBUTE_KINDS[hint] for name, hint in hints if hint in _ATTRIBUTE_KINDS}
+            for name, kind in cls._attribute_kinds.items():
+                setattr(cls, name, _attribute_property(name, kind))
 
     def __init__(self, *positional: Any, **named: Any) -> None:
         given = dict(zip(self.declared, positional, strict=False), **named)
@@ -106,12 +112,12 @@ class Op(MixedOperation):
         for name, hint in self.declared.items():
             if hint is Region:
                 regions += 1
-            elif hint in _ATTRIBUTE_KINDS:
-                attributes[name] = _ATTRIBUTE_KINDS[hint].encode(given[name])
-            elif hint == Result or hint == Sequence[Result]:
+            elif kind := self._attribute_kinds.get(name):
+                attributes[name] = kind.encode(given[name])
+            elif hint in (Result, _RESULTS):
                 results.append(given[name] if hint == Result else list(given[name]))
             else:
-                operands.append(list(given.get(name, ())) if hint == Sequence[Value] else given.get(name))
+                operands.append(list(given.get(name, ())) if hint == _VALUES else given.get(name))
         ir.OpView.__init__(
             self,
             self.OPERATION_NAME,
@@ -131,7 +137,7 @@ class Op(MixedOperation):
         for name, hint in self.declared.items():
             if hint == Result:
                 found[name] = getattr(self, name).type
-            elif hint == Sequence[Result]:
+            elif hint == _RESULTS:
                 found[name] = [result.type for result in getattr(self, name)]
             elif hint is not Region:
                 found[name] = getattr(self, name)
@@ -148,23 +154,22 @@ class Op(MixedOperation):
 
     def _check_declaration(self) -> None:
         """IRDL leaves all of this unchecked, and the accessors rely on it."""
-        hints = list(self.declared.values())
-        self._check_count("operand", len(self.operands), hints.count(Value), self._ODS_OPERAND_SEGMENTS)
-        self._check_count("result", len(self.results), hints.count(Result), self._ODS_RESULT_SEGMENTS)
-        self._check_count("region", len(self.regions), hints.count(Region), None)
+        counts, attributes = self._field_counts, self.attributes
+        self._check_count("operand", len(self.operands), counts[Value], self._ODS_OPERAND_SEGMENTS)
+        self._check_count("result", len(self.results), counts[Result], self._ODS_RESULT_SEGMENTS)
+        self._check_count("region", len(self.regions), counts[Region], None)
         for region in self.regions:
             require(len(region.blocks) == 1, f"needs one block in its region, found {len(region.blocks)}")
-        for name, hint in self.declared.items():
-            if kind := _ATTRIBUTE_KINDS.get(hint):
-                require(name in self.attributes, f"needs the attribute '{name}'")
-                found = self.attributes[name]
-                expected = kind.stored_as.__name__
-                require(isinstance(found, kind.stored_as), f"attribute '{name}' must be {expected}, found {found}")
+        for name, kind in self._attribute_kinds.items():
+            require(name in attributes, f"needs the attribute '{name}'")
+            if not isinstance(found := attributes[name], kind.stored_as):
+                raise InvalidError(f"attribute '{name}' must be {kind.stored_as.__name__}, found {found}")
 
     def _check_count(self, what: str, found: int, expected: int, segments: list[int] | None) -> None:
         """`segments` marks each field as single (1), optional (0) or variadic (-1); it is None if all are single."""
         if segments is None:
-            require(found == expected, f"needs {expected} {what}s, found {found}")
+            if found != expected:
+                raise InvalidError(f"needs {expected} {what}s, found {found}")
             return
         name = f"{what}SegmentSizes"
         sizes = self.attributes[name] if name in self.attributes else None  # noqa: SIM401
@@ -174,7 +179,8 @@ class Op(MixedOperation):
             and sum(sizes) == found
             and all(size >= 0 if kind < 0 else kind <= size <= 1 for size, kind in zip(sizes, segments, strict=True))
         )
-        require(fits, f"'{name}' must share {found} {what}s among its {len(segments)} fields, found {sizes}")
+        if not fits:
+            raise InvalidError(f"'{name}' must share {found} {what}s among its {len(segments)} fields, found {sizes}")
 
     def _passes(self, *checks: Callable[[], None]) -> bool:
         try:

@@ -28,6 +28,17 @@ def ops_of(root: Any, kind: type[OpT]) -> list[OpT]:
     return [op for op in walk(root) if isinstance(op, kind)]
 
 
+def outer_ops_of(root: Any, kind: type[OpT]) -> list[OpT]:
+    """Like `ops_of`, but it does not look inside kernels, which hold nearly all the ops of a module."""
+    found: list[OpT] = []
+    for op in (op for region in root.regions for block in region.blocks for op in block.operations):
+        if isinstance(op, kind):
+            found.append(op)
+        if name_of(op) not in ("tile.kernel", "simt.kernel"):
+            found += outer_ops_of(op, kind)
+    return found
+
+
 def name_of(op: Any) -> str:
     return str(op.operation.name)
 

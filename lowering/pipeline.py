@@ -5,12 +5,13 @@ The IR is all that a stage hands on, so a module of any stage can be printed, pa
 
 from collections.abc import Callable, Sequence
 
+from trilith.dialect.definition import trusting
 from trilith.dialect.errors import CompileError
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE
 from trilith.dialect.targets import ALL_TARGETS, find_target
-from trilith.passes.base import Pass, run_stage
+from trilith.passes.base import Pass, run_passes
 
 # Each step imports its own passes, so that IR which starts late or stops early does not pay for the others.
 
@@ -94,6 +95,28 @@ def lower(module: ir.Operation, stage: str, target: str | None = None) -> None:
     for reached in STAGES[start + 1 : end + 1]:
         with located_errors():
             run_stage(module, _STEPS[reached](choose_target(module, target)))
+
+
+def run_stage(module: ir.Operation, passes: Sequence[Pass | str]) -> None:
+    """Like `run_passes`, but verifies kernels only at the end, since that takes longer than most passes.
+
+    A failure may come from a rule broken earlier, so the passes then run again with every check, to name that rule.
+    """
+    untouched = module.clone(ip=False).operation
+    try:
+        for step in passes:
+            if stage_of(module) == STAGES[0]:
+                module.verify()  # A kernel's body relies on its op's rules.
+            elif isinstance(step, str):
+                with trusting():
+                    module.verify()  # An upstream pass would crash on IR that breaks MLIR's rules.
+            run_passes(module, [step], verify=False)
+        module.verify()
+        return
+    except Exception as error:
+        failure = error
+    run_passes(untouched, passes)
+    raise failure
 
 
 def print_module(module: ir.Operation, *, locations: bool = True) -> str:

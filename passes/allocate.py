@@ -5,7 +5,7 @@ from typing import Any
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ancestors, ops_of, target_of, walk
+from trilith.dialect.structure import ancestors, outer_ops_of, target_of, walk
 from trilith.dialect.tile.types import bytes_of
 from trilith.passes.base import Pass, PassError
 from trilith.passes.rewriting import contains, is_loop
@@ -21,7 +21,7 @@ class Allocate(Pass):
     name = "tile-allocate"
 
     def run(self, module: ir.Operation) -> None:
-        for kernel in ops_of(module, tile.Kernel):
+        for kernel in outer_ops_of(module, tile.Kernel):
             _allocate(kernel)
 
 
@@ -38,13 +38,14 @@ class _Lifetime:
 def _lifetimes(kernel: tile.Kernel) -> dict[Owner, _Lifetime]:
     ops = list(walk(kernel))
     position = {op: number for number, op in enumerate(ops)}
+    last = {op: number + len(list(walk(op))) for number, op in enumerate(ops) if op.regions}
     moments: dict[Any, list[int]] = {op: [] for op in ops if isinstance(op, Owner)}
     for op in ops:
         for owner in map(owner_of, shared_operands(op)):
             # What is used in a loop or a role that it was declared outside of lives through all of it.
             around = [each for each in ancestors(op) if is_loop(each) or isinstance(each, tile.Role)]
             span = next((each for each in reversed(around) if not contains(each, owner)), op)
-            moments[owner] += [position[span], position[span] + len(list(walk(span)))]
+            moments[owner] += [position[span], last.get(span, position[span])]
     lifetimes = {}
     for owner, found in moments.items():
         role = next((each for each in ancestors(owner) if isinstance(each, tile.Role)), None)

@@ -1,13 +1,13 @@
 """What a pass is, how it reports a failure, and how a list of passes runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from trilith.dialect.composite import Composite
-from trilith.dialect.definition import InvalidError, trusting
+from trilith.dialect.definition import InvalidError
 from trilith.dialect.mlir import ir, passmanager
-from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, ops_of
+from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, outer_ops_of
 
 
 class PassError(Exception):
@@ -30,14 +30,15 @@ class Pass:
 
 def mark_stage(module: ir.Operation, stage: str) -> None:
     """For the last pass of a stage below the composite one."""
-    for op in ops_of(module, Composite):
+    for op in outer_ops_of(module, Composite):
         raise PassError(op, f"has no place in the {stage} stage: run composite-to-tile first")
     module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get(stage)
 
 
-def run_passes(module: ir.Operation, passes: Iterable[Pass | str]) -> None:
+def run_passes(module: ir.Operation, passes: Iterable[Pass | str], *, verify: bool = True) -> None:
     """Runs our passes and, given as text, upstream ones, verifying after each. A failure raises ir.MLIRError."""
     manager = passmanager.PassManager("builtin.module")
+    manager.enable_verifier(verify)
     bugs: list[BaseException] = []
 
     def add(step: Pass) -> None:
@@ -62,20 +63,3 @@ def run_passes(module: ir.Operation, passes: Iterable[Pass | str]) -> None:
     finally:
         if bugs:
             raise bugs[0] from None
-
-
-def run_stage(module: ir.Operation, passes: Sequence[Pass | str]) -> None:
-    """Like `run_passes`, but checks the rules that `trusting` skips only at the end.
-
-    A failure may come from a rule broken earlier, so the passes then run again with every check, to name that rule.
-    """
-    untouched = module.clone(ip=False).operation
-    try:
-        with trusting():
-            run_passes(module, passes)
-        module.verify()
-        return
-    except Exception as error:
-        failure = error
-    run_passes(untouched, passes)
-    raise failure

@@ -6,14 +6,14 @@ It then takes out each barrier that later ones have made needless.
 """
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ancestors, ops_of
+from trilith.dialect.structure import ancestors, ops_of, outer_ops_of
 from trilith.passes.base import Pass, PassError, mark_stage
 from trilith.passes.rewriting import blocks_of, contains, is_loop
 from trilith.passes.shared_memory import footprint, moves_of, owner_of, shared_lists, shared_operands
@@ -26,7 +26,7 @@ class Synchronize(Pass):
     name = "tile-synchronize"
 
     def run(self, module: ir.Operation) -> None:
-        for kernel in ops_of(module, tile.Kernel):
+        for kernel in outer_ops_of(module, tile.Kernel):
             for op, sync in _plan(kernel).items():
                 with ir.InsertionPoint(op), op.location:
                     if sync.fence:
@@ -41,8 +41,7 @@ class _Scope(IntEnum):
     ALL = 2
 
 
-@dataclass(frozen=True)
-class _Sync:
+class _Sync(NamedTuple):
     scope: _Scope
     fence: bool
 
@@ -58,8 +57,14 @@ class _Access:
     turn: Value | None  # the one slot that it concerns, where mbarriers order the turns of a ring
     begins: bool = True  # it must be ordered after earlier accesses
     ends: bool = True  # later accesses must be ordered after it
+    _needed: "dict[_Access, _Sync]" = field(default_factory=dict)  # Each search for a hazard asks again.
 
     def needs(self, earlier: "_Access") -> _Sync:
+        if earlier not in self._needed:
+            self._needed[earlier] = self._compare(earlier)
+        return self._needed[earlier]
+
+    def _compare(self, earlier: "_Access") -> _Sync:
         overlap = self.span.start < earlier.span.stop and earlier.span.start < self.span.stop
         overlap = overlap and {self.turn} == {earlier.turn}
         same_threads = (self is earlier and not isinstance(self.op, tile.Scatter)) or (
@@ -67,14 +72,13 @@ class _Access:
             and isinstance(self.op, tile.AsyncCopy)
             and isinstance(earlier.op, tile.CopyWait)
         )
-        if not overlap or same_threads or _are_apart(self.op, earlier.op) or not (self.writes or earlier.writes):
+        if not overlap or same_threads or not (self.writes or earlier.writes) or _are_apart(self.op, earlier.op):
             return _Sync(_Scope.NONE, False)
         private = self.warps is not None and self.warps == earlier.warps
         return _Sync(_Scope.WARP if private else _Scope.ALL, self.asynchronous and not earlier.asynchronous)
 
 
-@dataclass(frozen=True)
-class _Past:
+class _Past(NamedTuple):
     """An access on some path to here, with the widest barrier since, and the widest since a fence."""
 
     access: _Access

@@ -8,10 +8,10 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from trilith.dialect.definition import Value, require
+from trilith.dialect.definition import InvalidError, Value, require
 from trilith.dialect.layout import RegisterLayout, Shape, SharedLayout, is_power_of_two
 from trilith.dialect.mlir import ext, ir
-from trilith.dialect.scalars import element_bytes
+from trilith.dialect.scalars import element_bytes, integer
 
 ELEMENT_TYPES = ("i1", "i32", "i64", "f16", "bf16", "f32")
 _MOST_ELEMENTS = 2**18  # more than any chip keeps in a multiprocessor
@@ -57,6 +57,7 @@ class MbarriersType(ext.Type, dialect=Tile, name="signals"):  # type: ignore[cal
     """One mbarrier for each slot of a ring."""
 
 
+@cache
 def contents(type_: ir.Type) -> ir.RankedTensorType:
     """The tensor type inside a box, shared or ring type; a register tile's type itself."""
     return ir.TypeAttr(type_.contents).value if isinstance(type_, BoxType | SharedType | RingType) else type_
@@ -100,11 +101,18 @@ def _register_layout(type_: ir.Type) -> RegisterLayout:
 
 
 def shared_layout(value: Value) -> SharedLayout:
-    encoding = contents(value.type).encoding
-    require(isinstance(encoding, OffsetsAttr), f"needs a shared layout, found {value.type}")
-    return SharedLayout(shape_of(value), tuple(ir.DenseI64ArrayAttr(encoding.offsets)))
+    return _shared_layout(value.type)
 
 
+@cache
+def _shared_layout(type_: ir.Type) -> SharedLayout:
+    encoding = contents(type_).encoding
+    require(isinstance(encoding, OffsetsAttr), f"needs a shared layout, found {type_}")
+    rows, columns = contents(type_).shape
+    return SharedLayout((rows, columns), tuple(ir.DenseI64ArrayAttr(encoding.offsets)))
+
+
+@cache
 def tile_type(layout: RegisterLayout, element: ir.Type) -> ir.Type:
     bases = (ir.DenseI64ArrayAttr.get(list(part)) for part in (layout.registers, layout.lanes, layout.warps))
     return ir.RankedTensorType.get(list(layout.shape), element, RegistersAttr.get(*bases))
@@ -116,7 +124,7 @@ def shared_contents(layout: SharedLayout, element: ir.Type) -> ir.Type:
 
 
 _KINDS = {ir.RankedTensorType: "a register tile", BoxType: "a box", SharedType: "a shared tile", RingType: "a ring"}
-# The verifier asks about each value after every pass, and a kernel has few types.
+# The verifier asks about each value, and a kernel has few types.
 _well_formed: set[tuple[ir.Type, tuple[type, ...]]] = set()
 
 
@@ -145,14 +153,15 @@ def _check_kind(value: Value, what: str, kinds: tuple[type, ...]) -> None:
 
 
 def require_i32(value: Value, what: str) -> None:
-    require(str(value.type) == "i32", f"{what} must be an i32, found {value.type}")
+    if value.type != integer(32):
+        raise InvalidError(f"{what} must be an i32, found {value.type}")
 
 
 def require_same_element(first: Value, second: Value) -> None:
-    same = element_type(first) == element_type(second)
-    require(same, f"element types must agree, found {element_type(first)} and {element_type(second)}")
+    if element_type(first) != element_type(second):
+        raise InvalidError(f"element types must agree, found {element_type(first)} and {element_type(second)}")
 
 
 def require_layout(value: Value, what: str, expected: RegisterLayout) -> None:
-    found = register_layout(value)
-    require(found == expected, f"{what} has the wrong layout\n  found:    {found}\n  expected: {expected}")
+    if (found := register_layout(value)) != expected:
+        raise InvalidError(f"{what} has the wrong layout\n  found:    {found}\n  expected: {expected}")

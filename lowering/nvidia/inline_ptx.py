@@ -6,6 +6,7 @@ alone. ptxas sees no difference, and schedules them freely.
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from trilith.dialect.definition import Value, require
@@ -91,8 +92,17 @@ def check_inline_asm(op: Any) -> None:
     results = list(op.results.types)
     if results and isinstance(results[0], upstream("llvm").StructType):
         results = list(results[0].body)
-    operands = [operand.type for operand in op.operands]
-    found = [item for item in op.attributes["constraints"].value.split(",") if item not in ("", _CLOBBER)]
+    operands, attributes = tuple(operand.type for operand in op.operands), op.attributes
+    _check_constraints(attributes["constraints"].value, tuple(results), operands)
+    count = len(results) + len(operands)
+    for digits in re.findall(r"\$(\d*)", attributes["asm_string"].value):
+        require(digits and int(digits) < count, f"has {count} operands, found '${digits}' in its text")
+    require("operand_attrs" not in attributes and "asm_dialect" not in attributes, "takes plain operands only")
+
+
+@cache
+def _check_constraints(text: str, results: tuple[ir.Type, ...], operands: tuple[ir.Type, ...]) -> None:
+    found = [item for item in text.split(",") if item not in ("", _CLOBBER)]
     count = len(results) + len(operands)
     require(len(found) == count, f"needs {count} constraints, found {len(found)}")
     for number, (constraint, type_) in enumerate(zip(found, results + operands, strict=True)):
@@ -102,6 +112,3 @@ def check_inline_asm(op: Any) -> None:
         tied = 0 <= operand < len(results) and constraint == str(operand) and results[operand] == type_
         expected = letter if operand >= 0 else f"={letter}"
         require(tied or constraint == expected, f"needs the constraint '{expected}' for {type_}, found '{constraint}'")
-    for digits in re.findall(r"\$(\d*)", op.attributes["asm_string"].value):
-        require(digits and int(digits) < count, f"has {count} operands, found '${digits}' in its text")
-    require("operand_attrs" not in op.attributes and "asm_dialect" not in op.attributes, "takes plain operands only")

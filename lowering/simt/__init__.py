@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ops_of
+from trilith.dialect.structure import outer_ops_of
 from trilith.lowering.simt import compute, copies, global_memory, matrix, shared_memory, synchronization  # noqa: F401
 from trilith.lowering.simt.structure import lower_kernel, lower_launch
 from trilith.passes.base import Pass, mark_stage
@@ -19,7 +19,7 @@ class TileToSimt(Pass):
     name = "tile-to-simt"
 
     def run(self, module: ir.Operation) -> None:
-        kernels, launches = ops_of(module, tile.Kernel), ops_of(module, tile.Launch)
+        kernels, launches = outer_ops_of(module, tile.Kernel), outer_ops_of(module, tile.Launch)
         repeated = {first.kernel for first, second in pairwise(launches) if first.kernel == second.kernel}
         signatures = {}
         for kernel in kernels:

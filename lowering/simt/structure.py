@@ -1,6 +1,7 @@
 """Kernels, launches, roles and control flow."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from trilith.dialect import plan, simt, tile
@@ -47,7 +48,8 @@ def _overlap_launches(body: ir.Block, follows_itself: bool) -> None:
 
 
 def _reaches_global_memory(op: Any) -> bool:
-    return any(spelling(value.type) in (BUFFER, TENSOR_MAP) for each in (op, *walk(op)) for value in each.operands)
+    operands = (value for each in chain([op], walk(op)) for value in each.operands)
+    return any(spelling(value.type) in (BUFFER, TENSOR_MAP) for value in operands)
 
 
 def _uniform(number: Expr) -> Expr:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ops_of
+from trilith.dialect.structure import outer_ops_of
 from trilith.passes.base import Pass
 from trilith.passes.infer_layouts.application import apply_layouts
 from trilith.passes.infer_layouts.propagation import Propagation
@@ -21,6 +21,6 @@ class InferLayouts(Pass):
     name = "tile-infer-layouts"
 
     def run(self, module: ir.Operation) -> None:
-        for kernel in ops_of(module, tile.Kernel):
+        for kernel in outer_ops_of(module, tile.Kernel):
             apply_layouts(kernel, Propagation(kernel))
             fit_swizzles(kernel)

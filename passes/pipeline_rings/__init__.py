@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ops_of
+from trilith.dialect.structure import ops_of, outer_ops_of
 from trilith.passes.base import Pass
 from trilith.passes.pipeline_rings.look_ahead import issue_ahead
 from trilith.passes.pipeline_rings.roles import split_roles
@@ -18,7 +18,7 @@ class PipelineRings(Pass):
     name = "tile-pipeline"
 
     def run(self, module: ir.Operation) -> None:
-        for kernel in ops_of(module, tile.Kernel):
+        for kernel in outer_ops_of(module, tile.Kernel):
             if uses := find_uses(kernel):
                 (split_roles if kernel.producer_registers else issue_ahead)(kernel, uses)
             elif not ops_of(kernel, tile.Role):

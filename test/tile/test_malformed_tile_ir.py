@@ -17,9 +17,10 @@ from trilith.dialect.targets import TARGETS
 from trilith.dialect.tile.builder import Multiplier, Ring, convert, iota, reduce
 from trilith.lowering.composite_to_tile import CompositeToTile
 from trilith.lowering.host import Workgroup
+from trilith.lowering.pipeline import run_stage
 from trilith.lowering.simt import TileToSimt
 from trilith.passes.allocate import Allocate
-from trilith.passes.base import Pass, run_passes, run_stage
+from trilith.passes.base import Pass, run_passes
 from trilith.passes.infer_layouts import InferLayouts
 from trilith.passes.pipeline_rings import PipelineRings
 from trilith.passes.synchronize import Synchronize

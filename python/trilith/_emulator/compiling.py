@@ -57,10 +57,10 @@ class _Compiler:
 
     def block(self, region: Region, exit_: Site | None) -> Block:
         program = self._program
-        captured = [slot for slot in region.captured() if program.registers[slot] is None]
-        block = Block(region, captured, [], Counter(), exit_)
+        captured = [slot for slot in region.captured if program.registers[slot] is None]
+        instructions = Counter(name for node in region.nodes for name in instructions_of(node, program.target))
+        block = Block(region, captured, [], instructions, exit_)
         for node in region.nodes:
-            block.instructions.update(instructions_of(node, program.target))
             steps = self._steps(node, exit_ if node is region.nodes[-1] else None)
             block.steps += [(step, node.site) for step in steps]
         return block

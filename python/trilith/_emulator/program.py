@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from trilith._emulator.hazards import Site
@@ -9,7 +10,7 @@ from trilith._emulator.values import Type
 from trilith.dialect.targets import Target
 
 
-@dataclass
+@dataclass(slots=True)
 class Node:
     """One op."""
 
@@ -35,15 +36,12 @@ class Region:
             for region in node.regions:
                 yield from region.walk()
 
-    def captured(self) -> list[int]:
+    @cached_property
+    def captured(self) -> set[int]:
         """The slots that it reads and that are set outside it."""
-        regions = [self, *(region for node in self.walk() for region in node.regions)]
-        used = {slot for node in self.walk() for slot in node.operands}
-        defined = {slot for node in self.walk() for slot in node.results}
-        for region in regions:
-            used.update(region.yielded)
-            defined.update(region.arguments)
-        return sorted(used - defined)
+        used = {slot for node in self.nodes for slot in node.operands}
+        used.update(self.yielded, *(region.captured for node in self.nodes for region in node.regions))
+        return used.difference(self.arguments, *(node.results for node in self.nodes))
 
 
 @dataclass

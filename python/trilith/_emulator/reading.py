@@ -1,5 +1,6 @@
 """From the text of a simt module to programs. This is the only part of the emulator that needs MLIR."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ class _Reader:
         self._slots: dict[ir.Value, int] = {}
         self._types: list[Type] = []
         self._registers: list[Any] = []
-        self._known_types: dict[ir.Type, Type] = {}
+        # A kernel has few types, attributes and source lines, and each is slow to read.
+        self._type, self._attribute, self._line = cache(_type), cache(_attribute), cache(_line)
 
     def kernel(self, op: simt.Kernel) -> Program:
         body = self._region(op.body)
@@ -52,22 +54,27 @@ class _Reader:
         operands = [self._slots[value] for value in op.operands]
         regions = [self._region(region) for region in op.regions]
         results = [self._define(value) for value in op.results]
-        attributes = {key: _attribute(op.attributes[key]) for key in op.attributes}
-        place = diagnostic_at(op.location, "")
-        site = Site(name, place.filename or "<unknown>", place.line)
-        operand_types, result_types = ([self._types[slot] for slot in slots] for slots in (operands, results))
+        attributes = {key: self._attribute(value) for key, value in op.attributes.items()}
+        site = Site(name, *self._line(op.location.attr))
+        operand_types, result_types = [self._types[slot] for slot in operands], [self._types[slot] for slot in results]
         return Node(name, operands, operand_types, results, result_types, attributes, regions, site)
 
     def _define(self, value: ir.Value) -> int:
-        type_ = value.type
-        if type_ not in self._known_types:
-            is_vector = isinstance(type_, ir.VectorType)
-            element, shape = (str(type_.element_type), tuple(type_.shape)) if is_vector else (str(type_), ())
-            self._known_types[type_] = Type(element, shape)
         self._slots[value] = slot = len(self._registers)
-        self._types.append(self._known_types[type_])
+        self._types.append(self._type(value.type))
         self._registers.append(None)
         return slot
+
+
+def _type(type_: ir.Type) -> Type:
+    if isinstance(type_, ir.VectorType):
+        return Type(str(type_.element_type), tuple(type_.shape))
+    return Type(str(type_), ())
+
+
+def _line(location: ir.Attribute) -> tuple[str, int]:
+    place = diagnostic_at(ir.Location.from_attr(location), "")
+    return place.filename or "<unknown>", place.line
 
 
 def _attribute(attribute: ir.Attribute) -> Any:

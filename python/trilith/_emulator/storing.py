@@ -86,7 +86,7 @@ def _restore_region(stored: Any, files: list[str]) -> Region:
 
 def _store_types(types: list[Type]) -> str:
     """Such as "f32*4 i1"."""
-    return " ".join("*".join([each.element, *map(str, each.shape)]) for each in types)
+    return " ".join([each.spelling for each in types])
 
 
 def _restore_types(stored: str) -> list[Type]:

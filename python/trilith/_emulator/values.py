@@ -7,6 +7,7 @@ the number of the kernel argument. Arrays are never changed in place.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +34,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
 class Type:
     element: str
     shape: tuple[int, ...]  # empty for a scalar
+
+    @cached_property
+    def spelling(self) -> str:
+        return "*".join([self.element, *map(str, self.shape)])
 
     @property
     def dtype(self) -> np.dtype[Any]:

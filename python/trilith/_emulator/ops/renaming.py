@@ -1,6 +1,7 @@
 """The `vector` ops, which only rename registers, and so may be applied to those that a wgmma is still writing."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -31,8 +32,13 @@ def _from_elements(node: Node) -> Function:
 
 
 def _shuffle(node: Node) -> Function:
-    mask, split = np.array(node.attributes["mask"]), node.operand_types[0].count
-    start = int(mask[0])
+    return _selector(tuple(node.attributes["mask"]), node.operand_types[0].count)
+
+
+@lru_cache(maxsize=4096)
+def _selector(positions: tuple[int, ...], split: int) -> Function:
+    """Takes the elements at `positions` of two vectors laid end to end, the first of which has `split`."""
+    mask, start = np.array(positions), positions[0]
     is_run = (np.diff(mask) == 1).all()
     selection = slice(start, start + len(mask)) if is_run else mask
     if mask.max() < split:
@@ -55,9 +61,11 @@ RENAMINGS: dict[str, Callable[[Node], Function]] = {
 
 def rename(node: Node, may_be_marked: bool) -> Step:
     function = RENAMINGS[node.name](node)
+    if not may_be_marked:
+        return apply(node, function)
 
     def with_marks(*operands: Array | Marked) -> Marked:
         marked = [as_marked(operand) for operand in operands]
         return Marked(function(*[each.data for each in marked]), function(*[each.marks for each in marked]))
 
-    return apply(node, with_marks if may_be_marked else function)
+    return apply(node, with_marks)
