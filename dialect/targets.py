@@ -22,6 +22,7 @@ class Target:
     matrix_stores: tuple[str, ...] = ()
     warp_reductions: bool = False  # one instruction combines an integer from every lane
     wide_mma: str | None = None  # a second instruction for one warp, whose larger tile reads B half as often
+    f32_mma: str | None = None  # one whose operands are f32
     buffer_resources: bool = False  # loads and stores take a uniform base, and drop lanes that are out of its range
     l2_caches: int = 1  # which consecutive workgroups go to in rotation
     dependent_launch: bool = False  # a kernel may start before the one ahead of it ends, and wait for it inside
@@ -40,19 +41,28 @@ class Target:
 _LDMATRIX = tuple(f"ldmatrix.x{count}{trans}" for count in (4, 2, 1) for trans in ("", ".trans"))
 _STMATRIX = tuple(name.replace("ldmatrix", "stmatrix") for name in _LDMATRIX)
 _BOTH = ("f16", "bf16")
+_TF32 = "m16n8k8_tf32"
 _PORTABLE = "-portable"
 
 _HOPPER = Target("sm_90a", "nvidia", 32, 227 * 1024, "tma", _BOTH, "m16n8k16", True, _LDMATRIX, _STMATRIX, True)
+# 99 KB, not the A100's 163, so that the same code serves Ada and consumer Blackwell.
+_AMPERE = Target("sm_80", "nvidia", 32, 99 * 1024, "cp.async", _BOTH, "m16n8k16", False, _LDMATRIX, (), True)
 _CDNA4 = Target("gfx950", "amd", 64, 160 * 1024, "registers", _BOTH, "mfma_16x16x32", False, (), buffer_resources=True)
 
 TARGETS = {
     target.name: target
     for target in (
-        replace(_HOPPER, dependent_launch=True),
-        # 99 KB, not the A100's 163, so that the same code serves Ada and consumer Blackwell.
-        Target("sm_80", "nvidia", 32, 99 * 1024, "cp.async", _BOTH, "m16n8k16", False, _LDMATRIX, (), True),
+        replace(_HOPPER, f32_mma=_TF32, dependent_launch=True),
+        replace(_AMPERE, f32_mma=_TF32),
         Target("sm_75", "nvidia", 32, 64 * 1024, "registers", ("f16",), "m16n8k8", False, _LDMATRIX),
-        replace(_CDNA4, transport="lds", matrix_loads=("ds_read_b64_tr_b16",), wide_mma="mfma_32x32x16", l2_caches=8),
+        replace(
+            _CDNA4,
+            transport="lds",
+            matrix_loads=("ds_read_b64_tr_b16",),
+            wide_mma="mfma_32x32x16",
+            f32_mma="mfma_16x16x4",
+            l2_caches=8,
+        ),
     )
 }
 # The portable row leaves out all that gfx950 can do without, so that a fault on the chip can be narrowed down.

@@ -16,8 +16,7 @@ def is_half(element: ir.Type) -> bool:
 
 
 def warp_multiplier(target: Target, element: ir.Type) -> Multiplier:
-    """Tensor cores would round f32 operands, so those take scalar arithmetic."""
-    return Multiplier(target.warp_mma if is_half(element) else "fma")
+    return Multiplier(target.warp_mma if is_half(element) else "mma_f32")
 
 
 def wide_multiplier(target: Target, element: ir.Type) -> Multiplier:

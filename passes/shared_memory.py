@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
-from trilith.dialect.layout import RegisterLayout, SharedAccess, SharedLayout, bits_of, plan_access
+from trilith.dialect.layout import RegisterLayout, SharedAccess, SharedLayout, plan_access
 from trilith.dialect.layout.registers import VECTOR_BYTES
+from trilith.dialect.layout.stepping import Operands, fragment_steps, outer_steps
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import producer, target_of, users
 from trilith.dialect.tile.types import (
@@ -19,6 +20,7 @@ from trilith.dialect.tile.types import (
     is_shared,
     register_layout,
     shape_of,
+    shared_layout,
 )
 from trilith.passes.base import PassError
 
@@ -99,28 +101,22 @@ def moves_of(op: Any) -> list[Move]:
             offered = target_of(op).matrix_stores if all(layout.threads.bases) else ()  # A matrix store has no mask.
             return [Move(op.destination, layout, True, offered)]
         case tile.Mma() if op.instruction != "wgmma":
-            order = op.k_order()
-            layouts = _stepping(op) if op.instruction == "fma" else (op.product.a(order), op.product.b(order))
+            layouts = _operand_layouts(op)
             return [read(each, layout) for each, layout in zip((op.a, op.b), layouts, strict=True) if is_shared(each)]
     return []
+
+
+def _operand_layouts(op: tile.Mma) -> Operands:
+    if op.instruction == "mma_f32":
+        return fragment_steps(op.product, shared_layout(op.a), shared_layout(op.b))
+    if op.instruction == "fma":
+        return outer_steps(op.product)
+    return op.product.a(op.k_order()), op.product.b(op.k_order())
 
 
 def _in_order_of_use(value: Value) -> RegisterLayout:
     """A product and a matrix load or store both take runs of registers. In two orders, they would need copies."""
     for user in users(value):
-        if isinstance(user, tile.Mma) and user.a == value and user.instruction != "fma":
+        if isinstance(user, tile.Mma) and user.a == value and not user.takes_f32:
             return user.product.a(user.k_order())
     return register_layout(value)
-
-
-def _stepping(op: tile.Mma) -> tuple[RegisterLayout, RegisterLayout]:
-    """A scalar product reads a column of A and a row of B at each step, which stands in for more bits of the warp."""
-    product, sums = op.product, register_layout(op.result)
-
-    def stepping(own: RegisterLayout, steps: tuple[int, ...]) -> RegisterLayout:
-        registers = tuple(basis for basis in own.registers if basis not in steps)
-        return replace(own, registers=registers, warps=own.warps + steps)
-
-    a = sums.resized((product.m, 1)).resized((product.m, product.k))
-    b = sums.resized((1, product.n)).resized((product.k, product.n))
-    return stepping(a, bits_of(product.k - 1)), stepping(b, bits_of((product.k - 1) * product.n))

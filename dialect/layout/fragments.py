@@ -36,6 +36,9 @@ _M16N8K16 = Instruction(16, 8, 16, Fragment("k0 m3 k3", _NVIDIA_A), Fragment("k0
 INSTRUCTIONS = {
     "m16n8k16": _M16N8K16,
     "m16n8k8": Instruction(16, 8, 8, Fragment("k0 m3", _NVIDIA_A), Fragment("k0", _NVIDIA_B), _NVIDIA_C),
+    "m16n8k8_tf32": Instruction(
+        16, 8, 8, Fragment("m3 k2", "k0 k1 m0 m1 m2"), Fragment("k2", "k0 k1 n0 n1 n2"), _NVIDIA_C
+    ),
     # Each warp of a warpgroup holds 16 rows just as it would for mma.sync. B never enters registers.
     "wgmma": _M16N8K16,
     # Issued transposed, so that a lane owns part of one row and the result can be the next product's A.
@@ -45,6 +48,15 @@ INSTRUCTIONS = {
         32,
         Fragment("k0 k1 k2", "m0 m1 m2 m3 k3 k4"),
         Fragment("k0 k1 k2", "n0 n1 n2 n3 k3 k4"),
+        Fragment("n0 n1", "m0 m1 m2 m3 n2 n3"),
+        swapped=True,
+    ),
+    "mfma_16x16x4": Instruction(
+        16,
+        16,
+        4,
+        Fragment("", "m0 m1 m2 m3 k0 k1"),
+        Fragment("", "n0 n1 n2 n3 k0 k1"),
         Fragment("n0 n1", "m0 m1 m2 m3 n2 n3"),
         swapped=True,
     ),

@@ -9,7 +9,9 @@ from trilith.dialect.simt.types import contents, require_range, require_types, s
 from trilith.dialect.targets import Target
 
 # How many elements of A, of B and of C a lane holds.
+_FOR_F32 = {"m16n8k8_tf32": (4, 2, 4), "mfma_16x16x4": (1, 1, 4)}
 _FRAGMENTS = {"m16n8k16": (8, 4, 4), "m16n8k8": (4, 2, 4), "mfma_16x16x32": (8, 8, 4), "mfma_32x32x16": (8, 8, 16)}
+_FRAGMENTS |= _FOR_F32
 
 
 def _require_half(element: str) -> None:
@@ -24,7 +26,8 @@ def _require_passed_through(values: Sequence[Value], results: Sequence[Value]) -
 class Mma(ThreadOp, dialect=Simt, name="mma"):
     """D = A B + C by one warp, with fragments in the ISA's own order and an f32 accumulator.
 
-    `instruction` is m16n8k16 or m16n8k8 (mma.sync, row by column), mfma_16x16x32 or mfma_32x32x16.
+    `instruction` is m16n8k16 or m16n8k8 (mma.sync, row by column), mfma_16x16x32 or mfma_32x32x16, all for
+    16-bit operands. mfma_16x16x4 takes f32, and so does m16n8k8_tf32, which ignores the low 13 bits of each.
     """
 
     a: Value
@@ -36,14 +39,18 @@ class Mma(ThreadOp, dialect=Simt, name="mma"):
     def check(self) -> None:
         instruction, element = self.instruction, contents(self.a.type).element
         require(instruction in _FRAGMENTS, f"instruction must be one of {', '.join(_FRAGMENTS)}, found '{instruction}'")
-        _require_half(element)
+        if instruction in _FOR_F32:
+            element = "f32"
+        else:
+            _require_half(element)
         a, b, c = _FRAGMENTS[instruction]
         sums = f"vector<{c}xf32>"
         require_types(self, a=f"vector<{a}x{element}>", b=f"vector<{b}x{element}>", c=sums, result=sums)
 
     def check_within(self, kernel: Kernel, target: Target) -> None:
         inherited = target.vendor == "nvidia" and self.instruction == "m16n8k8"
-        require(inherited or self.instruction in target.warp_mmas, f"has no '{self.instruction}' on {target.name}")
+        offered = inherited or self.instruction in (*target.warp_mmas, target.f32_mma)
+        require(offered, f"has no '{self.instruction}' on {target.name}")
 
 
 class SharedAddress(WarpgroupOp, dialect=Simt, name="shared_address", pure=True):

@@ -26,13 +26,15 @@ from trilith.dialect.tile.types import (
     shared_layout,
 )
 
+_FOR_F32 = ("fma", "mma_f32")
 _FRESH = ("tile.load", "tile.load_part", "tile.gather", "tile.wait", "scf.for", "scf.if")
 
 
 class Mma(KernelOp, dialect=Tile, name="mma"):
     """Starts `a @ b + accumulator` in f32. Only a `wait`, or the next `mma` as its accumulator, may use the result.
 
-    `instruction` is the target's warp-level instruction, "wgmma", or "fma": scalar arithmetic on f32 operands.
+    `instruction` is the target's warp-level instruction or "wgmma", for 16-bit operands. For f32 it is "mma_f32",
+    which keeps f32's accuracy on the matrix units, or "fma": scalar arithmetic.
     `column_warps` of the warps split the columns, and the others the rows.
     """
 
@@ -44,11 +46,19 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
     result: Result
 
     @property
+    def takes_f32(self) -> bool:
+        return self.instruction in _FOR_F32
+
+    @property
+    def machine_instruction(self) -> str:
+        """Whose fragments it has. For f32 their sums lie as `warp_mma`'s do, so the rest of a body is the same."""
+        target = target_of(self)
+        return target.f32_mma or target.warp_mma if self.takes_f32 else self.instruction
+
+    @property
     def product(self) -> Product:
-        # Scalar products share the accumulator layout of the matrix instruction, so the rest of a body is the same.
-        name = target_of(self).warp_mma if self.instruction == "fma" else self.instruction
         (m, k), (_, n) = shape_of(self.a), shape_of(self.b)
-        return Product(INSTRUCTIONS[name], m, n, k, warps_of(self), self.column_warps)
+        return Product(INSTRUCTIONS[self.machine_instruction], m, n, k, warps_of(self), self.column_warps)
 
     def k_order(self) -> tuple[int, ...] | None:
         return self.product.k_order_of(register_layout(self.a)) if is_tile(self.a) else None
@@ -87,9 +97,9 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
 
     def _check_instruction(self) -> None:
         target, warps = target_of(self), warps_of(self)
-        offered = ["fma", *target.warp_mmas, *(["wgmma"] if target.warpgroup_mma else [])]
+        offered = [*_FOR_F32, *target.warp_mmas, *(["wgmma"] if target.warpgroup_mma else [])]
         require(self.instruction in offered, f"on {target.name} takes one of {offered}, found '{self.instruction}'")
-        types = ("f32",) if self.instruction == "fma" else target.half_types
+        types = ("f32",) if self.takes_f32 else target.half_types
         element = str(element_type(self.a))
         require(
             element in types, f"with {self.instruction} on {target.name} takes {' or '.join(types)}, found {element}"
@@ -118,7 +128,7 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
 
     def needs_shared(self, operand: str) -> bool:
         if self.instruction != "wgmma":
-            return self.instruction == "fma"
+            return self.takes_f32
         # ptxas 13.0 may reuse the registers of an A that a loop does not change, which silently gives wrong results.
         loop = next((op for op in ancestors(self) if name_of(op) == "scf.for"), None)
         return operand == "b" or (loop is not None and not _changes_in(loop, self.a))

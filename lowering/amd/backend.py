@@ -135,6 +135,7 @@ _ALLOWED: dict[str, Callable[[Any], None] | None] = {
     "rocdl.make.buffer.rsrc": _gives("!llvm.ptr<8>"),
     "rocdl.mfma.f32.16x16x32.bf16": _gives("vector<4xf32>"),
     "rocdl.mfma.f32.16x16x32.f16": _gives("vector<4xf32>"),
+    "rocdl.mfma.f32.16x16x4f32": _gives("vector<4xf32>"),
     "rocdl.mfma.f32.32x32x16.bf16": _gives("vector<16xf32>"),
     "rocdl.mfma.f32.32x32x16.f16": _gives("vector<16xf32>"),
     "rocdl.permlane16.swap": None,

@@ -119,9 +119,13 @@ def _special_function(kernel: KernelBuilder, op: Any) -> None:
 @RULES.lowers("simt.mma")
 def _mma(kernel: KernelBuilder, op: simt.Mma) -> None:
     registers = kernel.registers
-    a, b = (kernel.bitcast(kernel.vector(registers.words(value)), value.type) for value in (op.a, op.b))
+    name, element = f"rocdl.mfma.f32.{op.instruction.removeprefix('mfma_')}", element_of(op.a.type)
+    if element == kernel.f32:
+        name, (a, b) = f"{name}f32", map(registers.scalar, (op.a, op.b))
+    else:
+        name = f"{name}.{element}"
+        a, b = (kernel.bitcast(kernel.vector(registers.words(value)), value.type) for value in (op.a, op.b))
     c = kernel.vector(registers.scalars(op.c))
-    name = f"rocdl.mfma.f32.{op.instruction.removeprefix('mfma_')}.{element_of(op.a.type)}"
     unpermuted = {
         "cbsz": integer_attribute(0),
         "abid": integer_attribute(0),

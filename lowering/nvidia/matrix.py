@@ -16,10 +16,11 @@ RULES = Rules()
 @RULES.lowers("simt.mma")
 def _mma(kernel: KernelBuilder, op: simt.Mma) -> None:
     registers, ptx = kernel.registers, Instruction(kernel)
-    element, accumulators = element_of(op.a.type), registers.scalars(op.c)
+    shape, _, element = op.instruction.partition("_")
+    element, accumulators = element or str(element_of(op.a.type)), registers.scalars(op.c)
     d = ptx.writes([kernel.f32] * len(accumulators))
     a, b, c = ptx.reads(registers.words(op.a)), ptx.reads(registers.words(op.b)), ptx.reads(accumulators)
-    mnemonic = f"mma.sync.aligned.{op.instruction}.row.col.f32.{element}.{element}.f32"
+    mnemonic = f"mma.sync.aligned.{shape}.row.col.f32.{element}.{element}.f32"
     registers[op.result] = ptx.emit(f"{mnemonic} {d}, {a}, {b}, {c};")
 
 

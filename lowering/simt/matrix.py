@@ -1,11 +1,12 @@
 """Matrix products by warp-level instructions, and by scalar arithmetic."""
 
-from trilith.dialect import simt, tile
+from trilith.dialect import tile
 from trilith.dialect.arithmetic import Expr, Variable, fma, lift, loop
-from trilith.dialect.layout import RegisterLayout, bits_of, log2
-from trilith.dialect.layout.fragments import Fragment
+from trilith.dialect.layout import bits_of, log2
 from trilith.dialect.structure import producer
 from trilith.dialect.tile.types import is_shared, register_layout
+from trilith.lowering.simt.f32_products import f32_product
+from trilith.lowering.simt.fragments import fragments_of, multiply_fragments
 from trilith.lowering.simt.registers import Registers, span
 from trilith.lowering.simt.shared_memory import read_shared
 from trilith.lowering.simt.thread import Thread, rule
@@ -18,18 +19,12 @@ def _mma(op: tile.Mma, thread: Thread) -> Expr | Registers:
     if op.instruction == "wgmma":
         return warpgroup_product(op, thread)
     initial = lift(0.0).broadcast([op.product.c().count]) if op.accumulator is None else thread[op.accumulator]
-    return (_scalar_product if op.instruction == "fma" else _warp_product)(op, initial, thread)
+    return {"mma_f32": f32_product, "fma": _scalar_product}.get(op.instruction, _warp_product)(op, initial, thread)
 
 
 @rule(tile.Wait)
 def _wait(op: tile.Wait, thread: Thread) -> Expr:
     return wait_for_warpgroup(op, thread) if producer(op.product).instruction == "wgmma" else thread[op.product]
-
-
-def _split(layout: RegisterLayout, fragment: Fragment) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The register bases within one instruction's fragment, and those that count fragments."""
-    size = len(fragment.registers.split())
-    return layout.registers[:size], layout.registers[size:]
 
 
 def _warp_product(op: tile.Mma, initial: Expr, thread: Thread) -> Registers:
@@ -38,18 +33,15 @@ def _warp_product(op: tile.Mma, initial: Expr, thread: Thread) -> Registers:
     a_layout, b_layout = product.a(order), product.b(order)
     moves = iter(moves_of(op))
     a, b = (read_shared(next(moves), thread) if is_shared(each) else thread.registers(each) for each in (op.a, op.b))
-    (a_bases, _), (b_bases, _) = _split(a_layout, instruction.a), _split(b_layout, instruction.b)
-    c_bases, corners = _split(product.c(), instruction.c)
+    (a_bases, _), (b_bases, _) = fragments_of(a_layout, instruction.a), fragments_of(b_layout, instruction.b)
+    c_bases, corners = fragments_of(product.c(), instruction.c)
     sums = Registers.of(register_layout(op.result).indices(), initial)
     for k in span(order[log2(instruction.k) :]):
         for corner in span(corners):
             row, column = divmod(corner, product.n)
             pair = a.take(span(a_bases, row * product.k + k)), b.take(span(b_bases, k * product.n + column))
-            first, second = reversed(pair) if instruction.swapped else pair
-            c = sums.take(span(c_bases, corner))
-            sums.put(
-                span(c_bases, corner), Expr(simt.Mma(first.value, second.value, c.value, op.instruction, c.type).result)
-            )
+            own = span(c_bases, corner)
+            sums.put(own, multiply_fragments(op.instruction, *pair, sums.take(own)))
     return sums
 
 

@@ -12,7 +12,6 @@ from trilith.dialect.scalars import integer
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, spelling
 from trilith.dialect.structure import ops_of, target_of, walk
 from trilith.lowering.simt.arguments import Signature
-from trilith.lowering.simt.registers import element_at
 from trilith.lowering.simt.thread import Thread, rule, thread_type
 from trilith.passes.rewriting import blocks_of
 
@@ -111,10 +110,7 @@ def _control_flow(op: Any, thread: Thread) -> list[Expr]:
 
 @rule(tile.Afresh)
 def _afresh(op: tile.Afresh, thread: Thread) -> Thread:
-    """Each lane reads its own number back through a shuffle, which no optimiser sees through."""
-    number = thread.number.broadcast([1])
-    fresh = element_at(Expr(simt.ShuffleXor(number.value, 0, number.type).result), 0)
-    return replace(thread, number=fresh, zero=_uniform(lift(0)))
+    return replace(thread, number=thread.fresh_number(), zero=_uniform(lift(0)))
 
 
 @rule(tile.Uniform)

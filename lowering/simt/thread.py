@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from trilith.dialect import simt
 from trilith.dialect.arithmetic import Expr, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap, bits_of, log2
@@ -13,7 +14,7 @@ from trilith.dialect.structure import name_of
 from trilith.dialect.targets import Target
 from trilith.dialect.tile.types import element_type, is_tile, register_layout
 from trilith.lowering.simt.arguments import Signature
-from trilith.lowering.simt.registers import Registers, vector_type
+from trilith.lowering.simt.registers import Registers, element_at, vector_type
 from trilith.passes.base import PassError
 
 Lowered: TypeAlias = "Expr | Registers | Sequence[Expr] | Thread | None"  # a Thread serves the rest of the block
@@ -50,6 +51,11 @@ class Thread:
 
     def registers(self, value: Value) -> Registers:
         return Registers.of(register_layout(value).indices(), self[value])
+
+    def fresh_number(self) -> Expr:
+        """Each lane reads its own number back through a shuffle, which no optimiser sees through."""
+        number = self.number.broadcast([1])
+        return element_at(Expr(simt.ShuffleXor(number.value, 0, number.type).result), 0)
 
     def lower(self, block: ir.Block) -> None:
         thread = self

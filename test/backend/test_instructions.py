@@ -201,6 +201,8 @@ def _nvidia_cases(target):
         for shape in {"m16n8k8", target.warp_mma}:
             body = mma(shape, element, *((4, 2) if shape == "m16n8k8" else (8, 4)))
             yield f"{shape}-{element}", body, [f"mma.sync.aligned.{shape}.row.col.f32.{element}.{element}.f32"]
+    if target.f32_mma:
+        yield "tf32", mma(target.f32_mma, "f32", 4, 2), ["mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"]
     if target.transport != "registers":
         copy = r"cp.async.cg.shared.global \[%\w+\+256\], \[%\w+\+512\], 16, %r"
         yield "async-copy", async_copy, [copy, "cp.async.commit_group", r"cp.async.wait_group\s+2;"]
@@ -250,6 +252,7 @@ def _amd_cases():
     for element in ("f16", "bf16"):
         yield f"mfma-{element}", mma("mfma_16x16x32", element, 8, 8), [f"v_mfma_f32_16x16x32_{element}"]
         yield f"wide-mfma-{element}", mma("mfma_32x32x16", element, 8, 8, 16), [f"v_mfma_f32_32x32x16_{element}"]
+    yield "mfma-f32", mma("mfma_16x16x4", "f32", 1, 1), ["v_mfma_f32_16x16x4_f32"]
     # LLVM must add no wait of its own between the counted one and the read.
     counted = r"(?s)buffer_load_dwordx4 [^\n]* lds.*vmcnt\(37\)((?!vmcnt).)*ds_read_b32"
     yield "direct-load", load_to_shared, [counted]

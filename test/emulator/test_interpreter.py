@@ -171,17 +171,20 @@ def test_the_grid_and_scalar_arguments():
     assert result.tolist() == [-70, -69, -68]
 
 
-def test_mfma():
+@pytest.mark.parametrize(("k", "element", "dtype"), [(32, "f16", np.float16), (4, "f32", np.float32)])
+def test_mfma(k, element, dtype):
     def body(a, b, result):
-        operands = [read(buffer, thread_id() * 16, 8, "f16") for buffer in (a, b)]
+        operands = [
+            read(buffer, thread_id() * (k // 4 * np.dtype(dtype).itemsize), k // 4, element) for buffer in (a, b)
+        ]
         c = constant(1.0, vector(4, "f32"))
-        write(emit(simt.Mma, *operands, c, instruction="mfma_16x16x32", result=c.type), result, thread_id() * 16)
+        write(emit(simt.Mma, *operands, c, instruction=f"mfma_16x16x{k}", result=c.type), result, thread_id() * 16)
 
     def by_lane(matrix):
         """Each run of 16 lanes holds the next quarter of every row."""
         return np.concatenate(np.split(matrix, 4, axis=1))
 
-    a, b = np.random.default_rng(0).integers(-4, 4, (2, 16, 32)).astype(np.float16)
+    a, b = np.random.default_rng(0).integers(-4, 4, (2, 16, k)).astype(dtype)
     result = np.zeros((64, 4), np.float32)
     run(body, by_lane(a), by_lane(b), result, target="gfx950", threads=64)
     np.testing.assert_array_equal(result, by_lane((a @ b.T).T + 1))

@@ -99,6 +99,21 @@ def test_mma(device, target, k, element):
     check(body, device, target, 32, core_matrices(product(a, b) + c), **inputs)
 
 
+def test_mma_takes_eleven_bits_of_f32(device):
+    def body(a, b, c, result):
+        operands = read_row(a, 4, "f32"), read_row(b, 2, "f32"), read_row(c, 4, "f32")
+        write_row(emit(simt.Mma, *operands, instruction="m16n8k8_tf32", result=vector(4, "f32")), result)
+
+    def by_lane(matrix):
+        """A thread has one element of each 8 x 4 block, downwards first."""
+        return matrix.reshape(-1, 8, 2, 4).permute(1, 3, 2, 0).reshape(32, -1)
+
+    a, b, c = integers("f32", 16, 8, limit=2047), integers("f32", 8, 8), integers("f32", 16, 8, limit=99)
+    noisy = (a.view(torch.int32) | 0x1FFF * (a != 0).int()).view(torch.float32)
+    inputs = {"a": by_lane(noisy), "b": by_lane(b.T), "c": core_matrices(c)}
+    check(body, device, "sm_80", 32, core_matrices(product(a, b) + c), **inputs)
+
+
 def held_by_lanes(rows, transposed):
     """Eight-element rows, as the registers of a matrix load."""
     return torch.cat([core_matrices(block.T if transposed else block, rows=8) for block in rows.split(8)], dim=1)

@@ -20,6 +20,16 @@ MANUALS = {
         "b": lambda lane, i: (lane % 4 * 2 + i % 2 + i // 2 * 8, lane // 4),
         "c": lambda lane, i: (lane // 4 + i // 2 * 8, lane % 4 * 2 + i % 2),
     },
+    "m16n8k8_tf32": {
+        "a": lambda lane, i: (lane // 4 + i % 2 * 8, lane % 4 + i // 2 * 4),
+        "b": lambda lane, i: (lane % 4 + i * 4, lane // 4),
+        "c": lambda lane, i: (lane // 4 + i // 2 * 8, lane % 4 * 2 + i % 2),
+    },
+    "mfma_16x16x4": {
+        "a": lambda lane, i: (lane % 16, lane // 16),
+        "b": lambda lane, i: (lane // 16, lane % 16),
+        "c": lambda lane, i: (lane % 16, lane // 16 * 4 + i),
+    },
     "mfma_16x16x32": {
         "a": lambda lane, i: (lane % 16, lane // 16 * 8 + i),
         "b": lambda lane, i: (lane // 16 * 8 + i, lane % 16),

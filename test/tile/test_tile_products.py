@@ -1,9 +1,9 @@
-"""Each form of `tile.mma`, against NumPy. Operands are small whole numbers, so results are exact."""
+"""Each form of `tile.mma`, against NumPy. Most operands are small whole numbers, so that results are exact."""
 
 import numpy as np
 import pytest
 from backends import Backend
-from small_kernels import check, integers, on_every_target, on_hopper, warp_multiplier
+from small_kernels import check, integers, on_every_target, on_hopper, run, warp_multiplier
 
 from trilith.dialect.arithmetic import Variable, loop
 from trilith.dialect.mlir import ir
@@ -47,8 +47,9 @@ def test_warp_products(backend, place_a, place_b):
 
 @on_every_target
 @every_form
-def test_scalar_products(backend, place_a, place_b):
-    check_product(backend, Multiplier("fma"), 32, 16, 32, place_a, place_b, np.float32, warps=2)
+@pytest.mark.parametrize("instruction", ["mma_f32", "fma"])
+def test_f32_products(backend, instruction, place_a, place_b):
+    check_product(backend, Multiplier(instruction), 32, 16, 32, place_a, place_b, np.float32, warps=2)
 
 
 @on_hopper
@@ -63,7 +64,7 @@ def test_warpgroup_products(backend, place_a, place_b, k):
 @pytest.mark.parametrize(("warps", "column_warps", "m", "n"), [(1, 1, 32, 16), (4, 2, 64, 64), (4, 4, 16, 64)])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_splits_among_warps(backend, warps, column_warps, m, n, dtype):
-    multiply = warp_multiplier(backend, column_warps) if dtype == np.float16 else Multiplier("fma", column_warps)
+    multiply = warp_multiplier(backend, column_warps) if dtype == np.float16 else Multiplier("mma_f32", column_warps)
     check_product(backend, multiply, m, n, 32, registers, shared, dtype, warps=warps)
 
 
@@ -90,11 +91,11 @@ def test_chained_products_read_b_in_the_order_of_a_with_no_conflict(instruction,
         return multiply(multiply(a, b).wait().to(a.element), place_b(c).load() * 2.0).wait()
 
     a, b, c = (integers(64, 64, dtype=np.float16, limit=3, seed=seed) for seed in range(3))
-    run = check(CDNA, formula, a.astype(np.float32) @ b @ c * 2, a, b, c, warps=2)
-    assert run.instructions["s_barrier"] == 2  # One for each warp: c alone goes through shared memory, once.
-    assert not any("permlane" in name or "dpp" in name for name in run.instructions)
-    assert ("ds_read_b64_tr_b16" in run.instructions) == (place_b is shared)
-    assert run.bank_conflicts == 0
+    counts = check(CDNA, formula, a.astype(np.float32) @ b @ c * 2, a, b, c, warps=2)
+    assert counts.instructions["s_barrier"] == 2  # One for each warp: c alone goes through shared memory, once.
+    assert not any("permlane" in name or "dpp" in name for name in counts.instructions)
+    assert ("ds_read_b64_tr_b16" in counts.instructions) == (place_b is shared)
+    assert counts.bank_conflicts == 0
 
 
 def best_multiplier(backend):
@@ -146,3 +147,62 @@ def test_bf16_products(backend):
 
     a, b = integers(64, 32) * 2**20, integers(32, 32, seed=1)
     check(backend, formula, a @ b, a, b)
+
+
+def f32_product(backend, a, b):
+    """`a @ b` for 16 x k and k x 16, in tiles of 64 along k."""
+
+    def body(item, result, left, right):
+        total = Variable(full((16, 16), 0.0))
+        with loop(0, right.size(0), 64, carry=[total]) as start:
+            rows, columns = (each.box([start, 0], [64, 16]).load() for each in (left, right))
+            total.set(Multiplier("mma_f32")(shared(rows).T, columns, total).wait())
+        result.box([0, 0], [16, 16]).store(total)
+
+    return run(backend, body, np.zeros((16, 16), np.float32), a.T.astype(np.float32), b.astype(np.float32), warps=1)[0]
+
+
+def full_width(*shape, seed=0):
+    """f32 numbers from 1 to 2, as float64."""
+    return np.random.default_rng([seed, *shape]).uniform(1, 2, shape).astype(np.float32).astype(np.float64)
+
+
+@on_every_target
+def test_f32_products_keep_every_piece_and_term(backend):
+    """Each sum has one term, so no error hides among others. The least product of pieces is about 2^-17 of it."""
+    a, b = full_width(16, 64) * np.eye(64)[1::4], -full_width(64, 16)
+    np.testing.assert_allclose(f32_product(backend, a, b), a @ b, rtol=2**-20)
+
+
+@on_every_target
+@pytest.mark.parametrize("along", ["rows and columns", "k", "elements"])
+def test_f32_products_keep_the_range_of_f32(backend, along):
+    """Along k, B is large just where A is small, so that every term counts and no scale of a row would serve."""
+    powers = np.random.default_rng(0).integers
+    a_powers, b_powers = {
+        "rows and columns": (powers(-55, 55, (16, 1)), powers(-55, 55, (1, 16))),
+        "k": (np.linspace(-105, 105, 64).round(), -np.linspace(-105, 105, 64).round()[:, None]),
+        "elements": (powers(-60, 60, (16, 64)), powers(-60, 60, (64, 16))),
+    }[along]
+    a, b = full_width(16, 64) * 2.0**a_powers, full_width(64, 16) * 2.0**b_powers
+    np.testing.assert_allclose(f32_product(backend, a, b), a @ b, rtol=2**-20)
+
+
+@on_every_target
+def test_f32_products_at_the_ends_of_f32(backend):
+    """The largest number stays finite, a subnormal one counts, and what is not finite spoils only its own row."""
+    a, b = np.zeros((16, 64)), np.full((64, 16), 0.5)
+    a[:5, 0], b[1] = [np.finfo(np.float32).max, np.finfo(np.float32).min, 0, np.nan, np.inf], 2.0**100
+    a[2, 1] = 3 * 2.0**-130
+    found, finite = f32_product(backend, a, b), np.isfinite(a).all(axis=1)
+    np.testing.assert_allclose(found[finite], a[finite] @ b, rtol=2**-21)
+    assert not np.isfinite(found[~finite]).any()
+
+
+@on_every_target
+def test_a_long_f32_product_does_not_drift(backend):
+    """Matrix units truncate. Were the running sum theirs, a GPU would lose 2^-24 of it or so at each instruction."""
+    terms = 2**16 if backend.device == "cuda" else 2**11
+    a, b = full_width(16, terms), full_width(terms, 16)
+    errors = f32_product(backend, a, b) / (a @ b) - 1
+    assert abs(errors.mean()) < 1e-6 and abs(errors).max() < 1e-5

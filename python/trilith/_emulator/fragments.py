@@ -55,9 +55,19 @@ def _eight_columns(rows: int) -> Fragment:
 MMA_FRAGMENTS = {
     "m16n8k8": (sixteen_rows(8), _eight_columns(8), sixteen_rows(8)),
     "m16n8k16": (sixteen_rows(16), _eight_columns(16), sixteen_rows(8)),
+    "m16n8k8_tf32": (
+        Fragment(16, 8, 32, lambda i, lane: (lane // 4 + i % 2 * 8, lane % 4 + i // 2 * 4)),
+        Fragment(8, 8, 32, lambda i, lane: (lane % 4 + i * 4, lane // 4)),
+        sixteen_rows(8),
+    ),
     "mfma_16x16x32": (
         Fragment(16, 32, 64, lambda i, lane: (lane % 16, lane // 16 * 8 + i)),
         Fragment(32, 16, 64, lambda i, lane: (lane // 16 * 8 + i, lane % 16)),
+        Fragment(16, 16, 64, lambda i, lane: (lane // 16 * 4 + i, lane % 16)),
+    ),
+    "mfma_16x16x4": (
+        Fragment(16, 4, 64, lambda i, lane: (lane % 16, lane // 16)),
+        Fragment(4, 16, 64, lambda i, lane: (lane // 16, lane % 16)),
         Fragment(16, 16, 64, lambda i, lane: (lane // 16 * 4 + i, lane % 16)),
     ),
     "mfma_32x32x16": (

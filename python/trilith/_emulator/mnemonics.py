@@ -83,6 +83,8 @@ def _names(node: Node, target: Target) -> list[str]:
             shape, element = attributes["instruction"], node.operand_types[0].element
             if vendor == "amd":
                 return [f"v_mfma_f32_{shape.removeprefix('mfma_')}_{element}"]
+            if element == "f32":
+                shape, element = shape.split("_")
             return [f"mma.sync.aligned.{shape}.row.col.f32.{element}.{element}.f32"]
         case "simt.wgmma":
             element = attributes["element"]

@@ -6,7 +6,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v8xf16 = arith.constant dense<0.0> : vector<8xf16>
     %v4xf16 = arith.constant dense<0.0> : vector<4xf16>
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
-    // expected-error @below {{instruction must be one of m16n8k16, m16n8k8, mfma_16x16x32, mfma_32x32x16, found 'm8n8k4'}}
+    // expected-error @below {{instruction must be one of m16n8k16, m16n8k8, mfma_16x16x32, mfma_32x32x16, m16n8k8_tf32, mfma_16x16x4, found 'm8n8k4'}}
     %0 = "simt.mma"(%v8xf16, %v4xf16, %v4xf32) {instruction = "m8n8k4"}
       : (vector<8xf16>, vector<4xf16>, vector<4xf32>) -> vector<4xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()

@@ -68,7 +68,7 @@ module attributes {trilith.target = "sm_80"} {
   "tile.kernel"() ({
     %a = arith.constant dense<0.0> : tensor<16x16xf16>
     %b = arith.constant dense<0.0> : tensor<16x8xf16>
-    // expected-error @below {{on sm_80 takes one of ['fma', 'm16n8k16'], found 'wgmma'}}
+    // expected-error @below {{on sm_80 takes one of ['fma', 'mma_f32', 'm16n8k16'], found 'wgmma'}}
     %0 = "tile.mma"(%a, %b) {instruction = "wgmma", column_warps = 1, operandSegmentSizes = array<i32: 1, 1, 0>}
       : (tensor<16x16xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
     %1 = "tile.wait"(%0) : (tensor<16x8xf32>) -> tensor<16x8xf32>

@@ -7,19 +7,24 @@ from trilith._emulator.fragments import MMA_FRAGMENTS, Fragment, transfer_fragme
 from trilith._emulator.ops.memory import touch
 from trilith._emulator.program import Node
 from trilith._emulator.strands import Rules, Step, Strand
-from trilith._emulator.values import widen
+from trilith._emulator.values import Array, widen
 
 RULES = Rules()
+
+
+def _as_tf32(value: Array) -> Array:
+    return (value.view(np.int32) & -1 << 13).view(np.float32)
 
 
 @RULES.runs("simt.mma")
 def _mma(node: Node) -> Step:
     (a, b, c), (result,) = node.operands, node.results
     left, right, total = MMA_FRAGMENTS[node.attributes["instruction"]]
+    read = _as_tf32 if node.attributes["instruction"].endswith("_tf32") else widen
 
     def step(strand: Strand) -> None:
         strand.team.require_whole_warps()
-        product = left.to_matrices(widen(strand.each(a))) @ right.to_matrices(widen(strand.each(b)))
+        product = left.to_matrices(read(strand.each(a))) @ right.to_matrices(read(strand.each(b)))
         strand.registers[result] = total.from_matrices(product) + strand.registers[c]
 
     return step
