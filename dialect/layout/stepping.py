@@ -12,7 +12,7 @@ from trilith.dialect.layout.shared import SharedLayout, plan_access
 Operands = tuple[RegisterLayout, RegisterLayout]
 
 _F32_BYTES = 4
-_STEP = 8
+_STEPS = {32: 8, 64: 16}  # by lanes. CDNA4 can read 16 rows with no conflict only in vectors of four.
 _LINE = 32  # f32 elements in a line of banks
 
 
@@ -30,13 +30,13 @@ def outer_steps(product: Product) -> Operands:
 
 def step_length(product: Product) -> int:
     """In k. Longer steps would take more registers, and shorter ones narrower reads."""
-    return max(product.instruction.k, min(product.k, _STEP))
+    return max(product.instruction.k, min(product.k, _STEPS[_lanes(product)]))
 
 
 @cache
 def fragment_steps(product: Product, a: SharedLayout, b: SharedLayout) -> Operands:
     """Each step reads f32 fragments for `step_length` terms, in the order of k that conflicts least."""
-    lanes, found = 1 << len(product.c().lanes), {}
+    lanes, found = _lanes(product), {}
     for in_lanes in _lane_choices(min(product.k, _LINE), len(_k_bits_in_lanes(product))):
         layouts = _in_order(product, in_lanes)
         accesses = [(each, plan_access(each, stored, _F32_BYTES)) for each, stored in zip(layouts, (a, b), strict=True)]
@@ -46,6 +46,10 @@ def fragment_steps(product: Product, a: SharedLayout, b: SharedLayout) -> Operan
         if not found[layouts]:
             break
     return min(found, key=found.__getitem__)
+
+
+def _lanes(product: Product) -> int:
+    return 1 << len(product.instruction.c.lanes.split())
 
 
 def _k_bits_in_lanes(product: Product) -> list[int]:
