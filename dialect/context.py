@@ -1,5 +1,6 @@
 """An MLIR context with trilith's dialects loaded."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +32,19 @@ def _context() -> ir.Context:
 
 
 @contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes millions of objects and few cycles, whose search would take a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
 def mlir_context() -> Iterator[ir.Context]:
     """Enters the process's one context. Threads take turns, since a context is not thread-safe."""
-    with _lock, _context() as context, ir.Location.unknown():
+    with _lock, _collector_paused(), _context() as context, ir.Location.unknown():
         yield context

@@ -10,7 +10,7 @@ import pytest
 
 
 def pytest_configure(config):
-    gc.set_threshold(100_000, 20, 20)  # Compiling makes millions of objects: by default, a tenth of the time goes here.
+    gc.set_threshold(100_000, 20, 20)  # The emulator makes millions of objects, and few cycles.
     # xdist starts its workers later, so they inherit the variable.
     if not os.environ.get("TRILITH_CACHE_DIR"):
         directory = os.environ["TRILITH_CACHE_DIR"] = tempfile.mkdtemp(prefix="trilith-cache-")
@@ -19,6 +19,14 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # No later collection need look through the modules and the tests.
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_survivors():
+    """Compiled programs stay for good, and would make each later collection slower."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -143,6 +143,7 @@ def test_ten_thousand_calls_of_mixed_shapes_leave_no_memory_behind(rig, monkeypa
             rig.memory()
         return host_memory(), rig.memory()
 
+    torch.cuda.empty_cache()  # What earlier tests left reserved would hide a leak, or be given up in between.
     (resident, objects), on_gpu = memory_after(3)
     (resident_later, objects_later), on_gpu_later = memory_after(10)
     assert 10 * len(one_round) == 10_000 and on_gpu_later == on_gpu

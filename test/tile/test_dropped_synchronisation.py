@@ -30,7 +30,7 @@ def halves(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).half()
 
 
-def nsa(keys, queries=56):
+def nsa(keys, queries=20):
     """Forward and backward, for a few queries at the end of a sequence."""
     q, k, gate = halves(1, queries, 16, 64), halves(1, keys, 1, 64), halves(1, queries, 16)
     inputs = q.requires_grad_(), k.requires_grad_(), k, gate, gate, gate
@@ -85,13 +85,17 @@ SPARE = [
 ]
 
 
-def launches_of(call, target, monkeypatch):
-    """For each kernel, the grid of each launch and its arguments as they were before it ran."""
+def launches_of(call, target, monkeypatch, wanted):
+    """For each kernel, the grid of each launch and its arguments as they were before it ran.
+
+    If some kernels are `wanted`, none runs after the last of them.
+    """
     launches, run = defaultdict(list), Kernel.run
 
     def record(kernel, blocks, arguments, statistics):
-        launches[kernel].append((blocks, deepcopy(arguments)))
-        run(kernel, blocks, arguments, statistics)
+        if not wanted or not wanted.issubset(launches):
+            launches[kernel].append((blocks, deepcopy(arguments)))
+            run(kernel, blocks, arguments, statistics)
 
     with monkeypatch.context() as patch, trilith.emulate(target):
         patch.setattr(Kernel, "run", record)
@@ -108,16 +112,16 @@ def without(program, *dropped):
     def renamed(slots):
         return [stand_ins.get(slot, slot) for slot in slots]
 
+    def rebuilt(node):
+        if not node.regions and stand_ins.keys().isdisjoint(node.operands):
+            return node
+        return replace(node, operands=renamed(node.operands), regions=[*map(copy, node.regions)])
+
     def copy(region):
-        kept = (node for node in region.nodes if not is_among(node, dropped))
-        nodes = [replace(node, operands=renamed(node.operands), regions=[*map(copy, node.regions)]) for node in kept]
+        nodes = [rebuilt(node) for node in region.nodes if node not in dropped]
         return Region(region.arguments, nodes, renamed(region.yielded))
 
     return replace(program, body=copy(program.body), registers=list(program.registers))
-
-
-def is_among(node, nodes):
-    return any(node is each for each in nodes)
 
 
 def is_reported(program, launches):
@@ -144,7 +148,7 @@ def release_barriers(program):
 def drops_of(program):
     together = release_barriers(program)
     nodes = [node for node in program.body.walk() if SYNCHRONISING.fullmatch(node.name)]
-    return [[node] for node in nodes if not is_among(node, together)] + ([together] if together else [])
+    return [[node] for node in nodes if node not in together] + ([together] if together else [])
 
 
 def unexplained(drops, name):
@@ -157,10 +161,13 @@ def unexplained(drops, name):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("row", CALLS)
 def test_every_drop_is_reported(row, target, monkeypatch):
+    if row == "nsa":  # With one workgroup, a few queries make it reuse its slots.
+        monkeypatch.setattr("trilith._runtime.program.EMULATED_MULTIPROCESSORS", 1)
     unreported, faults = {}, {}
     light = [] if TARGETS[target].warpgroup_mma else LIGHT_CALLS.get(row, [])
     for call in light + CALLS[row]:
-        for kernel, launches in launches_of(call, target, monkeypatch).items():
+        wanted = {kernel for kernel, found in faults.items() if found}
+        for kernel, launches in launches_of(call, target, monkeypatch, wanted).items():
             program = kernel._program
             drops = unreported.setdefault(kernel, drops_of(program))
             if drops and faults.get(kernel, True):

@@ -1,7 +1,7 @@
 """The shared memory that one instruction touches. Loops and workgroups repeat the same ones, so they are cached."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ CHUNK = 16  # bytes: the widest access, and what a swizzle moves
 SHARED_START = 1024  # the hardware's address of offset 0. It is not 0, so that a forgotten `shared_address` shows.
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(NamedTuple):
     """The threads and shared memories of a batch of workgroups, laid end to end."""
 
     workgroups: int
@@ -37,8 +36,7 @@ class Geometry:
         return granules.ravel()
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(NamedTuple):
     team: Team
     size: int  # of each thread's access
     rows: Array  # each thread's address, in units of `size`
@@ -80,20 +78,25 @@ def _footprint(geometry: Geometry, team: Team, packed: bytes, size: int, writes:
     granules, threads = geometry.granules(addresses, size), geometry.workgroups * geometry.threads
     each = len(granules) // team.size
     firsts, warp_agents = granules[::each], threads + team.warp_of
-    _, cell, lanes = np.unique(firsts << 8 | team.warp_of, return_inverse=True, return_counts=True)
-    agents = warp_agents if collective else team.threads
-    sharers = np.where(lanes[cell] > 1, warp_agents, agents)
+    agents, repeats = warp_agents if collective else team.threads, some(_repeated(firsts))
+    sharers = np.where(_repeated(firsts << 8 | team.warp_of), warp_agents, agents) if repeats else agents
     return Footprint(
         team,
         size,
         addresses // size,
         collective,
         count_conflicts(team.threads, addresses, size, team.lanes, writes),
-        len(np.unique(firsts)) < team.size,
+        repeats,
         granules,
         granules * (threads // team.lanes) + team.warp_of.repeat(each),
         *(column.astype(np.int16).repeat(each) for column in (team.threads, team.warp_of, agents, sharers)),
     )
+
+
+def _repeated(numbers: Array) -> Array:
+    """Whether each number occurs more than once."""
+    ordered = np.sort(numbers)
+    return np.greater(ordered.searchsorted(numbers, "right") - ordered.searchsorted(numbers), 1)
 
 
 def swizzled(addresses: Array, span: int) -> Array:

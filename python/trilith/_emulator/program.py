@@ -10,7 +10,7 @@ from trilith._emulator.values import Type
 from trilith.dialect.targets import Target
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Node:
     """One op."""
 
