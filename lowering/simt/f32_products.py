@@ -20,7 +20,7 @@ from trilith.dialect.tile.types import register_layout
 from trilith.lowering.simt.fragments import fragments_of, multiply_fragments
 from trilith.lowering.simt.registers import Registers, element_at, join, shuffle, span
 from trilith.lowering.simt.shared_memory import read_shared
-from trilith.lowering.simt.thread import Thread
+from trilith.lowering.simt.thread import Thread, uniform
 from trilith.passes.shared_memory import moves_of
 
 Pieces = Sequence[Expr]  # the largest first
@@ -130,22 +130,21 @@ def _truncated_tf32_pieces(numbers: Expr) -> Pieces:
 
 
 def _by_f16(steps: _Steps, sums: Variable) -> None:
-    (a_top, a_span), (b_top, b_span) = _exponents(steps)
-    with loop(0, a_span + 1, _BAND, carry=[sums]) as a_drop, loop(0, b_span + 1, _BAND, carry=[sums]) as b_drop:
-        tops = a_top - a_drop, b_top - b_drop
+    a_bands, b_bands = _bands(steps)
+    with loop(*a_bands, _BAND, carry=[sums]) as a_top, loop(*b_bands, _BAND, carry=[sums]) as b_top:
         # What undoes both scales may be beyond f32's range, so it comes as two factors.
-        both = _scaled_exponent(tops[0]) + _scaled_exponent(tops[1])
+        both = _scaled_exponent(a_top) + _scaled_exponent(b_top)
         first, second = (_power_of_two(half - _F16_TOP) for half in (both >> 1, both - (both >> 1)))
 
         def add(a: Pieces, b: Pieces, total: Expr) -> Expr:
-            step = fma(steps.sum_of((a[1], b[0]), (a[0], b[1])), 1 / _LOW_SCALE, steps.sum_of((a[0], b[0])))
-            return fma(step * first, second, total)
+            low = steps.sum_of((a[1], b[0]), (a[0], b[1])) * (1 / _LOW_SCALE)
+            return fma(steps.sum_of((a[0], b[0]), onto=low) * first, second, total)
 
-        steps.accumulate(sums, [partial(_f16_pieces, top) for top in tops], add)
+        steps.accumulate(sums, [partial(_f16_pieces, a_top), partial(_f16_pieces, b_top)], add)
 
 
-def _exponents(steps: _Steps) -> list[tuple[Expr, Expr]]:
-    """For each operand, the warp's largest biased exponent, and how far below it the least is. Zeros do not count."""
+def _bands(steps: _Steps) -> list[tuple[Expr, Expr]]:
+    """For each operand, the range of its bands' top exponents, biased. Zeros need no band."""
 
     def peaks(*operands: Expr) -> Expr:
         """The magnitude of -bits falls as that of bits rises, but is 0 for 0."""
@@ -156,22 +155,18 @@ def _exponents(steps: _Steps) -> list[tuple[Expr, Expr]]:
     steps.survey(found, lambda a, b: maximum(found, peaks(a, b)))
     for lane_bit in range(log2(steps.thread.target.lanes)):
         found.set(maximum(found, Expr(simt.ShuffleXor(found.value, 1 << lane_bit, found.type).result)))
-    a_most, a_least, b_most, b_least = (element_at(found, position) for position in range(4))
-    ends = [
-        (most >> _FRACTION_BITS, (-least & _MAGNITUDE) >> _FRACTION_BITS)
-        for most, least in ((a_most, a_least), (b_most, b_least))
-    ]
-    return [(_uniform(top), _uniform(top - bottom)) for top, bottom in ends]
+    return [_range_of_tops(element_at(found, start), -element_at(found, start + 1) & _MAGNITUDE) for start in (0, 2)]
+
+
+def _range_of_tops(largest: Expr, least: Expr) -> tuple[Expr, Expr]:
+    top, bottom = largest >> _FRACTION_BITS, least >> _FRACTION_BITS
+    return uniform(bottom + (top - bottom) % _BAND), uniform(top + 1)
 
 
 def _largest(vector: Expr) -> Expr:
     while (count := vector.shape[0]) > 1:
         vector = maximum(*(shuffle(vector, vector, range(start, count, 2)) for start in (0, 1)))
     return vector
-
-
-def _uniform(number: Expr) -> Expr:
-    return Expr(simt.Uniform(number.value, number.type).result)
 
 
 def _scaled_exponent(top: Expr) -> Expr:

@@ -12,7 +12,7 @@ from trilith.dialect.scalars import integer
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, spelling
 from trilith.dialect.structure import ops_of, target_of, walk
 from trilith.lowering.simt.arguments import Signature
-from trilith.lowering.simt.thread import Thread, rule, thread_type
+from trilith.lowering.simt.thread import Thread, rule, thread_type, uniform
 from trilith.passes.rewriting import blocks_of
 
 
@@ -24,7 +24,7 @@ def lower_kernel(kernel: tile.Kernel, launches: list[tile.Launch], follows_itsel
         signature = Signature(kernel, launches, block, threads)
         with ir.InsertionPoint(block):
             number = Expr(simt.ThreadId(integer(32)).result)
-            warp = lift(0) if kernel.all_warps == 1 else _uniform(number >> log2(target.lanes))
+            warp = lift(0) if kernel.all_warps == 1 else uniform(number >> log2(target.lanes))
             thread = Thread(target, signature, number, warp, kernel.all_warps, values=dict(signature.scalars))
             thread.lower(kernel.block)
         if target.dependent_launch:
@@ -49,10 +49,6 @@ def _overlap_launches(body: ir.Block, follows_itself: bool) -> None:
 def _reaches_global_memory(op: Any) -> bool:
     operands = (value for each in chain([op], walk(op)) for value in each.operands)
     return any(spelling(value.type) in (BUFFER, TENSOR_MAP) for value in operands)
-
-
-def _uniform(number: Expr) -> Expr:
-    return Expr(simt.Uniform(number.value, number.type).result)
 
 
 def lower_launch(launch: tile.Launch, signature: Signature) -> None:
@@ -110,12 +106,12 @@ def _control_flow(op: Any, thread: Thread) -> list[Expr]:
 
 @rule(tile.Afresh)
 def _afresh(op: tile.Afresh, thread: Thread) -> Thread:
-    return replace(thread, number=thread.fresh_number(), zero=_uniform(lift(0)))
+    return replace(thread, number=thread.fresh_number(), zero=uniform(lift(0)))
 
 
 @rule(tile.Uniform)
 def _hold_once(op: tile.Uniform, thread: Thread) -> Expr:
-    return _uniform(thread[op.value])
+    return uniform(thread[op.value])
 
 
 @rule(tile.Keep)

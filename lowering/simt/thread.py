@@ -74,6 +74,10 @@ class Thread:
                 self.values.update(zip(op.results, [lowered] if isinstance(lowered, Expr) else lowered, strict=True))
 
 
+def uniform(number: Expr) -> Expr:
+    return Expr(simt.Uniform(number.value, number.type).result)
+
+
 def thread_type(value: Value) -> ir.Type:
     return vector_type(register_layout(value).count, element_type(value)) if is_tile(value) else value.type
 

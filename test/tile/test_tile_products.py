@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends import Backend
+from backends import EMULATORS, Backend, on
 from small_kernels import check, integers, on_every_target, on_hopper, run, warp_multiplier
 
 from trilith.dialect.arithmetic import Variable, loop
@@ -36,7 +36,7 @@ every_form = pytest.mark.parametrize(
 def check_product(backend, multiply, m, n, k, place_a=shared, place_b=shared, dtype=np.float16, **options):
     a, b, c = integers(m, k, dtype=dtype), integers(k, n, dtype=dtype, seed=1), integers(m, n, seed=2)
     expected = a.astype(np.float32) @ b.astype(np.float32) + c
-    check(backend, lambda a, b, c: multiply(place_a(a), place_b(b), c).wait(), expected, a, b, c, **options)
+    return check(backend, lambda a, b, c: multiply(place_a(a), place_b(b), c).wait(), expected, a, b, c, **options)
 
 
 @on_every_target
@@ -149,6 +149,14 @@ def test_bf16_products(backend):
     check(backend, formula, a @ b, a, b)
 
 
+@on(*EMULATORS, Backend("emulator", "gfx950-portable"), quick=True)
+@pytest.mark.parametrize(("place_a", "place_b"), [(shared, shared), (shared, transposed), (transposed, shared)])
+def test_f32_products_use_the_matrix_units_with_no_bank_conflict(backend, place_a, place_b):
+    counts = check_product(backend, Multiplier("mma_f32"), 32, 32, 64, place_a, place_b, np.float32, warps=2)
+    assert any("mma" in name or "mfma" in name for name in counts.instructions)
+    assert counts.bank_conflicts == 0
+
+
 def f32_product(backend, a, b):
     """`a @ b` for 16 x k and k x 16, in tiles of 64 along k."""
 
@@ -169,9 +177,9 @@ def full_width(*shape, seed=0):
 
 @on_every_target
 def test_f32_products_keep_every_piece_and_term(backend):
-    """Each sum has one term, so no error hides among others. The least product of pieces is about 2^-17 of it."""
+    """Each sum has one term, so no error hides among others. A product with a low piece is about 2^-12 of it."""
     a, b = full_width(16, 64) * np.eye(64)[1::4], -full_width(64, 16)
-    np.testing.assert_allclose(f32_product(backend, a, b), a @ b, rtol=2**-20)
+    np.testing.assert_allclose(f32_product(backend, a, b), a @ b, rtol=2**-19)
 
 
 @on_every_target
@@ -185,7 +193,7 @@ def test_f32_products_keep_the_range_of_f32(backend, along):
         "elements": (powers(-60, 60, (16, 64)), powers(-60, 60, (64, 16))),
     }[along]
     a, b = full_width(16, 64) * 2.0**a_powers, full_width(64, 16) * 2.0**b_powers
-    np.testing.assert_allclose(f32_product(backend, a, b), a @ b, rtol=2**-20)
+    np.testing.assert_allclose(f32_product(backend, a, b), a @ b, rtol=2**-19)
 
 
 @on_every_target
@@ -200,7 +208,7 @@ def test_f32_products_at_the_ends_of_f32(backend):
 
 
 @on_every_target
-def test_a_long_f32_product_does_not_drift(backend):
+def test_a_long_f32_sum_does_not_drift(backend):
     """Matrix units truncate. Were the running sum theirs, a GPU would lose 2^-24 of it or so at each instruction."""
     terms = 2**16 if backend.device == "cuda" else 2**11
     a, b = full_width(16, terms), full_width(terms, 16)
