@@ -8,6 +8,7 @@ that is split may give NaN, where scalar arithmetic gives infinity.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 
 from trilith.dialect import simt, tile
@@ -51,10 +52,9 @@ class _Steps:
     @contextmanager
     def _each(self, carry: Sequence[Variable]) -> Iterator[list[Registers]]:
         """The addresses start from a fresh number, or those of every product would be held through the whole kernel."""
-        thread, first = self.thread, self.thread.fresh_number()
+        thread = replace(self.thread, number=self.thread.fresh_number())
         with loop(0, self._product.k // step_length(self._product), carry=carry) as step:
-            number = first + step * (thread.warps * thread.target.lanes)
-            yield [read_shared(move, thread, number) for move in self._moves]
+            yield [read_shared(move, thread, step) for move in self._moves]
 
     def survey(self, found: Variable, update: Callable[[Expr, Expr], Expr]) -> None:
         """At each step, sets `found` to `update` of all that the thread reads of A and of B."""

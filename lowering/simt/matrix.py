@@ -50,8 +50,7 @@ def _scalar_product(op: tile.Mma, initial: Expr, thread: Thread) -> Expr:
     product, (a, b), sums = op.product, moves_of(op), Variable(initial)
     places = [divmod(index, product.n) for index in register_layout(op.result).indices()]
     with loop(0, product.k, carry=[sums]) as step:
-        number = thread.number + step * (thread.warps * thread.target.lanes)
-        column = read_shared(a, thread, number).take([row * product.k for row, _ in places])
-        row = read_shared(b, thread, number).take([column for _, column in places])
+        column = read_shared(a, thread, step).take([row * product.k for row, _ in places])
+        row = read_shared(b, thread, step).take([column for _, column in places])
         sums.set(fma(column, row, sums))
     return sums.snapshot()

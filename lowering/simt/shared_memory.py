@@ -3,7 +3,7 @@
 from trilith.dialect import simt, tile
 from trilith.dialect.arithmetic import Expr, compare, lift
 from trilith.dialect.definition import Value
-from trilith.dialect.layout import LinearMap
+from trilith.dialect.layout import LinearMap, log2
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.tile.types import (
     bytes_of,
@@ -35,14 +35,18 @@ def _slot(op: tile.Slot, thread: Thread) -> Expr:
 
 
 class _Access:
-    """The instructions that move a shared tile at `base`, in the thread numbered `number`."""
+    """The instructions that move a shared tile in one thread, and perhaps at one `step` of a product's loop."""
 
-    def __init__(self, move: Move, base: Expr, number: Expr) -> None:
+    def __init__(self, move: Move, thread: Thread, step: Expr | None = None) -> None:
         stored = shared_layout(move.shared)
-        self._width, self._base, self._offset_of = element_bytes(element_type(move.shared)), base, stored.offset_of
+        self._width, self._offset_of = element_bytes(element_type(move.shared)), stored.offset_of
         plan = move.plan(stored)
         addresses = LinearMap.of(basis * self._width for basis in plan.addresses.bases)
-        self._own, self._support = evaluate(addresses, number), addresses.support
+        bits = log2(thread.warps * thread.target.lanes)
+        self._own = evaluate(LinearMap(addresses.bases[:bits]), thread.number)
+        if step is not None:
+            self._own ^= evaluate(LinearMap(addresses.bases[bits:]), step)
+        self._base, self._support = thread[move.shared], addresses.support
         self.instruction, self.group = plan.instruction, plan.group
 
     def around(self, index: int) -> tuple[list[int], Expr]:
@@ -53,10 +57,9 @@ class _Access:
         return span(self.group, first), self._base + (self._own ^ twist) + (offset ^ twist)
 
 
-def read_shared(move: Move, thread: Thread, number: Expr | None = None) -> Registers:
+def read_shared(move: Move, thread: Thread, step: Expr | None = None) -> Registers:
     """Registers that are loaded when they are first taken, which keeps their lives short."""
-    number = thread.number if number is None else number
-    access = _Access(move, thread[move.shared], number)
+    access = _Access(move, thread, step)
 
     def fetch(index: int) -> tuple[list[int], Expr]:
         indices, address = access.around(index)
@@ -105,7 +108,7 @@ def _store_strided(op: tile.StoreStrided, thread: Thread) -> None:
 
 
 def _write_shared(move: Move, held: Registers, thread: Thread, start: int = 0) -> None:
-    access, storing = _Access(move, thread[move.shared], thread.number), first_holder(move.layout, thread)
+    access, storing = _Access(move, thread), first_holder(move.layout, thread)
     for first in span([basis for basis in move.layout.registers if basis not in access.group], start):
         indices, address = access.around(first)
         if access.instruction:
