@@ -27,7 +27,6 @@ from trilith.passes.shared_memory import moves_of
 Pieces = Sequence[Expr]  # the largest first
 Splitter = Callable[[Expr], Pieces]
 
-
 _FRAGMENTS_AT_ONCE = 4  # of sums. ptxas would start on the pieces of many more, and spill.
 _FRACTION_BITS, _MAGNITUDE, _BIAS = 23, 0x7FFFFFFF, 127  # of f32
 _TF32_UNIT = 1 << 13  # the last of f32's bits that tf32 has
@@ -59,9 +58,8 @@ class _Steps:
     def survey(self, found: Variable, update: Callable[[Expr, Expr], Expr]) -> None:
         """At each step, sets `found` to `update` of all that the thread reads of A and of B."""
         with self._each([found]) as operands:
-            found.set(
-                update(*(held.take(move.layout.indices()) for held, move in zip(operands, self._moves, strict=True)))
-            )
+            a, b = (held.take(move.layout.indices()) for held, move in zip(operands, self._moves, strict=True))
+            found.set(update(a, b))
 
     def accumulate(
         self, sums: Variable, splitters: Sequence[Splitter], add: Callable[[Pieces, Pieces, Expr], Expr]
