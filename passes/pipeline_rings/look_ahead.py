@@ -11,6 +11,7 @@ where it stands. Barriers are left to `tile-synchronize`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from trilith.dialect import tile
@@ -18,11 +19,11 @@ from trilith.dialect.arithmetic import Expr, compare, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ops_of, producer, target_of, users, walk
+from trilith.dialect.structure import name_of, ops_of, producer, target_of, users, walk
 from trilith.dialect.tile.memory import CopyOp
 from trilith.dialect.tile.types import bytes_of, is_shared
 from trilith.passes.pipeline_rings.uses import Use, declare_mbarriers, load_for, reads_own_output
-from trilith.passes.rewriting import LOOP_BOUNDS, Slice, blocks_of, clone, contains, is_loop, terminator
+from trilith.passes.rewriting import LOOP_BOUNDS, Slice, blocks_of, clone, contains, erase, is_loop, terminator
 
 _MOST_PENDING = 63  # what a counted wait can express
 
@@ -46,6 +47,8 @@ def issue_ahead(kernel: tile.Kernel, uses: list[Use]) -> None:
         _pipeline(loop, members)
     for use in uses:
         use.dissolve()
+    for loop in streams:
+        _join_waits(blocks_of(loop)[0])
 
 
 def _hoist_box(produce: tile.Produce, copy: tile.Copy) -> Value:
@@ -181,6 +184,17 @@ def _pipeline(loop: Any, streams: list[_Stream]) -> None:
     if counted := [stream.use for stream in streams if stream.weight and not stream.skips]:
         with ir.InsertionPoint.after(loop), loop.location:
             tile.CopyWait([use.slot(loop.results[use.count.arg_number - 1]) for use in counted], 0)
+
+
+def _join_waits(body: ir.Block) -> None:
+    """Waits with nothing between them but arithmetic and the naming of tiles become one, with the least count."""
+    naming = tile.Slot | tile.Transpose | tile.View
+    ops = [op for op in body.operations if not isinstance(op, naming) and not name_of(op).startswith("arith.")]
+    for are_waits, run in groupby(ops, lambda op: isinstance(op, tile.CopyWait)):
+        if are_waits and len(waits := list(run)) > 1:
+            with ir.InsertionPoint(waits[-1]), waits[-1].location:
+                tile.CopyWait([slot for each in waits for slot in each.operands], min(each.pending for each in waits))
+            erase(waits)
 
 
 def _pending(waiter: _Stream, streams: list[_Stream], prologue: list[tuple[_Stream, int]], body: list[Any]) -> int:
