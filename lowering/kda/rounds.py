@@ -31,8 +31,9 @@ def by_rounds(channels: Channels) -> tuple[Expr, Expr]:
     from_start, keys = in_rows(decays.factors(0).to(element)), k.load()
     channels.store("queries", q.load() * from_start)
     channels.store("read_keys", keys * from_start)
+    afresh()  # here and below, or the addresses and masks of all the steps would be held at once
     channels.store("write_keys", keys * in_rows(decays.factors(channels.tokens).to(element)))
-    afresh()  # here and below, or the masks of all the steps would be held at once
+    afresh()
     pairs = _Pairs(op, channels.multiply, q, k, decays)
     afresh()
     return below_diagonal(pairs.scores.to(pairs.overlaps.element), inclusive=True), pairs.overlaps

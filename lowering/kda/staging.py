@@ -1,6 +1,6 @@
 """Tiles on their way through shared memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from trilith.dialect.arithmetic import Expr
@@ -35,13 +35,17 @@ class Feed:
         self._shape, self._element = shape, element
         self._ring = Ring(depth, shape, element) if depth else None
 
-    def open(self, box: Box) -> Shared:
+    def start(self, box: Box) -> Callable[[], Shared]:
+        """Gives what to call once the tile is wanted."""
         if self._ring is None:
             copy = Shared.allocate(self._shape, self._element)
             copy.store(box)
-            return copy
+            return lambda: copy
         self._ring.fill(box)
-        return self._ring.consume()
+        return self._ring.consume
+
+    def open(self, box: Box) -> Shared:
+        return self.start(box)()
 
     def close(self) -> None:
         if self._ring is not None:

@@ -3,8 +3,8 @@
 Nothing between these steps leaves the chip. Tiles have a channel in each row, as `pairs.py` explains.
 """
 
-from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, when, where
@@ -75,7 +75,8 @@ class _Chunk:
     ) -> None:
         self._op, self._schedule, self._place, self._number = op, schedule, place, number
         self._results, self._finishes = results, finishes
-        self._reader = Reader(op, place, schedule.depths)
+        self._depths = schedule.all_depths(op.q.type.shape[3])
+        self._reader = Reader(op, place, self._depths)
         self._side, self._channels = schedule.pairs.block, schedule.pairs.channels
 
     def write(self) -> None:
@@ -104,15 +105,17 @@ class _Chunk:
         """Gives these channels' part of beta's gradient."""
         op, pairs, side = self._op, self._schedule.pairs, self._side
         afresh()
-        rows = {name: held.enter_context(self._reader.rows(name, column, (CHUNK, self._channels))) for name in "qk"}
+        # The gates are read twice, so only a ring is worth their room.
+        rows = self._reader.hold("qkg" if "g" in self._depths else "qk", column, (CHUNK, self._channels), held)
         norms = {name: self._normalize(name, rows[name]) for name in "qk" if op.normalize}
-        raw_gates = self._raw_gates(column, held)
+        raw_gates = partial(self._raw_gates, rows.get("g"), column)
         tokens = Tokens(
             lambda number: rows["q"].T.part((0, number * side), pairs.shape).to(f32()),
             lambda number: rows["k"].T.part((0, number * side), pairs.shape).to(f32()),
             lambda number: strengths.part((0, number * side), (1, side)),
             [self._summed(each, gates.log_decays(raw_gates(each), column, LOG2_E)) for each in range(CHUNK // side)],
         )
+        afresh()
         all_pairs = Pairs(pairs, tokens, sums.d_scores, sums.d_overlaps, ends)
         later, rows_shape, db = all_pairs.forwards(), (side, self._channels), list[Expr]()
         shares = dict.fromkeys(gate_parameters(op), full(pairs.shape, NOTHING))
@@ -149,13 +152,10 @@ class _Chunk:
         rows.store((x * factors).to(tensor.type.element_type))
         return shared(factors)
 
-    def _raw_gates(self, column: Expr, held: ExitStack) -> Callable[[int], Expr]:
-        """By block, with a token in each row. They are read twice, so only a ring is worth their room."""
-        shape = self._side, self._channels
-        if "g" not in self._schedule.depths:
-            return lambda number: self._reader.load("g", column, shape, number * self._side)
-        rows = held.enter_context(self._reader.rows("g", column, (CHUNK, self._channels)))
-        return lambda number: rows.part((number * self._side, 0), shape)
+    def _raw_gates(self, copy: Shared | None, column: Expr, number: int) -> Expr:
+        """Of one block, with a token in each row."""
+        row, shape = number * self._side, (self._side, self._channels)
+        return self._reader.load("g", column, shape, row) if copy is None else copy.part((row, 0), shape)
 
     def _summed(self, number: int, log_decays: Expr) -> Expr:
         gates = transpose(log_decays)

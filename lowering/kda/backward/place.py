@@ -1,7 +1,7 @@
 """Where a workgroup's chunk lies in the buffers, and the way there from a product's layout."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -50,11 +50,15 @@ class Reader:
         self._feeds: dict[str, Feed] = {}
 
     def opened(self, name: str, box: Box) -> AbstractContextManager[Shared]:
-        """`box` is of the operand `name`, and has the same shape each time."""
-        *outer, last = contents(box.value.type).shape
-        if name not in self._feeds:
-            self._feeds[name] = Feed(self._depths.get(name, 0), (prod(outer), last), element_type(box.value))
-        return self._feeds[name].opened(box)
+        return self._feed(name, box).opened(box)
+
+    def hold(self, names: str, column: Operand, shape: Shape, held: ExitStack) -> dict[str, Shared]:
+        """The rows of several operands, whose copies are all on their way at once."""
+        boxes = {name: self.place.box(getattr(self._op, name), column, shape) for name in names}
+        arrivals = {name: self._feed(name, box).start(box) for name, box in boxes.items()}
+        for name in names:
+            held.callback(self._feeds[name].close)
+        return {name: arrive() for name, arrive in arrivals.items()}
 
     def rows(self, name: str, column: Operand, shape: Shape, row: int = 0) -> AbstractContextManager[Shared]:
         return self.opened(name, self.place.box(getattr(self._op, name), column, shape, row))
@@ -64,6 +68,13 @@ class Reader:
             return self.place.box(getattr(self._op, name), column, shape, row).load()
         with self.rows(name, column, shape, row) as copy:
             return copy.load()
+
+    def _feed(self, name: str, box: Box) -> Feed:
+        """`box` is of the operand `name`, and has the same shape each time."""
+        *outer, last = contents(box.value.type).shape
+        if name not in self._feeds:
+            self._feeds[name] = Feed(self._depths.get(name, 0), (prod(outer), last), element_type(box.value))
+        return self._feeds[name]
 
 
 @contextmanager

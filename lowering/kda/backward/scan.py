@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trilith.dialect import kda
+from trilith.dialect import kda, tile
 from trilith.dialect.arithmetic import Expr, when
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
@@ -12,6 +12,7 @@ from trilith.lowering.kda.backward.schedules import for_scan
 from trilith.lowering.kda.carried import Strip, Strips
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.summaries import Summaries
+from trilith.lowering.products import warp_multiplier
 
 
 class _Scan:
@@ -20,7 +21,10 @@ class _Scan:
         if op.d_final_state is not None:
             has_all = size(op.d_final_state, 0) == chunks.sequences
             insist(has_all, "'d_final_state' must have one state for each sequence")
-        self.schedule = for_scan(host.target, op.d_output.type.element_type, op.queries.type.shape[3], width)
+        element = op.d_output.type.element_type
+        self.schedule = for_scan(host.target, element, op.queries.type.shape[3], width)
+        if self.schedule.workgroup.warps < tile.WARPGROUP:  # as a tuned schedule may ask
+            self.schedule = replace(self.schedule, multiply=warp_multiplier(host.target, element))
         self.strips = Strips(self.schedule, chunks, heads, width)
         self.gives_initial = bool(users(op.d_initial_state))
         self.d_initial_state = (

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from trilith.dialect import kda
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, scalar
 from trilith.dialect.targets import Target
@@ -25,6 +26,7 @@ from trilith.lowering.products import (
 _TUNED_WIDTH = 128
 _PRODUCER_REGISTERS = 24
 _KB = 1024
+_BY_VALUE = "states", "d_states", "updates", "d_output", "d_residuals"
 _ELEMENTS_A_CHANNEL = 512  # of shared memory that a kernel without rings may take, at most
 
 
@@ -44,6 +46,14 @@ class InputsSchedule:
     multiply_tokens: Multiplier  # with a token in each
     values: int  # columns taken at a time
     depths: Mapping[str, int] = field(default_factory=dict)  # by operand
+    ring_bytes: int = 0  # Without a producer, all operands have rings if those of the value width fit in this.
+
+    def all_depths(self, key_width: int) -> Mapping[str, int]:
+        """In two slots of each, one fills while the other is multiplied."""
+        slot_bytes = 2 * self.values * (2 * self.pairs.channels + 4 * kda.CHUNK)
+        if key_width > self.pairs.channels or 2 * slot_bytes > self.ring_bytes:
+            return self.depths
+        return {**dict.fromkeys((*_BY_VALUE, "v"), 2), **dict.fromkeys("qkg", 1), **self.depths}
 
 
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
@@ -102,10 +112,16 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
         workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS, persistent=True)
         products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
         # What has the value width arrives while the pairs are worked through, and the rest during the products.
-        depths = dict.fromkeys(("states", "d_states", "updates", "d_output", "d_residuals"), 2)
+        depths = dict.fromkeys(_BY_VALUE, 2)
         depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if is_half(op.g.type.element_type) else 1}
         return InputsSchedule(workgroup, pairs, *products, 64, depths)
     products = pairs.multiply, Multiplier(pairs.multiply.instruction, column_warps)
     # Five tiles of this width pass through registers together, and fewer channels mean fewer threads to hold them.
     values = min(pairs.channels // 2, 64 if is_half(element) else 32)
-    return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
+    is_direct = target.transport != "registers" and rows_are_aligned(element, key_width, value_width)
+    if not (is_direct and is_half(element) and key_width <= pairs.channels):
+        return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
+    values = pairs.warps * target.lanes * VECTOR_BYTES // (kda.CHUNK * 2)  # so that each thread copies one vector
+    return InputsSchedule(
+        Workgroup(pairs.warps), pairs, *products, max(values, 32), ring_bytes=target.shared_bytes * 4 // 5
+    )
