@@ -8,7 +8,7 @@ from trilith.dialect.targets import Target
 from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
-from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, suits_warpgroups, warp_multiplier
 
 _SMALL_SHARED_BYTES = 64 * 1024
 
@@ -60,6 +60,12 @@ def scanning_workgroup(value_width: int) -> Workgroup:
     return Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
 
 
+def streaming_scan(target: Target, key_width: int) -> ScanSchedule:
+    """For warpgroups. A state of several parts leaves few registers for what passes through them, so they are small."""
+    channels = 32 if crowds_registers(key_width) else padded(key_width, target)
+    return ScanSchedule(Workgroup(4, producer_registers=24), Multiplier("wgmma"), channels, 2)
+
+
 @tunable
 def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
     multiply, channels = chunk_multiplier(target, element), _channels(target, element, key_width)
@@ -72,12 +78,12 @@ def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSche
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
     multiply, channels = chunk_multiplier(target, element), _channels(target, element, key_width)
+    if suits_warpgroups(target, element, key_width, value_width):
+        return streaming_scan(target, key_width)
     streams = is_half(element) and key_width <= channels and rows_are_aligned(element, key_width, value_width)
     if not streams or target.transport == "registers":
         channels = min(channels, 32) if crowds_registers(key_width) else channels
         return ScanSchedule(scanning_workgroup(value_width), multiply, channels, 0)
-    if target.warpgroup_mma:
-        return ScanSchedule(Workgroup(4, producer_registers=24), multiply, channels, 2)
     return ScanSchedule(scanning_workgroup(value_width), multiply, channels, 1)
 
 

@@ -10,8 +10,14 @@ from stand_ins import MARKOV, small
 from trilith._frontend.calls import forget_calls
 from trilith._runtime import winners
 from trilith._tools.capture import calls_of
-from trilith._tools.catalogue import ENTRIES
+from trilith._tools.catalogue import ENTRIES, Case
 from trilith._tools.kernels import launches_of
+from trilith.dialect import tile
+from trilith.dialect.context import mlir_context
+from trilith.dialect.parsing import parse_module
+from trilith.dialect.structure import ops_of
+from trilith.lowering.choices import choice_of, set_overrides
+from trilith.lowering.pipeline import lower
 
 SAMPLE = (Path(__file__).parent / "tuned-version-1.json").read_bytes()
 CARD, CASE = "NVIDIA A100-SXM4-80GB", small(MARKOV)
@@ -97,3 +103,23 @@ def test_a_file_for_another_chip_is_ignored(path, other, card, target):
     winners.write(path, card, target, {choice().site: {"0.depth": 3}})
     with pytest.warns(UserWarning, match=f"another {other}"):
         assert choice().overridden == ()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "width", "site", "change"),
+    [
+        ("sm_90a", 256, "kda.backward.for_scan", {"workgroup.warps": 2}),
+        ("gfx950", 128, "kda.backward.for_inputs", {"values": 128}),
+    ],
+)
+def test_winners_that_do_not_suit_a_later_default_still_fit(monkeypatch, target, width, site, change):
+    """The first has no warpgroup for wgmma, and the second no room for rings."""
+    entry = ENTRIES["kda-training"]
+    backward = calls_of(Case(entry, entry.shape | {"width": width}, torch.bfloat16, target, "cpu"))[-1]
+    monkeypatch.setattr("trilith._frontend.builder.tuned_program", lambda key, build, *_: build())
+    with mlir_context():
+        module = parse_module(backward.compile(target), "<built>")
+        set_overrides(module, {site: change})
+        lower(module, "scheduled", target)
+        assert tuple(change) in [choice.overridden for choice in map(choice_of, ops_of(module, tile.Kernel)) if choice]

@@ -13,7 +13,7 @@ from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.kda.backward.pairs import PairSchedule
-from trilith.lowering.kda.schedules import ScanSchedule, chunk_multiplier, scanning_workgroup
+from trilith.lowering.kda.schedules import ScanSchedule, chunk_multiplier, scanning_workgroup, streaming_scan
 from trilith.lowering.products import (
     is_half,
     least_extent,
@@ -87,17 +87,12 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
     return IntraSchedule("kda_intra_persistent", workgroup, pairs, depths)
 
 
-def _streams(target: Target, element: ir.Type, key_width: int, value_width: int) -> bool:
-    return suits_warpgroups(target, element, key_width, value_width) and key_width <= _TUNED_WIDTH
-
-
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
-    # A state of several parts leaves few registers for what passes through them, so then the parts are small.
+    if suits_warpgroups(target, element, key_width, value_width):
+        return streaming_scan(target, key_width)
     most = 32 if not is_half(element) else _TUNED_WIDTH if key_width <= _TUNED_WIDTH else 64
     keys = min(padded(key_width, target), most)
-    if _streams(target, element, key_width, value_width):
-        return ScanSchedule(Workgroup(4, _PRODUCER_REGISTERS), Multiplier("wgmma"), keys, depth=2)
     ahead = target.transport != "registers" and is_half(element) and key_width <= keys
     ahead = ahead and rows_are_aligned(element, key_width, value_width)
     return ScanSchedule(scanning_workgroup(value_width), chunk_multiplier(target, element), keys, depth=int(ahead))
@@ -108,7 +103,7 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
     element, key_width, value_width = op.q.type.element_type, op.q.type.shape[3], op.v.type.shape[3]
     pairs = _for_pairs(target, element, key_width, op.safe_gate)
     column_warps = max(pairs.channels // kda.CHUNK, 1)
-    if _streams(target, element, key_width, value_width):
+    if suits_warpgroups(target, element, key_width, value_width) and key_width <= _TUNED_WIDTH:
         workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS, persistent=True)
         products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
         # What has the value width arrives while the pairs are worked through, and the rest during the products.
