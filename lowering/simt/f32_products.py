@@ -124,7 +124,7 @@ def _truncated_tf32_pieces(numbers: Expr) -> Pieces:
 
 
 # f16 lacks the range. So a warp sorts each operand's numbers into bands by their exponents, and multiplies each band
-# of A by each of B, scaled to fit. Most tiles have one band.
+# of A by each of B, scaled to fit. One scale a row would lose a small number that meets a large one.
 
 
 def _by_f16(steps: _Steps, sums: Variable) -> None:
