@@ -16,7 +16,8 @@ def is_half(element: ir.Type) -> bool:
 
 
 def warp_multiplier(target: Target, element: ir.Type) -> Multiplier:
-    return Multiplier(target.warp_mma if is_half(element) else "mma_f32")
+    """Tensor cores that take only f16 are slower at f32 than scalar arithmetic is."""
+    return Multiplier(target.warp_mma if is_half(element) else "mma_f32" if target.f32_mma else "fma")
 
 
 def wide_multiplier(target: Target, element: ir.Type) -> Multiplier:

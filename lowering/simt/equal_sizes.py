@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from itertools import takewhile
-from typing import Any, cast
+from typing import Any
 
 from trilith.dialect import plan
 from trilith.dialect.definition import Value
@@ -24,11 +24,11 @@ class EqualSizes:
                 self._stands_for[size] = other
 
     def of_number(self, number: Value) -> Hashable:
-        op, key = producer(number), cast(Hashable, number)
+        op = producer(number)
         if op is not None and name_of(op) == "memref.dim" and (axis := constant_of(op.operands[1])) is not None:
             return self.of_axis(op.operands[0], axis)
-        if op is not None and name_of(op) == "arith.muli":
-            key = tuple(map(self.of_number, op.operands))
+        is_product = op is not None and name_of(op) == "arith.muli"
+        key = tuple(map(self.of_number, number.owner.operands)) if is_product else number
         return self._stands_for.get(key, key)
 
     def of_axis(self, buffer: Value, axis: int) -> Hashable:
