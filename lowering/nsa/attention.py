@@ -4,10 +4,11 @@ from functools import partial
 from typing import Any
 
 from trilith.dialect.arithmetic import Variable, loop, when
-from trilith.dialect.tile.builder import Pending, Ring
+from trilith.dialect.tile.builder import Pending
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
+from trilith.lowering.nsa.streams import stream
 from trilith.lowering.nsa.stretches import Stretch
 from trilith.lowering.nsa.walks import Course, KeyTile, Place, Resident
 
@@ -16,8 +17,8 @@ class Attention:
     def __init__(self, kernel: KernelScope, op: Any, schedule: Schedule, place: Place) -> None:
         self._schedule, self._place, self._scale = schedule, place, op.scale
         self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
-        self.keys = Ring(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
-        self._values = Ring(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
+        self.keys = stream(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
+        self._values = stream(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
         self.query = Resident(kernel.buffer(op.q, 2), place.rows, schedule.key_width, schedule.query_slots)
 
     def softmax(self) -> OnlineSoftmax:

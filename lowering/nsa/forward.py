@@ -5,7 +5,7 @@ from functools import partial
 from trilith.dialect import nsa
 from trilith.dialect.arithmetic import Expr
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import convert
+from trilith.dialect.tile.builder import afresh, convert
 from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import schedules, stretches
 from trilith.lowering.nsa.attention import Attention
@@ -73,5 +73,7 @@ def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
             softmax.resume(forced, place.rows.column(kernel.buffer(op.forced_lse, 2)))
         walk.visit(kernel, place, partial(attention.step, softmax), softmax.state)
         attention.query.release()
+        if schedule.stores_afresh:
+            afresh()
         epilogue.finish(softmax)
     return results

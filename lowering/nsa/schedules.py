@@ -24,6 +24,7 @@ from trilith.lowering.products import (
 _TWO_WARPGROUPS = Workgroup(warps=8, producer_registers=40, persistent=True)
 _WGMMA = Multiplier("wgmma")
 _NARROW = 128  # up to this head width, there are registers for large tiles
+_LEAST_PLANNED_WIDTH = 64
 _MOST_MERGED_TOKENS = 32  # the bits of a mask
 _MOST_MERGED_BLOCKS = 1024  # what one warp's registers hold
 _STAGED_BYTES = 256  # what a thread can hold of tiles on their way to shared memory
@@ -36,7 +37,7 @@ class Schedule:
     workgroup: Workgroup
     multiply: Multiplier
     keys: int  # in one tile
-    depth: int  # of the rings that the inner loop takes from
+    depth: int  # of the rings that the inner loop takes from; with 0, each tile is fetched when it is needed
     key_width: int  # padded, as is the next
     value_width: int
     query_slots: int = 0  # of a ring in which the queries stay; 0 moves them to registers
@@ -45,7 +46,7 @@ class Schedule:
     skewed: bool = False  # whether to start a product before the last one's result is used
     merges_lists: bool = False  # whether a tile's tokens go down the union of their lists of blocks
     warp_rows: int = WARP_ROWS
-    stores_afresh: bool = False  # whether dq's addresses are worked out again, since no register can keep those of q
+    stores_afresh: bool = False  # whether the result's addresses are worked out again, for want of registers
 
     @property
     def rows(self) -> int:
@@ -86,12 +87,25 @@ class KeySchedule:
         return ("kv",) if self.key_width + self.value_width <= 2 * _NARROW else ("k", "v")
 
 
-def _widths(target: Target, heads: Heads) -> tuple[int, int]:
+def padded_widths(target: Target, heads: Heads) -> tuple[int, int]:
     return padded(heads.key_width, target), padded(heads.value_width, target)
 
 
+def _is_general(target: Target, heads: Heads) -> bool:
+    """Whether the heads miss what the chip is tuned for: 16 bits, and rows that its asynchronous copies can take."""
+    aligned = rows_are_aligned(heads.element, heads.key_width, heads.value_width)
+    return not is_half(heads.element) or not (aligned or target.transport == "registers")
+
+
+def planned_widths(target: Target, heads: Heads) -> tuple[int, int]:
+    """Those that a schedule leaves room for. Very narrow heads share one, and a general one is just narrow or wide."""
+    keys, values = padded_widths(target, heads)
+    least = max(keys, values, _NARROW) if _is_general(target, heads) else _LEAST_PLANNED_WIDTH
+    return max(keys, least), max(values, least)
+
+
 def _is_narrow(target: Target, heads: Heads) -> bool:
-    return max(_widths(target, heads)) <= _NARROW
+    return max(planned_widths(target, heads)) <= _NARROW
 
 
 def _by_warpgroups(target: Target, heads: Heads) -> bool:
@@ -105,24 +119,31 @@ def _is_staged(target: Target) -> bool:
 
 def _is_crowded(target: Target, heads: Heads) -> bool:
     """Whether the queries, the outputs' gradients and dq leave registers to stage only half a tile."""
-    return _is_staged(target) and sum(_widths(target, heads)) > _NARROW
+    return _is_staged(target) and sum(planned_widths(target, heads)) > _NARROW
+
+
+def is_overcrowded(target: Target, heads: Heads) -> bool:
+    """Whether wide sums leave no registers to stage even the shortest tile of f32."""
+    return _is_staged(target) and not is_half(heads.element) and not _is_narrow(target, heads)
 
 
 def _row_bytes(target: Target, heads: Heads) -> int:
-    return sum(_widths(target, heads)) * element_bytes(heads.element)
+    return sum(planned_widths(target, heads)) * element_bytes(heads.element)
 
 
 def _stream(
     target: Target, heads: Heads, warps: int, most_rows: int, most_depth: int, held_rows: int
 ) -> tuple[int, int]:
     """The rows and depth of the largest streamed tiles that fit beside `held_rows` rows which stay in shared memory."""
-    direct = target.transport != "registers" and rows_are_aligned(heads.element, heads.key_width, heads.value_width)
-    depth, row_bytes = most_depth if direct and is_half(heads.element) else 1, _row_bytes(target, heads)
+    direct = target.transport != "registers" and not _is_general(target, heads)
+    depth, row_bytes = most_depth if direct else 1, _row_bytes(target, heads)
     room = min(target.shared_bytes * 7 // 8 - held_rows * row_bytes, target.shared_bytes * 2 // 3)
     room = room if direct else min(room, _STAGED_BYTES * warps * target.lanes)
     rows = most_rows
     while rows > INSTRUCTIONS[target.warp_mma].k and rows * row_bytes * depth > room:
         rows //= 2
+    if is_overcrowded(target, heads):
+        return rows, 0
     return rows, depth if rows * row_bytes * depth <= room else 1
 
 
@@ -142,7 +163,7 @@ def _by_warps(
     most_keys = max(most_keys, INSTRUCTIONS[target.warp_mma].k)
     keys, depth = _stream(target, heads, warps, most_keys, most_depth, warps * WARP_ROWS * in_shared)
     multiply = warp_multiplier(target, heads.element)
-    return Schedule(Workgroup(warps), multiply, keys, depth, *_widths(target, heads), query_slots=int(in_shared))
+    return Schedule(Workgroup(warps), multiply, keys, depth, *padded_widths(target, heads), query_slots=int(in_shared))
 
 
 def _sweeping(target: Target, heads: Heads, most_keys: int, in_shared: bool = False) -> Schedule:
@@ -158,10 +179,11 @@ def _sweeping(target: Target, heads: Heads, most_keys: int, in_shared: bool = Fa
 @tunable
 def for_sweep(target: Target, heads: Heads, sums: int = 1) -> Schedule:
     """`sums` is how many weighted sums of values the kernel holds at once."""
-    widths, narrow = _widths(target, heads), _is_narrow(target, heads)
-    narrow_values = widths[1] <= _NARROW
+    widths, narrow = padded_widths(target, heads), _is_narrow(target, heads)
+    _, value_width = planned_widths(target, heads)
+    narrow_values = value_width <= _NARROW
     if not _by_warpgroups(target, heads):
-        tight = target.lanes == 32 and sums * widths[1] > _NARROW  # The sums take half of the registers.
+        tight = target.lanes == 32 and sums * value_width > _NARROW  # The sums take half of the registers.
         if tight and not narrow_values and is_half(heads.element):
             # No dO stays in shared memory, so there is room for the queries of all four warps.
             return replace(_by_warps(target, heads, 4, 16 if _is_staged(target) else 32, 1), query_slots=1)
@@ -178,21 +200,23 @@ def for_sweep(target: Target, heads: Heads, sums: int = 1) -> Schedule:
 
 @tunable
 def for_sweep_gradient(target: Target, heads: Heads) -> Schedule:
-    widths, narrow = _widths(target, heads), _is_narrow(target, heads)
-    if _is_staged(target) and min(widths) > _NARROW:
-        return replace(_sweeping(target, heads, 8, in_shared=True), stores_afresh=True)
+    planned, narrow = planned_widths(target, heads), _is_narrow(target, heads)
+    if _is_staged(target) and min(planned) > _NARROW:
+        return _sweeping(target, heads, 8, in_shared=True)
     if not _by_warpgroups(target, heads):
         return _sweeping(target, heads, 32 if narrow and not _is_crowded(target, heads) else 16, in_shared=not narrow)
-    keys = 128 if narrow else 32
+    keys, widths = 128 if narrow else 32, padded_widths(target, heads)
     prefetch = narrow and widths[0] <= widths[1]
-    workgroup = replace(_TWO_WARPGROUPS, producer_registers=24, persistent=min(widths) <= _NARROW)
+    workgroup = replace(_TWO_WARPGROUPS, producer_registers=24, persistent=min(planned) <= _NARROW)
     return Schedule(workgroup, _WGMMA, keys, 2, *widths, query_slots=1, least_keys=16, prefetch_addend=prefetch)
 
 
 def _listing(target: Target, heads: Heads, most_keys: int, most_depth: int, in_shared: bool = False) -> Schedule:
     """A group's heads cannot fill a warpgroup's 64 rows, so a token gets warps of its own, often one."""
-    warps = min(next_power_of_two(-(-heads.group_size // WARP_ROWS)), 4)
+    warps = min(next_power_of_two(-(-heads.group_size // WARP_ROWS)), 1 if _is_general(target, heads) else 4)
     schedule = _by_warps(target, heads, warps, most_keys, most_depth, in_shared)
+    # Beside a wide sum, no register is left to keep the addresses that cp.async took.
+    schedule = replace(schedule, stores_afresh=target.transport == "cp.async" and not _is_narrow(target, heads))
     # Groups change slowest down the lists, so one stretch of the items keeps a group's keys in one L2 cache.
     return replace(schedule, workgroup=replace(schedule.workgroup, neighbours=ALL_NEIGHBOURS))
 
@@ -204,7 +228,7 @@ def _merging(target: Target, heads: Heads, block_size: int, slots: int) -> Sched
     if not (mergeable and _by_warpgroups(target, heads)):
         return None
     keys = min(padded(block_size, target), 64 if _is_narrow(target, heads) else 32)
-    widths = _widths(target, heads)
+    widths = padded_widths(target, heads)
     query_slots = int(min(widths) > _NARROW)
     query_bytes = query_slots * _TWO_WARPGROUPS.warps * WARP_ROWS * widths[0] * element_bytes(heads.element)
     depth = min((target.shared_bytes - 1024 - query_bytes) // (keys * _row_bytes(target, heads)), 16)
@@ -237,7 +261,9 @@ def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots:
 def _keys_by_warps(target: Target, heads: Heads, most_keys: int) -> KeySchedule:
     warps = min(_most_warps(target, heads), max(most_keys // WARP_ROWS, 1))
     most_rows = 32
-    if target.lanes == 32 and target.transport != "tma":
+    if target.lanes == 32 and _is_general(target, heads):
+        most_rows = INSTRUCTIONS[target.warp_mma].k
+    elif target.lanes == 32 and target.transport != "tma":
         # Beside two sums, a thread must hold its share of the next tile, or the addresses of its copies.
         share = _STAGED_BYTES // 2 if _is_staged(target) else _STAGED_BYTES
         fitting = next_power_of_two(share * warps * target.lanes // _row_bytes(target, heads) + 1) // 2
@@ -246,7 +272,7 @@ def _keys_by_warps(target: Target, heads: Heads, most_keys: int) -> KeySchedule:
     # A wide warp's lanes each hold half as much of a tile, which leaves registers for the keys.
     held = target.lanes > 32 and is_half(heads.element) and _is_narrow(target, heads)
     multiply = warp_multiplier(target, heads.element)
-    return KeySchedule(Workgroup(warps), multiply, rows, depth, *_widths(target, heads), keys_in_registers=held)
+    return KeySchedule(Workgroup(warps), multiply, rows, depth, *padded_widths(target, heads), keys_in_registers=held)
 
 
 @tunable
@@ -254,16 +280,18 @@ def for_keys(target: Target, heads: Heads) -> KeySchedule:
     if not _by_warpgroups(target, heads):
         return _keys_by_warps(target, heads, 64)
     workgroup = Workgroup(warps=8, producer_registers=24)
-    return KeySchedule(workgroup, _WGMMA, 64 if _is_narrow(target, heads) else 32, 3, *_widths(target, heads))
+    return KeySchedule(workgroup, _WGMMA, 64 if _is_narrow(target, heads) else 32, 3, *padded_widths(target, heads))
 
 
 @tunable
 def for_listed_keys(target: Target, heads: Heads, block_size: int) -> KeySchedule:
     if not _by_warpgroups(target, heads) or block_size <= 32:
-        # Direct-to-LDS loads share a counter with all others, so to wait for a list's entry would drain them.
-        schedule = _keys_by_warps(target, heads, next_power_of_two(block_size))
-        return replace(schedule, list_in_shared=target.transport == "lds")
-    widths, tile_heads = _widths(target, heads), gcd(heads.group_size, 16)
+        general = _is_general(target, heads)
+        schedule = _keys_by_warps(target, heads, 64 if general else next_power_of_two(block_size))
+        # Direct-to-LDS loads share a counter with all others, so to wait for a list's entry would drain them. In a
+        # general schedule the entries would take registers that the tiles need.
+        return replace(schedule, list_in_shared=general or target.transport == "lds")
+    widths, tile_heads = padded_widths(target, heads), gcd(heads.group_size, 16)
     if tile_heads < 4 or not _is_narrow(target, heads):
         return KeySchedule(Workgroup(4, 128), _WGMMA, 64, 2, *widths)
     # Two workgroups share the registers. A producer can gather 4 tokens a tile with 24 of them, and 8 with 40.

@@ -16,6 +16,7 @@ from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.schedules import KeySchedule
+from trilith.lowering.nsa.streams import stream
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ def key_gradients(
         else:
             own[name] = convert(box.load((schedule.keys, widths[name])))
     own |= {name: ring.consume() for name, ring in held.items()}
-    queries, d_outputs = (Ring(schedule.depth, (schedule.rows, widths[name]), heads.element) for name in "kv")
-    packed = Ring(schedule.depth, (schedule.rows, FIELDS), ir.F32Type.get())
+    queries, d_outputs = (stream(schedule.depth, (schedule.rows, widths[name]), heads.element) for name in "kv")
+    packed = stream(schedule.depth, (schedule.rows, FIELDS), ir.F32Type.get())
     totals = {name: Variable(full((schedule.keys, widths[name]), 0.0)) for name in wanted}
 
     steps = ceil_div(maximum(audience.stop - audience.first, 0), tokens) * head_tiles

@@ -3,12 +3,13 @@
 from trilith.dialect import nsa
 from trilith.dialect.arithmetic import Expr, Variable, when
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import Ring, Shared, afresh, full
+from trilith.dialect.tile.builder import Shared, afresh, full
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads, allocate_sum, store_sum
 from trilith.lowering.nsa.schedules import Schedule
+from trilith.lowering.nsa.streams import stream
 from trilith.lowering.nsa.stretches import Stretch
 from trilith.lowering.nsa.unions import selection_walk
 from trilith.lowering.nsa.walks import Course, KeyTile, Place, Resident, Sweep
@@ -20,8 +21,8 @@ class QueryGradient:
     ) -> None:
         self._kernel, self._op, self._schedule, self._rows = kernel, op, schedule, place.rows
         self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
-        self._keys = Ring(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
-        self._values = Ring(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
+        self._keys = stream(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
+        self._values = stream(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
         self._statistics = Statistics.unpack(place.rows.vectors(kernel.buffer(statistics, 2), FIELDS).load(), axis=1)
         self._d_output = Resident(kernel.buffer(op.d_output, 2), place.rows, schedule.value_width, schedule.query_slots)
         self._query = Resident(kernel.buffer(op.q, 2), place.rows, schedule.key_width, schedule.query_slots)

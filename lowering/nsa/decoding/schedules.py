@@ -8,7 +8,8 @@ from trilith.dialect.targets import Target
 from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.nsa.branch import Heads
-from trilith.lowering.products import WARP_ROWS, is_half, least_extent, padded, warp_multiplier
+from trilith.lowering.nsa.schedules import is_overcrowded, padded_widths, planned_widths
+from trilith.lowering.products import WARP_ROWS, is_half, least_extent, warp_multiplier
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,16 @@ class Schedule:
 @tunable
 def fit(target: Target, heads: Heads) -> Schedule:
     tuning, columns = TUNING, INSTRUCTIONS[target.warp_mma].n
-    key_width, value_width = padded(heads.key_width, target), padded(heads.value_width, target)
+    key_width, value_width = padded_widths(target, heads)
     keys, row_bytes = tuning.keys, (key_width + value_width) * element_bytes(heads.element)
     while keys > least_extent(target) and keys * row_bytes > tuning.tile_bytes:
         keys //= 2
     warps = min(tuning.warps, keys // columns)
     value_width = max(value_width, columns * warps)
-    slot_bytes = keys * (key_width + value_width) * element_bytes(heads.element)
+    key_bytes, value_bytes = (width * element_bytes(heads.element) for width in planned_widths(target, heads))
+    slot_bytes = keys * (key_bytes + value_bytes)
     # Beside its rings, a workgroup holds its queries, a tile of scores and its list of rows.
-    other_bytes = WARP_ROWS * key_width * element_bytes(heads.element) + (WARP_ROWS + tuning.listed_tiles) * keys * 4
+    other_bytes = WARP_ROWS * key_bytes + (WARP_ROWS + tuning.listed_tiles) * keys * 4
     # A second workgroup hides more than a deeper ring does. Registers hold only the next tile.
     deepest = 1 if target.transport == "registers" else (target.shared_bytes // 2 - other_bytes) // slot_bytes
     depth = max(min(tuning.depth, deepest), 1)
@@ -61,7 +63,7 @@ def fit(target: Target, heads: Heads) -> Schedule:
     if not is_half(heads.element):  # Scalar products need every register that a thread can have.
         room = min(room, 2)
     scanning, selecting = min(tuning.scanning_workgroups, room), min(tuning.selecting_workgroups, room)
-    tuning = replace(tuning, keys=keys, warps=warps, depth=depth)
+    tuning = replace(tuning, keys=keys, warps=warps, depth=0 if is_overcrowded(target, heads) else depth)
     tuning = replace(tuning, scanning_workgroups=scanning, selecting_workgroups=selecting)
     multiply = replace(warp_multiplier(target, heads.element), column_warps=warps)
     return Schedule(tuning, multiply, key_width, value_width, target.lanes)

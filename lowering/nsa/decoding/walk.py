@@ -8,13 +8,14 @@ from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import PagedAttention
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import Box, Buffer, Ring, Shared, iota
+from trilith.dialect.tile.builder import Box, Buffer, Shared, iota
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.partials import Partials
 from trilith.lowering.nsa.decoding.requests import Requests
 from trilith.lowering.nsa.decoding.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
+from trilith.lowering.nsa.streams import stream
 from trilith.lowering.products import WARP_ROWS
 
 
@@ -59,7 +60,7 @@ class Walker:
         count, listed = schedule.tuning.keys, schedule.tuning.listed_tiles
         caches = [kernel.buffer(cache, 2) for cache in (route.keys, route.values)]
         widths = schedule.key_width, schedule.value_width
-        keys, values = rings = [Ring(schedule.tuning.depth, (count, width), element) for width in widths]
+        keys, values = rings = [stream(schedule.tuning.depth, (count, width), element) for width in widths]
         query = Shared.allocate((WARP_ROWS, schedule.key_width), element)
         rows = Shared.allocate((listed * count, 1), integer(32))
         exchange = Shared.allocate((WARP_ROWS, count), ir.F32Type.get())  # Every warp needs every score.
