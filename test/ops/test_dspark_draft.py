@@ -15,7 +15,7 @@ BF16, FP32 = {"dtype": torch.bfloat16}, {"dtype": torch.float32}
 CASES = [
     Draft("tiny", "quick"),
     Draft("sampled", requests=70, vocabulary=200, rank=256, length=2, sampled=True, everything=True),
-    Draft("rank-512", rank=512, vocabulary=128, length=2, checkpoint_order=False),
+    Draft("rank-512", "single", rank=512, vocabulary=128, length=2, checkpoint_order=False),
     Draft("rnn", rank=40, head="rnn", everything=True),
     Draft("gated", "single", head="gated", everything=True, **BF16),
     Draft("pruned-and-padded", "single", pruned_from=300, vocab_size=101, index_dtype=torch.int32, everything=True),
