@@ -1,11 +1,13 @@
 """From the llvm stage to what a driver loads."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from trilith.dialect.context import mlir_context
 from trilith.dialect.definition import InvalidError, require
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of, target_of
+from trilith.dialect.targets import ALL_TARGETS
 from trilith.lowering.llvm.backend import MachineCode
 from trilith.lowering.llvm.export import export
 from trilith.lowering.simt_to_llvm import DEVICE_MODULE, backend_of
@@ -42,6 +44,12 @@ class _Assemble(Pass):
                 raise PassError(op, "does not belong among the kernels and their shared memory")
             source = export(op, target, backend)
             try:
-                self.kernels.append(backend.generate(op.attributes["sym_name"].value, source))
+                self.kernels.append(_generate(target.name, op.attributes["sym_name"].value, source))
             except InvalidError as error:
                 raise PassError(op, str(error)) from None
+
+
+@lru_cache(maxsize=32)
+def _generate(target: str, name: str, source: str) -> MachineCode:
+    """Programs share kernels: training has those of inference, and a tuner's candidate changes one at a time."""
+    return backend_of(ALL_TARGETS[target]).generate(name, source)

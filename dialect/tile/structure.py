@@ -54,33 +54,36 @@ class Kernel(Op, dialect=Tile, name="kernel", traits=[ir.IsIsolatedFromAboveTrai
             require(_is_passable(argument.type), f"takes contiguous memrefs and i32s, found {argument.type}")
 
     def check_body(self) -> None:
-        lanes = target_of(self).lanes
+        lanes, checked = target_of(self).lanes, set()
         for op in walk(self):
             name = name_of(op)
-            known = name.startswith(("tile.", *_UPSTREAM_DIALECTS)) or name in _CONTROL_FLOW
-            require(known and not isinstance(op, Kernel | Launch), f"cannot hold '{name}'")
-            if name.startswith(_UPSTREAM_DIALECTS):
-                _check_arithmetic(op)
-            elif name in _CONTROL_FLOW:
-                require(
-                    not any(isinstance(each.type, ir.MemRefType) for each in op.results),
-                    f"cannot carry a buffer through '{name}'",
-                )
-            for result in filter(is_tile, op.results):
-                require_kind(result, f"has a '{name}' whose result")
-                if has_layout(result):
-                    layout, warps = register_layout(result), warps_of(op)
-                    spans = (len(layout.lanes), len(layout.warps)) == (log2(lanes), log2(warps))
-                    require(spans, f"has a '{name}' whose layout is not for {warps} warps of {lanes} lanes")
+            # Thousands of ops are of a few kinds.
+            if (kind := (name, op.operation.block, *op.results.types)) not in checked:
+                _check_member(op, lanes)
+                checked.add(kind)
+            if name == "arith.constant" and is_tile(op.results[0]):
+                uniform = getattr(op.attributes["value"], "is_splat", False)
+                require(uniform, "has a constant tile that does not have the same value in every element")
 
 
-def _check_arithmetic(op: Any) -> None:
-    numbers = len(op.results) == 1 and isinstance(element_of(op.results[0].type), ir.IntegerType | ir.FloatType)
-    plain = numbers and not isinstance(op.results[0].type, ir.MemRefType)
-    require(plain, f"has a '{name_of(op)}' that does not give one scalar or one register tile")
-    if name_of(op) == "arith.constant" and is_tile(op.results[0]):
-        uniform = getattr(op.attributes["value"], "is_splat", False)
-        require(uniform, "has a constant tile that does not have the same value in every element")
+def _check_member(op: Any, lanes: int) -> None:
+    """Looks only at the op's name, its place and the types of its results."""
+    name = name_of(op)
+    known = name.startswith(("tile.", *_UPSTREAM_DIALECTS)) or name in _CONTROL_FLOW
+    require(known and not isinstance(op, Kernel | Launch), f"cannot hold '{name}'")
+    if name.startswith(_UPSTREAM_DIALECTS):
+        numbers = len(op.results) == 1 and isinstance(element_of(op.results[0].type), ir.IntegerType | ir.FloatType)
+        plain = numbers and not isinstance(op.results[0].type, ir.MemRefType)
+        require(plain, f"has a '{name}' that does not give one scalar or one register tile")
+    elif name in _CONTROL_FLOW:
+        carries_buffer = any(isinstance(each.type, ir.MemRefType) for each in op.results)
+        require(not carries_buffer, f"cannot carry a buffer through '{name}'")
+    for result in filter(is_tile, op.results):
+        require_kind(result, f"has a '{name}' whose result")
+        if has_layout(result):
+            layout, warps = register_layout(result), warps_of(op)
+            spans = (len(layout.lanes), len(layout.warps)) == (log2(lanes), log2(warps))
+            require(spans, f"has a '{name}' whose layout is not for {warps} warps of {lanes} lanes")
 
 
 def _is_passable(type_: ir.Type) -> bool:

@@ -28,18 +28,17 @@ def lower_kernel(kernel: tile.Kernel, launches: list[tile.Launch], follows_itsel
             thread = Thread(target, signature, number, warp, kernel.all_warps, values=dict(signature.scalars))
             thread.lower(kernel.block)
         if target.dependent_launch:
-            _overlap_launches(block, follows_itself)
+            _overlap_launches(block, bool(ops_of(kernel, tile.AwaitPrevious)), follows_itself)
     return signature
 
 
-def _overlap_launches(body: ir.Block, follows_itself: bool) -> None:
+def _overlap_launches(body: ir.Block, waits_by_itself: bool, follows_itself: bool) -> None:
     """The wait precedes the first global access, and a kernel that follows itself then lets the next grid in.
 
     Another kernel's workgroups would go wherever room came free first, and some kernels then run slower. A body that
     waits by itself waits again at its end, so that no later grid can overtake the one before.
     """
-    placed = any(isinstance(op, simt.GridWait) for op in walk(body))
-    first = None if placed else next(filter(_reaches_global_memory, body.operations), None)
+    first = None if waits_by_itself else next(filter(_reaches_global_memory, body.operations), None)
     with ir.InsertionPoint(body if first is None else first):
         simt.GridWait()
         if follows_itself:

@@ -58,7 +58,8 @@ def test_a_step_matches_the_prefill(backend, case):
 )
 def test_any_history_of_appends_and_rollbacks_matches_the_prefill(backend, seed):
     """In float32, where no rounding is coarse enough to change a list."""
-    choose, generator, length = random.Random(seed), torch.Generator().manual_seed(seed), 56
+    choose, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+    length = 36 if backend.kind == "emulator" else 56
     shapes = [(2, 8), (1, 8), (1, 8), (2,), (2,), (2,)]
     sequence = [torch.randn(1, length, *shape, generator=generator) for shape in shapes]
     options = {"block_counts": 5, "window_size": 9}

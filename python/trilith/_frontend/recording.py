@@ -17,6 +17,11 @@ class CallRecorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[tuple[Operator, Fields]] = []
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled by torch while it records, and to guard against that would import torch._dynamo."""
+        return False
+
     def __torch_dispatch__(self, op: Any, types: Any, arguments: Sequence[Any] = (), keywords: Any = None) -> Any:
         if operator := OPERATORS.get(op):
             self.calls.append((operator, operator.bind(arguments)))

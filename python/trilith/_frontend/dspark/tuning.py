@@ -1,6 +1,5 @@
 """Offline helpers that make the scheduler's two inputs: calibration temperatures and a step curve."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -74,5 +73,5 @@ def measure_step_curve(
             torch.cuda.synchronize(device)
         return time.perf_counter() - start
 
-    medians = [statistics.median([seconds(size) for _ in range(1 + repeats)][1:]) for size in probes]
+    medians = [np.median([seconds(size) for _ in range(1 + repeats)][1:]) for size in probes]
     return torch.tensor(1 / np.interp(np.arange(most + 1), probes, medians), dtype=torch.float32, device=device)
