@@ -6,23 +6,32 @@ from itertools import pairwise
 import networkx
 
 
+def _lines(assembly):
+    """The labels and the instructions."""
+    lines = (line.strip() for line in assembly.partition(".Lfunc_end")[0].splitlines())
+    return [line for line in lines if re.match(r"\.LBB\w+:|[a-z]\w+( |$)", line)]
+
+
 def _flow(assembly):
-    """A graph of the instructions, by their numbers, with an edge to each that may run next."""
-    lines = [line.strip() for line in assembly.partition(".Lfunc_end")[0].splitlines()]
-    lines = [line for line in lines if re.match(r"\.LBB\w+:|[a-z]\w+( |$)", line)]
+    """A graph of the basic blocks, by their numbers, with an edge to each that may run next."""
+    blocks = [[]]
+    for before, line in pairwise(["", *_lines(assembly)]):
+        if line.startswith(".") or before.startswith(("s_branch", "s_cbranch", "s_endpgm")):
+            blocks.append([])
+        blocks[-1].append(line)
     graph = networkx.DiGraph()
-    graph.add_nodes_from((number, {"text": line}) for number, line in enumerate(lines))
-    labels = {line.partition(":")[0]: number for number, line in enumerate(lines) if line.startswith(".")}
-    for (number, line), (following, _) in pairwise(enumerate(lines)):
-        if jump := re.match(r"s_c?branch\w* (\.LBB\w+)", line):
+    graph.add_nodes_from((number, {"text": "\n".join(block)}) for number, block in enumerate(blocks))
+    labels = {block[0].partition(":")[0]: number for number, block in enumerate(blocks)}
+    for number, (*_, last) in enumerate(blocks):
+        if jump := re.match(r"s_c?branch\w* (\.LBB\w+)", last):
             graph.add_edge(number, labels[jump[1]])
-        if not line.startswith(("s_branch", "s_endpgm")):
-            graph.add_edge(number, following)
+        if number + 1 < len(blocks) and not last.startswith(("s_branch", "s_endpgm")):
+            graph.add_edge(number, number + 1)
     return graph
 
 
 def mnemonics(assembly):
-    return {text.split()[0] for _, text in _flow(assembly).nodes("text") if not text.startswith(".")}
+    return {line.split()[0] for line in _lines(assembly) if not line.startswith(".")}
 
 
 def prefetching_loops(assembly):
@@ -32,7 +41,8 @@ def prefetching_loops(assembly):
     def within(nodes):
         for loop in networkx.strongly_connected_components(graph.subgraph(nodes)):
             text = "\n".join(graph.nodes[number]["text"] for number in sorted(loop))
-            if "v_mfma" in text and re.search(r"(?m) lds$|^global_load_lds", text):
+            repeats = len(loop) > 1 or graph.has_edge(*loop, *loop)
+            if repeats and "v_mfma" in text and re.search(r"(?m) lds$|^global_load_lds", text):
                 entries = {number for number in loop if not loop.issuperset(graph.predecessors(number))}
                 yield from list(within(loop - entries)) or [text]
 

@@ -96,7 +96,8 @@ def _footprint(geometry: Geometry, team: Team, packed: bytes, size: int, writes:
 def _repeated(numbers: Array) -> Array:
     """Whether each number occurs more than once."""
     ordered = np.sort(numbers)
-    return np.greater(ordered.searchsorted(numbers, "right") - ordered.searchsorted(numbers), 1)
+    repeated: Array = ordered.searchsorted(numbers, "right") - ordered.searchsorted(numbers) > 1
+    return repeated
 
 
 def swizzled(addresses: Array, span: int) -> Array:
