@@ -14,7 +14,9 @@ from typing import Any
 from trilith.dialect.arithmetic import Expr, Operand, Variable, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
+from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import Shape
+from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh, full, iota, keep, transpose, uniform
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunks import Chunks, Span
@@ -127,12 +129,16 @@ class Carried:
         afresh()
         self.strip = self._strips.at(self._kernel, uniform(self._kernel.item))
 
-    def _early_decays(self, number: Expr) -> list[Variable]:
-        """A streamed state has registers to spare for decays that are loaded a chunk early."""
-        return [Variable(self._decays(number, 0))] if self._schedule.depth and len(self._parts) == 1 else []
+    def _decay_box(self, row: Expr, channel: int) -> Box:
+        place = [self.strip.span.number_at(row), self.strip.head, channel]
+        return self._buffer(self._op.decays).box(place, [1, 1, self._shape[1]])
 
-    def _decays(self, number: Expr, channel: int) -> Expr:
-        return self._buffer(self._op.decays).box([number, self.strip.head, channel], [1, 1, self._shape[1]]).load()
+    def _decayed(self, row: Expr, channel: int) -> Expr:
+        """A part of the state. Decays that come early wait in shared memory, or they would take many registers."""
+        if not self._schedule.depth:
+            return self._parts[channel] * self._decay_box(row, channel).load()
+        with self._feed("decays", (1, self._shape[1]), f32()).opened(self._decay_box(row, channel)) as decays:
+            return self._parts[channel] * decays.load()
 
     def _settle(self, product: Expr) -> Expr:
         if self._is_crowded and self._schedule.multiply.instruction != "wgmma":
@@ -145,10 +151,13 @@ class Carried:
         columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
         if name in ("v", "d_output"):
             column, columns = self.strip.value, self._shape[0]
+        box = self.strip.span.box(self._buffer(getattr(self._op, name), 2), self.strip.head, column, columns, row)
+        return self._feed(name, (CHUNK, columns), self._element).open(box)
+
+    def _feed(self, name: str, shape: Shape, element: ir.Type) -> Feed:
         if name not in self._feeds:
-            self._feeds[name] = Feed(self._schedule.depth, (CHUNK, columns), self._element)
-        buffer = self._buffer(getattr(self._op, name), 2)
-        return self._feeds[name].open(self.strip.span.box(buffer, self.strip.head, column, columns, row))
+            self._feeds[name] = Feed(self._schedule.depth, shape, element)
+        return self._feeds[name]
 
     def _close(self, *names: str) -> None:
         for name in names:

@@ -30,7 +30,7 @@ class _Overlapped(State):
     def _through(self, span: Span, sinks: Sinks) -> None:
         state, element, output = self._parts[0], self._element, sinks.output
         solvers = ["solver"] if self._op.remainder is None else ["remainder", "solver"]
-        rounded, decays = Variable(state.to(element)), Variable(self._decays(span.number, 0))
+        rounded, decays = Variable(state.to(element)), Variable(self._decay_box(span.first, 0).load())
         # Each output is stored during the next chunk. The first lies past the span, and so goes nowhere.
         late = [Variable(span.stop), Variable(full((self._shape[0], CHUNK), 0.0).to(element))] if output else []
         with loop(span.first, span.stop, CHUNK, carry=[state, rounded, decays, *late]) as row:
@@ -52,7 +52,7 @@ class _Overlapped(State):
 
             writing = self._start(updates, "write_keys", row, 0, decayed)
             reading = self._start(updates, "scores", row, 0, read) if output else None
-            decays.set(self._decays(span.number_at(row + CHUNK), 0))
+            decays.set(self._decay_box(row + CHUNK, 0).load())
             if sinks.updates:
                 sinks.updates(row, updates)
             state.set(self._finish(writing, "write_keys"))

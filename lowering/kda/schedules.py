@@ -55,9 +55,15 @@ def crowds_registers(key_width: int) -> bool:
     return key_width > 128
 
 
-def scanning_workgroup(value_width: int) -> Workgroup:
-    """Those that share a head's values all read the same keys and queries, so one L2 cache should serve them."""
-    return Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
+def scan_by_warps(
+    target: Target, element: ir.Type, key_width: int, value_width: int, most_channels: int
+) -> ScanSchedule:
+    """With no producer. `most_channels` bounds a part of the state."""
+    multiply, channels = chunk_multiplier(target, element), min(padded(key_width, target), most_channels)
+    is_direct = target.transport != "registers" and rows_are_aligned(element, key_width, value_width)
+    # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
+    workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
+    return ScanSchedule(workgroup, multiply, channels, int(is_direct and is_half(element) and key_width <= channels))
 
 
 def streaming_scan(target: Target, key_width: int) -> ScanSchedule:
@@ -77,14 +83,10 @@ def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSche
 
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
-    multiply, channels = chunk_multiplier(target, element), _channels(target, element, key_width)
     if suits_warpgroups(target, element, key_width, value_width):
         return streaming_scan(target, key_width)
-    streams = is_half(element) and key_width <= channels and rows_are_aligned(element, key_width, value_width)
-    if not streams or target.transport == "registers":
-        channels = min(channels, 32) if crowds_registers(key_width) else channels
-        return ScanSchedule(scanning_workgroup(value_width), multiply, channels, 0)
-    return ScanSchedule(scanning_workgroup(value_width), multiply, channels, 1)
+    channels = 32 if crowds_registers(key_width) else _channels(target, element, key_width)
+    return scan_by_warps(target, element, key_width, value_width, channels)
 
 
 @tunable

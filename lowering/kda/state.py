@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from trilith.dialect.arithmetic import Expr, loop
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import Pending, afresh
+from trilith.dialect.tile.builder import Pending, Shared, afresh
 from trilith.lowering.kda.carried import Carried
+from trilith.lowering.kda.staging import shared
+from trilith.lowering.products import is_half
 
 
 @dataclass(frozen=True)
@@ -24,22 +26,26 @@ class State(Carried):
 
     def scan(self, sinks: Sinks) -> None:
         """Takes the state through the strip's span."""
-        with self._scanning() as span:
-            early = self._early_decays(span.number)
-            with loop(span.first, span.stop, CHUNK, carry=[*self._parts.values(), *early]) as row:
-                afresh()
-                recalled, output = self._read(row, sinks)
-                updates = self._solve(row, recalled)
-                for decays in early:
-                    self._parts[0].set(self._parts[0] * decays)
-                    decays.set(self._decays(span.number_at(row + CHUNK), 0))
-                for channel, part in self._parts.items():
-                    decayed = part if early else part * self._decays(span.number_at(row), channel)
-                    part.set(self._product(updates, "write_keys", row, channel, decayed))
-                if sinks.updates:
-                    sinks.updates(row, updates)
-                if sinks.output:
-                    sinks.output(row, self._product(updates, "scores", row, 0, output).to(self._element))
+        with self._scanning() as span, loop(span.first, span.stop, CHUNK, carry=[*self._parts.values()]) as row:
+            afresh()
+            recalled, output = self._read(row, sinks)
+            read = None if output is None else self._set_aside(output)
+            updates = self._solve(row, recalled)
+            if sinks.updates:
+                sinks.updates(row, updates)
+            left = self._left(updates)
+            for channel, part in self._parts.items():
+                part.set(self._product(left, "write_keys", row, channel, self._decayed(row, channel)))
+            if sinks.output and read:
+                sinks.output(row, self._product(left, "scores", row, 0, read()).to(self._element))
+
+    def _left(self, tile: Expr) -> Expr | Shared:
+        """An operand of several products. Those of f32 take it from shared memory, so it goes there once."""
+        return tile if is_half(self._element) else shared(tile)
+
+    def _set_aside(self, tile: Expr) -> Callable[[], Expr]:
+        """Gives what brings it back. Beside a large state and no rings, there is more room in shared memory."""
+        return shared(tile).load if self._is_crowded and not self._schedule.depth else lambda: tile
 
     def _read(self, row: Expr, sinks: Sinks) -> tuple[Expr, Expr | None]:
         """What the state gives to the chunk's keys and, if there is an output, to its queries."""
@@ -55,7 +61,7 @@ class State(Carried):
         return recalled, output
 
     def _solve(self, row: Expr, recalled: Expr) -> Expr:
-        errors = (self._values(row) - recalled).to(self._element)
+        errors = self._left((self._values(row) - recalled).to(self._element))
         self._close("v")
         correction = None if self._op.remainder is None else self._product(errors, "remainder", row, 0, None)
         return self._product(errors, "solver", row, 0, correction).to(self._element)
@@ -63,12 +69,12 @@ class State(Carried):
     def _values(self, row: Expr) -> Expr:
         return self._open("v", row).T.load().to(f32())
 
-    def _start(self, rows: Expr, name: str, row: Expr, channel: int, total: Expr | Pending | None) -> Pending:
+    def _start(self, rows: Expr | Shared, name: str, row: Expr, channel: int, total: Expr | Pending | None) -> Pending:
         """Each product has a prepared tile on its right, which the caller closes once it has waited."""
         tile = self._open(name, row, channel)
         return self._schedule.multiply(rows, tile if name == "write_keys" else tile.T, total)
 
-    def _product(self, rows: Expr, name: str, row: Expr, channel: int, total: Expr | None) -> Expr:
+    def _product(self, rows: Expr | Shared, name: str, row: Expr, channel: int, total: Expr | None) -> Expr:
         return self._settle(self._finish(self._start(rows, name, row, channel, total), name))
 
     def _finish(self, product: Pending, *names: str) -> Expr:

@@ -3,7 +3,7 @@
 from trilith.dialect.arithmetic import Expr, ceil_div, loop, maximum
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.tile.builder import Box, Shared, keep
+from trilith.dialect.tile.builder import Shared, afresh, keep
 from trilith.lowering.kda.carried import Carried
 from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 
@@ -11,40 +11,41 @@ from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 class Gradient(Carried):
     """`op` has the operands of `kda.scan_backward`."""
 
-    def carry_back(self, d_states: Value, d_residuals: Value) -> None:
-        multiply, element = self._schedule.multiply, self._element
-        finish = (
-            self._finish_overlapped
-            if multiply.instruction == "wgmma" and not self._is_crowded
-            else self._finish_in_turn
-        )
+    def carry_back(self, d_states: Value | None = None, d_residuals: Value | None = None) -> None:
+        """Stores the gradient at each chunk's end, and that of its residuals, if it is given their buffers."""
+        overlaps = self._schedule.multiply.instruction == "wgmma" and not self._is_crowded
         with self._scanning() as span:
             count = ceil_div(maximum(span.stop - span.first, 0), CHUNK)
-            early = self._early_decays(span.number + count - 1)
-            with loop(0, count, carry=[*self._parts.values(), *early]) as step:
-                number, row = span.number + (count - 1 - step), span.first + (count - 1 - step) * CHUNK
-                d_output = self._d_output(row)
-                with self._opened("scores", row) as scores:
-                    d_updates = multiply(d_output, scores).wait()
-                for channel, part in self._parts.items():
-                    rounded = part.to(element)
-                    with self._opened("write_keys", row, channel) as keys:
-                        pending = multiply(rounded, keys.T, d_updates)
-                        self.box(d_states, True, number, channel).store(in_rows(rounded))
-                        part.set(part * (early[0] if early else self._decays(number, channel)))
-                        d_updates = pending.wait()
-                    if not early:
-                        keep(part, d_updates)
-                for decays in early:
-                    decays.set(self._decays(number - 1, 0))
-                finish(d_updates.to(element), d_output, self.rows(d_residuals, row), row)
+            with loop(0, count, carry=[*self._parts.values()]) as step:
+                if not self._schedule.workgroup.producer_registers:
+                    afresh()  # or the addresses of all the copies would be held through the loop
+                row = span.first + (count - 1 - step) * CHUNK
+                with self._opened("d_output", row) as copy:
+                    d_output = copy.T.load() if self._schedule.depth else copy.T  # Only a ring wants its room back.
+                d_updates = self._d_updates(d_output, d_states, row)
+                if overlaps and d_residuals is not None:
+                    self._finish_overlapped(d_updates, d_output, d_residuals, row)
+                else:
+                    self._finish_in_turn(d_updates, d_output, d_residuals, row)
 
-    def _d_output(self, row: Expr) -> Expr | Shared:
-        """A large state leaves no registers for it. It then has no ring, and so may stay where it was copied."""
-        with self._opened("d_output", row) as copy:
-            return copy.T if self._is_crowded and not self._schedule.depth else copy.T.load()
+    def _d_updates(self, d_output: Expr | Shared, d_states: Value | None, row: Expr) -> Expr:
+        """Each part of the gradient is stored, and then decays, under its product."""
+        multiply = self._schedule.multiply
+        with self._opened("scores", row) as scores:
+            d_updates = multiply(d_output, scores).wait()
+        for channel, part in self._parts.items():
+            rounded = part.to(self._element)
+            with self._opened("write_keys", row, channel) as keys:
+                pending = multiply(rounded, keys.T, d_updates)
+                if d_states is not None:
+                    self.box(d_states, True, self.strip.span.number_at(row), channel).store(in_rows(rounded))
+                part.set(self._decayed(row, channel))
+                d_updates = pending.wait()
+            if self._is_crowded or not self._schedule.depth:
+                keep(part, d_updates)
+        return d_updates.to(self._element)
 
-    def _finish_overlapped(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Box, row: Expr) -> None:
+    def _finish_overlapped(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Value, row: Expr) -> None:
         """Both products with `d_updates` run together, and the residuals leave during the next."""
         multiply, element = self._schedule.multiply, self._element
         with self._opened("inverse", row) as inverse, self._opened("solver", row) as solver:
@@ -54,17 +55,18 @@ class Gradient(Carried):
             with self._opened("queries", row, channel) as queries:
                 pending = multiply(d_output, queries, part)
                 if channel == 0:
-                    d_residuals.store(transposed_in_rows(residuals))
+                    self.rows(d_residuals, row).store(transposed_in_rows(residuals))
                 part.set(pending.wait())
             self._add(d_recalled, "read_keys", row, channel)
 
-    def _finish_in_turn(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Box, row: Expr) -> None:
+    def _finish_in_turn(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Value | None, row: Expr) -> None:
         """Holds one product's result at a time, beside a state that may fill half of the registers."""
         multiply, element = self._schedule.multiply, self._element
         for channel in self._parts:
             self._add(d_output, "queries", row, channel)
-        with self._opened("inverse", row) as inverse:
-            d_residuals.store(transposed_in_rows(multiply(d_updates, inverse).wait().to(element)))
+        if d_residuals is not None:
+            with self._opened("inverse", row) as inverse:
+                self.rows(d_residuals, row).store(transposed_in_rows(multiply(d_updates, inverse).wait().to(element)))
         with self._opened("solver", row) as solver:
             d_recalled = (0.0 - multiply(d_updates, solver).wait()).to(element)
         for channel in self._parts:

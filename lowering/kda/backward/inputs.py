@@ -19,6 +19,7 @@ from trilith.dialect.tile.builder import (
     full,
     iota,
     keep,
+    part,
     pick,
     reduce,
     running_sum,
@@ -84,14 +85,13 @@ class _Chunk:
         afresh()
         strengths = shared(strength(place.scalars(op.beta, CHUNK).load((1, CHUNK)), op.beta_form))
         states = ThroughStates(op, self._schedule, self._reader, strengths, self._results["v"])
-        total = Variable(full((1, CHUNK), NOTHING))
-        with columns(op.q.type.shape[3], self._channels, total) as column, ExitStack() as held:
+        with columns(op.q.type.shape[3], self._channels) as column, ExitStack() as held:
             afresh()
             gates = transforms.LoadedGates.of(Gates(place.kernel, op, place.head), column, self._channels)
             ends = Ends(*states.channels(self._number, column), lambda number: self._before(number, place.stop - 1))
-            total.set(total + self._write_channels(column, gates, states.tokens, ends, strengths, held))
-        total.set(total + states.tokens.d_strengths.load())
-        d_beta = transforms.through_strength(total, strengths.load(), op.beta_form)
+            share = self._write_channels(column, gates, states.tokens, ends, strengths, held)
+            states.tokens.d_strengths.store(states.tokens.d_strengths.load() + share)
+        d_beta = transforms.through_strength(states.tokens.d_strengths.load(), strengths.load(), op.beta_form)
         place.scalars(self._results["beta"], CHUNK).store(d_beta.to(op.beta.type.element_type))
 
     def store_shares(self, shares: dict[str, Expr], column: Expr) -> None:
@@ -118,7 +118,7 @@ class _Chunk:
         afresh()
         all_pairs = Pairs(pairs, tokens, sums.d_scores, sums.d_overlaps, ends)
         later, rows_shape, db = all_pairs.forwards(), (side, self._channels), list[Expr]()
-        shares = dict.fromkeys(gate_parameters(op), full(pairs.shape, NOTHING))
+        shares = dict.fromkeys(gate_parameters(op), full((self._channels, side // 2), NOTHING))
         for number, found in all_pairs.backwards():
             db.insert(0, found.db)
             dg, row = _sum_from_the_end(found.dg) + later, number * side
@@ -127,7 +127,7 @@ class _Chunk:
                 dg = where(self._before(number, self._place.stop), dg, 0.0)
                 x = transpose(gates.biased(raw_gates(number), column))
                 dg, terms = transforms.through_gate(dg, x, gates)
-                shares = {name: share + terms[name] for name, share in shares.items()}
+                shares = {name: share + _halves_summed(terms[name]) for name, share in shares.items()}
                 keep(*shares.values())
             for name, tile in zip("qkg", turned([found.dq, found.dk, dg.to(op.g.type.element_type)]), strict=True):
                 if name in norms and self._finishes:
@@ -164,7 +164,13 @@ class _Chunk:
         return running_sum(where(self._before(number, self._place.stop), gates, 0.0))
 
     def _before(self, number: int, row: Expr) -> Expr:
-        return iota((1, self._side), 1) < row - (self._place.first + number * self._side)
+        return iota((1, self._side), 1) + number * self._side < row - self._place.first
+
+
+def _halves_summed(tile: Expr) -> Expr:
+    """The left one and the right one, which each thread holds alike."""
+    shape = tile.shape[0], tile.shape[1] // 2
+    return part(tile, (0, 0), shape) + part(tile, (0, shape[1]), shape)
 
 
 def _sum_from_the_end(tile: Expr) -> Expr:

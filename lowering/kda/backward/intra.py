@@ -1,5 +1,6 @@
 """The intra-chunk backward on its own: a stream of chunks, each read once and written once."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from itertools import pairwise
 
@@ -53,12 +54,13 @@ class _Chunk:
 
         with columns(op.q.type.shape[3], pairs.channels, total) as column, ExitStack() as held:
             afresh()
-            gates, q = self._gates(column), self._blocks("q", column)
-            k = held.enter_context(self._reader.rows("k", column, (length, pairs.channels))).T
+            gates = self._gates(column)
+            q = self._blocks("q", column).__getitem__ if self._schedule.depths else self._held("q", column, held)
+            k = self._held("k", column, held)
             strengths, db_before = shared(beta), shared(db)  # only now, so that their loads have had time to arrive
             tokens = Tokens(
-                lambda number: q[number].to(f32()),
-                lambda number: k.part((0, number * pairs.block), pairs.shape).to(f32()),
+                lambda number: q(number).to(f32()),
+                lambda number: k(number).to(f32()),
                 lambda number: strengths.part((0, number * pairs.block), (1, pairs.block)),
                 gates,
             )
@@ -74,6 +76,12 @@ class _Chunk:
                     place.box(results[name], column, shape, row).store(result)
             total.set(total + over_channels(shares) + where(column == 0, db_before.load(), 0.0))
         place.scalars(results["db"], length).store(total.to(results["db"].type.element_type))
+
+    def _held(self, name: str, column: Expr, held: ExitStack) -> Callable[[int], Expr]:
+        """Gives each block from shared memory, whenever it is needed."""
+        pairs = self._schedule.pairs
+        copy = held.enter_context(self._reader.rows(name, column, (self._length, pairs.channels)))
+        return lambda number: copy.T.part((0, number * pairs.block), pairs.shape)
 
     def _blocks(self, name: str, column: Expr) -> list[Expr]:
         """Moved to registers at once, so that the next chunk's can take their place."""

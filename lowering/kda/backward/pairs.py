@@ -21,7 +21,7 @@ from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Multiplier, Shared, afresh, concat, fold, full, iota, keep, part, pick, reduce
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.products import WARP_ROWS
+from trilith.lowering.products import WARP_ROWS, is_half
 
 NOTHING = -0.0  # Adding this zero costs no instruction, since it changes no bit.
 _SAFE_RUN = 16  # tokens that can share a reference, if no log decay is below -5
@@ -262,6 +262,8 @@ class Pairs:
         """The pairs within a block, for any gate. The levels have the widths 1, 2, 4 and so on."""
         gates, widths = self._tokens.gates[number], bits_of(self._schedule.block - 1)
         with loop(0, len(widths), carry=sums.all) as level:
+            if not is_half(self._schedule.element):
+                afresh()  # or the addresses of the operands would be held through the loop
             width, reference = lift(1) << level, Variable(gates)
             for each in widths:
                 with when(width == each, carry=[reference]):

@@ -68,7 +68,7 @@ def split_scan_backward(op: kda.SplitScanBackward, host: Host) -> list[Value]:
         gradient = Gradient(op, summaries.strips, kernel)
         gradient.set_identity(summaries.first_of_m)
         gradient.skip_if(is_first(kernel, gradient.strip))
-        gradient.carry_back(scan.d_states, scan.d_residuals)  # Z's stores are written over below, and M's lie outside.
+        gradient.carry_back()
         strip = gradient.strip
         with when((strip.whole.first < strip.span.first) & (strip.span.first < strip.span.stop)):
             gradient.store(summaries.buffer, True, segments.mirrored(kernel, strip.number, strip.whole))

@@ -13,11 +13,10 @@ from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.kda.backward.pairs import PairSchedule
-from trilith.lowering.kda.schedules import ScanSchedule, chunk_multiplier, scanning_workgroup, streaming_scan
+from trilith.lowering.kda.schedules import ScanSchedule, scan_by_warps, streaming_scan
 from trilith.lowering.products import (
     is_half,
     least_extent,
-    padded,
     rows_are_aligned,
     suits_warpgroups,
     warp_multiplier,
@@ -91,11 +90,9 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
     if suits_warpgroups(target, element, key_width, value_width):
         return streaming_scan(target, key_width)
-    most = 32 if not is_half(element) else _TUNED_WIDTH if key_width <= _TUNED_WIDTH else 64
-    keys = min(padded(key_width, target), most)
-    ahead = target.transport != "registers" and is_half(element) and key_width <= keys
-    ahead = ahead and rows_are_aligned(element, key_width, value_width)
-    return ScanSchedule(scanning_workgroup(value_width), chunk_multiplier(target, element), keys, depth=int(ahead))
+    # A state of several parts leaves few registers for what passes through them, so then the parts are small.
+    most = 32 if not is_half(element) else 64 if key_width > _TUNED_WIDTH or target.transport == "registers" else 128
+    return scan_by_warps(target, element, key_width, value_width, most)
 
 
 @tunable

@@ -22,7 +22,7 @@ class TokenSums:
 
     d_scores: Triangle
     d_overlaps: Triangle
-    d_strengths: Shared  # each token's sum(d_residuals * v), as a row
+    d_strengths: Shared  # a row: each token's sum(d_residuals * v), to which the channels add their shares
 
 
 class _Step:
