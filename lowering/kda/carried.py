@@ -141,8 +141,8 @@ class Carried:
             return self._parts[channel] * decays.load()
 
     def _settle(self, product: Expr) -> Expr:
-        if self._is_crowded and self._schedule.multiply.instruction != "wgmma":
-            keep(product)  # or the tiles of later products would wait in registers
+        if self._schedule.in_turn:
+            keep(product)
         return product
 
     def _open(self, name: str, row: Expr, channel: int = 0) -> Shared:

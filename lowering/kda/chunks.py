@@ -28,7 +28,8 @@ class Span:
         return buffer.box([self.first if row is None else row, head, column], [CHUNK, 1, columns], {0: self.stop})
 
     def number_at(self, row: Expr) -> Expr:
-        return self.number + (row - self.first) // CHUNK
+        """Of the chunk that starts at `row`. In this form a loop over the chunks holds one number, not two."""
+        return self.number - self.first // CHUNK + row // CHUNK
 
     def held_once(self) -> "Span":
         """A packed sequence's span comes from loads, and so would take registers in every lane."""

@@ -16,7 +16,7 @@ from trilith.dialect import kda
 from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, exp2, lift, where
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, Shared, iota, part, reduce
+from trilith.dialect.tile.builder import Multiplier, Shared, concat, iota, keep, part, reduce
 from trilith.lowering.kda.inputs import Gates
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.products import is_half
@@ -55,26 +55,35 @@ def most_bits(op: kda.Prepare) -> float:
     return float(-(op.lower_bound if bounded else _SAFE_GATE) * LOG2_E)
 
 
+def _within_threads(sums: Expr) -> Expr:
+    """Adds up rows as far as that takes no exchange."""
+    while (rows := sums.shape[0] // 2) >= _ROWS_OF_ALL_WARPS:
+        sums = part(sums, (0, 0), (rows, sums.shape[1])) + part(sums, (rows, 0), (rows, sums.shape[1]))
+    return sums
+
+
 @dataclass(frozen=True)
 class Decays:
     multiply: Multiplier
     gates: Shared
     tokens: Expr  # The rows from here on do not decay.
-    exact: Expr  # the gates before they were rounded
+    sums: Expr  # of some rows each, of the gates before they were rounded
 
     @classmethod
     def of(cls, multiply: Multiplier, gate: Gates, raw: Expr, column: Expr, tokens: Expr) -> "Decays":
-        """`raw` has a row for each token, and the channels from `column` on."""
-        gates = gate.log_decays(raw, column, _UNIT)
-        floored = gates if gate.least * _UNIT >= _FLOOR else where(gates < _FLOOR, _FLOOR, gates)
-        return cls(multiply, shared(floored.to(fine_type(gate.op.q.type.element_type))), tokens, gates)
+        """`raw` has a row for each token, and the channels from `column` on. Registers hold half of it in f32."""
+        rounded, sums, shape = [], lift(-0.0), (CHUNK // 2, raw.shape[1])
+        for first in (0, shape[0]):
+            gates = gate.log_decays(part(raw, (first, 0), shape), column, _UNIT)
+            floored = gates if gate.least * _UNIT >= _FLOOR else where(gates < _FLOOR, _FLOOR, gates)
+            rounded.append(floored.to(fine_type(gate.op.q.type.element_type)))
+            sums = _within_threads(gates * where(iota((shape[0], 1), 0) + first < tokens, 1.0, 0.0)) + sums
+            keep(sums)
+        return cls(multiply, shared(concat(rounded, axis=0)), tokens, sums)
 
     def whole(self) -> Expr:
         """The decay across the chunk, as one row."""
-        sums = self.exact * where(row_numbers() < self.tokens, 1.0, 0.0)
-        while (rows := sums.shape[0] // 2) >= _ROWS_OF_ALL_WARPS:  # These sums stay within threads.
-            sums = part(sums, (0, 0), (rows, sums.shape[1])) + part(sums, (rows, 0), (rows, sums.shape[1]))
-        return exp2(reduce(sums, "sum", axis=0) * (1 / _MAGNIFIED))
+        return exp2(reduce(self.sums, "sum", axis=0) * (1 / _MAGNIFIED))
 
     def exponents(self, boundary: Operand) -> Expr:
         """The base-2 log of the decay between each row and the boundary just before the row `boundary`."""

@@ -1,6 +1,6 @@
 """Tile sizes, instructions and ring depths of the KDA forward kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
@@ -27,11 +27,12 @@ class ScanSchedule:
     multiply: Multiplier
     channels: int  # of the key width, in one part of the state
     depth: int  # of the rings; with 0, each tile is copied when it is needed
+    in_turn: bool = False  # whether a product ends before the next one's tile is loaded, which would take registers
 
     @property
     def values(self) -> int:
         """How much of the value width a workgroup takes."""
-        return self.workgroup.warps * WARP_ROWS
+        return self.workgroup.warps // self.multiply.column_warps * WARP_ROWS
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,18 @@ def scan_by_warps(
 ) -> ScanSchedule:
     """With no producer. `most_channels` bounds a part of the state."""
     multiply, channels = chunk_multiplier(target, element), min(padded(key_width, target), most_channels)
-    is_direct = target.transport != "registers" and rows_are_aligned(element, key_width, value_width)
     # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
     workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
-    return ScanSchedule(workgroup, multiply, channels, int(is_direct and is_half(element) and key_width <= channels))
+    is_aligned = rows_are_aligned(element, key_width, value_width)
+    if target.transport != "registers" and is_aligned and is_half(element) and key_width <= channels:
+        return ScanSchedule(workgroup, multiply, channels, 1, in_turn=target.lanes == 32)
+    if crowds_registers(key_width) and target.lanes == 32 and multiply.instruction not in ("wgmma", "fma"):
+        # Twice the warps each hold half of the state, and exchange their left operands.
+        return ScanSchedule(
+            replace(workgroup, warps=8), replace(multiply, column_warps=2), min(channels, 64), 0, in_turn=True
+        )
+    in_turn = multiply.instruction != "wgmma" and (crowds_registers(key_width) or not is_aligned)
+    return ScanSchedule(workgroup, multiply, min(channels, 64), 0, in_turn)
 
 
 def streaming_scan(target: Target, key_width: int) -> ScanSchedule:

@@ -29,23 +29,18 @@ class State(Carried):
         with self._scanning() as span, loop(span.first, span.stop, CHUNK, carry=[*self._parts.values()]) as row:
             afresh()
             recalled, output = self._read(row, sinks)
-            read = None if output is None else self._set_aside(output)
             updates = self._solve(row, recalled)
             if sinks.updates:
                 sinks.updates(row, updates)
             left = self._left(updates)
             for channel, part in self._parts.items():
                 part.set(self._product(left, "write_keys", row, channel, self._decayed(row, channel)))
-            if sinks.output and read:
-                sinks.output(row, self._product(left, "scores", row, 0, read()).to(self._element))
+            if sinks.output:
+                sinks.output(row, self._product(left, "scores", row, 0, output).to(self._element))
 
     def _left(self, tile: Expr) -> Expr | Shared:
         """An operand of several products. Those of f32 take it from shared memory, so it goes there once."""
         return tile if is_half(self._element) else shared(tile)
-
-    def _set_aside(self, tile: Expr) -> Callable[[], Expr]:
-        """Gives what brings it back. Beside a large state and no rings, there is more room in shared memory."""
-        return shared(tile).load if self._is_crowded and not self._schedule.depth else lambda: tile
 
     def _read(self, row: Expr, sinks: Sinks) -> tuple[Expr, Expr | None]:
         """What the state gives to the chunk's keys and, if there is an output, to its queries."""

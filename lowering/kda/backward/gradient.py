@@ -15,11 +15,11 @@ class Gradient(Carried):
         """Stores the gradient at each chunk's end, and that of its residuals, if it is given their buffers."""
         overlaps = self._schedule.multiply.instruction == "wgmma" and not self._is_crowded
         with self._scanning() as span:
-            count = ceil_div(maximum(span.stop - span.first, 0), CHUNK)
-            with loop(0, count, carry=[*self._parts.values()]) as step:
+            last = span.first + (ceil_div(maximum(span.stop - span.first, 0), CHUNK) - 1) * CHUNK
+            with loop(0 - last, 1 - span.first, CHUNK, carry=[*self._parts.values()]) as negated:
                 if not self._schedule.workgroup.producer_registers:
                     afresh()  # or the addresses of all the copies would be held through the loop
-                row = span.first + (count - 1 - step) * CHUNK
+                row = 0 - negated
                 with self._opened("d_output", row) as copy:
                     d_output = copy.T.load() if self._schedule.depth else copy.T  # Only a ring wants its room back.
                 d_updates = self._d_updates(d_output, d_states, row)

@@ -35,6 +35,7 @@ from trilith.lowering.kda.backward.through_states import ThroughStates, TokenSum
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, inverse_norm, strength
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.products import is_half
 
 # A decay of 2^-64 leaves as little as any stronger one, and a sum of such gates still resolves the weak ones after it.
 _FLOOR = -64.0
@@ -105,8 +106,8 @@ class _Chunk:
         """Gives these channels' part of beta's gradient."""
         op, pairs, side = self._op, self._schedule.pairs, self._side
         afresh()
-        # The gates are read twice, so only a ring is worth their room.
-        rows = self._reader.hold("qkg" if "g" in self._depths else "qk", column, (CHUNK, self._channels), held)
+        has_room = "g" in self._depths or all(is_half(each.type.element_type) for each in (op.q, op.g))
+        rows = self._reader.hold("qkg" if has_room else "qk", column, (CHUNK, self._channels), held)
         norms = {name: self._normalize(name, rows[name]) for name in "qk" if op.normalize}
         raw_gates = partial(self._raw_gates, rows.get("g"), column)
         tokens = Tokens(
@@ -153,7 +154,7 @@ class _Chunk:
         return shared(factors)
 
     def _raw_gates(self, copy: Shared | None, column: Expr, number: int) -> Expr:
-        """Of one block, with a token in each row."""
+        """Of one block, with a token in each row. With no room for a copy, they are read from their buffer twice."""
         row, shape = number * self._side, (self._side, self._channels)
         return self._reader.load("g", column, shape, row) if copy is None else copy.part((row, 0), shape)
 

@@ -22,7 +22,7 @@ def _schedule(op: kda.ScanBackward, target: Target) -> ScanSchedule:
     element = op.d_output.type.element_type
     schedule = for_scan(target, element, op.queries.type.shape[3], op.d_output.type.shape[3])
     if (warps := schedule.workgroup.warps) < tile.WARPGROUP and schedule.multiply.instruction == "wgmma":
-        return ScanSchedule(Workgroup(warps), warp_multiplier(target, element), schedule.channels, 0)
+        return ScanSchedule(Workgroup(warps), warp_multiplier(target, element), schedule.channels, 0, True)
     return schedule
 
 

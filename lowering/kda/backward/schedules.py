@@ -90,9 +90,7 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
     if suits_warpgroups(target, element, key_width, value_width):
         return streaming_scan(target, key_width)
-    # A state of several parts leaves few registers for what passes through them, so then the parts are small.
-    most = 32 if not is_half(element) else 64 if key_width > _TUNED_WIDTH or target.transport == "registers" else 128
-    return scan_by_warps(target, element, key_width, value_width, most)
+    return scan_by_warps(target, element, key_width, value_width, _TUNED_WIDTH if is_half(element) else 32)
 
 
 @tunable
