@@ -33,8 +33,8 @@ _FRESH = ("tile.load", "tile.load_part", "tile.gather", "tile.wait", "scf.for", 
 class Mma(KernelOp, dialect=Tile, name="mma"):
     """Starts `a @ b + accumulator` in f32. Only a `wait`, or the next `mma` as its accumulator, may use the result.
 
-    `instruction` is the target's warp-level instruction or "wgmma", for 16-bit operands. For f32 it is "mma_f32",
-    which keeps f32's accuracy on the matrix units, or "fma": scalar arithmetic.
+    `instruction` is the target's warp-level instruction or "wgmma", for 16-bit operands. For f32 it is "fma",
+    which is scalar arithmetic, or "mma_f32", which keeps f32's accuracy on matrix units that take f32 or tf32.
     `column_warps` of the warps split the columns, and the others the rows.
     """
 
@@ -97,7 +97,8 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
 
     def _check_instruction(self) -> None:
         target, warps = target_of(self), warps_of(self)
-        offered = [*_FOR_F32, *target.warp_mmas, *(["wgmma"] if target.warpgroup_mma else [])]
+        for_f32 = _FOR_F32 if target.f32_mma else _FOR_F32[:1]
+        offered = [*for_f32, *target.warp_mmas, *(["wgmma"] if target.warpgroup_mma else [])]
         require(self.instruction in offered, f"on {target.name} takes one of {offered}, found '{self.instruction}'")
         types = ("f32",) if self.takes_f32 else target.half_types
         element = str(element_type(self.a))

@@ -8,7 +8,7 @@ from trilith.dialect.targets import Target
 from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
-from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, suits_warpgroups, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, warp_multiplier
 
 _SMALL_SHARED_BYTES = 64 * 1024
 
@@ -41,8 +41,7 @@ class RecurrentSchedule:
     values: int  # of the value width, in one workgroup
 
 
-def chunk_multiplier(target: Target, element: ir.Type) -> Multiplier:
-    """For four warps that share 64 rows."""
+def _multiplier(target: Target, element: ir.Type) -> Multiplier:
     return Multiplier("wgmma") if target.warpgroup_mma and is_half(element) else warp_multiplier(target, element)
 
 
@@ -56,34 +55,9 @@ def crowds_registers(key_width: int) -> bool:
     return key_width > 128
 
 
-def scan_by_warps(
-    target: Target, element: ir.Type, key_width: int, value_width: int, most_channels: int
-) -> ScanSchedule:
-    """With no producer. `most_channels` bounds a part of the state."""
-    multiply, channels = chunk_multiplier(target, element), min(padded(key_width, target), most_channels)
-    # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
-    workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
-    is_aligned = rows_are_aligned(element, key_width, value_width)
-    if target.transport != "registers" and is_aligned and is_half(element) and key_width <= channels:
-        return ScanSchedule(workgroup, multiply, channels, 1, in_turn=target.lanes == 32)
-    if crowds_registers(key_width) and target.lanes == 32 and multiply.instruction not in ("wgmma", "fma"):
-        # Twice the warps each hold half of the state, and exchange their left operands.
-        return ScanSchedule(
-            replace(workgroup, warps=8), replace(multiply, column_warps=2), min(channels, 64), 0, in_turn=True
-        )
-    in_turn = multiply.instruction != "wgmma" and (crowds_registers(key_width) or not is_aligned)
-    return ScanSchedule(workgroup, multiply, min(channels, 64), 0, in_turn)
-
-
-def streaming_scan(target: Target, key_width: int) -> ScanSchedule:
-    """For warpgroups. A state of several parts leaves few registers for what passes through them, so they are small."""
-    channels = 32 if crowds_registers(key_width) else padded(key_width, target)
-    return ScanSchedule(Workgroup(4, producer_registers=24), Multiplier("wgmma"), channels, 2)
-
-
 @tunable
 def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
-    multiply, channels = chunk_multiplier(target, element), _channels(target, element, key_width)
+    multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
     if key_width <= channels:
         return PrepareSchedule(Workgroup(4, resident=3 if multiply.instruction == "wgmma" else 2), multiply, channels)
     channels = max(channels // 2, 32)  # The sums over the tiles of channels take registers too.
@@ -92,10 +66,24 @@ def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSche
 
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
-    if suits_warpgroups(target, element, key_width, value_width):
-        return streaming_scan(target, key_width)
-    channels = 32 if crowds_registers(key_width) else _channels(target, element, key_width)
-    return scan_by_warps(target, element, key_width, value_width, channels)
+    """A large state leaves few registers for what passes through it, so then its parts are small."""
+    multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
+    is_crowded, is_aligned = crowds_registers(key_width), rows_are_aligned(element, key_width, value_width)
+    if multiply.instruction == "wgmma" and is_aligned:
+        channels, depth = (32, 3) if is_crowded else (channels, 2)
+        return ScanSchedule(Workgroup(4, producer_registers=24), multiply, channels, depth)
+    # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
+    workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
+    if target.transport != "registers" and is_aligned and is_half(element) and not is_crowded:
+        return ScanSchedule(workgroup, multiply, channels, 1, in_turn=target.lanes == 32)
+    channels = min(channels, 64)  # Tiles pass through registers.
+    if is_crowded and target.lanes == 32:
+        if multiply.instruction in ("wgmma", "fma"):
+            return ScanSchedule(workgroup, multiply, 32, 0, in_turn=multiply.instruction == "fma")
+        # Twice the warps each hold half of the state, and exchange their left operands.
+        workgroup, multiply = replace(workgroup, warps=8), replace(multiply, column_warps=2)
+    in_turn = multiply.instruction != "wgmma" and (is_crowded or not is_aligned)
+    return ScanSchedule(workgroup, multiply, channels, 0, in_turn)
 
 
 @tunable

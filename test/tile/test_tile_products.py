@@ -45,11 +45,15 @@ def test_warp_products(backend, place_a, place_b):
     check_product(backend, warp_multiplier(backend), 64, 32, 64, place_a, place_b)
 
 
+def f32_multiplier(backend, column_warps=1):
+    return Multiplier("mma_f32" if TARGETS[backend.target].f32_mma else "fma", column_warps)
+
+
 @on_every_target
 @every_form
-@pytest.mark.parametrize("instruction", ["mma_f32", "fma"])
-def test_f32_products(backend, instruction, place_a, place_b):
-    check_product(backend, Multiplier(instruction), 32, 16, 32, place_a, place_b, np.float32, warps=2)
+def test_f32_products(backend, place_a, place_b):
+    for multiply in {f32_multiplier(backend), Multiplier("fma")}:
+        check_product(backend, multiply, 32, 16, 32, place_a, place_b, np.float32, warps=2)
 
 
 @on_hopper
@@ -64,7 +68,7 @@ def test_warpgroup_products(backend, place_a, place_b, k):
 @pytest.mark.parametrize(("warps", "column_warps", "m", "n"), [(1, 1, 32, 16), (4, 2, 64, 64), (4, 4, 16, 64)])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_splits_among_warps(backend, warps, column_warps, m, n, dtype):
-    multiply = warp_multiplier(backend, column_warps) if dtype == np.float16 else Multiplier("mma_f32", column_warps)
+    multiply = (warp_multiplier if dtype == np.float16 else f32_multiplier)(backend, column_warps)
     check_product(backend, multiply, m, n, 32, registers, shared, dtype, warps=warps)
 
 
@@ -149,7 +153,7 @@ def test_bf16_products(backend):
     check(backend, formula, a @ b, a, b)
 
 
-@on(*EMULATORS, Backend("emulator", "gfx950-portable"), quick=True)
+@on(*(each for each in EMULATORS if TARGETS[each.target].f32_mma), quick=True)
 @pytest.mark.parametrize(("place_a", "place_b"), [(shared, shared), (shared, transposed), (transposed, shared)])
 def test_f32_products_use_the_matrix_units_with_no_bank_conflict(backend, place_a, place_b):
     counts = check_product(backend, Multiplier("mma_f32"), 32, 32, 64, place_a, place_b, np.float32, warps=2)
@@ -164,7 +168,7 @@ def f32_product(backend, a, b):
         total = Variable(full((16, 16), 0.0))
         with loop(0, right.size(0), 64, carry=[total]) as start:
             rows, columns = (each.box([start, 0], [64, 16]).load() for each in (left, right))
-            total.set(Multiplier("mma_f32")(shared(rows).T, columns, total).wait())
+            total.set(f32_multiplier(backend)(shared(rows).T, columns, total).wait())
         result.box([0, 0], [16, 16]).store(total)
 
     return run(backend, body, np.zeros((16, 16), np.float32), a.T.astype(np.float32), b.astype(np.float32), warps=1)[0]

@@ -32,7 +32,7 @@ class Gradient(Carried):
         """Each part of the gradient is stored, and then decays, under its product."""
         multiply = self._schedule.multiply
         with self._opened("scores", row) as scores:
-            d_updates = multiply(d_output, scores).wait()
+            d_updates = self._settle(multiply(d_output, scores).wait())
         for channel, part in self._parts.items():
             rounded = part.to(self._element)
             with self._opened("write_keys", row, channel) as keys:
@@ -66,9 +66,10 @@ class Gradient(Carried):
             self._add(d_output, "queries", row, channel)
         if d_residuals is not None:
             with self._opened("inverse", row) as inverse:
-                self.rows(d_residuals, row).store(transposed_in_rows(multiply(d_updates, inverse).wait().to(element)))
+                residuals = self._settle(multiply(d_updates, inverse).wait())
+                self.rows(d_residuals, row).store(transposed_in_rows(residuals.to(element)))
         with self._opened("solver", row) as solver:
-            d_recalled = (0.0 - multiply(d_updates, solver).wait()).to(element)
+            d_recalled = (0.0 - self._settle(multiply(d_updates, solver).wait())).to(element)
         for channel in self._parts:
             self._add(d_recalled, "read_keys", row, channel)
 

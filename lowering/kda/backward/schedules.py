@@ -12,8 +12,9 @@ from trilith.dialect.targets import Target
 from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
+from trilith.lowering.kda import schedules as forward
 from trilith.lowering.kda.backward.pairs import PairSchedule
-from trilith.lowering.kda.schedules import ScanSchedule, scan_by_warps, streaming_scan
+from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.products import (
     is_half,
     least_extent,
@@ -88,9 +89,8 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
 
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
-    if suits_warpgroups(target, element, key_width, value_width):
-        return streaming_scan(target, key_width)
-    return scan_by_warps(target, element, key_width, value_width, _TUNED_WIDTH if is_half(element) else 32)
+    """The forward scan's, but tuned apart."""
+    return forward.for_scan(target, element, key_width, value_width)
 
 
 @tunable
