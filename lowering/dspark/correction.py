@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, where
 from trilith.dialect.tile.builder import Buffer, Ring, Shared, convert
@@ -63,18 +64,22 @@ class Correction:
         self._schedule, self._projection, self._vocabulary_major = schedule, projection, vocabulary_major
         self._embeddings, self._rank = embeddings, projection.value.type.shape[1 if vocabulary_major else 0]
         self._slot = [schedule.columns, schedule.chunk] if vocabulary_major else [schedule.chunk, schedule.columns]
-        self._ring = Ring(schedule.depth, (self._slot[0], self._slot[1]), projection.element)
-        starts = range(0, self._rank, schedule.chunk)
-        self._held = {start: self._hold(start) for start in starts} if len(starts) <= schedule.held_chunks else None
+        starts, shape = range(0, self._rank, schedule.chunk), (self._slot[0], self._slot[1])
+        holds = len(starts) <= schedule.held_chunks
+        # With no producer, a ring is filled ahead only if a step takes from it once. So the chunks share out the slots.
+        apart = holds and starts and not schedule.workgroup.producer_registers and schedule.depth % len(starts) == 0
+        count = len(starts) if apart else 1
+        self._rings = [Ring(schedule.depth // count, shape, projection.element) for _ in range(count)]
+        self._held = {start: self._hold(start) for start in starts} if holds else None
 
     def add_to(self, logits: Expr, column: Expr) -> Expr:
         total = Variable(logits)
         if self._held is None:
             with loop(0, self._rank, self._schedule.chunk, carry=[total]) as start:
-                total.set(self._add_chunk(total, convert(self._embeddings(start)), start, column))
+                total.set(self._add_chunk(total, convert(self._embeddings(start)), self._rings[0], start, column))
         else:
-            for first, held in self._held.items():
-                total.set(self._add_chunk(total, held, first, column))
+            for (first, held), ring in zip(self._held.items(), cycle(self._rings)):
+                total.set(self._add_chunk(total, held, ring, first, column))
         return total.snapshot()
 
     def _hold(self, start: int) -> Expr | Shared:
@@ -85,11 +90,9 @@ class Correction:
         held.store(rows)
         return held
 
-    def _add_chunk(self, total: Expr, left: Expr | Shared, start: Operand, column: Expr) -> Expr:
-        self._ring.fill(
-            self._projection.box([column, start] if self._vocabulary_major else [start, column], self._slot)
-        )
-        right = self._ring.consume()
+    def _add_chunk(self, total: Expr, left: Expr | Shared, ring: Ring, start: Operand, column: Expr) -> Expr:
+        ring.fill(self._projection.box([column, start] if self._vocabulary_major else [start, column], self._slot))
+        right = ring.consume()
         total = self._schedule.multiply(left, right.T if self._vocabulary_major else right, total).wait()
-        self._ring.release()
+        ring.release()
         return total
