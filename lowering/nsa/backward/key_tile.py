@@ -90,7 +90,8 @@ def key_gradients(
         audience.hide(probabilities, tile)
 
         d_probabilities = None if pending is None else pending.wait()
-        late, factors = tile.statistics(), {}
+        # With no product between them, LLVM would merge two reads, and lose the alias scopes that spare it a wait.
+        late, factors = early if pending is None else tile.statistics(), {}
         if "v" in wanted:
             factors["v"] = (probabilities * late.gate).to(heads.element), d_output
         if d_probabilities is not None:
