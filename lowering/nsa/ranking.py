@@ -5,7 +5,6 @@ A tile of keys has one entry from each of its blocks, so the entries of a block 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -16,57 +15,21 @@ from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_bytes
-from trilith.dialect.targets import Target
-from trilith.dialect.tile.builder import Buffer, Multiplier, Ring, Shared, fold, full, iota, reduce
+from trilith.dialect.tile.builder import Buffer, Ring, Shared, fold, full, iota, reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
 from trilith.lowering.networks import preceding
 from trilith.lowering.nsa.branch import Heads, Rows, check_lengths
+from trilith.lowering.nsa.schedules import RankingSchedule, for_ranking
 from trilith.lowering.nsa.sequences import Queries, Span
 from trilith.lowering.nsa.top_blocks import Sieve, TopBlocks
-from trilith.lowering.products import WARP_ROWS, is_half, least_extent, padded, suits_warpgroups, warp_multiplier
 
-_KEY_TILE_BYTES = 8192  # for warps that load their own operands, and so may hold the whole tile in registers
 _COPIED_ROWS = 32
-
-
-@dataclass(frozen=True)
-class _Schedule:
-    workgroup: Workgroup
-    multiply: Multiplier
-    heads: int  # of a group, in one tile; their rows lie within one warp
-    blocks: int  # in one tile
-    widths: tuple[int, ...]  # of the pieces that a head is multiplied in
-    depth: int  # of the keys' rings
-
-    @property
-    def rows(self) -> int:
-        return self.workgroup.warps * WARP_ROWS
-
-    @property
-    def tokens(self) -> int:
-        return self.rows // self.heads
-
-
-def _for_ranking(target: Target, heads: Heads) -> _Schedule:
-    element, width = heads.element, padded(heads.key_width, target)
-    tile_heads = min(next_power_of_two(heads.group_size), WARP_ROWS)
-    widths = (128, 64) if 128 < heads.key_width <= 192 else (width,)
-    if suits_warpgroups(target, element, heads.key_width):
-        # Four warpgroups halve the traffic of the keys, and hide the exponentials better. They have 112 registers each.
-        warps = 16 if tile_heads == WARP_ROWS and sum(widths) <= 192 else 8
-        workgroup, blocks = Workgroup(warps, producer_registers=24, persistent=True), 128 if tile_heads >= 4 else 64
-        return _Schedule(workgroup, Multiplier("wgmma"), tile_heads, blocks, widths, depth=2)
-    warps = (4 if is_half(element) else 2) // (2 if width > 128 else 1)
-    blocks = max(min(_KEY_TILE_BYTES // (width * element_bytes(element)), 64), least_extent(target))
-    depth = 2 if is_half(element) and target.transport != "registers" else 1
-    return _Schedule(Workgroup(warps), warp_multiplier(target, element), tile_heads, blocks, widths, depth)
 
 
 def select_blocks(op: nsa.SelectBlocks, host: Host) -> list[Value]:
     check_lengths(op, Expr(op.key_length))
     heads = Heads.of(op)
-    schedule = _for_ranking(host.target, heads)
+    schedule = for_ranking(host.target, heads)
     queries, entries = Queries(host, op, schedule.tokens, pooled=True), _by_blocks(host, op)
     result = allocate(op.result.type, [size(op.q, 0), size(op.q, 1)])
 
@@ -132,7 +95,13 @@ class _Scorer:
     """
 
     def __init__(
-        self, kernel: KernelScope, op: nsa.SelectBlocks, schedule: _Schedule, entries: Value, span: Span, group: Expr
+        self,
+        kernel: KernelScope,
+        op: nsa.SelectBlocks,
+        schedule: RankingSchedule,
+        entries: Value,
+        span: Span,
+        group: Expr,
     ) -> None:
         self._op, self._schedule, self._span, self._group, self._heads = op, schedule, span, group, Heads.of(op)
         self._ratio = op.block_size // op.stride  # the entries that start in each block

@@ -14,6 +14,7 @@ from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.products import (
     WARP_ROWS,
     is_half,
+    least_extent,
     padded,
     rows_are_aligned,
     suits_warpgroups,
@@ -27,6 +28,7 @@ _NARROW = 128  # up to this head width, there are registers for large tiles
 _LEAST_PLANNED_WIDTH = 64
 _MOST_MERGED_TOKENS = 32  # the bits of a mask
 _MOST_MERGED_BLOCKS = 1024  # what one warp's registers hold
+_RANKED_TILE_BYTES = 8192  # for warps that load their own operands, and so may hold the whole tile in registers
 _STAGED_BYTES = 256  # what a thread can hold of tiles on their way to shared memory
 
 
@@ -85,6 +87,31 @@ class KeySchedule:
     def passes(self) -> tuple[str, ...]:
         """The gradients that each kernel sums."""
         return ("kv",) if self.key_width + self.value_width <= 2 * _NARROW else ("k", "v")
+
+
+@dataclass(frozen=True)
+class RankingSchedule:
+    """For block selection apart from the compressed branch."""
+
+    workgroup: Workgroup
+    multiply: Multiplier
+    heads: int  # of a group, in one tile; their rows lie within one warp
+    blocks: int  # in one tile
+    key_width: int  # padded to a power of two, or to the sum of two
+    depth: int  # of the keys' rings
+
+    @property
+    def rows(self) -> int:
+        return self.workgroup.warps * WARP_ROWS
+
+    @property
+    def tokens(self) -> int:
+        return self.rows // self.heads
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Of the pieces that a head is multiplied in."""
+        return tuple(1 << bit for bit in reversed(range(self.key_width.bit_length())) if self.key_width >> bit & 1)
 
 
 def padded_widths(target: Target, heads: Heads) -> tuple[int, int]:
@@ -215,8 +242,9 @@ def _listing(target: Target, heads: Heads, most_keys: int, most_depth: int, in_s
     """A group's heads cannot fill a warpgroup's 64 rows, so a token gets warps of its own, often one."""
     warps = min(next_power_of_two(-(-heads.group_size // WARP_ROWS)), 1 if _is_general(target, heads) else 4)
     schedule = _by_warps(target, heads, warps, most_keys, most_depth, in_shared)
-    # Beside a wide sum, no register is left to keep the addresses that cp.async took.
-    schedule = replace(schedule, stores_afresh=target.transport == "cp.async" and not _is_narrow(target, heads))
+    # A warp that issues every cp.async of wide tiles has no register left to keep the addresses of its queries.
+    crowded = warps == 1 and target.transport == "cp.async" and not _is_narrow(target, heads)
+    schedule = replace(schedule, stores_afresh=crowded)
     # Groups change slowest down the lists, so one stretch of the items keeps a group's keys in one L2 cache.
     return replace(schedule, workgroup=replace(schedule.workgroup, neighbours=ALL_NEIGHBOURS))
 
@@ -289,11 +317,28 @@ def for_listed_keys(target: Target, heads: Heads, block_size: int) -> KeySchedul
         general = _is_general(target, heads)
         schedule = _keys_by_warps(target, heads, 64 if general else next_power_of_two(block_size))
         # Direct-to-LDS loads share a counter with all others, so to wait for a list's entry would drain them. In a
-        # general schedule the entries would take registers that the tiles need.
-        return replace(schedule, list_in_shared=general or target.transport == "lds")
+        # general schedule the entries would take registers that the tiles need, unless TMA takes them one by one.
+        return replace(schedule, list_in_shared=target.transport == "lds" or (general and target.transport != "tma"))
     widths, tile_heads = padded_widths(target, heads), gcd(heads.group_size, 16)
     if tile_heads < 4 or not _is_narrow(target, heads):
         return KeySchedule(Workgroup(4, 128), _WGMMA, 64, 2, *widths)
     # Two workgroups share the registers. A producer can gather 4 tokens a tile with 24 of them, and 8 with 40.
     rows, depth = (64, 2) if tile_heads == 16 else (32, 4)
     return KeySchedule(Workgroup(4, 24 if rows // tile_heads <= 4 else 40, resident=2), _WGMMA, rows, depth, *widths)
+
+
+@tunable
+def for_ranking(target: Target, heads: Heads) -> RankingSchedule:
+    element, width = heads.element, padded(heads.key_width, target)
+    tile_heads = min(next_power_of_two(heads.group_size), WARP_ROWS)
+    key_width = 192 if _NARROW < heads.key_width <= 192 else width
+    if suits_warpgroups(target, element, heads.key_width):
+        # Four warpgroups halve the traffic of the keys, and hide the exponentials better. They have 112 registers each.
+        warps = 16 if tile_heads == WARP_ROWS and key_width <= 192 else 8
+        workgroup, blocks = Workgroup(warps, producer_registers=24, persistent=True), 128 if tile_heads >= 4 else 64
+        return RankingSchedule(workgroup, _WGMMA, tile_heads, blocks, key_width, depth=2)
+    warps = (4 if is_half(element) else 2) // (1 if width <= _NARROW else 2)
+    planned, _ = planned_widths(target, heads)
+    blocks = max(_RANKED_TILE_BYTES // (planned * element_bytes(element)), least_extent(target))
+    depth = 2 if is_half(element) and target.transport != "registers" else 1
+    return RankingSchedule(Workgroup(warps), warp_multiplier(target, element), tile_heads, blocks, key_width, depth)

@@ -219,7 +219,7 @@ WHOLE = [
     GIVEN,
     replace(TUNED, name="tuned", keys=1282, queries=3),
     Case("bf16", keys=115, queries=6, heads=(16, 2), gate_dtype=torch.float32, **BF16),
-    Case("fp32", keys=100, queries=5, heads=(4, 2), widths=(16, 16), **FP32),
+    Case("fp32", "single", keys=100, queries=5, heads=(4, 2), widths=(16, 16), **FP32),
     Case("group-3-odd-widths", keys=100, queries=7, heads=(6, 2), widths=(20, 12), scale=0.4),
     Case("group-1", "single", keys=100, queries=5, heads=(2, 2), slots=5),
     Case("group-48", "single", keys=100, queries=2, heads=(48, 1), slots=2),

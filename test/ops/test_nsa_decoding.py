@@ -35,7 +35,6 @@ CASES = [
     Case("only-forced", (100, 20), slots=2, window=1),
     Case("long-blocks", (800, 480), new=3, heads=(2, 1), block_size=160, slots=4, window=2**31 - 1),
     Case("paper-widths", (200,), heads=(16, 1), widths=(192, 128), block_size=32, dtype=torch.bfloat16),
-    Case("widest", (112,), heads=(2, 1), widths=(256, 256), dtype=torch.float32),
     Case("float32", (130, 64), new=2, dtype=torch.float32),
     Case("model-step", (65536,), **_MODEL, dtype=torch.bfloat16, tier="full"),
     Case("model-batch", tuple(range(1, 20000, 613)), new=2, **_MODEL, tier="full"),

@@ -20,7 +20,7 @@ from backends import assert_close, in_float64
 from trilith import dspark, kda, nsa
 from trilith._runtime.program import EMULATED_MULTIPROCESSORS
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.nsa import RANKED_GROUP_SIZES
+from trilith.dialect.nsa import FORCED_BLOCKS, RANKED_GROUP_SIZES
 from trilith.dialect.scalars import scalar
 from trilith.lowering.dspark import schedules as dspark_schedules
 from trilith.lowering.kda import schedules as kda_schedules
@@ -97,7 +97,7 @@ class Nsa(Call):
 
     def check(self, backend, uses):
         """The whole op has the fused kernels, and adds to its gradients. A branch alone takes less to compile."""
-        ops, case = {each.op for each in uses}, self._case([each.schedule for each in uses])
+        ops, case = {each.op for each in uses}, self._case(uses)
         window, selection = (f"nsa.{branch}_attention_backward" in ops for branch in ("window", "selected"))
         if window and (selection or any(getattr(each.schedule, "prefetch_addend", False) for each in uses)):
             nsa_cases.train_and_judge(backend, case.arguments())
@@ -111,14 +111,41 @@ class Nsa(Call):
         if window or selection:
             nsa_gradients.judge(backend, _slide if window else _select, listed)
 
-    def _case(self, schedules):
-        by_keys = [each for each in schedules if isinstance(each, nsa_schedules.KeySchedule)]
-        rows = max((max(each.depth, 1) * each.rows for each in by_keys), default=0)
-        keys = max((each.depth * each.keys for each in schedules if each not in by_keys), default=0)
-        window, queries = max(keys, 2 * self.block) + 9, rows // self.group + 2
-        lengths = {"keys": (3, max(window, 4 * self.block) + 7), "queries": (1, queries)}
+    def _case(self, uses):
+        def ring(field, *functions):
+            schedules = [each.schedule for each in uses if each.function in functions]
+            return max((max(each.depth, 1) * getattr(each, field) for each in schedules), default=0)
+
+        swept = ring("keys", nsa_schedules.for_sweep, nsa_schedules.for_sweep_gradient)
+        listed = ring("keys", nsa_schedules.for_selection, nsa_schedules.for_selection_gradient)
+        rows = ring("rows", nsa_schedules.for_keys, nsa_schedules.for_listed_keys)
+        window = max(swept, 2 * self.block) + 9  # A shorter one would not be joined with the forced blocks.
+        keys = max(window, listed + FORCED_BLOCKS * self.block) + 7
+        queries = rows // self.group + 2
+        lengths = {"keys": (3, max(keys, queries)), "queries": (1, queries)}
         sizes = {"heads": (self.group, 1), "widths": self.widths, "block_size": self.block, "slots": self.slots}
         return nsa_cases.Case(**lengths, **sizes, window=window, dtype=self.dtype)
+
+
+@dataclass(frozen=True)
+class Ranking(Call):
+    """The paper's overlapping entries, of which four start in each block."""
+
+    group: int
+
+    def uses(self, target):
+        heads = Heads(scalar(self.element), self.group, 1, *self.widths, *self.widths)
+        yield use("nsa.select_blocks", nsa_schedules.for_ranking, target, heads)
+
+    def check(self, backend, uses):
+        lengths = {"keys": (3, (uses[0].schedule.blocks + 9) * 8), "queries": (1, 3)}
+        sizes = {"heads": (self.group, 1), "widths": (*self.widths, 8), "block_size": 8, "slots": 16, "entries": (4, 2)}
+        given = nsa_cases.Case(**lengths, **sizes, dtype=self.dtype).arguments()
+        q, keys, length = given["q"], given["k_cmp"], given["k"].shape[1]
+        options = nsa_cases.entries(given) | {"cu_seqlens": given["cu_seqlens"], "block_size": 8}
+        _, lse = nsa.compressed_attention(*in_float64((q, keys, keys)), length, **options)
+        found = backend.run(nsa.select_blocks, q, keys, lse.float(), length, 16, **options)
+        nsa_cases.assert_best_blocks(found.cpu(), given)
 
 
 @dataclass(frozen=True)
@@ -163,9 +190,11 @@ class Kda(Call):
         yield use("kda.inputs_backward", kda_backward_schedules.for_inputs, target, op)
 
     def check(self, backend, uses):
-        tokens = (9 if backend.kind == "gpu" else 2) * CHUNK + 5  # It takes five chunks to make two segments.
+        scans = [each.schedule for each in uses if "scan" in each.op]
+        # The emulator is spared the five chunks that it takes to make two segments.
+        tokens = (9 if backend.kind == "gpu" else max([1, *(each.depth for each in scans)])) * CHUNK + 5
         gate = 0.1 if not self.raw else "bounded" if self.bounded else "softplus"
-        options = ("safe_gate", self.bounded), ("split_sequences", self.split)
+        options = ("safe_gate", self.bounded), ("split_sequences", self.split and bool(scans))
         sizes = (3, tokens) if self.packed else (tokens,), self.packed, 1, 1, *self.widths
         inputs = kda_cases.Case("", *sizes, self.dtype, gate, self.norm, v_first=True, options=options).inputs()
         if any(each.op.endswith("backward") for each in uses):

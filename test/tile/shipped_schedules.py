@@ -4,7 +4,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from schedule_calls import Call, Intra, Kda, Markov, Nsa, Paged, Recurrent, Use
+from schedule_calls import Call, Intra, Kda, Markov, Nsa, Paged, Ranking, Recurrent, Use
 
 from trilith.dialect.context import mlir_context
 from trilith.lowering.choices import settings_of
@@ -16,7 +16,7 @@ BLOCKS = 64, 32, 16
 RANKS = 1024, 512, 256, 64
 
 # Fields that repeat a shape or an option of the call, and those that do once they take the whole of its first width.
-_OF_THE_CALL = ("key_width", "value_width", "neighbours", "element", "bounded")
+_OF_THE_CALL = ("key_width", "value_width", "heads", "neighbours", "element", "bounded")
 _PARTS_OF_A_WIDTH = ("channels", "chunk")
 
 
@@ -39,6 +39,8 @@ def shapes(target):
         for width, less in product((*WIDTHS, 32), shortfalls):
             yield from (Kda(element, (width, 128 - less), raw) for raw in (True, False))
             yield from (Intra(element, (width - less,), bounded) for bounded in (False, True))
+        for width, less, group in product((*WIDTHS, 192), shortfalls, (1, 4, 16)):
+            yield Ranking(element, (width - less,), group)
         yield from (Recurrent(element, widths) for widths in product((256, 128), (32, 8, 4, 2, 1)))
         for rank, less, odd in product(RANKS, shortfalls, (False, True)):
             yield Markov(element, (rank - less,), odd)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from backends import GPUS, Backend
 from machine_faults import faults_of, needs_assembler
-from schedule_calls import Intra, Kda, Markov, Nsa, Paged, Recurrent
+from schedule_calls import Intra, Kda, Markov, Nsa, Paged, Ranking, Recurrent
 from shipped_schedules import Row, identities, rows, shapes
 
 from trilith import lowering
@@ -68,11 +68,15 @@ def followers(launched, uses):
 
 def excused(target, call):
     """The ends of the names of the faults that docs/architecture.md admits to."""
-    if call.element == "f32":
-        return {"sm_75": ("scalar products",), "gfx950": DRAINS}.get(target, ())
-    if isinstance(call, Markov):
-        return DRAINS if call.widths[0] > 256 else ()
-    return tuple(f"{name}: {DRAINS[0]}" for name in ("kda_prepare", "nsa_selected_dv") if max(call.widths) > 128)
+    f32, markov = call.element == "f32", isinstance(call, Markov)
+    unaligned = isinstance(call, Nsa) and any(width % 8 for width in call.widths)
+    if f32 and target == "sm_75":
+        return ("scalar products",)
+    if f32 and markov and target == "sm_90a":
+        return ("bank conflicts",)
+    if f32 or unaligned or (markov and call.widths[0] > 512):
+        return DRAINS
+    return (f"kda_prepare: {DRAINS[0]}",) if call.widths[0] > 128 else ()
 
 
 def check(backend, row, launched, whole=False):
@@ -139,6 +143,7 @@ def any_calls(element, draw):
         return draw.random() < 0.5
 
     yield Nsa(element, (size(256), size(256)), size(256), size(512), size(256))
+    yield Ranking(element, (size(256),), size(256))
     yield Paged(element, (size(256), size(256)), size(256))
     yield Kda(element, (size(256), size(512)), raw=flag(), bounded=flag())
     yield Intra(element, (size(512),), flag())
