@@ -20,7 +20,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh, full, iota, keep, transpose, uniform
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunks import Chunks, Span
-from trilith.lowering.kda.schedules import ScanSchedule, crowds_registers
+from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import Feed
 
@@ -89,7 +89,6 @@ class Carried:
         self._buffer = cache(kernel.buffer)  # or each part would add arguments to the kernel
         self._element, self._feeds = op.read_keys.type.element_type, dict[str, Feed]()
         self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
-        self._is_crowded = crowds_registers(key_width)
         self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
         self.strip = strips.at(kernel, kernel.item)
 

@@ -6,21 +6,27 @@ from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, when
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
+from trilith.dialect.targets import Target
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.carried import Strips
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.overlapped import new_state
-from trilith.lowering.kda.schedules import for_scan
+from trilith.lowering.kda.schedules import ScanSchedule, for_scan
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 from trilith.lowering.kda.state import Sinks
 from trilith.lowering.kda.summaries import Summaries
 
 
+def _schedule(op: kda.Scan | kda.SegmentStarts, target: Target) -> ScanSchedule:
+    shape = target, op.v.type.element_type, op.read_keys.type.shape[3]
+    return for_scan(*shape, op.v.type.shape[3]).fitted(*shape)
+
+
 def scan(op: kda.Scan, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
     chunks.insist_on_states(op.initial_state)
-    schedule = for_scan(host.target, op.v.type.element_type, op.queries.type.shape[3], width)
+    schedule = _schedule(op, host.target)
     strips = Strips(schedule, chunks if op.starts is None else Segments(op.v, op.cu_seqlens), heads, width)
     rows = [size(op.v, 0), size(op.v, 1)]
     output, final_state, states, updates = (
@@ -56,9 +62,8 @@ def scan(op: kda.Scan, host: Host) -> list[Value]:
 
 def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
     Chunks(op.v, op.cu_seqlens).insist_on_states(op.initial_state)
-    key_width = op.read_keys.type.shape[3]
-    schedule = for_scan(host.target, op.v.type.element_type, key_width, op.v.type.shape[3])
-    summaries = Summaries(schedule, op.v, op.cu_seqlens, key_width)
+    schedule = _schedule(op, host.target)
+    summaries = Summaries(schedule, op.v, op.cu_seqlens, op.read_keys.type.shape[3])
 
     with host.kernel("kda_summarize", schedule.workgroup, summaries.strips.count) as kernel:
         state = new_state(op, summaries.strips, kernel)

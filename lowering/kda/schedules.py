@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.targets import Target
+from trilith.dialect.tile import WARPGROUP
 from trilith.dialect.tile.builder import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
@@ -18,7 +19,7 @@ class PrepareSchedule:
     workgroup: Workgroup  # four warps, which share the rows of a chunk
     multiply: Multiplier
     channels: int  # of the key width, at a time
-    scores_in_shared: bool = False  # whether their sum over the tiles of channels is kept out of registers
+    scores_in_shared: bool = False  # whether their sum over tiles of up to 64 channels is kept out of registers
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class ScanSchedule:
     def values(self) -> int:
         """How much of the value width a workgroup takes."""
         return self.workgroup.warps // self.multiply.column_warps * WARP_ROWS
+
+    def fitted(self, target: Target, element: ir.Type, key_width: int) -> "ScanSchedule":
+        """A tuned file may set only the warps or the channels. Other fields that do not suit those give way."""
+        warps, is_wgmma = self.workgroup.warps, self.multiply.instruction == "wgmma"
+        if warps < (WARPGROUP if is_wgmma else self.multiply.column_warps):
+            return ScanSchedule(Workgroup(warps), warp_multiplier(target, element), self.channels, 0, in_turn=True)
+        return replace(self, depth=min(self.depth, 2)) if crowds_registers(key_width) and self.channels > 64 else self
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class EqualSizes:
 
     def of_axis(self, buffer: Value, axis: int) -> Hashable:
         op, shape = producer(buffer), buffer.type.shape
-        if shape[axis] >= 0 or op is None or not (isinstance(op, plan.Reshape) or name_of(op) == "memref.alloc"):
+        is_made = op is not None and (isinstance(op, plan.Reshape) or name_of(op) == "memref.alloc")
+        if not (is_made and 0 <= axis < len(shape) and shape[axis] < 0):
             return self._stands_for.get((buffer, axis), (buffer, axis))
-        sizes = op.sizes if isinstance(op, plan.Reshape) else op.operands
+        sizes = op.sizes if isinstance(op, plan.Reshape) else buffer.owner.operands
         return self.of_number(sizes[sum(each < 0 for each in shape[:axis])])

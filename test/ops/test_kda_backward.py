@@ -104,6 +104,12 @@ def test_a_split_carries_gradients_across_its_segments(backend, case):
     check(backend, inputs | {"beta": inputs["beta"] / 16})
 
 
+@on(Backend("emulator", "sm_80"), *GPUS)
+def test_raw_gates_of_float32_fit_beside_16_bit_inputs(backend):
+    inputs = Case("wide-gates", (9,), key_width=96, value_width=64, gate="softplus").inputs()
+    check(backend, inputs | {"g": inputs["g"].float()})
+
+
 @pytest.mark.parametrize("split", [False, True])
 def test_the_backward_pass_splits_when_the_forward_one_does(split):
     class Spy(TorchDispatchMode):

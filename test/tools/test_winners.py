@@ -16,8 +16,10 @@ from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
 from trilith.dialect.parsing import parse_module
 from trilith.dialect.structure import ops_of
+from trilith.dialect.targets import find_target
 from trilith.lowering.choices import choice_of, set_overrides
 from trilith.lowering.pipeline import lower
+from trilith.passes.rewriting import erase
 
 SAMPLE = (Path(__file__).parent / "tuned-version-1.json").read_bytes()
 CARD, CASE = "NVIDIA A100-SXM4-80GB", small(MARKOV)
@@ -73,6 +75,13 @@ def test_a_winner_that_does_not_compile_is_ignored(path):
         assert choice().overridden == ()
 
 
+def test_a_winner_that_does_not_compile_leaves_the_others(path):
+    site = choice().site
+    winners.write(path, CARD, "sm_80", {site: {"0.depth": 3}, site.partition("/")[0]: {"0.columns": 4096}})
+    with pytest.warns(UserWarning, match="does not compile"):
+        assert choice().overridden == ("0.depth",)
+
+
 FAULTS = {
     "cannot be read": [
         lambda text: text[:-9],
@@ -110,16 +119,25 @@ def test_a_file_for_another_chip_is_ignored(path, other, card, target):
     ("target", "width", "site", "change"),
     [
         ("sm_90a", 256, "kda.backward.for_scan", {"workgroup.warps": 2}),
+        ("sm_90a", 256, "kda.backward.for_scan", {"channels": 128}),
+        ("sm_80", 256, "kda.for_scan", {"workgroup.warps": 1}),
+        ("sm_80", 256, "kda.for_prepare", {"channels": 128}),
         ("gfx950", 128, "kda.backward.for_inputs", {"values": 128}),
     ],
 )
 def test_winners_that_do_not_suit_a_later_default_still_fit(monkeypatch, target, width, site, change):
-    """The first has no warpgroup for wgmma, and the second no room for rings."""
+    """Each leaves too few warps, or too little shared memory, for another field's usual value."""
     entry = ENTRIES["kda-training"]
     backward = calls_of(Case(entry, entry.shape | {"width": width}, torch.bfloat16, target, "cpu"))[-1]
     monkeypatch.setattr("trilith._frontend.builder.tuned_program", lambda key, build, *_: build())
     with mlir_context():
         module = parse_module(backward.compile(target), "<built>")
         set_overrides(module, {site: change})
-        lower(module, "scheduled", target)
-        assert tuple(change) in [choice.overridden for choice in map(choice_of, ops_of(module, tile.Kernel)) if choice]
+        lower(module, "tile", target)
+        kernels = {each.sym_name: (each, choice_of(each)) for each in ops_of(module, tile.Kernel)}
+        tuned = [name for name, (_, choice) in kernels.items() if choice and choice.overridden == tuple(change)]
+        assert len(tuned) == 1
+        erase([each for each in ops_of(module, tile.Launch) if each.kernel not in tuned])
+        erase([kernel for name, (kernel, _) in kernels.items() if name not in tuned])
+        lower(module, "scheduled")
+        assert 0 < ops_of(module, tile.Kernel)[0].shared_bytes <= find_target(target).shared_bytes

@@ -5,11 +5,16 @@ from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.tile.builder import Shared, afresh, keep
 from trilith.lowering.kda.carried import Carried
+from trilith.lowering.kda.schedules import crowds_registers
 from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 
 
 class Gradient(Carried):
     """`op` has the operands of `kda.scan_backward`."""
+
+    @property
+    def _is_crowded(self) -> bool:
+        return crowds_registers(self._op.read_keys.type.shape[3])
 
     def carry_back(self, d_states: Value | None = None, d_residuals: Value | None = None) -> None:
         """Stores the gradient at each chunk's end, and that of its residuals, if it is given their buffers."""

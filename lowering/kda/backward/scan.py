@@ -2,28 +2,16 @@
 
 from dataclasses import replace
 
-from trilith.dialect import kda, tile
+from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, when
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
-from trilith.dialect.targets import Target
-from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, insist, size
+from trilith.lowering.host import Host, KernelScope, allocate, insist, size
 from trilith.lowering.kda.backward.gradient import Gradient
 from trilith.lowering.kda.backward.schedules import for_scan
 from trilith.lowering.kda.carried import Strip, Strips
 from trilith.lowering.kda.chunks import Chunks
-from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.summaries import Summaries
-from trilith.lowering.products import warp_multiplier
-
-
-def _schedule(op: kda.ScanBackward, target: Target) -> ScanSchedule:
-    """A tuned file may ask for fewer warps than wgmma takes."""
-    element = op.d_output.type.element_type
-    schedule = for_scan(target, element, op.queries.type.shape[3], op.d_output.type.shape[3])
-    if (warps := schedule.workgroup.warps) < tile.WARPGROUP and schedule.multiply.instruction == "wgmma":
-        return ScanSchedule(Workgroup(warps), warp_multiplier(target, element), schedule.channels, 0, True)
-    return schedule
 
 
 class _Scan:
@@ -32,7 +20,8 @@ class _Scan:
         if op.d_final_state is not None:
             has_all = size(op.d_final_state, 0) == chunks.sequences
             insist(has_all, "'d_final_state' must have one state for each sequence")
-        self.schedule = _schedule(op, host.target)
+        shape = host.target, op.d_output.type.element_type, op.queries.type.shape[3]
+        self.schedule = for_scan(*shape, width).fitted(*shape)
         self.strips = Strips(self.schedule, chunks, heads, width)
         self.gives_initial = bool(users(op.d_initial_state))
         self.d_initial_state = (

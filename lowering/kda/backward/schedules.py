@@ -46,14 +46,15 @@ class InputsSchedule:
     multiply_tokens: Multiplier  # with a token in each
     values: int  # columns taken at a time
     depths: Mapping[str, int] = field(default_factory=dict)  # by operand
-    ring_bytes: int = 0  # Without a producer, all operands have rings if those of the value width fit in this.
+    ring_bytes: int = 0  # Without a producer, the operands have rings if those of the value width fit in this.
 
-    def all_depths(self, key_width: int) -> Mapping[str, int]:
+    def all_depths(self, op: kda.InputsBackward) -> Mapping[str, int]:
         """In two slots of each, one fills while the other is multiplied."""
         slot_bytes = 2 * self.values * (2 * self.pairs.channels + 4 * kda.CHUNK)
-        if key_width > self.pairs.channels or 2 * slot_bytes > self.ring_bytes:
+        if op.q.type.shape[3] > self.pairs.channels or 2 * slot_bytes > self.ring_bytes:
             return self.depths
-        return {**dict.fromkeys((*_BY_VALUE, "v"), 2), **dict.fromkeys("qkg", 1), **self.depths}
+        by_key = "qkg" if is_half(op.g.type.element_type) else "qk"  # Gates of f32 would not fit beside the others.
+        return {**dict.fromkeys((*_BY_VALUE, "v"), 2), **dict.fromkeys(by_key, 1), **self.depths}
 
 
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:

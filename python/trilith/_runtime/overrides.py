@@ -38,15 +38,25 @@ def tuned_program(key: Hashable, build: Callable[[], str], target: str, device: 
     offered = _forced[-1] if _forced else winners.for_device(device, target)
     reports = usual.ir("tile") if offered else ""
     overrides = {site: each for site, each in offered.items() if f'site = "{site}' in reports}
-    if not overrides:
-        return usual
+
+    def compiled(some: "Overrides") -> Program:
+        if not some:
+            return usual
+        return cached_program((key, json.dumps(some, sort_keys=True)), lambda: _stated(build(), some), target)
+
     try:
-        return cached_program((key, json.dumps(overrides, sort_keys=True)), lambda: _stated(build(), overrides), target)
-    except CompileError as error:
+        return compiled(overrides)
+    except CompileError:
         if _forced:
             raise
-        warnings.warn(f"trilith ignores a tuned schedule that does not compile: {error}", stacklevel=1)
-        return usual
+    kept: Overrides = {}
+    for site, changes in overrides.items():
+        try:
+            compiled(more := {**kept, site: changes})
+            kept = more
+        except CompileError as error:
+            warnings.warn(f"trilith ignores a tuned schedule that does not compile: {error}", stacklevel=1)
+    return compiled(kept)
 
 
 def _stated(source: str, overrides: "Overrides") -> str:
