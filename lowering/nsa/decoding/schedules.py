@@ -60,8 +60,8 @@ def fit(target: Target, heads: Heads) -> Schedule:
     deepest = 1 if target.transport == "registers" else (target.shared_bytes // 2 - other_bytes) // slot_bytes
     depth = max(min(tuning.depth, deepest), 1)
     room = max(target.shared_bytes // (depth * slot_bytes + other_bytes), 1)
-    if not is_half(heads.element):  # Scalar products need every register that a thread can have.
-        room = min(room, 2)
+    if not is_half(heads.element):  # Products of f32 need every register that a thread can have.
+        room, tuning = min(room, 2), replace(tuning, listed_tiles=tuning.listed_tiles // 2)
     scanning, selecting = min(tuning.scanning_workgroups, room), min(tuning.selecting_workgroups, room)
     tuning = replace(tuning, keys=keys, warps=warps, depth=0 if is_overcrowded(target, heads) else depth)
     tuning = replace(tuning, scanning_workgroups=scanning, selecting_workgroups=selecting)
