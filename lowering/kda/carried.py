@@ -129,7 +129,7 @@ class Carried:
         self.strip = self._strips.at(self._kernel, uniform(self._kernel.item))
 
     def _decay_box(self, row: Expr, channel: int) -> Box:
-        place = [self.strip.span.number_at(row), self.strip.head, channel]
+        place = self.strip.span.number_at(row), self.strip.head, channel
         return self._buffer(self._op.decays).box(place, [1, 1, self._shape[1]])
 
     def _decayed(self, row: Expr, channel: int) -> Expr:

@@ -26,7 +26,7 @@ class EqualSizes:
     def of_number(self, number: Value) -> Hashable:
         op = producer(number)
         if op is not None and name_of(op) == "memref.dim" and (axis := constant_of(op.operands[1])) is not None:
-            return self.of_axis(op.operands[0], axis)
+            return self.of_axis(op.operands[0], int(axis))
         is_product = op is not None and name_of(op) == "arith.muli"
         key = tuple(map(self.of_number, number.owner.operands)) if is_product else number
         return self._stands_for.get(key, key)
