@@ -82,16 +82,20 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
         return ScanSchedule(Workgroup(4, producer_registers=24), multiply, channels, depth)
     # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
     workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
-    if target.transport != "registers" and is_aligned and is_half(element) and not is_crowded:
-        return ScanSchedule(workgroup, multiply, channels, 1, in_turn=target.lanes == 32)
-    channels = min(channels, 64)  # Tiles pass through registers.
-    if is_crowded and target.lanes == 32:
-        if multiply.instruction in ("wgmma", "fma"):
-            return ScanSchedule(workgroup, multiply, 32, 0, in_turn=multiply.instruction == "fma")
-        # Twice the warps each hold half of the state, and exchange their left operands.
+    if is_crowded or not (is_aligned and is_half(element)):
+        return _general_scan(target, workgroup, multiply, channels)
+    if target.transport == "registers":
+        return ScanSchedule(workgroup, multiply, min(channels, 64), 0)
+    return ScanSchedule(workgroup, multiply, channels, 1, in_turn=target.lanes == 32)
+
+
+def _general_scan(target: Target, workgroup: Workgroup, multiply: Multiplier, channels: int) -> ScanSchedule:
+    """It has no rings, and registers for any state."""
+    if multiply.instruction in ("wgmma", "fma"):
+        return ScanSchedule(workgroup, multiply, min(channels, 32), 0, in_turn=multiply.instruction == "fma")
+    if target.lanes == 32:  # Twice the warps each hold half of the state, and exchange their left operands.
         workgroup, multiply = replace(workgroup, warps=8), replace(multiply, column_warps=2)
-    in_turn = multiply.instruction != "wgmma" and (is_crowded or not is_aligned)
-    return ScanSchedule(workgroup, multiply, channels, 0, in_turn)
+    return ScanSchedule(workgroup, multiply, min(channels, 64), 0, in_turn=True)
 
 
 @tunable

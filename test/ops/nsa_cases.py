@@ -217,7 +217,7 @@ WHOLE = [
     PACKED,
     PACKED_DECODE,
     GIVEN,
-    replace(TUNED, name="tuned", keys=1282, queries=3),
+    replace(TUNED, name="tuned", tier="single", keys=1282, queries=3),
     Case("bf16", keys=115, queries=6, heads=(16, 2), gate_dtype=torch.float32, **BF16),
     Case("fp32", "single", keys=100, queries=5, heads=(4, 2), widths=(16, 16), **FP32),
     Case("group-3-odd-widths", keys=100, queries=7, heads=(6, 2), widths=(20, 12), scale=0.4),

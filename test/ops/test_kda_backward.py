@@ -43,11 +43,12 @@ HOPPER, CDNA = Backend("emulator", "sm_90a"), Backend("emulator", "gfx950")
 bounded_kernels, given_kernels = on(HOPPER, GPUS[0]), on(CDNA, GPUS[0])
 
 
-def gradients(inputs, weights, backend=REFERENCE):
+def gradients(inputs, weights, backend=REFERENCE, see=lambda results: None):
     """Of the sum of each result times its weight. A weight of None leaves that result out."""
     inputs = backend.place(inputs)
     leaves = {name: inputs[name].detach().requires_grad_() for name in DIFFERENTIABLE if inputs.get(name) is not None}
     results = backend.run(chunk_kda, **inputs | leaves)
+    see(results)
     pairs = [pair for pair in zip(results, backend.place(weights), strict=True) if all(x is not None for x in pair)]
     outputs, cotangents = zip(*pairs, strict=True)
     found = torch.autograd.grad(outputs, list(leaves.values()), cotangents, materialize_grads=True)
@@ -67,9 +68,10 @@ def rate_error(inputs, found, expected):
     return (found["A_log"] - expected["A_log"]).norm() / max(terms.norm(), expected["A_log"].norm(), 1e-30)
 
 
-def check(backend, inputs, weights=None, names=DIFFERENTIABLE):
+def check(backend, inputs, weights=None, names=DIFFERENTIABLE, see=lambda results: None):
+    """`see` is given the results of the forward pass: the backend's, and then the exact ones."""
     weights, dtype = weights or random_weights(inputs), inputs["q"].dtype
-    found, expected = gradients(inputs, weights, backend), gradients(*in_float64((inputs, weights)))
+    found, expected = gradients(inputs, weights, backend, see), gradients(*in_float64((inputs, weights)), see=see)
     for name in found.keys() & names:
         error = rate_error(inputs, found, expected) if name == "A_log" else relative_error(found[name], expected[name])
         assert found[name].dtype == inputs[name].dtype

@@ -184,13 +184,15 @@ class Kda(Call):
         gates = keys if self.raw else _tensor("f32", self.widths[0])
         yield use("kda.prepare", kda_schedules.for_prepare, target, element, self.widths[0])
         yield use("kda.scan", kda_schedules.for_scan, target, element, *self.widths)
+        if self.split:
+            yield use("kda.segment_starts", kda_schedules.for_scan, target, element, *self.widths)
         scan = "kda.split_scan_backward" if self.split else "kda.scan_backward"
         yield use(scan, kda_backward_schedules.for_scan, target, element, *self.widths)
         op = SimpleNamespace(q=keys, v=values, g=gates, safe_gate=self.bounded)
         yield use("kda.inputs_backward", kda_backward_schedules.for_inputs, target, op)
 
     def check(self, backend, uses):
-        scans = [each.schedule for each in uses if "scan" in each.op]
+        scans = [each.schedule for each in uses if each.function.__name__ == "for_scan"]
         # The emulator is spared the five chunks that it takes to make two segments.
         tokens = (9 if backend.kind == "gpu" else max([1, *(each.depth for each in scans)])) * CHUNK + 5
         gate = 0.1 if not self.raw else "bounded" if self.bounded else "softplus"
@@ -198,8 +200,10 @@ class Kda(Call):
         sizes = (3, tokens) if self.packed else (tokens,), self.packed, 1, 1, *self.widths
         inputs = kda_cases.Case("", *sizes, self.dtype, gate, self.norm, v_first=True, options=options).inputs()
         if any(each.op.endswith("backward") for each in uses):
-            kda_backward.check(backend, inputs)
-        if not all(each.op.endswith("backward") for each in uses):
+            results = []
+            kda_backward.check(backend, inputs, see=lambda pair: results.append([each.detach().cpu() for each in pair]))
+            kda_cases.assert_matches(*results, self.dtype)
+        else:
             kda_cases.check(backend, kda.chunk_kda, inputs)
 
 

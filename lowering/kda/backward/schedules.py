@@ -60,7 +60,7 @@ class InputsSchedule:
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
     """Shared memory bounds the channels. Registers bound the block."""
     room = next_power_of_two(target.shared_bytes // (element_bytes(element) * _ELEMENTS_A_CHANNEL))
-    channels = min(max(next_power_of_two(key_width), 64), _TUNED_WIDTH, room)
+    channels = min(max(next_power_of_two(key_width), 64), _TUNED_WIDTH if is_half(element) else 64, room)
     bounded = safe_gate and str(element) == "bf16"
     return PairSchedule(warp_multiplier(target, element), element, channels, least_extent(target), bounded)
 
