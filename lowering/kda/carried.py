@@ -90,6 +90,7 @@ class Carried:
         self._element, self._feeds = op.read_keys.type.element_type, dict[str, Feed]()
         self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
         self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
+        self._next_decays: Variable | None = None
         self.strip = strips.at(kernel, kernel.item)
 
     def box(self, states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
@@ -132,12 +133,24 @@ class Carried:
         place = self.strip.span.number_at(row), self.strip.head, channel
         return self._buffer(self._op.decays).box(place, [1, 1, self._shape[1]])
 
-    def _decayed(self, row: Expr, channel: int) -> Expr:
-        """A part of the state. Decays that come early wait in shared memory, or they would take many registers."""
+    def _to_carry(self, first_row: Expr) -> list[Variable]:
+        """The parts and, beside a producer, the decays that are needed next. TMA cannot copy a tile of one row."""
+        if not self._schedule.workgroup.producer_registers:
+            return [*self._parts.values()]
+        self._next_decays = Variable(self._decay_box(first_row, 0).load())
+        return [*self._parts.values(), self._next_decays]
+
+    def _decayed(self, row: Expr, channel: int, next_row: Expr) -> Expr:
+        """A part of the state. With no producer, decays that come early wait in shared memory."""
+        part, following = self._parts[channel], channel + self._shape[1]
+        if (decays := self._next_decays) is not None:
+            decayed = part * decays
+            decays.set(self._decay_box(*((row, following) if following in self._parts else (next_row, 0))).load())
+            return decayed
         if not self._schedule.depth:
-            return self._parts[channel] * self._decay_box(row, channel).load()
-        with self._feed("decays", (1, self._shape[1]), f32()).opened(self._decay_box(row, channel)) as decays:
-            return self._parts[channel] * decays.load()
+            return part * self._decay_box(row, channel).load()
+        with self._feed("decays", (1, self._shape[1]), f32()).opened(self._decay_box(row, channel)) as copy:
+            return part * copy.load()
 
     def _settle(self, product: Expr) -> Expr:
         if self._schedule.in_turn:

@@ -26,7 +26,7 @@ class State(Carried):
 
     def scan(self, sinks: Sinks) -> None:
         """Takes the state through the strip's span."""
-        with self._scanning() as span, loop(span.first, span.stop, CHUNK, carry=[*self._parts.values()]) as row:
+        with self._scanning() as span, loop(span.first, span.stop, CHUNK, carry=self._to_carry(span.first)) as row:
             afresh()
             recalled, output = self._read(row, sinks)
             updates = self._solve(row, recalled)
@@ -34,7 +34,7 @@ class State(Carried):
                 sinks.updates(row, updates)
             left = self._left(updates)
             for channel, part in self._parts.items():
-                part.set(self._product(left, "write_keys", row, channel, self._decayed(row, channel)))
+                part.set(self._product(left, "write_keys", row, channel, self._decayed(row, channel, row + CHUNK)))
             if sinks.output:
                 sinks.output(row, self._product(left, "scores", row, 0, output).to(self._element))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends import EMULATORS, Backend, on
+from backends import EMULATORS, GPUS, Backend, on
 from small_kernels import check, integers, on_every_target, on_hopper, run, warp_multiplier
 
 from trilith.dialect.arithmetic import Variable, loop
@@ -211,7 +211,7 @@ def test_f32_products_at_the_ends_of_f32(backend):
     assert not np.isfinite(found[~finite]).any()
 
 
-@on_every_target
+@on(*(each for each in (*EMULATORS, *GPUS) if TARGETS[each.target].f32_mma), quick=True)
 def test_a_long_f32_sum_does_not_drift(backend):
     """Matrix units truncate. Were the running sum theirs, a GPU would lose 2^-24 of it or so at each instruction."""
     terms = 2**16 if backend.device == "cuda" else 2**11

@@ -21,7 +21,7 @@ class Gradient(Carried):
         overlaps = self._schedule.multiply.instruction == "wgmma" and not self._is_crowded
         with self._scanning() as span:
             last = span.first + (ceil_div(maximum(span.stop - span.first, 0), CHUNK) - 1) * CHUNK
-            with loop(0 - last, 1 - span.first, CHUNK, carry=[*self._parts.values()]) as negated:
+            with loop(0 - last, 1 - span.first, CHUNK, carry=self._to_carry(last)) as negated:
                 if not self._schedule.workgroup.producer_registers:
                     afresh()  # or the addresses of all the copies would be held through the loop
                 row = 0 - negated
@@ -44,7 +44,7 @@ class Gradient(Carried):
                 pending = multiply(rounded, keys.T, d_updates)
                 if d_states is not None:
                     self.box(d_states, True, self.strip.span.number_at(row), channel).store(in_rows(rounded))
-                part.set(self._decayed(row, channel))
+                part.set(self._decayed(row, channel, row - CHUNK))
                 d_updates = pending.wait()
             if self._is_crowded or not self._schedule.depth:
                 keep(part, d_updates)
