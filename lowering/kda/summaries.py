@@ -14,7 +14,7 @@ from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, full
+from trilith.dialect.tile.builder import Multiplier, afresh, full, keep
 from trilith.lowering.host import Host, Workgroup, allocate
 from trilith.lowering.kda.carried import StateBox, Strips
 from trilith.lowering.kda.chunks import Chunks
@@ -71,7 +71,9 @@ class Summaries:
 def _exact_product(multiply: Multiplier, left: Expr, right: Expr, total: Expr, element: ir.Type) -> Expr:
     """Rounding would add up along the chain, so each operand goes in as a rounded part and what that leaves."""
     if not is_half(element):
-        return multiply(left, right, total).wait()
+        keep(total := multiply(left, right, total).wait())
+        afresh()  # Otherwise the tiles of later products would wait in registers.
+        return total
     (left_high, left_low), (right_high, right_low) = (
         (each.to(element), (each - each.to(element).to(f32())).to(element)) for each in (left, right)
     )
