@@ -69,7 +69,7 @@ def check(backend, inputs, tolerances=TOLERANCES):
     return found
 
 
-@over([TUNED, replace(TUNED, name="many-chunks", lengths=(1203, 638, 4000, 129), tier="full")])
+@over([replace(TUNED, tier="single"), replace(TUNED, name="many-chunks", lengths=(1203, 638, 4000, 129), tier="full")])
 def test_tuned_kernel(backend, case):
     check(backend, case.inputs())
 

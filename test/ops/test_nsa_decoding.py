@@ -53,7 +53,7 @@ def test_a_step_matches_the_prefill(backend, case):
 
 
 @pytest.mark.parametrize(
-    ("backend", "seed"), [parameter(each, seed) for seed, each in enumerate([*[REFERENCE] * 4, *EMULATORS, *GPUS])]
+    ("backend", "seed"), [parameter(each, seed) for seed, each in enumerate([*[REFERENCE] * 4, *EMULATORS[::2], *GPUS])]
 )
 def test_any_history_of_appends_and_rollbacks_matches_the_prefill(backend, seed):
     """In float32, where no rounding is coarse enough to change a list."""

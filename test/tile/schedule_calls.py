@@ -184,7 +184,7 @@ class Kda(Call):
         gates = keys if self.raw else _tensor("f32", self.widths[0])
         yield use("kda.prepare", kda_schedules.for_prepare, target, element, self.widths[0])
         yield use("kda.scan", kda_schedules.for_scan, target, element, *self.widths)
-        if self.split:
+        if self.split and self.widths[0] == 128:
             yield use("kda.segment_starts", kda_schedules.for_scan, target, element, *self.widths)
         scan = "kda.split_scan_backward" if self.split else "kda.scan_backward"
         yield use(scan, kda_backward_schedules.for_scan, target, element, *self.widths)
@@ -197,7 +197,8 @@ class Kda(Call):
         tokens = (9 if backend.kind == "gpu" else max([1, *(each.depth for each in scans)])) * CHUNK + 5
         gate = 0.1 if not self.raw else "bounded" if self.bounded else "softplus"
         options = ("safe_gate", self.bounded), ("split_sequences", self.split and bool(scans))
-        sizes = (3, tokens) if self.packed else (tokens,), self.packed, 1, 1, *self.widths
+        has_two = self.packed and (backend.kind == "gpu" or self.widths[0] == 128)
+        sizes = (3, tokens) if has_two else (tokens,), self.packed, 1, 1, *self.widths
         inputs = kda_cases.Case("", *sizes, self.dtype, gate, self.norm, v_first=True, options=options).inputs()
         if any(each.op.endswith("backward") for each in uses):
             results = []

@@ -32,12 +32,15 @@ def elements(target):
 def shapes(target):
     """Enough to find every schedule, as `test_any_shape_takes_a_schedule_that_is_checked` shows."""
     for element in elements(target):
+        # Scalar products are slow to emulate, and small blocks make a call short.
+        blocks = BLOCKS if element != "f32" or target.f32_mma else BLOCKS[::-1]
         shortfalls = 0, 2 if element == "f32" else 4  # The second leaves rows that are aligned to only 8 bytes.
         for keys, values, less in product(WIDTHS, WIDTHS, shortfalls):
-            yield from (Nsa(element, (keys, values - less), *sizes, 16) for sizes in product(GROUPS, BLOCKS))
+            yield from (Nsa(element, (keys, values - less), *sizes, 16) for sizes in product(GROUPS, blocks))
             yield Paged(element, (keys, values - less), 16)
         for width, less in product((*WIDTHS, 32), shortfalls):
-            yield from (Kda(element, (width, 128 - less), raw) for raw in (True, False))
+            split = element != "f32" and width >= 128 and not less  # It adds four kernels to a call.
+            yield from (Kda(element, (width, 128 - less), raw, split=split) for raw in (True, False))
             yield from (Intra(element, (width - less,), bounded) for bounded in (False, True))
         for width, less, group in product((*WIDTHS, 192), shortfalls, (1, 4, 16)):
             yield Ranking(element, (width - less,), group)
@@ -50,7 +53,7 @@ def identities(call, use):
     """Two uses have the same schedule if they agree in either: all settings, or those that do not name a width."""
     settings = {path: value for path, value in settings_of(use.schedule).items() if not path.endswith(_OF_THE_CALL)}
     whole = {path: "all" for path in settings if path.endswith(_PARTS_OF_A_WIDTH) and settings[path] >= call.widths[0]}
-    site = call.element == "f32", use.op, use.function
+    site = call.element == "f32", use.op.replace("split_", ""), use.function
     return (*site, *settings.items()), (*site, *(settings | whole).items())
 
 

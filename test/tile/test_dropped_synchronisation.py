@@ -10,7 +10,7 @@ from copy import deepcopy
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 
 import pytest
 import torch
@@ -60,11 +60,13 @@ CALLS = {
 }
 # These go first, except on Hopper, whose persistent kernels reuse a slot only after several tiles of queries.
 LIGHT_CALLS = {"nsa": [partial(nsa, keys, queries=4) for keys in (64, 700, 20000)]}
+# Decoding gathers by cp.async on Hopper too, and the row "nsa" has sm_75's staged rings.
+ALIKE = [("decoding", "sm_90a"), ("decoding", "sm_75")]
 
 # By row of CALLS, target and kernel: the most ops of each kind that are known to be spare.
 SPARE = [
     # `tile-synchronize` does not see that a loop's last iteration skips its gathers, and so leaves their list alone.
-    ("decoding sm_[89]* *", {"barrier": 1}),
+    ("decoding sm_80 *", {"barrier": 1}),
     # The rings of K and V are used once, so nothing waits for them to be empty again.
     ("nsa sm_90a *_dkv", {"mbarrier_wait": 2, "mbarrier_arrive": 2}),
     # K and V are copied and waited for together, so either commit and either wait does for both.
@@ -158,8 +160,7 @@ def unexplained(drops, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("row", CALLS)
+@pytest.mark.parametrize(("row", "target"), [each for each in product(CALLS, TARGETS) if each not in ALIKE])
 def test_every_drop_is_reported(row, target, monkeypatch):
     if row == "nsa":  # With one workgroup, a few queries make it reuse its slots.
         monkeypatch.setattr("trilith._runtime.program.EMULATED_MULTIPROCESSORS", 1)

@@ -48,20 +48,27 @@ def site_of(use):
 
 
 def followers(launched, uses):
-    """By program, the kernels in which these ops follow these schedules. Each must have one that has run."""
-    found, texts = {}, set()
+    """By program, the kernels in which these ops follow these schedules. Each must have one that has run.
+
+    KDA's backward pass runs the forward kernels again, for other results. Only the first of each name is taken.
+    """
+    found, seen = {}, set()
     wanted = [(f"{site_of(use)}/{use.op}", settings_of(use.schedule)) for use in uses]
     missing = wanted
     with mlir_context():
         for program, names in launched.items():
             module = parse_verified(program.ir("tile"))
             for kernel in ops_of(module, tile.Kernel):
-                choice, text = choice_of(kernel), kernel.get_asm(use_local_scope=True, assume_verified=True)
+                choice = choice_of(kernel)
                 followed = choice and (choice.site.rpartition("/")[0], choice.settings)
-                if followed in wanted and kernel.sym_name in names and text not in texts:
+                if (
+                    followed in wanted
+                    and kernel.sym_name in names
+                    and (key := repr((followed, kernel.sym_name))) not in seen
+                ):
                     missing = [each for each in missing if each != followed]
                     found.setdefault(program, set()).add(kernel.sym_name)
-                    texts.add(text)
+                    seen.add(key)
     assert missing == []
     return found
 
