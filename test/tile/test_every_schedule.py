@@ -152,7 +152,8 @@ def any_calls(element, draw):
     yield Nsa(element, (size(256), size(256)), size(256), size(512), size(256))
     yield Ranking(element, (size(256),), size(256))
     yield Paged(element, (size(256), size(256)), size(256))
-    yield Kda(element, (size(256), size(512)), raw=flag(), bounded=flag())
+    # A split scan has the schedule of a whole one.
+    yield Kda(element, (size(256), size(512)), raw=flag(), bounded=flag(), split=False)
     yield Intra(element, (size(512),), flag())
     yield Recurrent(element, (size(256), size(512)))
     yield Markov(element, (size(4096),), flag())
