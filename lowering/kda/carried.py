@@ -11,18 +11,16 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, where
+from trilith.dialect.arithmetic import Expr, Variable, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import Shape
-from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh, full, iota, keep, transpose, uniform
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
-from trilith.lowering.kda.staging import Feed
+from trilith.lowering.kda.staging import Feeds
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class Carried:
     def __init__(self, op: Any, strips: Strips, kernel: KernelScope) -> None:
         self._op, self._strips, self._kernel, self._schedule = op, strips, kernel, strips.schedule
         self._buffer = cache(kernel.buffer)  # or each part would add arguments to the kernel
-        self._element, self._feeds = op.read_keys.type.element_type, dict[str, Feed]()
+        self._element, self._feeds = op.read_keys.type.element_type, Feeds()
         self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
         self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
         self._next_decays: Variable | None = None
@@ -147,9 +145,10 @@ class Carried:
             decayed = part * decays
             decays.set(self._decay_box(*((row, following) if following in self._parts else (next_row, 0))).load())
             return decayed
+        box = self._decay_box(row, channel)
         if not self._schedule.depth:
-            return part * self._decay_box(row, channel).load()
-        with self._feed("decays", (1, self._shape[1]), f32()).opened(self._decay_box(row, channel)) as copy:
+            return part * box.load()
+        with self._feeds.of("decays", self._schedule.depth, box).opened(box) as copy:
             return part * copy.load()
 
     def _settle(self, product: Expr) -> Expr:
@@ -159,17 +158,13 @@ class Carried:
 
     def _open(self, name: str, row: Expr, channel: int = 0) -> Shared:
         """A tile of the operand `name`, which stays in shared memory until it is closed."""
-        column: Operand = channel
-        columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
+        operand = getattr(self._op, name)
         if name in ("v", "d_output"):
-            column, columns = self.strip.value, self._shape[0]
-        box = self.strip.span.box(self._buffer(getattr(self._op, name), 2), self.strip.head, column, columns, row)
-        return self._feed(name, (CHUNK, columns), self._element).open(box)
-
-    def _feed(self, name: str, shape: Shape, element: ir.Type) -> Feed:
-        if name not in self._feeds:
-            self._feeds[name] = Feed(self._schedule.depth, shape, element)
-        return self._feeds[name]
+            box = self.rows(operand, row)
+        else:
+            columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
+            box = self.strip.span.box(self._buffer(operand, 2), self.strip.head, channel, columns, row)
+        return self._feeds.of(name, self._schedule.depth, box).open(box)
 
     def _close(self, *names: str) -> None:
         for name in names:

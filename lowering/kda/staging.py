@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import prod
 
 from trilith.dialect.arithmetic import Expr
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Box, Ring, Shared
+from trilith.dialect.tile.types import contents, element_type
 
 
 def shared(tile: Expr) -> Shared:
@@ -55,3 +57,13 @@ class Feed:
     def opened(self, box: Box) -> Iterator[Shared]:
         yield self.open(box)
         self.close()
+
+
+class Feeds(dict[str, Feed]):
+    """By the operand's name. Each is made for its first box, whose shape the later ones have too."""
+
+    def of(self, name: str, depth: int, box: Box) -> Feed:
+        if name not in self:
+            *outer, last = contents(box.value.type).shape
+            self[name] = Feed(depth, (prod(outer), last), element_type(box.value))
+        return self[name]

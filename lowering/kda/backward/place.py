@@ -3,16 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from math import prod
 from typing import Any
 
 from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import Shape
 from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh
-from trilith.dialect.tile.types import contents, element_type
 from trilith.lowering.host import KernelScope
-from trilith.lowering.kda.staging import Feed
+from trilith.lowering.kda.staging import Feed, Feeds
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Reader:
 
     def __init__(self, op: Any, place: Place, depths: Mapping[str, int]) -> None:
         self._op, self.place, self._depths = op, place, depths
-        self._feeds: dict[str, Feed] = {}
+        self._feeds = Feeds()
 
     def opened(self, name: str, box: Box) -> AbstractContextManager[Shared]:
         return self._feed(name, box).opened(box)
@@ -70,11 +68,7 @@ class Reader:
             return copy.load()
 
     def _feed(self, name: str, box: Box) -> Feed:
-        """`box` is of the operand `name`, and has the same shape each time."""
-        *outer, last = contents(box.value.type).shape
-        if name not in self._feeds:
-            self._feeds[name] = Feed(self._depths.get(name, 0), (prod(outer), last), element_type(box.value))
-        return self._feeds[name]
+        return self._feeds.of(name, self._depths.get(name, 0), box)
 
 
 @contextmanager
