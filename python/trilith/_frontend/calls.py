@@ -67,11 +67,12 @@ def call(operator: Operator, *arguments: object) -> Results:
 
 
 def run(operator: Operator, *arguments: object) -> Results:
-    """The kernel that the dispatcher calls."""
+    """The kernel that the dispatcher calls. A program gives a lone result bare, even where the schema has a list."""
     signature: list[object] = [operator]
     tensors: list[Tensor] = []
     _describe(arguments, signature, tensors)
-    return _run(operator, arguments, signature, tensors)
+    results = _run(operator, arguments, signature, tensors)
+    return list(as_tuple(results)) if callable(operator.result_count) else results
 
 
 def forget_calls() -> None:
