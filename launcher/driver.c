@@ -52,9 +52,11 @@ static bool open_hip(Device *device, void *library) {
 // torch has initialised the driver by the time that a tensor is on the GPU.
 static bool open_cuda(Device *device, void *library) {
   Calls *calls = &device->calls;
-  int handle;
   return find(library, "cuModuleLoadDataEx", &calls->load_module) &&
-         find(library, "cuModuleGetFunction", &calls->get_function) &&
+         find(library, "cuLibraryLoadData", &calls->load_library) &&
+         find(library, "cuLibraryGetKernel", &calls->get_kernel) &&
+         find(library, "cuKernelGetFunction", &calls->load_in_context) &&
+         find(library, "cuKernelSetAttribute", &calls->set_attribute) &&
          find(library, "cuLaunchKernel", &calls->launch) &&
          find(library, "cuLaunchKernelEx", &calls->launch_with_attributes) &&
          find(library, "cuDriverGetVersion", &calls->get_version) &&
@@ -62,13 +64,13 @@ static bool open_cuda(Device *device, void *library) {
          find(library, "cuDeviceGet", &calls->get_device) &&
          find(library, "cuDevicePrimaryCtxRetain", &calls->retain_context) &&
          find(library, "cuCtxGetCurrent", &calls->get_context) &&
+         find(library, "cuCtxGetDevice", &calls->get_context_device) &&
          find(library, "cuCtxPushCurrent_v2", &calls->push_context) &&
          find(library, "cuCtxPopCurrent_v2", &calls->pop_context) &&
-         find(library, "cuFuncSetAttribute", &calls->set_attribute) &&
          find(library, "cuTensorMapEncodeTiled", &calls->encode_tiled) &&
          check(device, calls->get_version(&device->version), "give its version") &&
-         check(device, calls->get_device(&handle, device->index), "find the device") &&
-         check(device, calls->retain_context(&device->context, handle), "open the device's context");
+         check(device, calls->get_device(&device->handle, device->index), "find the device") &&
+         check(device, calls->retain_context(&device->primary, device->handle), "open the device's context");
 }
 
 static PyObject *device_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
@@ -86,14 +88,21 @@ static PyObject *device_new(PyTypeObject *type, PyObject *arguments, PyObject *P
 
 // Calls
 
-// A thread on which torch has only reused cached memory has no context yet.
+// The null stream, which is torch's default, means that of the current context. So a context of this device, such as a
+// green one, must stay current. A thread on which torch has only reused cached memory has none yet.
 bool device_enter(const Device *device, bool *pushed) {
+  const Calls *calls = &device->calls;
   void *current = NULL;
   *pushed = false;
-  if (!device->context) return true;
-  if (!check(device, device->calls.get_context(&current), "find the current context")) return false;
-  if (current == device->context) return true;
-  *pushed = check(device, device->calls.push_context(device->context), "enter the device's context");
+  if (!device->primary) return true;
+  if (!check(device, calls->get_context(&current), "find the current context")) return false;
+  if (current == device->primary) return true;
+  if (current) {
+    int owner;
+    if (!check(device, calls->get_context_device(&owner), "find the current context's device")) return false;
+    if (owner == device->handle) return true;
+  }
+  *pushed = check(device, calls->push_context(device->primary), "enter the device's context");
   return *pushed;
 }
 
@@ -102,29 +111,59 @@ void device_leave(const Device *device, bool pushed) {
   if (pushed) device->calls.pop_context(&popped);
 }
 
+// A kernel to load, and what came of it.
+typedef struct {
+  const char *image, *name;
+  int shared_bytes;
+  void *kernel;
+  char log[2048];
+} Loading;
+
+static int load_hip(const Device *device, Loading *loading) {
+  void *module;
+  int error = device->calls.load_module(&module, loading->image, 0, NULL, NULL);
+  return error ? error : device->calls.get_function(&loading->kernel, module, loading->name);
+}
+
+// A library is assembled whenever a context first needs it, so it cannot be lent a log. A module is assembled at once.
+static void log_assembly(const Device *device, Loading *loading) {
+  int options[] = {JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void *module, *values[] = {loading->log, (void *)(sizeof loading->log - 1)};
+  device->calls.load_module(&module, loading->image, 2, options, values);
+}
+
+// A library's kernel runs in the context of the stream that it is launched on, and outlives any context.
+static int load_cuda(const Device *device, Loading *loading) {
+  const Calls *calls = &device->calls;
+  void *library, *function;
+  int error = calls->load_library(&library, loading->image, NULL, NULL, 0, NULL, NULL, 0);
+  if (!error) error = calls->get_kernel(&loading->kernel, library, loading->name);
+  if (!error) error = calls->load_in_context(&function, loading->kernel);  // Or else the first launch would.
+  if (error) {
+    log_assembly(device, loading);
+    return error;
+  }
+  // Without this, a launch may ask for 48 KB at most.
+  return calls->set_attribute(FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, loading->shared_bytes, loading->kernel,
+                              device->handle);
+}
+
 static PyObject *device_load(PyObject *self, PyObject *arguments) {
   const Device *device = (Device *)self;
-  const Calls *calls = &device->calls;
-  PyObject *image;  // A bytes object is followed by a zero, which is how the driver finds the end of PTX.
-  const char *name;
-  int shared_bytes, error;
+  Loading loading = {0};
+  PyObject *image;
   bool pushed;
-  if (!PyArg_ParseTuple(arguments, "Ssi", &image, &name, &shared_bytes) || !device_enter(device, &pushed)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "Ssi", &image, &loading.name, &loading.shared_bytes)) return NULL;
+  loading.image = PyBytes_AS_STRING(image);  // A zero follows it, which is how the driver finds the end of PTX.
 
-  char log[2048] = "";
-  int options[] = {JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  void *values[] = {log, (void *)(sizeof log - 1)};
-  void *module, *function = NULL;
+  if (!device_enter(device, &pushed)) return NULL;
   PyThreadState *thread = PyEval_SaveThread();  // Assembling PTX takes seconds.
-  error = calls->load_module(&module, PyBytes_AS_STRING(image), device->context ? 2 : 0, options, values);
-  if (!error) error = calls->get_function(&function, module, name);
-  if (!error && calls->set_attribute)  // Without this, a launch may ask for 48 KB at most.
-    error = calls->set_attribute(function, FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
+  int error = (device->primary ? load_cuda : load_hip)(device, &loading);
   PyEval_RestoreThread(thread);
   device_leave(device, pushed);
-  if (!error) return PyLong_FromVoidPtr(function);
-  return PyErr_Format(PyExc_RuntimeError, "the driver could not load the kernel %s: %s%s%s", name,
-                      error_text(device, error), *log ? "\n" : "", log);
+  if (!error) return PyLong_FromVoidPtr(loading.kernel);
+  return PyErr_Format(PyExc_RuntimeError, "the driver could not load the kernel %s: %s%s%s", loading.name,
+                      error_text(device, error), *loading.log ? "\n" : "", loading.log);
 }
 
 bool device_encode(const Device *device, const MapShape *shape, TensorMap *map) {
@@ -137,14 +176,14 @@ bool device_encode(const Device *device, const MapShape *shape, TensorMap *map) 
 }
 
 static int launch_in_turn(const Calls *calls, const Launch *launch, void *stream, void **parameters) {
-  return calls->launch(launch->function, launch->blocks, 1, 1, launch->threads, 1, 1, launch->shared_bytes, stream,
+  return calls->launch(launch->kernel, launch->blocks, 1, 1, launch->threads, 1, 1, launch->shared_bytes, stream,
                        parameters, NULL);
 }
 
 static int launch_early(const Calls *calls, const Launch *launch, void *stream, void **parameters) {
   LaunchAttribute early = {.id = LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value = 1};
   LaunchConfig config = {{launch->blocks, 1, 1}, {launch->threads, 1, 1}, launch->shared_bytes, stream, &early, 1};
-  return calls->launch_with_attributes(&config, launch->function, parameters, NULL);
+  return calls->launch_with_attributes(&config, launch->kernel, parameters, NULL);
 }
 
 bool device_launch(const Device *device, const Launch *launch, void *stream, void **parameters) {

@@ -176,7 +176,7 @@ static bool read_parameter(Call *call, Parameter *parameter) {
 }
 
 static bool launch_kernel(Call *call, void *stream, int64_t most_parameters) {
-  Launch launch = {.function = (void *)read_word(call)};
+  Launch launch = {.kernel = (void *)read_word(call)};
   launch.waits = read_word(call);
   launch.blocks = (unsigned)read_slot(call);
   launch.threads = (unsigned)read_word(call);

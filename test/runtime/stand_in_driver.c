@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct CUctx_st { int device; };
-struct CUmod_st { char *text; };
-struct CUfunc_st { char name[64]; CUcontext context; unsigned most_shared; };
+struct CUctx_st { int device, destroyed; };
+struct CUlib_st { char *text; };
+struct CUkern_st { char name[64]; unsigned most_shared[2]; };
 
 // What an "encoded" tensor map holds.
 typedef struct {
@@ -18,14 +18,23 @@ typedef struct {
 } Map;
 
 int (*observer)(const char *name, unsigned blocks, unsigned threads, unsigned shared, void *stream, void **parameters);
-int modules_loaded, refuse_modules, driver_version, early_launches;
+int libraries_loaded, refuse_ptx, driver_version, early_launches;
+CUcontext launch_context;  // the one that was current at the last launch
 
-static struct CUctx_st contexts[2] = {{0}, {1}};
+static struct CUctx_st contexts[2] = {{.device = 0}, {.device = 1}};
 static _Thread_local CUcontext stack[8];
 static _Thread_local int depth;
 
 int context_depth(void) { return depth; }
 static CUcontext current(void) { return depth ? stack[depth - 1] : NULL; }
+
+CUcontext create_green_context(int device) {
+  CUcontext context = calloc(1, sizeof *context);
+  context->device = device;
+  return context;
+}
+
+void destroy_green_context(CUcontext context) { context->destroyed = 1; }
 
 CUresult cuGetErrorString(CUresult error, const char **text) {
   *text = error == CUDA_ERROR_INVALID_PTX ? "a PTX JIT compilation failed"
@@ -50,43 +59,57 @@ CUresult cuCtxGetCurrent(CUcontext *context) { *context = current(); return CUDA
 CUresult cuCtxPushCurrent(CUcontext context) { stack[depth++] = context; return CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext *context) { *context = stack[--depth]; return CUDA_SUCCESS; }
 
+CUresult cuCtxGetDevice(CUdevice *device) {
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+  *device = 100 + current()->device;
+  return current()->destroyed ? CUDA_ERROR_CONTEXT_IS_DESTROYED : CUDA_SUCCESS;
+}
+
+// It gives no module, since one would serve a single context.
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
   if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
-  if (refuse_modules) {
-    char *log = NULL;
-    size_t size = 0;
-    for (unsigned i = 0; i < count; i++) {
-      if (options[i] == CU_JIT_ERROR_LOG_BUFFER) log = values[i];
-      if (options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = (size_t)values[i];
-    }
-    snprintf(log, size, "line 1: the assembler's complaint");
-    return CUDA_ERROR_INVALID_PTX;
+  if (!refuse_ptx) return CUDA_ERROR_NOT_SUPPORTED;
+  char *log = NULL;
+  size_t size = 0;
+  for (unsigned i = 0; i < count; i++) {
+    if (options[i] == CU_JIT_ERROR_LOG_BUFFER) log = values[i];
+    if (options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = (size_t)values[i];
   }
-  modules_loaded++;
-  *module = malloc(sizeof **module);
-  (*module)->text = strdup(image);
+  snprintf(log, size, "line 1: the assembler's complaint");
+  return CUDA_ERROR_INVALID_PTX;
+}
+
+CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options, void **jit_values,
+                           unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
+  if (jit_count || count) return CUDA_ERROR_INVALID_VALUE;
+  *library = malloc(sizeof **library);
+  (*library)->text = strdup(image);
   return CUDA_SUCCESS;
 }
 
-static CUfunction new_function(const char *name) {
-  CUfunction function = calloc(1, sizeof *function);
-  snprintf(function->name, sizeof function->name, "%s", name);
-  function->context = current();
-  function->most_shared = 48 * 1024;
-  return function;
-}
-
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
   char entry[80];
   snprintf(entry, sizeof entry, ".entry %s(", name);
-  if (!strstr(module->text, entry)) return CUDA_ERROR_NOT_FOUND;
-  *function = new_function(name);
+  if (!strstr(library->text, entry)) return CUDA_ERROR_NOT_FOUND;
+  *kernel = calloc(1, sizeof **kernel);
+  snprintf((*kernel)->name, sizeof (*kernel)->name, "%s", name);
+  (*kernel)->most_shared[0] = (*kernel)->most_shared[1] = 48 * 1024;
   return CUDA_SUCCESS;
 }
 
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+// Loading is lazy, so bad PTX shows only here.
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (refuse_ptx) return CUDA_ERROR_INVALID_PTX;
+  libraries_loaded++;
+  *function = NULL;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel, CUdevice device) {
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
-  function->most_shared = value;
+  if (device < 100) return CUDA_ERROR_INVALID_DEVICE;
+  kernel->most_shared[device - 100] = value;
   return CUDA_SUCCESS;
 }
 
@@ -116,10 +139,12 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *encoded, CUtensorMapDataType type, 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **parameters,
                         void **extra) {
-  if (function->context != current()) return CUDA_ERROR_INVALID_HANDLE;
-  if (!grid_x || grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || extra || shared > function->most_shared)
-    return CUDA_ERROR_INVALID_VALUE;
-  return observer ? observer(function->name, grid_x, block_x, shared, stream, parameters) : CUDA_SUCCESS;
+  CUkernel kernel = (CUkernel)function;
+  if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
+  if (!(launch_context = current())) return CUDA_ERROR_INVALID_CONTEXT;
+  int flat = grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1;
+  if (!grid_x || !flat || extra || shared > kernel->most_shared[current()->device]) return CUDA_ERROR_INVALID_VALUE;
+  return observer ? observer(kernel->name, grid_x, block_x, shared, stream, parameters) : CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {

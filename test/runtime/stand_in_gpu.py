@@ -94,7 +94,7 @@ class Machine:
         self._signatures, self._monkeypatch, self._hip = {}, monkeypatch, None
         self._observer = _OBSERVER(self._observe)
         ctypes.c_void_p.in_dll(self.library, "observer").value = ctypes.cast(self._observer, ctypes.c_void_p).value
-        for name in ("modules_loaded", "refuse_modules", "early_launches"):
+        for name in ("libraries_loaded", "refuse_ptx", "early_launches"):
             self.variable(name).value = 0
         self.variable("driver_version").value = 13000
 
@@ -109,6 +109,30 @@ class Machine:
 
     def variable(self, name):
         return ctypes.c_int.in_dll(self.library, name)
+
+    @contextlib.contextmanager
+    def green_context(self, device):
+        """It is current within the block, and destroyed after it."""
+        self.library.create_green_context.restype = ctypes.c_void_p
+        context = ctypes.c_void_p(self.library.create_green_context(device))
+        self.library.cuCtxPushCurrent_v2(context)
+        try:
+            yield context.value
+        finally:
+            self.library.cuCtxPopCurrent_v2(ctypes.byref(context))
+            self.destroy(context.value)
+
+    def destroy(self, context):
+        self.library.destroy_green_context(ctypes.c_void_p(context))
+
+    def primary_context(self, device):
+        context = ctypes.c_void_p()
+        self.library.cuDevicePrimaryCtxRetain(ctypes.byref(context), 100 + device)
+        return context.value
+
+    @property
+    def launch_context(self):
+        return ctypes.c_void_p.in_dll(self.library, "launch_context").value
 
     def become_amd(self, architecture="gfx950:sramecc+:xnack-"):
         self._monkeypatch.setattr(torch.version, "hip", "7.0")

@@ -185,15 +185,15 @@ def test_keeps_no_reference_to_any_tensor(machine):
 def test_loads_a_kernel_once(machine):
     for _ in range(3):
         program_from_ir(programs.add_twice())(rows(1), rows(1))
-    assert machine.variable("modules_loaded").value == 1
+    assert machine.variable("libraries_loaded").value == 1
 
 
 def test_reports_the_drivers_errors(machine):
     program = program_from_ir(programs.add_twice())
-    machine.variable("refuse_modules").value = 1
+    machine.variable("refuse_ptx").value = 1
     with pytest.raises(RuntimeError, match="load the kernel add: a PTX JIT compilation failed\nline 1: the assembler"):
         program(rows(1), rows(1))
-    machine.variable("refuse_modules").value = 0
+    machine.variable("refuse_ptx").value = 0
     machine.launch_error = 1
     with pytest.raises(RuntimeError, match="could not launch a kernel: invalid argument"):
         program(rows(1), rows(1))
