@@ -12,12 +12,13 @@ from pathlib import Path
 import torch
 
 from bench import nsight
-from bench.case import TRILITH, Case, Contender
+from bench.case import TRILITH, Case, Contender, Entry, by_folder
 from bench.cases import CASES
-from bench.jobs import Finding, Job, break_down, check_and_time
+from bench.jobs import Finding, Job, attempt, break_down, check_and_time
 from bench.machine import for_this_gpu, half_type, survey
 from bench.precompile import precompile
 from bench.report import Report
+from bench.triton_tuning import compile_configurations
 from trilith._cli.options import positive, runnable_target
 from trilith._tools.workers import Pool, spare_cores
 
@@ -55,18 +56,26 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _measure(cases: Sequence[Case], arguments: argparse.Namespace, device: str) -> Report:
     report, tell = Report(cases), partial(_tell, time.monotonic())
     entries = [(case, each) for case in cases for each in case.contenders if _wanted(each, arguments.peers)]
-    if arguments.jobs > 1 and (target := runnable_target()):
-        for label, news in precompile(entries, target, arguments.jobs, arguments.timeout):
-            tell(label, news)
-    # Slow peers go last, so that a run which is cut short has everything else.
-    quick, slow = ([entry for entry in entries if entry[1].slow == wanted] for wanted in (False, True))
-    first: list[_Step] = [("the ceilings", partial(survey, half_type()), report.machine)] if device == "cuda" else []
-    first += _steps(quick, report, arguments.kernels, device)
-    last = _steps(slow, report, arguments.kernels, device)
-    for steps, patience in ((first, 1), (last, _PATIENCE_WITH_SLOW_PEERS)):
-        for label, finding in _run(steps, device, patience * arguments.timeout):
+    target = runnable_target() if arguments.jobs > 1 else None
+
+    def run(steps: Sequence[_Step], timeout: float) -> None:
+        for label, finding in _run(steps, device, timeout):
             report.write(arguments.out)
             tell(label, _news(finding))
+
+    for entry in entries:
+        report.result(*entry)  # A run that is cut short shows what it did not reach.
+    # Slow peers go last, so that such a run has everything else.
+    quick, slow = ([entry for entry in entries if entry[1].slow == wanted] for wanted in (False, True))
+    for news in precompile(quick, target, arguments.jobs, arguments.timeout) if target else ():
+        tell(*news)
+    first: list[_Step] = [("the ceilings", partial(survey, half_type()), report.machine)] if device == "cuda" else []
+    run(first + _steps(quick, report, arguments.kernels, device), arguments.timeout)
+    patience = _PATIENCE_WITH_SLOW_PEERS * arguments.timeout
+    for news in compile_configurations(slow, arguments.jobs, patience) if target else ():
+        tell(*news)
+    for group in by_folder(slow):
+        run(_steps(group, report, arguments.kernels, device), patience)
     return report
 
 
@@ -108,15 +117,17 @@ def _wanted(contender: Contender, peers: str) -> bool:
     return contender.is_ours or peers == "all" or (peers == "quick" and not contender.slow)
 
 
-def _steps(entries: Sequence[tuple[Case, Contender]], report: Report, kernels: bool, device: str) -> list[_Step]:
+def _steps(entries: Sequence[Entry], report: Report, kernels: bool, device: str) -> list[_Step]:
     """Once the profiler has run in a process it slows every launch there, so breakdowns follow all the timing."""
     timings: list[_Step] = []
     breakdowns: list[_Step] = []
     for case, contender in entries:
         label, result = f"{case.name}, {contender.name}", report.result(case, contender)
-        timings.append((label, partial(check_and_time, case, contender, device), result))
+        job = partial(attempt, contender=contender, device=device)
+        timings.append((label, partial(job, partial(check_and_time, case, contender, device)), result))
         if kernels and case.work:
-            breakdowns.append((label, partial(break_down, case, contender), result.setdefault("breakdown", {})))
+            breakdown = result.setdefault("breakdown", {})
+            breakdowns.append((label, partial(job, partial(break_down, case, contender)), breakdown))
     return timings + breakdowns
 
 
@@ -138,12 +149,14 @@ def _tell(start: float, label: str, news: str) -> None:
 def _news(finding: Finding) -> str:
     if "failure" in finding:
         return str(finding["traceback"] or finding["failure"])
+    if "unavailable" in finding:
+        return f"unavailable: {finding['unavailable']}"
     if "correct" in finding:
         return "correct" if finding["correct"] else f"WRONG {finding['errors']}"
     if "seconds" in finding:
         timer, figures = list(finding["seconds"].items())[-1]
         return f"{figures['median'] * 1e3:.4g} ms ({timer})"
-    return ", ".join(finding)
+    return str(finding.get("library", ", ".join(finding)))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """What a benchmark case is made of. A case is sent to another process, so its functions must be picklable."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
+from bench.libraries import Library
 from trilith._reference.accuracy import Error as Error
 from trilith._tools.catalogue.problem import Draw as Draw
 
@@ -26,12 +27,18 @@ class Trial(NamedTuple):
 class Contender:
     name: str
     prepare: Callable[[Any], Trial]  # takes the case's inputs, and imports what it needs
-    slow: bool = False  # takes minutes over its first call
+    slow: bool = False  # is written in Triton, and tunes for minutes in its first call
     target: str | None = None  # whose code trilith runs, if not the GPU's own
+    is_variant: bool = False  # trilith with other options
+    library: Library | None = None
 
     @property
     def is_ours(self) -> bool:
         return self.name == TRILITH or self.target is not None
+
+    @property
+    def is_peer(self) -> bool:
+        return not (self.is_ours or self.is_variant)
 
 
 @dataclass(frozen=True)
@@ -63,3 +70,14 @@ class Case:
     @property
     def summary(self) -> str:
         return f"{self.description}, {str(self.dtype).removeprefix('torch.')}" if self.needs_gpu else self.description
+
+
+Entry = tuple[Case, Contender]
+
+
+def by_folder(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """Groups that can each share a process: a second release of a library needs its own."""
+    groups: dict[str | None, list[Entry]] = {}
+    for case, contender in entries:
+        groups.setdefault(contender.library.folder if contender.library else None, []).append((case, contender))
+    return list(groups.values())

@@ -1,6 +1,7 @@
 """What is done with one contender of one case."""
 
 import gc
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
@@ -10,12 +11,27 @@ import torch
 
 import trilith
 from bench.case import Case, Contender, Draw, Trial
+from bench.libraries import UnavailableError
 from bench.timers import seconds_by_kernel
+from bench.triton_tuning import shorten_trials
 
 Finding: TypeAlias = dict[str, Any]
 Job: TypeAlias = Callable[[], Iterator[Finding]]
 
 _POISON_BYTES = 4 << 30
+
+
+def attempt(job: Job, contender: Contender, device: str) -> Iterator[Finding]:
+    """Runs a job if its library loads. A failure that leaves the GPU usable does not cost the process."""
+    try:
+        if contender.library:
+            yield {"library": contender.library.load()}
+        yield from job()
+    except UnavailableError as error:
+        yield {"unavailable": str(error)}
+    except Exception as error:
+        yield {"failure": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
+        torch.ones(1, device=device).item()  # raises if a kernel has spoilt the context
 
 
 def check_and_time(case: Case, contender: Contender, device: str = "cuda") -> Iterator[Finding]:
@@ -45,6 +61,8 @@ def prepare(case: Case, contender: Contender, device: str) -> Trial:
     """One seed, so that every contender gets the same inputs."""
     if device == "cuda":
         gc.collect()
+        if contender.slow:
+            shorten_trials()
     inputs = case.inputs(Draw(device, case.dtype, seed=0))
     if contender.target is None:
         return contender.prepare(inputs)

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from bench.case import Case, Draw
+from bench.case import Case, Contender, Draw
 from bench.timers import COLD_L2
 from trilith._cli.options import dtype_for, runnable_target
 
-_PACKAGES = ("trilith", "torch", "torch-mlir", "llvmlite", "triton", "fla-core")
+_PACKAGES = ("trilith", "torch", "torch-mlir", "llvmlite", "triton")
 _COPY_BYTES = 1 << 30
 _GEMM_SIZE = 8192
 
@@ -25,9 +25,14 @@ def half_type() -> torch.dtype:
 
 
 def for_this_gpu(case: Case) -> Case:
-    """With a dtype that it has, and without the targets that it cannot run."""
-    contenders = tuple(each for each in case.contenders if each.target is None or runnable_target(each.target))
+    """With a dtype that it has, and without the targets and libraries that it cannot run."""
+    contenders = tuple(filter(_can_run, case.contenders))
     return replace(case, contenders=contenders, dtype=half_type() if case.dtype == torch.bfloat16 else case.dtype)
+
+
+def _can_run(contender: Contender) -> bool:
+    target = contender.library.target if contender.library else contender.target
+    return target is None or bool(runnable_target(target))
 
 
 def survey(dtype: torch.dtype) -> Iterator[dict[str, Any]]:

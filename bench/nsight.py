@@ -37,7 +37,10 @@ def profile(case: str, contender: str, kernel: str, folder: Path) -> bool:
 def launch(case_name: str, contender_name: str) -> None:
     """The first call compiles and tunes, out of ncu's sight."""
     case = for_this_gpu(next(each for each in CASES if each.name == case_name))
-    trial = prepare(case, next(each for each in case.contenders if each.name == contender_name), "cuda")
+    contender = next(each for each in case.contenders if each.name == contender_name)
+    if contender.library:
+        contender.library.load()
+    trial = prepare(case, contender, "cuda")
     trial.run()
     torch.cuda.synchronize()
     with torch.cuda.profiler.profile():

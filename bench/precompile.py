@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from bench.case import Case, Contender
+from bench.case import Case, Contender, Entry
 from bench.jobs import prepare
 from trilith._cli.fill_cache import compile_calls
 from trilith._frontend.checks import DYNAMIC, Length, Rule
@@ -24,9 +24,7 @@ class _Use(NamedTuple):
     number: int
 
 
-def precompile(
-    entries: Sequence[tuple[Case, Contender]], target: str, jobs: int, timeout: float
-) -> Iterator[tuple[str, str]]:
+def precompile(entries: Sequence[Entry], target: str, jobs: int, timeout: float) -> Iterator[tuple[str, str]]:
     """Says how each program fared. After a failure the timed process compiles for itself, and reports any fault."""
     uses = first_uses(entries, target)
     if len(uses) > 1:
@@ -37,7 +35,7 @@ def precompile(
                 yield f"{use.case.name}, {use.contender.name}", news
 
 
-def first_uses(entries: Sequence[tuple[Case, Contender]], target: str) -> list[_Use]:
+def first_uses(entries: Sequence[Entry], target: str) -> list[_Use]:
     """One for each program."""
     found: dict[Hashable, _Use] = {}
     for case, contender in entries:

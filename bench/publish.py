@@ -3,7 +3,7 @@
 The page marks each place with `<!-- KIND: CASE CASE ... -->` and `<!-- end -->`. A case may be a glob. The kind is a
 timer's name for a table of times, `memory` for one of peaks, or `plot FILE` for the times against the sequence length.
 With the kind `estimates` the names are those of ops, from `python -m bench.estimates`. A place none of whose cases were
-run stays as it is.
+run stays as it is, and the others are written afresh, with the name of the card.
 """
 
 import argparse
@@ -17,11 +17,13 @@ from typing import Any
 
 from bench import estimates
 from bench.case import TRILITH
-from bench.report import table
+from bench.report import libraries, table
 from bench.timers import COLD_L2
 from trilith._tools.text import duration
 
-Cases = Mapping[str, Any]  # as in results.json
+Cases = Mapping[str, Any]  # as in results.json, each with its run's machine
+_Figure = Callable[[Any], float | None]  # of a contender's result
+_Column = Callable[[Any], str]  # gives a case's cell
 
 _PLACE = re.compile(r"(<!-- ([^:>\n]+): ([^>\n]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TOKENS = re.compile(r"(\d+) tokens")
@@ -35,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     runs = [json.loads(path.read_text()) for path in options.results]
     if len(cards := {run["machine"].get("card", "an unknown card") for run in runs}) > 1:
         parser.error(f"found results from {' and '.join(sorted(cards))}, expected one card")
-    measured = (pair for run in runs for pair in run.get("cases", {}).items())
+    measured = (
+        (name, case | {"machine": run["machine"]}) for run in runs for name, case in run.get("cases", {}).items()
+    )
     cases = {name: case for name, case in measured if case["contenders"].get(TRILITH)}
     ops = {name: op for run in runs for name, op in run.get("estimates", {}).items()}
     options.page.write_text(_PLACE.sub(partial(_fill, cases, ops, options.page.parent), options.page.read_text()))
@@ -47,16 +51,16 @@ def _fill(cases: Cases, ops: estimates.Comparisons, folder: Path, place: re.Matc
     chosen = {name: each for pattern in patterns.split() for name, each in known.items() if fnmatchcase(name, pattern)}
     if not chosen:
         return place[0]
+    if kind == "estimates":
+        return f"{opening}{estimates.summary(chosen)}\n{closing}"
     if kind.startswith("plot "):
         _plot(chosen, folder / (file := kind.removeprefix("plot ")))
         body = f"![Time against sequence length]({file})"
-    elif kind == "estimates":
-        body = estimates.summary(chosen)
     elif kind == "memory":
-        body = _comparison(chosen, lambda result: result.get("peak_bytes"), lambda peak: f"{peak / 1e9:.2f} GB")
+        body = _comparison(chosen, lambda result: result.get("peak_bytes"), lambda peak: f"{peak / 1e9:.2f} GB", {})
     else:
-        body = _comparison(chosen, partial(_seconds, kind), duration, with_floor=kind == COLD_L2.name)
-    return f"{opening}{body}\n{closing}"
+        body = _times(chosen, kind)
+    return f"{opening}{body}{_caption(chosen)}\n{closing}"
 
 
 def _seconds(timer: str, result: Mapping[str, Any]) -> float | None:
@@ -64,29 +68,67 @@ def _seconds(timer: str, result: Mapping[str, Any]) -> float | None:
     return median
 
 
+def _results(cases: Cases) -> list[tuple[str, Any]]:
+    return [pair for case in cases.values() for pair in case["contenders"].items()]
+
+
 def _contenders(cases: Cases) -> list[str]:
-    return list(dict.fromkeys(name for case in cases.values() for name, found in case["contenders"].items() if found))
+    return list(dict.fromkeys(name for name, _ in _results(cases)))
 
 
-def _comparison(
-    cases: Cases, figure: Callable[[Any], float | None], show: Callable[[float], str], with_floor: bool = False
-) -> str:
+def _caption(cases: Cases) -> str:
+    """A page holds tables from many runs, so each says where its own figures come from."""
+    machine = next(iter(cases.values()))["machine"]
+    if "card" not in machine:
+        return ""
+    versions = [f"{name} {version}" for name, version in machine["versions"].items() if name in ("torch", "triton")]
+    versions += libraries(result for _, result in _results(cases))
+    return f"\n\nMeasured on one {machine['card']}, with {', '.join(versions)}."
+
+
+def _comparison(cases: Cases, figure: _Figure, show: Callable[[float], str], more: Mapping[str, _Column]) -> str:
     """A row for each case. Beside a peer's figure stands its ratio to trilith's."""
 
     def cell(results: Mapping[str, Any], name: str) -> str:
-        result, ours = results.get(name, {}), results[TRILITH]
+        if (result := results.get(name)) is None:
+            return ""
         if (found := figure(result)) is None:
-            return "failed" if "failure" in result else ""
+            return "failed" if "failure" in result else "not run"
         if not result["correct"]:
             return f"{show(found)}, wrong"
-        baseline = figure(ours) if name != TRILITH and ours.get("correct") else None
-        return f"{show(found)} ({found / baseline:.2f}x)" if baseline else show(found)
+        return show(found) + ("" if name == TRILITH else _ratio(found, figure, results))
 
-    names, rows = _contenders(cases), []
-    for title, case in cases.items():
-        floor = [duration(case["floor_seconds"]) if case["floor_seconds"] else ""] * with_floor
-        rows.append([f"`{title}`", *(cell(case["contenders"], name) for name in names), *floor])
-    return table(["case", *names, *["floor"] * with_floor], rows)
+    names = _contenders(cases)
+    rows = [
+        [f"`{title}`", *(cell(case["contenders"], name) for name in names), *(column(case) for column in more.values())]
+        for title, case in cases.items()
+    ]
+    return table(["case", *names, *more], rows)
+
+
+def _ratio(found: float, figure: _Figure, results: Mapping[str, Any]) -> str:
+    ours = results[TRILITH]
+    return f" ({found / baseline:.2f}x)" if ours.get("correct") and (baseline := figure(ours)) else ""
+
+
+def _times(cases: Cases, timer: str) -> str:
+    seconds, more = partial(_seconds, timer), dict[str, _Column]()
+    if any(len(case["peers"]) > 1 for case in cases.values()):
+        more["fastest peer"] = partial(_fastest_peer, seconds)
+    if timer == COLD_L2.name:
+        more["floor"] = lambda case: duration(case["floor_seconds"]) if case["floor_seconds"] else ""
+    return _comparison(cases, seconds, duration, more)
+
+
+def _fastest_peer(seconds: _Figure, case: Mapping[str, Any]) -> str:
+    """Of those that were right. It is in bold where it beats trilith."""
+    results = case["contenders"]
+    right = [name for name in case["peers"] if results.get(name, {}).get("correct")]
+    if not (times := [(time, name) for name in right if (time := seconds(results[name]))]):
+        return ""
+    time, name = min(times)
+    text = name + _ratio(time, seconds, results)
+    return f"**{text}**" if time < (seconds(results[TRILITH]) or 0) else text
 
 
 def _plot(cases: Cases, path: Path) -> None:
@@ -100,7 +142,8 @@ def _plot(cases: Cases, path: Path) -> None:
         results = {lengths[name]: case["contenders"].get(contender, {}) for name, case in cases.items()}
         times = {length: _seconds(COLD_L2.name, result) for length, result in results.items() if result.get("correct")}
         points = sorted((length, seconds * 1e3) for length, seconds in times.items() if seconds)
-        axes.plot([length for length, _ in points], [time for _, time in points], marker="o", label=contender)
+        if points:
+            axes.plot([length for length, _ in points], [time for _, time in points], marker="o", label=contender)
     axes.set_xticks(list(lengths.values()), [f"{length // 1024}k" for length in lengths.values()])
     axes.set_xticks([], minor=True)
     axes.grid(alpha=0.3)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ class Report:
     @property
     def succeeded(self) -> bool:
         results = [result for results in self._results.values() for result in results.values()]
-        return all(result.get("correct") for result in results) and not any(self._failures())
+        return all(result.get("correct") or "unavailable" in result for result in results) and not any(self._failures())
 
     def write(self, folder: Path) -> None:
         cases = {
@@ -36,6 +36,7 @@ class Report:
                 "description": case.summary,
                 "work": case.work and case.work._asdict(),
                 "floor_seconds": self._floor(case),
+                "peers": [each.name for each in case.contenders if each.is_peer],
                 "contenders": self._results[case.name],
             }
             for case in self._cases
@@ -53,7 +54,8 @@ class Report:
 
     def _heading(self) -> str:
         machine = self.machine
-        versions = ", ".join(f"{name} {version}" for name, version in machine.get("versions", {}).items())
+        results = [result for results in self._results.values() for result in results.values()]
+        versions = ", ".join([*(" ".join(pair) for pair in machine.get("versions", {}).items()), *libraries(results)])
         heading = f"{machine.get('card', 'Unknown card')}, {machine['date']}. {versions}."
         if "flops_per_second" in machine:
             copy, gemm = machine["bytes_per_second"] / 1e12, machine["flops_per_second"] / 1e12
@@ -114,7 +116,12 @@ def _verdict(result: Finding) -> str:
         words.insert(0, "WRONG")
     if "failure" in result:
         words.insert(0, "FAILED")
-    return ", ".join(words) or "not run"
+    return ", ".join(words) or ("unavailable" if "unavailable" in result else "not run")
+
+
+def libraries(results: Iterable[Finding]) -> list[str]:
+    """The names and versions of those that gave these results."""
+    return sorted({result["library"] for result in results if "library" in result})
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -13,9 +13,10 @@ from bench.case import Timer
 from trilith._tools.timing import gpu_samples
 
 _SECONDS = 0.5  # to spend on the samples of one timer
-_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 300
+_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 100
 _LONG_CALL, _LONG_CALLS = 0.15, 1.5  # A call of more seconds than the first repeats only within the second.
 _FLUSH_BYTES = 256 << 20  # several times any L2
+_LONGEST_PAUSE, _CYCLES_PER_SECOND = 0.003, 2e9
 _CALLS_IN_GRAPH = 20
 _CALLS_IN_BATCH, _BATCHES = 100, 50  # A batch is too short to fill the launch queue, so the host never waits.
 _PROFILED_CALLS = 5
@@ -31,8 +32,18 @@ def _on_gpu(run: Callable[[], Any], before: Callable[[], Any] = lambda: None) ->
 
 
 def _with_cold_cache(run: Callable[[], Any]) -> list[float]:
-    """The flush also keeps the GPU busy while the host issues the call, so that a short launch is not counted."""
-    return _on_gpu(run, before=torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda").zero_)
+    """Before each call the GPU spins for as long as the host takes to issue it, so that only its own time counts."""
+    flushed = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    run()
+    pause = min(time.perf_counter() - start, _LONGEST_PAUSE)
+
+    def before() -> None:
+        torch.cuda._sleep(int(pause * _CYCLES_PER_SECOND))  # type: ignore[no-untyped-call]
+        flushed.zero_()
+
+    return _on_gpu(run, before)
 
 
 def _in_graph(run: Callable[[], Any]) -> list[float]:

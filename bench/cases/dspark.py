@@ -63,7 +63,7 @@ def markov_case(rows: int, vocabulary: int, dtype: torch.dtype, *, transposed: b
         contenders=(
             Contender(TRILITH, _trilith),
             Contender("gather + addmm", _gather_and_addmm),
-            Contender("scalar kernel", _scalar),
+            Contender("scalar kernel", _scalar, is_variant=True),
         ),
         timers=(COLD_L2, HOST, GRAPH),
         work=Work(flops=2 * rows * _RANK * vocabulary, bytes=elements * dtype.itemsize),

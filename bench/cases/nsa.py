@@ -12,6 +12,7 @@ from bench.case import HALF_BYTES, TRILITH, Case, Contender, Draw, Trial, Work
 from bench.cases import nsa_contenders as contenders
 from bench.cases.nsa_contenders import Attention
 from bench.cases.nsa_problem import BLOCK, BLOCKS, ENTRY_LENGTH, STRIDE, WINDOW, Inputs, Shape, inputs
+from bench.libraries import FLA
 from bench.timers import COLD_L2
 
 LEARNED_LISTS = Path("build/language_model/block_indices.pt")  # from examples/nsa_language_model.py --save-indices
@@ -101,7 +102,7 @@ def _selection_inputs(shape: Shape, pattern: str, draw: Draw) -> Inputs:
 def whole_case(name: str, shape: Shape, timed: Pass, *, dense: bool = True) -> Case:
     entries = [Contender(TRILITH, partial(timed.trial, contenders.TRILITH_NSA))]
     if shape.heads // shape.key_heads >= _FLA_GROUP and not shape.paper:
-        entries.append(Contender("FLA + window", partial(timed.trial, contenders.FLA_NSA), slow=True))
+        entries.append(Contender("FLA + window", partial(timed.trial, contenders.FLA_NSA), slow=True, library=FLA))
     if dense:
         entries.append(Contender("dense cuDNN", partial(timed.trial, contenders.DENSE_CUDNN)))
     if dense and shape.tokens <= _LONGEST_FOR_FLASH and shape.key_width == shape.value_width:
@@ -126,7 +127,7 @@ def selection_case(name: str, shape: Shape, timed: Pass, pattern: str) -> Case:
         inputs=partial(_selection_inputs, shape, pattern),
         contenders=(
             Contender(TRILITH, partial(timed.trial, contenders.TRILITH_SELECTION)),
-            Contender("FLA", partial(timed.trial, contenders.FLA_SELECTION), slow=True),
+            Contender("FLA", partial(timed.trial, contenders.FLA_SELECTION), slow=True, library=FLA),
         ),
         timers=(COLD_L2,),
         work=_work(shape, _selected_keys(shape), torch.float32.itemsize, timed),

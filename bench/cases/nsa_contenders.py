@@ -11,7 +11,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from bench.case import PEER_TOLERANCE, Error, Trial
 from bench.cases import nsa_problem as problem
 from bench.cases.nsa_problem import BLOCK, BLOCKS, WINDOW, Inputs, Oracle
-from bench.fla_releases import key_length
 from trilith._reference import nsa as reference
 from trilith._reference.accuracy import GRADIENT_TOLERANCES, TOLERANCES
 
@@ -136,8 +135,7 @@ def _fla_lists(x: Inputs) -> Tensor:
     """FLA does not return its block lists, so this repeats the steps that make them."""
     fla = _fla_module()
     k, v = fla.mean_pooling(x["k"], BLOCK, None), fla.mean_pooling(x["v"], BLOCK, None)
-    shared = {"q": x["q"], "k": k, "block_size": BLOCK, "scale": k.shape[3] ** -0.5}
-    shared |= key_length(fla.parallel_nsa_topk, x["k"].shape[1])
+    shared = {"q": x["q"], "k": k, "TK": x["k"].shape[1], "block_size": BLOCK, "scale": k.shape[3] ** -0.5}
     _, lse = fla.parallel_nsa_compression(v=v, **shared)
     lists: Tensor = fla.parallel_nsa_topk(lse=lse, block_counts=BLOCKS, **shared)
     return lists

@@ -98,7 +98,10 @@ def _dense(backend: str, x: Inputs) -> Trial:
 
 
 def decoding_case(name: str, batch: int, context: int, new: int = 1) -> Case:
-    contenders = [Contender(TRILITH, partial(_trilith, False)), Contender("with the append", partial(_trilith, True))]
+    contenders = [
+        Contender(TRILITH, partial(_trilith, False)),
+        Contender("with the append", partial(_trilith, True), is_variant=True),
+    ]
     if new == 1:
         contenders.append(Contender("dense FlashAttention-2", partial(_dense, "FLASH_ATTENTION")))
         contenders.append(Contender("dense cuDNN", partial(_dense, "CUDNN_ATTENTION")))

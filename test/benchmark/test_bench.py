@@ -15,10 +15,11 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from bench import machine, precompile, timers
 from bench.__main__ import _run, main
-from bench.case import Contender, Draw, Timer, Trial, Work
-from bench.cases import CASES, dspark, first_call, nsa, nsa_contenders, targets
+from bench.case import Contender, Draw, Timer, Trial, Work, by_folder
+from bench.cases import CASES, dspark, first_call, kda, kda_intra, nsa, nsa_contenders, targets
 from bench.cases.nsa_problem import Shape, inputs
-from bench.jobs import check_and_time, prepare
+from bench.jobs import attempt, check_and_time, prepare
+from bench.libraries import Library
 from bench.report import Report
 
 import trilith
@@ -136,6 +137,7 @@ def test_a_card_gets_only_what_it_can_run(runnable, dtype, names, monkeypatch):
     monkeypatch.setattr(machine, "runnable_target", lambda name=runnable[0]: name if name in runnable else None)
     assert machine.for_this_gpu(nsa.CASES[0]).dtype == dtype
     assert [each.name for each in machine.for_this_gpu(targets.CASES[0]).contenders] == names
+    assert ("cuDNN" in [each.name for each in machine.for_this_gpu(kda.CASES[0]).contenders]) == ("sm_90a" in runnable)
 
 
 def test_the_window_check_judges_both_results():
@@ -175,6 +177,28 @@ def test_a_failed_job_costs_only_its_own_results():
     assert [result.get("failure") for result in results] == [None, None, *failures, None]
     assert all(result["before"] for result in results[2:5])
     assert results[0]["process"] == results[1]["process"] != results[5]["process"]
+
+
+def test_a_peer_that_raises_keeps_its_process():
+    peer = Contender("peer", None, library=Library("pytest", "pytest"))
+    library, before, failed = attempt(faults.raises, peer, "cpu")
+    assert (library, before) == ({"library": f"pytest {pytest.__version__}"}, {"before": True})
+    assert failed["failure"] == "ValueError: no such kernel"
+
+
+@pytest.mark.parametrize("library", [Library("no_such_peer", "peer"), Library("pytest", "pytest", "no/such/folder")])
+def test_a_missing_library_is_reported_and_is_no_failure(library):
+    peer = Contender("peer", None, library=library)
+    report = Report([case := replace(PAIR, contenders=(peer,))])
+    [finding] = attempt(faults.raises, peer, "cpu")
+    report.result(case, peer).update(finding)
+    assert report.succeeded
+    assert cells(report, "peer")[3] == "unavailable"
+
+
+def test_two_releases_of_a_library_never_share_a_process():
+    groups = by_folder([(case, each) for case in kda_intra.CASES for each in case.contenders])
+    assert [{each.name for _, each in group} for group in groups] == [{"trilith", "FLA"}, {"FLA 0.5.0"}]
 
 
 def test_each_program_is_compiled_ahead_once(monkeypatch):

@@ -1,4 +1,4 @@
-"""The checks that stand before KDA's forward and decoding timings."""
+"""The checks that stand before KDA's timings, and the form in which each peer is given the problem."""
 
 import sys
 from pathlib import Path
@@ -9,18 +9,31 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from bench.cases import kda, kda_exact
+from bench import precompile
+from bench.case import Draw
+from bench.cases import kda, kda_backward, kda_exact, kda_intra, kda_problem
+from bench.cases.kda_problem import Shape
 from bench.jobs import prepare
 
 from trilith._reference import kda as reference
-from trilith.kda import chunk_kda
+from trilith.kda import chunk_kda, chunk_kda_bwd_intra
+
+BATCH, RAGGED = Shape(2, 9, 3), Shape(1, 12, 2, (3, 9))
+
+
+def name_of(case):
+    return case.name
+
+
+def trial_of(case, name="trilith"):
+    return prepare(case, next(each for each in case.contenders if each.name == name), "cpu")
 
 
 @pytest.mark.parametrize(
-    "case", [kda.forward_case(2, 9, 3, "slow"), kda.decoding_case(2, 3)], ids=lambda case: case.name
+    "case", [kda.forward_case(BATCH, "slow"), kda.forward_case(RAGGED, "mixed"), kda.decoding_case(2, 3)], ids=name_of
 )
 def test_the_check_tells_right_from_wrong(case):
-    trial = prepare(case, case.contenders[0], "cpu")
+    trial = trial_of(case)
 
     def failures(*results):
         return [name for name, error in trial.check(results).items() if not error.passes]
@@ -33,6 +46,22 @@ def test_the_check_tells_right_from_wrong(case):
     assert failures(output, state) == ["o"]
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        kda_intra.intra_case((5, 70), 1),
+        kda_backward.training_case(RAGGED, "mixed"),
+        kda_backward.training_case(Shape(2, 12, 1), "unbounded", with_forward=True),
+    ],
+    ids=name_of,
+)
+def test_a_wrong_gradient_is_seen(case, monkeypatch):
+    monkeypatch.setattr(kda_problem, "JUDGED_TOKENS", 6)
+    trial = trial_of(case)
+    assert all(error.passes for error in trial.check(trial.run()).values())
+    assert not any(error.passes for error in trial.check([each * 1.1 for each in trial.run()]).values())
+
+
 @pytest.mark.parametrize("decay", [0.01, 5.0])
 def test_the_blocked_oracle_is_the_recurrence(decay):
     torch.manual_seed(0)
@@ -43,18 +72,69 @@ def test_the_blocked_oracle_is_the_recurrence(decay):
     torch.testing.assert_close(list(found), expected, rtol=0, atol=1e-11)
 
 
-def old_release(q, k, v, g, beta, transpose_state_layout=False, **keywords):
-    """As FLA before 0.6.0, it drops the two newer flags in silence."""
-    keywords |= {"use_beta_sigmoid_in_kernel": False, "state_v_first": transpose_state_layout}
-    return chunk_kda(q, k, v, g, beta, **keywords)
+def test_mixed_gates_have_biases_across_their_range():
+    biases = kda_problem.inputs(BATCH, "mixed", Draw("cpu", torch.bfloat16, seed=0)).dt_bias
+    assert -6.9 <= biases.min() < -6.8 and -2.4 < biases.max() <= -2.3
 
 
-@pytest.mark.parametrize("op", [old_release, chunk_kda], ids=["0.5.0", "0.6.0"])
-@pytest.mark.parametrize("case", [kda.forward_case(2, 9, 3, "slow"), kda.decoding_case(2, 3)], ids=["chunk", "step"])
-def test_each_release_of_fla_is_given_the_same_problem(case, op, monkeypatch):
-    ops = SimpleNamespace(kda=SimpleNamespace(chunk_kda=op, fused_recurrent_kda=op))
-    monkeypatch.setitem(sys.modules, "fla.ops", ops)
+def test_ragged_lengths_add_up():
+    assert all(sum(shape.lengths) == shape.batch * shape.length for shape, _ in kda_problem.SHAPES_AND_GATES)
+
+
+@pytest.mark.parametrize("case", [kda.forward_case(RAGGED, "mixed"), kda_intra.intra_case((5, 70), 1)], ids=name_of)
+def test_packed_cases_are_compiled_ahead(case):
+    assert precompile.first_uses([(case, case.contenders[0])], "sm_90a")
+
+
+# Stand-ins with the signatures, layouts and dtypes of the peers, which run only on a GPU.
+
+
+def cudnn(q, k, v, g, beta, cu_seqlens, scale=None, initial_state=None, output_final_state=False, *, plan_name):
+    assert [x.dtype for x in (q, k, v, g, beta, cu_seqlens)] == [torch.bfloat16] * 3 + [torch.float32] * 2 + [
+        torch.int32
+    ]
+    assert q.dim() == 3 and all(x.is_contiguous() for x in (q, k, v, g, beta))
+    tokens = (x[None] for x in (q, k, v, g, beta))
+    output, state = chunk_kda(
+        *tokens, scale, initial_state, output_final_state, state_v_first=True, cu_seqlens=cu_seqlens
+    )
+    return output[0], state
+
+
+def flash_kda(q, k, v, g, beta, scale, out, A_log, dt_bias, lower_bound, initial_state, final_state, cu_seqlens):
+    assert dt_bias.shape == q.shape[2:] and (cu_seqlens is None or cu_seqlens.dtype == torch.int64)
+    x = kda_problem.Inputs(q, k, v, g, beta, A_log, dt_bias.flatten(), lower_bound, cu_seqlens, initial_state)
+    out[:], final_state[:] = chunk_kda(**x.keywords(), scale=scale)
+
+
+def intra_in_place(dg, **others):
+    *gradients, total = chunk_kda_bwd_intra(dg=dg, **others)
+    return *gradients, dg.copy_(total)
+
+
+@pytest.mark.parametrize(
+    ("case", "peer"),
+    [
+        *(
+            (kda.forward_case(shape, "mixed"), peer)
+            for shape in (BATCH, RAGGED)
+            for peer in ("cuDNN", "FlashKDA", "FLA")
+        ),
+        (kda_backward.training_case(BATCH, "fast"), "cuDNN"),
+        (kda_backward.training_case(RAGGED, "mixed", with_forward=True), "cuDNN"),
+        (kda_intra.intra_case((5, 20), 1), "FLA"),
+    ],
+    ids=lambda each: getattr(each, "name", each),
+)
+def test_each_peer_is_given_the_same_problem(case, peer, monkeypatch):
+    modules = {
+        "cudnn.linear_attention.ops.kda": {"kimi_delta_attention": cudnn},
+        "flash_kda": {"fwd": flash_kda},
+        "fla.ops.kda": {"chunk_kda": chunk_kda},
+        "fla.ops.kda.chunk_bwd_intra": {"chunk_kda_bwd_intra": intra_in_place},
+    }
+    for name, contents in modules.items():
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(**contents))
     monkeypatch.setenv("FLA_FLASH_KDA", "1")
-    peer = next(each for each in case.contenders if each.name == "FLA")
-    trial = prepare(case, peer, "cpu")
+    trial = trial_of(case, peer)
     assert all(error.passes for error in trial.check(trial.run()).values())

@@ -71,6 +71,7 @@ def test_only_a_warm_call_is_profiled(monkeypatch):
         events.append("stop")
 
     monkeypatch.setattr(nsight, "prepare", lambda case, each, device: Trial(lambda: events.append(each.name), None))
+    monkeypatch.setattr("bench.libraries.Library.load", lambda library: "")
     monkeypatch.setattr("torch.cuda.profiler.profile", profiling)
     monkeypatch.setattr("torch.cuda.synchronize", lambda: None)
     nsight.launch(CASE, "FLA")

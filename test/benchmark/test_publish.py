@@ -19,20 +19,24 @@ def result(seconds, correct=True):
 
 
 def case(tokens, **contenders):
-    return {"description": f"{tokens} tokens", "floor_seconds": 5e-4, "contenders": contenders}
+    peers = [name for name in contenders if name not in ("trilith", "variant")]
+    return {"description": f"{tokens} tokens", "floor_seconds": 5e-4, "peers": peers, "contenders": contenders}
 
 
 CASES_RUN = {
     "a-8k": case(8192, trilith=result(0.001), peer=result(0.003), other={"failure": "crashed"}),
     "a-16k": case(16384, trilith=result(0.002), peer=result(0.001, correct=False)),
     "a-32k": case(32768, trilith=result(0.001, correct=False), peer=result(0.009)),
+    "c-won": case(1, trilith=result(0.002), variant=result(0.001), peer=result(0.004), other={}),
+    "c-lost": case(1, trilith=result(0.002), peer=result(0.004), other=result(0.001) | {"library": "other 1.2"}),
     "b": case(1, trilith={}),
 }
 
 
 def published(folder, page, cards=("H200",)):
     for card in cards:
-        (folder / card).write_text(json.dumps({"machine": {"card": card}, "cases": CASES_RUN}))
+        machine = {"card": card, "versions": {"python": "3.12", "torch": "2.11"}}
+        (folder / card).write_text(json.dumps({"machine": machine, "cases": CASES_RUN}))
     (folder / "page.md").write_text(page)
     publish.main([*(str(folder / card) for card in cards), "--page", str(folder / "page.md")])
     return (folder / "page.md").read_text()
@@ -44,12 +48,28 @@ def cells(page):
 
 def test_only_right_results_get_a_ratio(tmp_path):
     assert cells(published(tmp_path, "<!-- GPU, cold L2: a-* -->\nold\n<!-- end -->\n")) == [
-        ["1 ms", "3 ms (3.00x)", "failed", "500 us"],
-        ["2 ms", "1 ms, wrong", "", "500 us"],
-        ["1 ms, wrong", "9 ms", "", "500 us"],
+        ["1 ms", "3 ms (3.00x)", "failed", "peer (3.00x)", "500 us"],
+        ["2 ms", "1 ms, wrong", "", "", "500 us"],
+        ["1 ms, wrong", "9 ms", "", "peer", "500 us"],
     ]
     assert cells(published(tmp_path, "<!-- memory: a-8k -->\n<!-- end -->\n")) == [
         ["1.00 GB", "3.00 GB (3.00x)", "failed"]
+    ]
+
+
+def test_the_fastest_peer_is_named_and_a_loss_is_bold(tmp_path):
+    assert cells(published(tmp_path, "<!-- GPU, cold L2: c-* -->\n<!-- end -->\n")) == [
+        ["2 ms", "1 ms (0.50x)", "4 ms (2.00x)", "not run", "peer (2.00x)", "500 us"],
+        ["2 ms", "", "4 ms (2.00x)", "1 ms (0.50x)", "**other (0.50x)**", "500 us"],
+    ]
+
+
+def test_each_table_names_its_own_card(tmp_path):
+    first = published(tmp_path, "<!-- memory: a-8k -->\n<!-- end -->\n").replace("a-8k", "gone")
+    page = published(tmp_path, f"{first}<!-- memory: c-lost -->\n<!-- end -->\n", cards=("H100",))
+    assert [line for line in page.splitlines() if line.startswith("Measured")] == [
+        "Measured on one H200, with torch 2.11.",
+        "Measured on one H100, with torch 2.11, other 1.2.",
     ]
 
 
