@@ -70,10 +70,12 @@ def attention(
     else:
         states = (initial_state.mT if state_v_first else initial_state).to(v.dtype)
     outputs, finals = [v.new_zeros(v[:, :1].shape)] * length, [states[:0]]
-    for number, (start, end) in enumerate(pairwise(edges)):
-        state = states[number * batch : (number + 1) * batch]
+    # Each tensor is cut up once. The gradient of every separate slice would be as large as the whole tensor.
+    rows = list(zip(*(each.unbind(1) for each in tokens), strict=True))
+    firsts = states.reshape(len(edges) - 1, batch, *states.shape[1:]).unbind()
+    for state, (start, end) in zip(firsts, pairwise(edges), strict=True):
         for row in range(start, end):
-            output, state = step(state, *(each[:, row] for each in tokens))
+            output, state = step(state, *rows[row])
             outputs[row] = output[:, None]
         finals.append(state)
     output, final = torch.cat([v[:, :0], *outputs], dim=1).to(inputs["v"].dtype), torch.cat(finals)
