@@ -54,7 +54,7 @@ def chunk_kda(
     """KDA over whole sequences, for training and prefill. Gives the output, and the final state or None.
 
     q and k are [B, T, H, K], v is [B, T, HV, V], g is [B, T, HV, K] and beta is [B, T, HV]. States are float32 and
-    [N, HV, K, V], or with `state_v_first` [N, HV, V, K].
+    [N, HV, K, V], or with `state_v_first` [N, HV, V, K]. `A_log` has HV elements and `dt_bias` HV * K, in any shape.
 
     `split_sequences` scans each sequence in several segments at once, which is exact. By default long sequences with
     few heads are split. `disable_recompute`, `cu_seqlens_cpu`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's
@@ -132,7 +132,7 @@ def fused_kda_gate(
     output_dtype: _dtype | None = None,
 ) -> Tensor:
     """The log decays that `use_gate_in_kernel` makes of a raw g of shape [B, T, HV, K]; in float32 by default."""
-    gates: Tensor = _call(_operators.GATE, g, A_log, dt_bias, lower_bound)
+    gates: Tensor = _call(_operators.GATE, g, *_arguments.gate_arguments(True, A_log, dt_bias, lower_bound))
     return gates if output_dtype in (None, gates.dtype) else gates.to(output_dtype)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from backends import in_float64
 from kda_cases import TOLERANCES, Case
-from sharding import BATCH, HEADS, TOKENS, assert_as_in_one_process, results_and_gradients, sharded, spread
+from sharding import BATCH, HEADS, TOKENS, WHOLE, assert_as_in_one_process, results_and_gradients, sharded, spread
 from torch.distributed import get_world_size
 from torch.distributed.tensor import Shard
 
@@ -57,6 +57,14 @@ def check_kda_gate():
     given = in_float64({name: RAW.inputs()[name] for name in ("g", "A_log", "dt_bias")})
     for placement in (BATCH, TOKENS, HEADS):
         assert_as_in_one_process(fused_kda_gate, sharded(given, ["g"], placement))
+
+
+def check_kda_parameters_in_any_shape():
+    given = inputs(RAW, HEADS)
+    given |= {"A_log": given["A_log"].view(1, 1, 8, 1), "dt_bias": given["dt_bias"].view(8, 6)}
+    assert_as_in_one_process(chunk_kda, given)
+    for rates, biases in ((Shard(2), Shard(0)), (Shard(0), Shard(1)), (WHOLE, WHOLE)):
+        assert_as_in_one_process(chunk_kda, sharded(sharded(given, ["A_log"], rates), ["dt_bias"], biases))
 
 
 def check_kda_under_autocast():

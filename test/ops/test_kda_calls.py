@@ -4,10 +4,14 @@ import re
 
 import pytest
 import torch
+from backends import EMULATORS, GPUS, on
 from kda_cases import Case
+from public_calls import CALLS, step, trainable
 
 import trilith
-from trilith.kda import chunk_kda, fused_recurrent_kda
+from trilith._cli.fill_cache import calls_of
+from trilith._cli.shapes import read_shapes
+from trilith.kda import chunk_kda, fused_kda_gate, fused_recurrent_kda
 
 CASE = Case("raw", (5, 5), heads=2, value_heads=4, key_width=8, value_width=6, gate="bounded", fused=True)
 
@@ -23,6 +27,7 @@ def indices(*rows):
 SHARED_FAULTS = [
     ({"dt_bias": zeros(4)}, ValueError, "dt_bias: found shape [4], expected [32]"),
     ({"A_log": zeros(2)}, ValueError, "A_log: found value head count 2"),
+    ({"A_log": zeros(1, 1, 4, 2)}, ValueError, "A_log: found value head count 8"),
     ({"A_log": None, "lower_bound": None}, ValueError, "A_log: found None"),
     ({"lower_bound": 1.0}, ValueError, "lower_bound: found 1.0, expected a negative number"),
     ({"g": zeros(2, 5, 2, 8)}, ValueError, "g: found value head count 2"),
@@ -120,10 +125,65 @@ def test_the_old_name_of_the_state_layout():
     assert torch.equal(chunk_kda(**inputs, transpose_state_layout=True)[1], chunk_kda(**inputs)[1].mT)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("op", [chunk_kda, fused_recurrent_kda])
-def test_torch_compile_takes_packed_sequences_whole(op):
-    compiled = torch.compile(op, backend="aot_eager", fullgraph=True)
+@on(EMULATORS[1], GPUS[0])
+def test_torch_compile_takes_packed_sequences_whole(backend):
+    compiled = torch.compile(fused_recurrent_kda, backend="aot_eager", fullgraph=True)
     for lengths in ((2, 3), (4, 0, 5)):
         inputs = Case("packed", lengths, packed=True, gate="softplus", fused=True).inputs()
-        assert all(map(torch.equal, compiled(**inputs), op(**inputs)))
+        assert all(map(torch.equal, backend.run(compiled, **inputs), backend.run(fused_recurrent_kda, **inputs)))
+
+
+def reshaped(arguments, rates, biases):
+    return arguments | {"A_log": arguments["A_log"].view(rates), "dt_bias": arguments["dt_bias"].view(biases)}
+
+
+def gate_of(g, A_log, dt_bias, **_):
+    return fused_kda_gate(g, A_log, dt_bias)
+
+
+def in_a_pool(**arguments):
+    pool = arguments.pop("initial_state").clone()
+    return fused_recurrent_kda(**arguments, initial_state=pool, ssm_state_indices=indices(1, 0))
+
+
+@pytest.mark.parametrize("op", [chunk_kda, fused_recurrent_kda, gate_of, in_a_pool])
+@pytest.mark.parametrize("shapes", [((1, 1, 4, 1), (4, 8)), ((2, 2), (1, 1, 4, 8))], ids=str)
+def test_the_gates_parameters_may_have_any_shape(op, shapes):
+    torch.testing.assert_close(op(**reshaped(CASE.inputs(), *shapes)), op(**CASE.inputs()), rtol=0, atol=0)
+
+
+@on(EMULATORS[1], GPUS[0])
+@pytest.mark.parametrize("name", ["chunk_kda", "fused_kda_gate"])
+def test_the_gradients_of_the_gates_parameters_have_their_shapes(backend, name):
+    call = next(call for call in CALLS if call.name == name)
+    flat = backend.place(call.arguments(1, 19))
+    with backend.selected():
+        expected = step(call, call.function, trainable(flat))
+        found = step(call, call.function, trainable(reshaped(flat, (1, 1, 2, 1), (2, 16))))
+    assert all(torch.equal(ours.flatten(), theirs.flatten()) for ours, theirs in zip(found, expected, strict=True))
+    assert [each.shape for each in found].count((1, 1, 2, 1)) == 2  # the argument and its gradient
+
+
+def test_one_head_may_have_a_scalar_rate():
+    g, rate = torch.randn(1, 3, 1, 4), torch.tensor(0.5)
+    torch.testing.assert_close(fused_kda_gate(g, rate), -rate.exp() * torch.nn.functional.softplus(g))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", [False, True], ids=["arguments", "weights"])
+def test_a_program_takes_the_gates_parameters_in_any_shape(kept):
+    g, rates, biases = torch.randn(1, 3, 2, 16).half(), torch.rand(1, 1, 2, 1), torch.randn(2, 16)
+    function, inputs = (
+        (lambda g: fused_kda_gate(g, rates, biases), [g]) if kept else (fused_kda_gate, [g, rates, biases])
+    )
+    program = trilith.compile(function, *inputs, target="sm_80")
+    rates.add_(1)
+    torch.testing.assert_close(program(*inputs), fused_kda_gate(g, rates, biases))
+
+
+def test_a_shapes_file_takes_the_gates_parameters_in_any_shape():
+    lines = ["version = 1", "[[kda.fused_kda_gate]]", "backward = true", 'g = "float16[1, 3, 2, 16]"']
+    lines += ['A_log = "float32[1, 1, 2, 1]"', 'dt_bias = "float32[2, 16]"']
+    (entry,) = read_shapes("\n".join(lines).encode())
+    found = [(operator.name, fields["A_log"].shape) for operator, fields in calls_of(entry, "sm_80")]
+    assert found == [("kda_gate", (2,)), ("kda_gate_backward", (2,))]

@@ -74,6 +74,18 @@ def test_the_gates_parameters_are_marked_as_in_fla():
     assert [name for name, each in parameters if getattr(each, "_no_weight_decay", False)] == ["A_log", "dt_bias"]
 
 
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_checkpoint_may_store_the_gates_parameters_in_any_shape(layer, assign):
+    model, x = torch.nn.Sequential(KimiDeltaAttention(**SIZES).double()), hidden(1, 3)
+    weights = layer.state_dict(prefix="0.")
+    weights |= {"0.A_log": weights["0.A_log"].view(1, 1, 2, 1), "0.dt_bias": weights["0.dt_bias"].view(2, 16)}
+    model.load_state_dict(weights, assign=assign)
+    assert torch.equal(model(x)[0], layer(x)[0])
+    assert (model[0].A_log.shape, weights["0.A_log"].shape) == ((2,), (1, 1, 2, 1))
+    with pytest.raises(RuntimeError, match=r"size mismatch for 0\.A_log"):
+        model.load_state_dict(weights | {"0.A_log": torch.zeros(1, 1, 3, 1)})
+
+
 def test_every_parameter_gets_a_gradient(layer):
     layer(hidden(1, 6))[0].square().sum().backward()
     assert all(parameter.grad.any() for parameter in layer.parameters())

@@ -3,6 +3,7 @@
 The checks see the whole tensors, so every rank raises the same error, and before any of them waits for another.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -37,6 +38,15 @@ def call_sharded(operator: Operator, fields: Fields) -> Results:
     wholes = as_tuple(operator.allocate(_map_tensors(operator, fields, _like_on_meta)))
     found = tuple(map(layout.from_local, results, wholes, sharding.results(fields)))
     return found[0] if len(found) == 1 else found
+
+
+def flatten_sharded(value: DTensor) -> Tensor:
+    """Even shards of the outermost axis longer than 1 stay where they are. Others are no runs of the vector."""
+    mesh, placements = value.device_mesh, value.placements
+    axis, length = next(((axis, size) for axis, size in enumerate(value.shape) if size > 1), (0, 1))
+    ranks = math.prod([mesh.size(number) for number, each in enumerate(placements) if each == Shard(axis)])
+    kept = [each if each == Shard(axis) and length % ranks == 0 else Replicate() for each in placements]
+    return value.redistribute(mesh, kept).flatten()
 
 
 def _autocast(operator: Operator, fields: Fields) -> Fields:

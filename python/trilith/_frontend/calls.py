@@ -7,7 +7,7 @@ and a call like the operator's latest one does without even that.
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -37,7 +37,15 @@ _ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
 _precedents: dict[tuple[object, ...], Precedent] = {}  # by signature
 _latest: dict[Operator, Precedent] = {}
 
-HANDLERS: dict[type, Callable[[Operator, Fields], Results]] = {}  # for subclasses of Tensor that run ops their own way
+
+class Handler(NamedTuple):
+    """For a subclass of Tensor that runs ops its own way."""
+
+    call: Callable[[Operator, Fields], Results]
+    flatten: Callable[[Any], Tensor]
+
+
+HANDLERS: dict[type, Handler] = {}
 
 
 def call(operator: Operator, *arguments: object) -> Results:
@@ -75,6 +83,13 @@ def run(operator: Operator, *arguments: object) -> Results:
     return list(as_tuple(results)) if callable(operator.result_count) else results
 
 
+def flatten(value: Tensor) -> Tensor:
+    for kind, handler in HANDLERS.items():
+        if isinstance(value, kind):
+            return handler.flatten(value)
+    return value.flatten()
+
+
 def forget_calls() -> None:
     """The next call of each signature looks for its program again."""
     _precedents.clear()
@@ -89,7 +104,7 @@ def _dispatch(operator: Operator, arguments: Sequence[object]) -> Results:
     fields = operator.bind(arguments)  # so that a wrong type gets our message, and not the dispatcher's
     for kind, handler in HANDLERS.items():
         if any(isinstance(value, kind) for _, value, _ in operator.operands(fields)):
-            return handler(operator, fields)
+            return handler.call(operator, fields)
     return getattr(torch.ops.trilith, operator.name).default(*fields.values())
 
 

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from trilith._frontend.calls import flatten
 from trilith._frontend.checks import Flag, integer, mismatch, tensor
 from trilith._frontend.operator import Results, as_tuple
 
@@ -27,7 +28,16 @@ def gate_arguments(
     use_gate_in_kernel: bool, A_log: Tensor | None, dt_bias: Tensor | None, lower_bound: float | None
 ) -> tuple[Tensor | None, Tensor | None, float | None]:
     """They have no effect on a given gate."""
-    return (A_log, dt_bias, lower_bound) if flag("use_gate_in_kernel", use_gate_in_kernel) else (None, None, None)
+    if not flag("use_gate_in_kernel", use_gate_in_kernel):
+        return None, None, None
+    return as_vector("A_log", A_log), as_vector("dt_bias", dt_bias), lower_bound
+
+
+def as_vector(name: str, parameter: Tensor | None) -> Tensor | None:
+    """Checkpoints store the gate's parameters in many shapes, such as Kimi-Linear's [1, 1, H, 1] for `A_log`."""
+    if not isinstance(parameter, Tensor) or parameter.dim() == 1:
+        return parameter
+    return flatten(tensor(name, parameter))
 
 
 def beta_factor(use_beta_sigmoid_in_kernel: bool, allow_neg_eigval: bool) -> int:

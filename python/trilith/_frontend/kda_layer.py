@@ -1,6 +1,7 @@
 """An attention layer around KDA, with the parameters of flash-linear-attention's."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch.nn import functional
 from trilith._frontend.calls import call
 from trilith._frontend.checks import finite_number, integer, mismatch
 from trilith._frontend.kda import CHUNK
-from trilith._frontend.kda_arguments import beta_factor, splits
+from trilith._frontend.kda_arguments import as_vector, beta_factor, splits
 from trilith._frontend.layers import check_inputs, token_positions, without_padding
 from trilith._frontend.operator import as_tuple
 from trilith._reference.precision import widen
@@ -88,9 +89,17 @@ class KimiDeltaAttention(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, cu_seqlens: Tensor | None) -> Tensor:
         """The op alone, on raw inputs, for a subclass to replace."""
-        tensors = q, k, v, g, beta, self.A_log, self.dt_bias, None, cu_seqlens
+        tensors = q, k, v, g, beta, as_vector("A_log", self.A_log), as_vector("dt_bias", self.dt_bias), None, cu_seqlens
         transforms = None, True, True, self.lower_bound, beta_factor(True, self.allow_neg_eigval)
         return as_tuple(call(CHUNK, *tensors, *transforms, True, False, self.safe_gate, splits(None, v)))[0]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any, **options: Any) -> None:
+        """`A_log` and `dt_bias` may come in any shape. `state_dict` is torch's copy of the caller's."""
+        for name, own in (("A_log", self.A_log), ("dt_bias", self.dt_bias)):
+            given = state_dict.get(prefix + name)
+            if isinstance(given, Tensor) and given.shape != own.shape and given.numel() == own.numel():
+                state_dict[prefix + name] = given.reshape(own.shape)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **options)  # type: ignore[no-untyped-call]
 
     def _transform(self, x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
         q, k, v = (each(x) for each in (self.q_proj, self.k_proj, self.v_proj))

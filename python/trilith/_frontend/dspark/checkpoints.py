@@ -1,7 +1,7 @@
 """Finding the draft heads' tensors in a DeepSpec checkpoint."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +12,9 @@ from trilith._frontend.checks import mismatch
 
 Source: TypeAlias = Mapping[str, Tensor] | str | os.PathLike[str]
 
+W1, W2 = "markov_head.markov_w1.weight", "markov_head.markov_w2.weight"
+_OTHER_NAMES = {W1: "markov_head.embed.weight", W2: "markov_head.head.weight"}  # DeepSeek-V4.1's
+
 
 class Checkpoint:
     """A state dict, a safetensors file or a folder of them. Only the tensors that are asked for are read.
@@ -21,20 +24,38 @@ class Checkpoint:
 
     def __init__(self, source: Source, landmark: str, prefix: str | None) -> None:
         self._readers = _readers(source)
-        keys = [key for key in self._readers if key.endswith(landmark) and prefix in (None, key.removesuffix(landmark))]
-        if len(keys) != 1:
-            found = f"the keys {', '.join(sorted(keys))}" if keys else "no such key"
-            expected = f"one key that ends in {prefix or ''}{landmark}{': choose one with prefix=' * bool(keys)}"
-            raise ValueError(mismatch("checkpoint", found, expected))
-        self._prefix = keys[0].removesuffix(landmark)
+        prefixes = {
+            key: key.removesuffix(name)
+            for name in _names(landmark)
+            for key in self._readers
+            if key.endswith(name) and prefix in (None, key.removesuffix(name))
+        }
+        if len(set(prefixes.values())) != 1:
+            names, advice = " or ".join(_names(landmark, prefix or "")), ": choose one with prefix=" * bool(prefixes)
+            raise ValueError(mismatch("checkpoint", _listed(prefixes), f"one key that ends in {names}{advice}"))
+        self._prefix = prefixes.popitem()[1]
 
     def __contains__(self, key: str) -> bool:
-        return self._prefix + key in self._readers
+        return any(name in self._readers for name in _names(key, self._prefix))
 
     def __getitem__(self, key: str) -> Tensor:
-        if key not in self:
-            raise ValueError(mismatch("checkpoint", "no such key", self._prefix + key))
-        return self._readers[self._prefix + key]()
+        return self._readers[self.stored_as(key)]()
+
+    def stored_as(self, key: str) -> str:
+        """The whole name under which this checkpoint has the tensor."""
+        names = _names(key, self._prefix)
+        found = [name for name in names if name in self._readers]
+        if len(found) != 1:
+            raise ValueError(mismatch("checkpoint", _listed(found), " or ".join(names)))
+        return found[0]
+
+
+def _names(key: str, prefix: str = "") -> list[str]:
+    return [prefix + name for name in (key, _OTHER_NAMES.get(key)) if name]
+
+
+def _listed(keys: Collection[str]) -> str:
+    return f"the keys {', '.join(sorted(keys))}" if keys else "no such key"
 
 
 def _readers(source: Source) -> dict[str, Callable[[], Tensor]]:
