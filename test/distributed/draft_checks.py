@@ -63,6 +63,13 @@ def check_draft_refusals():
         draft(**sharded(SMALL.arguments(), ["base_logits"], BATCH))
 
 
+def check_draft_refuses_a_backward_pass():
+    given = by_vocabulary(replace(SMALL, everything=True).arguments())
+    given["projection_t"].requires_grad_()
+    with pytest.raises(NotImplementedError, match="dspark_draft has no backward kernels"):
+        draft(**given).logits.to_local().sum().backward()
+
+
 def check_draft_kernels():
     arguments = Draft(sampled=True, vocabulary=144, vocab_size=136, head="rnn", everything=True).arguments()
     assert_drafted(assert_same_tokens(arguments, target="sm_80"), arguments)

@@ -10,6 +10,7 @@ import kda_cases
 import nsa_cases
 import paged_cases
 import torch
+from backends import assert_close
 from draft_cases import Draft
 from markov_cases import Markov
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -41,8 +42,12 @@ class Call:
         return self.make(SimpleNamespace(batch=batch, length=length, lengths=lengths, packed=self.packed))
 
 
-def trainable(arguments):
-    return tree_map_only(torch.Tensor, lambda each: each.detach().requires_grad_(each.is_floating_point()), arguments)
+def trainable(arguments, leaf=lambda tensor: tensor.detach().requires_grad_()):
+    """But for caches and pools: torch lets nothing update a leaf that needs a gradient."""
+    if not isinstance(arguments, dict):
+        return tree_map_only(torch.Tensor, lambda each: leaf(each) if each.is_floating_point() else each, arguments)
+    kept = (*_CACHE, "initial_state") if "ssm_state_indices" in arguments else _CACHE
+    return {name: value if name in kept else trainable(value, leaf) for name, value in arguments.items()}
 
 
 def tensors(tree):
@@ -58,6 +63,22 @@ def step(call, function, arguments):
     inputs = [each for each in tensors([arguments, [list(each.parameters()) for each in layers]]) if each.requires_grad]
     upstream = [torch.full_like(each, 0.5) for each in outputs]
     return [*results, *tensors(arguments), *torch.autograd.grad(outputs, inputs, upstream)]
+
+
+def place(arguments, device):
+    for value in arguments.values():
+        if isinstance(value, nsa.PagedCache):
+            vars(value).update(place(vars(value), device))
+    moved = tree_map_only(torch.Tensor, lambda each: each.to(device), arguments)
+    return tree_map_only(torch.nn.Module, lambda each: each.to(device), moved)
+
+
+def assert_all_close(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        if ours.is_floating_point():
+            assert_close(ours, theirs.double(), torch.float16)
+        else:
+            assert torch.equal(ours, theirs)
 
 
 def _pick(arguments, *names):
@@ -163,8 +184,8 @@ def _generate(layer, hidden_states, attention_mask, cache):
     return prompts, layer(hidden_states[:, :1].clone(), past_key_values=cache)[0]
 
 
-def _drafting(size, **options):
-    return Draft(requests=size.batch, everything=True, **options).arguments()
+def _drafting(size, everything=True, **options):
+    return Draft(requests=size.batch, everything=everything, **options).arguments()
 
 
 def _draft_by_steps(base_logits, anchor_ids, token_embedding, projection_t, temperature, seed, **_):
@@ -211,12 +232,16 @@ def _round(head, scheduler, base_logits, anchor_ids, hidden_states, curve):
     return head(base_logits[:, 0], anchor_ids), logits, scheduler(chances, curve)
 
 
+def _with(make, **changes):
+    return lambda size: make(size) | changes
+
+
 def _op(function, make, variant="", **options):
     return Call(function.__name__ + variant, (function,), function, make, **options)
 
 
 _NSA_LAYER = partial(nsa.NativeSparseAttention, 32, 4, 2, 16, block_size=16, block_counts=4, window_size=8)
-_KDA_LAYER = partial(kda.KimiDeltaAttention, 32, head_dim=16, num_heads=2)
+_KDA_LAYER = partial(kda.KimiDeltaAttention, 32, head_dim=16, num_heads=1)
 
 _STEPS = dspark.embed, dspark.project, dspark.add_correction, dspark.pick, dspark.stack
 
@@ -256,4 +281,23 @@ CALLS = [
     Call("nsa-layer-generating", (nsa.NativeSparseAttention,), _generate, _generation),
     Call("paged-cache", (nsa.PagedCache,), _decode_with_cache, _cached),
     Call("dspark-modules", (dspark.DSparkMarkovHead, dspark.DSparkScheduler), _round, _modules),
+]
+
+_greedy, _stateless = partial(_drafting, everything=False), partial(_kda, gate="bounded", fused=True, state=False)
+
+# With those above, every choice of results that an op offers, forward or backward.
+OTHER_RESULTS = [
+    _op(
+        nsa.parallel_nsa, _with(partial(_nsa, straight_through=True), return_block_indices=True), "-lists", trains=True
+    ),
+    _op(nsa.general_nsa, _with(partial(_nsa, entries=(8, 4)), return_block_indices=True), "-lists", trains=True),
+    _op(nsa.paged_nsa, _with(partial(_paged, appending=False), return_block_indices=True), "-lists"),
+    _op(nsa.gated_combine, lambda size: {name: each[:1] for name, each in _terms(size).items()}, "-one", trains=True),
+    _op(kda.chunk_kda, _with(_stateless, output_final_state=False), "-output", trains=True),
+    _op(kda.fused_recurrent_kda, _with(_kda, output_final_state=False), "-output"),
+    _op(kda.fused_kda_gate, lambda size: _pick(_stateless(size), "g", "lower_bound"), "-bare", trains=True),
+    _op(dspark.draft, _greedy, "-tokens"),
+    _op(dspark.draft, _with(_greedy, return_logits=True), "-logits"),
+    _op(dspark.draft, _with(_greedy, return_embeddings=True), "-embeddings"),
+    _op(dspark.verify, _with(_verification, temperature=0.0), "-greedy"),
 ]

@@ -26,7 +26,7 @@ def checkpoint_of(arguments, prefix=""):
     return {prefix + key: value for key, value in found.items()}
 
 
-@on(REFERENCE, GPUS[0])
+@on(REFERENCE, EMULATORS[1], GPUS[0])
 @pytest.mark.parametrize(
     "case", [Draft("vanilla"), Draft("gated", head="gated", pruned_from=300), Draft("rnn", head="rnn")], ids=str
 )
@@ -35,8 +35,34 @@ def test_a_head_from_a_sharded_checkpoint(backend, case, tmp_path):
     for number, (key, value) in enumerate(checkpoint_of(arguments, "mtp.2.").items()):
         save_file({key: value}, tmp_path / f"model-{number}.safetensors")
     head, arguments = DSparkMarkovHead.from_checkpoint(tmp_path).to(backend.device), backend.place(arguments)
-    states = arguments.get("hidden_states")
-    assert_drafted(head.draft(arguments["base_logits"], arguments["anchor_ids"], hidden_states=states), arguments)
+    with backend.selected():
+        found = head.draft(
+            arguments["base_logits"], arguments["anchor_ids"], hidden_states=arguments.get("hidden_states")
+        )
+    assert_drafted(found, arguments)
+
+
+def test_the_names_of_deepseek_v4_1(tmp_path):
+    """The model's own embedding and output layer have like names, also under the prefix."""
+    weights = {f"mtp.2.markov_head.{name}.weight": torch.randn(9, 4).bfloat16() for name in ("embed", "head")}
+    w1, w2 = weights.values()
+    decoys = {f"{prefix}{name}.weight": torch.zeros(9, 4) for prefix in ("", "mtp.2.") for name in ("embed", "head")}
+    save_file(decoys | weights | {"mtp.2.confidence_head.proj.weight": torch.ones(1, 10)}, tmp_path / "a.safetensors")
+    for head in (
+        DSparkMarkovHead.from_checkpoint(tmp_path),
+        DSparkMarkovHead.from_checkpoint(weights, prefix="mtp.2."),
+        load_deepspec_checkpoint(DSparkMarkovHead(9, 4).bfloat16(), tmp_path),
+    ):
+        assert torch.equal(head.token_embedding, w1) and torch.equal(head.projection_t, w2.t())
+    assert DSparkScheduler.from_checkpoint(tmp_path).confidence_head.in_features == 10
+    for checkpoint, message in (
+        (decoys, "found no such key"),
+        (decoys | {"mtp.2.markov_head.embed.weight": w1}, "found no such key, expected .*markov_head.head.weight"),
+        (weights | {"mtp.2.markov_head.markov_w2.weight": w1}, "found the keys .*head.weight, .*markov_w2.weight"),
+        (weights | {"mtp.2.markov_head.head.weight": w2.to(torch.float8_e4m3fn)}, "head.weight: found torch.float8"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            DSparkMarkovHead.from_checkpoint(checkpoint)
 
 
 @on(REFERENCE, EMULATORS[1], GPUS[0])
@@ -177,8 +203,8 @@ def test_a_compiled_function_takes_numbers_but_draws_no_seed():
         trilith.compile(partial(sample, None), *DRAFT, target="sm_80")
 
 
-@pytest.mark.slow
-def test_torch_compile_takes_a_round_as_one_graph():
+@on(EMULATORS[1])
+def test_torch_compile_takes_a_round_as_one_graph(backend):
     def whole_round(base, target):
         tokens, logits, _ = dspark.draft(base, *DRAFT[1:], temperature=0.8, seed=1, return_logits=True)
         scores = dspark.confidence(base, torch.ones(1, 8))
@@ -186,5 +212,5 @@ def test_torch_compile_takes_a_round_as_one_graph():
         return dspark.verify(tokens, target, lengths, temperature=0.8, draft_logits=logits, seed=1)
 
     inputs = torch.randn(2, 3, 8), torch.randn(2, 4, 8)
-    found = torch.compile(whole_round, backend="aot_eager", fullgraph=True)(*inputs)
-    assert all(map(torch.equal, found, whole_round(*inputs)))
+    found = backend.run(torch.compile(whole_round, backend="aot_eager", fullgraph=True), *inputs)
+    assert all(map(torch.equal, found, backend.run(whole_round, *inputs)))

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from backends import EMULATORS, GPUS, REFERENCE, assert_close, in_float64, on
-from public_calls import CALLS, step, tensors, trainable
+from public_calls import CALLS, assert_all_close, place, step, tensors, trainable
 from torch.fx.experimental import _config as symbolic_config
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 from torch.utils.checkpoint import checkpoint
@@ -44,14 +44,6 @@ def operator_calls(call, *size):
         step(call, call.function, trainable(arguments))
         call.function(**arguments)
     return recorder.calls
-
-
-def place(arguments, device):
-    for value in arguments.values():
-        if isinstance(value, nsa.PagedCache):
-            vars(value).update(place(vars(value), device))
-    moved = tree_map_only(torch.Tensor, lambda each: each.to(device), arguments)
-    return tree_map_only(torch.nn.Module, lambda each: each.to(device), moved)
 
 
 def test_no_public_op_is_left_out():
@@ -167,14 +159,6 @@ def test_torch_compile_takes_a_checkpoint_under_autocast(name):
     assert_all_close(found, step(call, call.function, trainable(call.arguments(2, 19))))
 
 
-def assert_all_close(found, expected):
-    for ours, theirs in zip(found, expected, strict=True):
-        if ours.is_floating_point():
-            assert_close(ours, theirs.double(), torch.float16)
-        else:
-            assert torch.equal(ours, theirs)
-
-
 _WIDENED = ("q", "v", "projection_t")
 
 
@@ -213,13 +197,6 @@ def test_a_float32_head_corrects_narrow_logits_under_autocast(backend):
         found = head(logits, ids)
     assert found.dtype == torch.float16
     assert_close(found, logits.double() + head.token_embedding[ids].double() @ head.projection_t.double())
-
-
-def test_an_update_in_place_refuses_a_backward_pass():
-    arguments = BY_NAME["fused_recurrent_kda-pooled"].arguments()
-    output, _ = kda.fused_recurrent_kda(**arguments | trainable({"q": arguments["q"]}))
-    with pytest.raises(NotImplementedError, match="kda_pooled has no backward kernels"):
-        output.sum().backward()
 
 
 @pytest.mark.gpu

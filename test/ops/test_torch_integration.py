@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from backends import EMULATORS, GPUS, assert_close, on
+from backends import EMULATORS, GPUS, REFERENCE, assert_close, on
 from markov_cases import Markov, assert_corrected
 from nsa_cases import PACKED, TUNED, assert_right
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -23,7 +23,8 @@ def test_meta_tensors_give_shapes_and_are_checked():
         nsa.window_attention(q, v, v)
 
 
-def test_a_dispatch_mode_sees_one_op():
+@on(REFERENCE, EMULATORS[1])
+def test_a_dispatch_mode_sees_one_op(backend):
     seen = []
 
     class Recorder(TorchDispatchMode):
@@ -32,8 +33,8 @@ def test_a_dispatch_mode_sees_one_op():
             return op(*arguments, **keywords or {})
 
     arguments = Markov().arguments()
-    markov_logits(**arguments)
-    with Recorder():
+    backend.run(markov_logits, **arguments)
+    with backend.selected(), Recorder():
         found = markov_logits(**arguments)
     assert seen == [torch.ops.trilith.markov_logits.default]
     assert_corrected(found, **arguments)
@@ -48,20 +49,20 @@ class Head(torch.nn.Module):
         return markov_logits(logits, ids, self.embedding, self.projection)
 
 
-@pytest.mark.slow
-def test_export_keeps_the_op_and_a_dynamic_batch():
-    logits, ids, *weights = Markov().arguments().values()
+@on(EMULATORS[1], GPUS[0])
+def test_export_keeps_the_op_and_a_dynamic_batch(backend):
+    logits, ids, *weights = backend.place(Markov().arguments()).values()
     requests = {0: torch.export.Dim("requests")}
     exported = torch.export.export(Head(*weights), (logits, ids), dynamic_shapes=(requests, requests))
     calls = [node.target for node in exported.graph.nodes if node.op == "call_function"]
     assert calls == [torch.ops.trilith.markov_logits.default]
-    assert_corrected(exported.module()(logits[:3], ids[:3]), logits[:3], ids[:3], *weights)
+    assert_corrected(backend.run(exported.module(), logits[:3], ids[:3]), logits[:3], ids[:3], *weights)
 
 
-@pytest.mark.slow
-def test_torch_compile_of_a_module_with_trainable_weights_fails_only_at_backward():
-    logits, ids, *weights = Markov().arguments().values()
-    found = torch.compile(Head(*weights), backend="aot_eager", fullgraph=True)(logits, ids)
+@on(EMULATORS[1], GPUS[0])
+def test_torch_compile_of_a_module_with_trainable_weights_fails_only_at_backward(backend):
+    logits, ids, *weights = backend.place(Markov().arguments()).values()
+    found = backend.run(torch.compile(Head(*weights), backend="aot_eager", fullgraph=True), logits, ids)
     assert_corrected(found, logits, ids, *weights)
     with pytest.raises(NotImplementedError, match="markov_logits has no backward"):
         found.sum().backward()

@@ -4,7 +4,8 @@ At each position every rank nominates its best column, with the noise that the c
 nomination is one integer, so the ranks agree on the winner by an all-reduce, and no logit leaves its rank.
 """
 
-import torch
+from functools import partial
+
 from torch import Tensor
 from torch.distributed import ReduceOp
 
@@ -12,12 +13,17 @@ from trilith._distributed.line import Line
 from trilith._frontend.calls import call
 from trilith._frontend.dspark.operators import EMBED
 from trilith._frontend.dspark.shards import HEAD, NOMINATE
+from trilith._frontend.forward_only import forward_only
 from trilith._frontend.operator import Fields, Operator, as_tuple
 from trilith._reference.dspark_shards import column_of
 
 
-@torch.no_grad()
-def draft(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
+def draft(operator: Operator, fields: Fields, line: Line) -> tuple[Tensor, ...]:
+    inputs = [value for _, value, _ in operator.operands(fields)]
+    return as_tuple(forward_only(operator.name, partial(_loop, operator, fields, line), inputs))
+
+
+def _loop(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
     base, table, d2t = fields["base_logits"].contiguous(), fields["token_embedding"], fields["d2t"]
     columns = line.part().start, fields["vocab_size"] or line.length
     options = fields["temperature"], fields["seed"], fields["return_logits"]

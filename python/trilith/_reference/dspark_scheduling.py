@@ -1,5 +1,7 @@
 """DSpark's confidence head and schedulers in plain PyTorch. Survivals are float32, and what follows is float64."""
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 
@@ -25,15 +27,13 @@ def confidence(
 
 
 def survivals(logits: Tensor, temperatures: Tensor | None, fixed_temperatures: tuple[float, ...] | None) -> Tensor:
-    logits = logits.detach().float()
+    logits = logits.float()
     if temperatures is None:
         temperatures = logits.new_tensor(fixed_temperatures or 1.0)
     if not (temperatures > 0).all():
         raise ValueError(f"temperatures: found {temperatures.tolist()}, expected positive numbers")
-    survival = (logits / temperatures.detach()).sigmoid().nan_to_num(0.0).contiguous()
-    for position in range(1, survival.shape[1]):
-        survival[:, position] *= survival[:, position - 1]
-    return survival
+    chances = (logits / temperatures).sigmoid().nan_to_num(0.0)
+    return torch.cat(list(accumulate(chances.split(1, 1), torch.mul)), 1)  # cumprod would multiply in float64
 
 
 def schedule(
@@ -44,7 +44,7 @@ def schedule(
 ) -> tuple[Tensor, ...]:
     survival = survivals(confidence_logits, temperatures, fixed_temperatures)
     ordered, order = survival.flatten().double().sort(descending=True, stable=True)
-    steps = step_curve[len(survival) :][: len(order) + 1].detach().double()
+    steps = step_curve[len(survival) :][: len(order) + 1].double()
     tokens_before = len(survival) + ordered.cumsum(0) - ordered
     gains = (ordered > 0) & (ordered * steps[1:] + tokens_before * steps.diff() > 0)
     lengths, count, tokens = _admit(survival, order, gains.cumprod(0).bool())

@@ -1,20 +1,20 @@
 """Modules that hold DSpark's weights, with the interfaces of the DSpark CUDA package's."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from trilith._frontend.checks import integer, mismatch, tensor
+from trilith._frontend.checks import FLOATS, integer, mismatch, tensor
 from trilith._frontend.dspark import arguments
 from trilith._frontend.dspark.arguments import Temperatures
-from trilith._frontend.dspark.checkpoints import Checkpoint, Source
+from trilith._frontend.dspark.checkpoints import W1, W2, Checkpoint, Source
 from trilith._frontend.dspark.drafting import DraftResult, draft, markov_logits
 from trilith._frontend.dspark.scheduling import ScheduleResult, confidence, schedule
 from trilith.dialect.dspark_constants import LONGEST_SCHEDULED
 
-_W1, _W2 = "markov_head.markov_w1.weight", "markov_head.markov_w2.weight"
 _LAYERS = {"gated": "gate", "rnn": "joint"}  # each head's linear layer, by its name in checkpoints and in `draft`
 _CONFIDENCE = "confidence_head.proj"
 
@@ -25,6 +25,8 @@ class DraftBlockResult(NamedTuple):
 
 
 def _check_fits(name: str, source: Tensor, target: Tensor) -> None:
+    if target.is_floating_point() and tensor(name, source).dtype not in FLOATS:
+        raise TypeError(mismatch(name, source.dtype, "16, 32 or 64-bit floats: dequantize it first"))
     if tensor(name, source).shape != target.shape:
         raise ValueError(mismatch(name, f"shape {list(source.shape)}", list(target.shape)))
 
@@ -68,8 +70,8 @@ class DSparkMarkovHead(nn.Module):
     @classmethod
     def from_checkpoint(cls, checkpoint: Source, *, prefix: str | None = None) -> Self:
         """The head of a DeepSpec checkpoint, in its dtype: from a state dict, a safetensors file or a folder."""
-        found = Checkpoint(checkpoint, _W1, prefix)
-        embedding, vocab_size = found[_W1], len(found[_W2])
+        found = Checkpoint(checkpoint, W1, prefix)
+        embedding, vocab_size = found[W1], len(found[W2])
         (rows, rank), options = embedding.shape, dict[str, Any]()
         for head, name in _LAYERS.items():
             if (key := f"markov_head.{name}_proj.weight") in found:
@@ -97,7 +99,8 @@ class DSparkMarkovHead(nn.Module):
             options.pop("hidden_states", None)
         else:
             options |= {f"{_LAYERS[self.head]}_{name}": value for name, value in self.layer.named_parameters()}
-        with torch.no_grad():
+        gives_floats = options.get("return_logits") or options.get("return_embeddings")
+        with nullcontext() if gives_floats else torch.no_grad():  # Tokens have no gradient, so autograd is spared.
             return draft(base_logits, anchor_ids, self.token_embedding, self.projection_t, d2t=self.d2t, **options)
 
     def sample_block(
@@ -119,7 +122,7 @@ class DSparkMarkovHead(nn.Module):
         return DraftBlockResult(tokens, logits)
 
     def _load(self, checkpoint: Checkpoint) -> Self:
-        targets: dict[str, Tensor] = {_W1: self.token_embedding, _W2: self.projection_t.t()}
+        targets: dict[str, Tensor] = {W1: self.token_embedding, W2: self.projection_t.t()}
         if self.layer is not None:
             prefix = f"markov_head.{_LAYERS[self.head]}_proj"
             targets |= dict(self.layer.named_parameters(prefix))
@@ -130,7 +133,7 @@ class DSparkMarkovHead(nn.Module):
                 raise ValueError(
                     mismatch("checkpoint", key, "only what this head has a place for: use from_checkpoint")
                 )
-        return self._copy({key: (checkpoint[key], target) for key, target in targets.items()})
+        return self._copy({checkpoint.stored_as(key): (checkpoint[key], target) for key, target in targets.items()})
 
     def _copy(self, pairs: dict[str, tuple[Tensor, Tensor]]) -> Self:
         """Changes nothing unless everything fits."""
@@ -145,7 +148,7 @@ def load_deepspec_checkpoint(
     head: DSparkMarkovHead, checkpoint: Source, *, prefix: str | None = None
 ) -> DSparkMarkovHead:
     """Fills a head that exists from a state dict, a safetensors file or a folder of them."""
-    return head._load(Checkpoint(checkpoint, _W1, prefix))
+    return head._load(Checkpoint(checkpoint, W1, prefix))
 
 
 class DSparkScheduler(nn.Module):
@@ -203,8 +206,7 @@ class DSparkScheduler(nn.Module):
         if (shape := tensor("confidence_logits", confidence_logits).shape)[-1:] != (self.proposal_length,):
             expected = f"this scheduler's proposal_length, {self.proposal_length}, on the last axis"
             raise ValueError(mismatch("confidence_logits", f"shape {list(shape)}", expected))
-        with torch.no_grad():
-            return schedule(confidence_logits, step_curve, self.temperatures)
+        return schedule(confidence_logits, step_curve, self.temperatures)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """The temperatures follow the module to another device, but not to another dtype."""

@@ -102,7 +102,10 @@ def _curve(curve: Tensor | Sequence[float], logits: Tensor) -> object:
 
 
 def _calibration(temperatures: Temperatures, logits: Tensor) -> tuple[Tensor | None, tuple[float, ...] | None]:
-    if isinstance(temperatures, np.ndarray) or _is_on_the_host(temperatures, logits):
+    if _is_on_the_host(temperatures, logits):
+        trains = temperatures.requires_grad and torch.is_grad_enabled()  # Numbers would leave autograd's graph.
+        temperatures = temperatures.to(logits.device, torch.float32) if trains else temperatures.tolist()
+    if isinstance(temperatures, np.ndarray):
         temperatures = temperatures.tolist()
     if temperatures is None or isinstance(temperatures, Tensor):
         return temperatures, None
