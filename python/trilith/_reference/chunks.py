@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 LOGITS_PER_CHUNK = 1 << 24
+ROWS_PER_CHUNK = 128  # so that even below that limit, memory is linear in the length
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def chunks(
             found = f"a sequence of {len(queries)} queries and {len(keys)} keys"
             raise ValueError(f"cu_seqlens: found {found}, expected no more queries than keys")
         entries = -(-len(keys) // stride)
-        step = max(1, LOGITS_PER_CHUNK // max(1, batch * heads * entries))
+        step = max(1, min(ROWS_PER_CHUNK, LOGITS_PER_CHUNK // max(1, batch * heads * entries)))
         # An empty sequence gets an empty chunk, so that an empty result still has a gradient.
         for offset in range(0, max(1, len(queries)), step):
             rows = queries[offset : offset + step]

@@ -1,7 +1,8 @@
 """Native Sparse Attention in plain PyTorch: every branch is dense attention under a mask."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from trilith._reference import nsa_views as views
 from trilith._reference.chunks import Chunk, chunks, spans
-from trilith._reference.precision import wide_type, widen
+from trilith._reference.piecewise import Piece, piecewise
+from trilith._reference.precision import widen
 
 
 def scale_of(q: Tensor, scale: float | None) -> float:
@@ -21,20 +23,29 @@ def _logits(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return torch.einsum("bihgd,bjhd->bhgij", grouped, widen(k)) * scale_of(q, scale)
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, scale: float | None, parts: Iterable[views.View]) -> tuple[Tensor, Tensor]:
-    output = q.new_zeros(*q.shape[:3], v.shape[3])
-    lse = q.new_full(q.shape[:3], -math.inf, dtype=wide_type(q))
-    for rows, keys, visible, bias in parts:
+def _attend(
+    parts: Callable[..., Iterable[views.View]], q: Tensor, k: Tensor, v: Tensor, scale: float | None, **visibility: Any
+) -> tuple[Tensor, Tensor]:
+    """`visibility` is the rest of the arguments of `parts`."""
+    wide = {"q": widen(q), "k": widen(k), "v": widen(v)}
+    blanks = wide["q"].new_zeros(*q.shape[:3], v.shape[3]), wide["q"].new_full(q.shape[:3], -math.inf)
+    output, lse = piecewise(partial(_attention_pieces, parts, scale), blanks, **wide, **visibility)
+    return output.to(q.dtype), lse
+
+
+def _attention_pieces(
+    parts: Callable[..., Iterable[views.View]], scale: float | None, q: Tensor, k: Tensor, v: Tensor, **visibility: Any
+) -> Iterator[Piece]:
+    for rows, keys, visible, bias in parts(q, k, **visibility):
         empty = ~visible.any(-1, keepdim=True)
         # An empty row keeps its logits until the end: a softmax of nothing but -inf would have a NaN gradient.
         logits = _logits(q[:, rows], k[:, keys], scale).masked_fill(~(visible | empty), -math.inf)
         if bias is not None:
             logits = logits + bias
         weights = logits.softmax(-1).masked_fill(empty, 0)
-        output[:, rows] = torch.einsum("bhgij,bjhd->bihgd", weights, widen(v[:, keys])).flatten(2, 3)
-        row_lse = logits.logsumexp(-1).masked_fill(empty[..., 0], -math.inf)
-        lse[:, rows] = row_lse.flatten(1, 2).transpose(1, 2)
-    return output, lse
+        output = torch.einsum("bhgij,bjhd->bihgd", weights, v[:, keys]).flatten(2, 3)
+        lse = logits.logsumexp(-1).masked_fill(empty[..., 0], -math.inf)
+        yield rows, (output, lse.flatten(1, 2).transpose(1, 2))
 
 
 def probabilities(q: Tensor, k: Tensor, lse: Tensor, scale: float | None, view: views.View) -> Tensor:
@@ -72,8 +83,8 @@ def compressed_attention(
     **entries: Any,
 ) -> tuple[Tensor, Tensor]:
     """`entries` are `entry_length`, `stride` and `cu_entries`, here and below."""
-    parts = views.compressed_views(q, k, key_length, block_size, cu_seqlens, cu_seqlens_k, **entries)
-    return _attend(q, k, v, scale, parts)
+    sizes = {"key_length": key_length, "block_size": block_size, "cu_seqlens": cu_seqlens, "cu_seqlens_k": cu_seqlens_k}
+    return _attend(views.compressed_views, q, k, v, scale, **sizes, **entries)
 
 
 def block_importance(
@@ -134,29 +145,32 @@ def select_blocks(
     return indices
 
 
-def straight_through_bias(
+def straight_through_bias(q: Tensor, k: Tensor, lse: Tensor, block_indices: Tensor, **rest: Any) -> Tensor:
+    """Zeros shaped like the lists, whose gradient is that of each freely chosen block's mean probability."""
+    tensors = {"q": widen(q), "k": widen(k), "lse": lse, "block_indices": block_indices}
+    (shares,) = piecewise(_share_pieces, [lse.new_zeros(block_indices.shape)], **tensors, **rest)
+    return shares - shares.detach()
+
+
+def _share_pieces(
     q: Tensor,
     k: Tensor,
     lse: Tensor,
-    key_length: int,
     block_indices: Tensor,
+    key_length: int,
     block_size: int,
-    scale: float | None = None,
-    cu_seqlens: Tensor | None = None,
-    cu_seqlens_k: Tensor | None = None,
+    scale: float | None,
+    cu_seqlens: Tensor | None,
+    cu_seqlens_k: Tensor | None,
     entry_length: int | None = None,
     stride: int | None = None,
     cu_entries: Tensor | None = None,
-) -> Tensor:
-    """Zeros shaped like the lists, whose gradient is that of each freely chosen block's mean probability."""
+) -> Iterator[Piece]:
     entry_length, stride = views.entry_shape(block_size, entry_length, stride)
-    shares = lse.new_zeros(block_indices.shape)
     for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, stride, cu_entries):
         importance = block_importance(q, k, lse, chunk, block_size, scale, entry_length, stride)
-        lists = block_indices[:, chunk.rows].long()
-        free = (lists > 0) & (lists < chunk.positions[..., None] // block_size - 1)
-        shares[:, chunk.rows] = importance.gather(3, lists * free) * free * (k.shape[2] / q.shape[2])
-    return shares - shares.detach()
+        lists, free = views.free_blocks(block_indices, chunk, block_size)
+        yield chunk.rows, [importance.gather(3, lists) * free * (k.shape[2] / q.shape[2])]
 
 
 def selected_attention(
@@ -172,8 +186,9 @@ def selected_attention(
     cu_seqlens_k: Tensor | None = None,
     slot_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    lists = (block_indices, block_size, slots, block_counts)
-    return _attend(q, k, v, scale, views.selected_views(q, k, *lists, cu_seqlens, cu_seqlens_k, slot_bias))
+    lists = {"block_indices": block_indices, "slots": slots, "block_counts": block_counts, "slot_bias": slot_bias}
+    sizes = {"block_size": block_size, "cu_seqlens": cu_seqlens, "cu_seqlens_k": cu_seqlens_k}
+    return _attend(views.selected_views, q, k, v, scale, **lists, **sizes)
 
 
 def window_attention(
@@ -185,7 +200,8 @@ def window_attention(
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    return _attend(q, k, v, scale, views.window_views(q, k, window_size, cu_seqlens, cu_seqlens_k))
+    sizes = {"window_size": window_size, "cu_seqlens": cu_seqlens, "cu_seqlens_k": cu_seqlens_k}
+    return _attend(views.window_views, q, k, v, scale, **sizes)
 
 
 def gated_combine(branches: Sequence[Tensor], gates: Sequence[Tensor]) -> Tensor:
@@ -228,7 +244,8 @@ def attention(
         if block_indices is None and slots is not None:
             block_indices = select_blocks(q, k_cmp, lse, length, slots, block_size, block_counts, *shared, **entries)
         if straight_through and block_indices is not None:
-            bias = straight_through_bias(q, k_cmp, lse, length, block_indices, block_size, *shared, **entries)
+            sizes = dict(key_length=length, block_size=block_size, cu_seqlens=cu_seqlens, cu_seqlens_k=cu_seqlens_k)
+            bias = straight_through_bias(q, k_cmp, lse, block_indices, scale=scale, **sizes, **entries)
     assert block_indices is not None
     branches.append(selected_attention(q, k, v, block_indices, block_size, slots, block_counts, *shared, bias)[0])
     gates.append(q.new_ones(()) if g_slc is None else g_slc)

@@ -34,7 +34,7 @@ def block_weights_backward(
         d_probabilities = torch.einsum("bihgd,bjhd->bhgij", d_attention[:, view.rows], widen(v[:, view.keys]))
         d_probabilities -= delta[:, view.rows].permute(0, 2, 3, 1)[..., None]
         by_token = (probabilities(q, k, lse, scale, view) * d_probabilities).sum(2).transpose(1, 2)
-        lists, free = _free_blocks(block_indices, chunk, block_size)
+        lists, free = views.free_blocks(block_indices, chunk, block_size)
         blocks = torch.arange(chunk.stop, device=q.device) // block_size
         by_block = _zero_for_each_block(by_token, chunk, block_size).index_add(3, blocks, by_token)
         d_weights[:, chunk.rows] = by_block.gather(3, lists) * free
@@ -59,7 +59,8 @@ def importance_backward(
     length, stride = views.entry_shape(block_size, entries.get("entry_length"), entries.get("stride"))
     queries, (dq, dk, d_lse) = _by_group(widen(q), k), (lse.new_zeros(each.shape) for each in (q, k, lse))
     for chunk in chunks(q, key_length, cu_seqlens, cu_seqlens_k, stride, cu_entries):
-        view, (lists, free) = views.entry_view(chunk, k, length, stride), _free_blocks(block_indices, chunk, block_size)
+        view = views.entry_view(chunk, k, length, stride)
+        lists, free = views.free_blocks(block_indices, chunk, block_size)
         pulls = d_weights[:, chunk.rows] * free / queries.shape[3]
         by_block = _zero_for_each_block(pulls, chunk, block_size).scatter_add(3, lists, pulls)
         starts = torch.arange(view.visible.shape[-1], device=q.device) * stride
@@ -73,13 +74,6 @@ def importance_backward(
 
 def _by_group(by_head: Tensor, k: Tensor) -> Tensor:
     return torch.unflatten(by_head, 2, (k.shape[2], by_head.shape[2] // k.shape[2]))
-
-
-def _free_blocks(block_indices: Tensor, chunk: Chunk, block_size: int) -> tuple[Tensor, Tensor]:
-    """The chunk's lists with 0 for each block that is not free, and which are."""
-    lists = block_indices[:, chunk.rows].long()
-    free = (lists > 0) & (lists < chunk.positions[..., None] // block_size - 1)
-    return lists * free, free
 
 
 def _zero_for_each_block(like: Tensor, chunk: Chunk, block_size: int) -> Tensor:

@@ -59,6 +59,20 @@ def live_entries(lists: Tensor, block_counts: Tensor | None, chunk: Chunk) -> Te
     return lists.masked_fill(slots >= block_counts[:, chunk.rows, :, None], -1)
 
 
+def without_repeats(lists: Tensor) -> Tensor:
+    """With -1 in each slot that repeats an earlier one."""
+    ordered, slots = lists.sort(dim=-1, stable=True)
+    repeats = ordered.diff(prepend=ordered[..., :1] - 1) == 0
+    return lists.scatter(-1, slots, ordered.masked_fill(repeats, -1))
+
+
+def free_blocks(block_indices: Tensor, chunk: Chunk, block_size: int) -> tuple[Tensor, Tensor]:
+    """The chunk's lists with 0 for each block that is forced or skipped, and which slots hold the others."""
+    lists = without_repeats(block_indices[:, chunk.rows].long())
+    free = (lists > 0) & (lists < chunk.positions[..., None] // block_size - 1)
+    return lists * free, free
+
+
 def selected_views(
     q: Tensor,
     k: Tensor,
@@ -74,7 +88,7 @@ def selected_views(
     for chunk in chunks(q, k.shape[1], cu_seqlens, cu_seqlens_k):
         tokens = torch.arange(chunk.stop, device=q.device)
         blocks = -(-chunk.stop // block_size)
-        lists = live_entries(block_indices[:, chunk.rows, :, :slots].long(), block_counts, chunk)
+        lists = without_repeats(live_entries(block_indices[:, chunk.rows, :, :slots].long(), block_counts, chunk))
         lists = lists.masked_fill((lists < 0) | (lists > blocks), blocks)  # A spare column takes the junk.
         chosen = _by_token(torch.ones_like(lists, dtype=torch.bool), lists, tokens // block_size, blocks)
         bias = None if slot_bias is None else _by_token(slot_bias[:, chunk.rows], lists, tokens // block_size, blocks)

@@ -27,7 +27,7 @@ from trilith._tools.catalogue.problem import (
 _GATES = ("g_cmp", "g_slc", "g_swa")
 _BY_QUERY = ("q", "o", "d_o", "lists", *_GATES)
 _BY_KEY = ("k", "v", "k_swa", "v_swa")
-_ROWS_AT_A_TIME = 128  # The reference is dense, and autograd keeps its logits.
+_ROWS_AT_A_TIME = 128  # The reference is dense.
 _FORCED_BLOCKS = 3
 _PAPER: dict[str, Any] = {"entry_length": 32, "stride": 16}
 
