@@ -13,7 +13,7 @@ from trilith.dialect.nsa.backward import (
     SelectedBackward,
     WindowBackward,
 )
-from trilith.dialect.nsa.base import FORCED_BLOCKS, Branch, Nsa
+from trilith.dialect.nsa.base import DISTINCT, FORCED_BLOCKS, Branch, Nsa
 from trilith.dialect.nsa.decoding import Append, PagedAttention
 from trilith.dialect.nsa.fused import RANKED_GROUP_SIZES, LocalAttention, RankedAttention
 from trilith.dialect.nsa.ops import (
@@ -29,6 +29,7 @@ from trilith.dialect.nsa.shapes import indices_type, lse_type, output_type, pool
 from trilith.dialect.nsa.straight_through import BlockWeightsBackward, ImportanceBackward, weights_type
 
 __all__ = [
+    "DISTINCT",
     "FORCED_BLOCKS",
     "RANKED_GROUP_SIZES",
     "Append",

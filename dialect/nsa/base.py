@@ -9,6 +9,7 @@ from trilith.dialect.definition import Value, require
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.nsa import shapes
 
+DISTINCT = "trilith.distinct"  # marks an op whose `block_indices` are known to list no block twice
 FORCED_BLOCKS = 3  # the query's own, block 0, and the block before its own
 
 

@@ -153,7 +153,7 @@ class SelectBlocks(Scoring, dialect=Nsa, name="select_blocks", pure=True):
 
 
 class SelectedAttention(Branch, dialect=Nsa, name="selected_attention", pure=True):
-    """Causal attention over the tokens of the listed blocks, which must be distinct.
+    """Causal attention over the tokens of the listed blocks. A block that is listed twice counts once.
 
     Only the first `slots` entries of a list are read, and of those only the first `block_counts`. An entry that is
     negative or past the query's own block is skipped.

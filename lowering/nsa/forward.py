@@ -10,6 +10,7 @@ from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import schedules, stretches
 from trilith.lowering.nsa.attention import Attention
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like, check_lengths, store_sum
+from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.unions import selection_walk
 from trilith.lowering.nsa.walks import Sweep
 
@@ -63,6 +64,8 @@ def local_attention(op: nsa.LocalAttention, host: Host) -> list[Value]:
 def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
     check_lengths(op, size(op.k, 1))
     schedule = schedules.for_selection(host.target, Heads.of(op), op.block_size, op.slots)
+    if op.forced is None and not schedule.merges_lists:  # A union has no repeats, nor has a list from select_blocks.
+        drop_repeats(op, host)
     walk, results = selection_walk(host, op, schedule, skip_forced=op.forced is not None), Results.of(op)
     with host.kernel("nsa_selected", schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)

@@ -12,6 +12,7 @@ from trilith.lowering.nsa.backward.keys import keys_along, keys_by_lists
 from trilith.lowering.nsa.backward.queries import queries_along, queries_by_lists
 from trilith.lowering.nsa.backward.statistics import row_statistics
 from trilith.lowering.nsa.branch import check_lengths
+from trilith.lowering.nsa.repeats import drop_repeats
 
 
 def window_backward(op: nsa.WindowBackward, host: Host) -> list[Value]:
@@ -32,5 +33,6 @@ def _along(name: str, op: nsa.BranchBackward, host: Host, reach: stretches.Reach
 
 def selected_backward(op: nsa.SelectedBackward, host: Host) -> list[Value]:
     check_lengths(op, size(op.k, 1))
+    drop_repeats(op, host)
     statistics, d_gate = row_statistics(op, host, pooled=False)
     return [queries_by_lists(op, host, statistics), *keys_by_lists(op, host, statistics), d_gate]

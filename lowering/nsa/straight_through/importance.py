@@ -11,6 +11,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Shared, as_index, convert, full, iota, reduce
 from trilith.lowering.host import Host, Workgroup
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_like, check_lengths
+from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.sequences import Keys, Queries
 from trilith.lowering.nsa.straight_through.weights import is_free, staged
 from trilith.lowering.products import WARP_ROWS, is_half, least_extent, padded, warp_multiplier
@@ -18,6 +19,7 @@ from trilith.lowering.products import WARP_ROWS, is_half, least_extent, padded, 
 
 def importance_backward(op: nsa.ImportanceBackward, host: Host) -> list[Value]:
     check_lengths(op, Expr(op.key_length))
+    drop_repeats(op, host)
     dq, d_lse = _query_gradients(op, host)
     return [dq, _entry_gradients(op, host), d_lse]
 

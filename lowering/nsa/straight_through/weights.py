@@ -8,6 +8,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Buffer, Shared, as_index, full, iota, reduce
 from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_like, check_lengths
+from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.sequences import Queries
 from trilith.lowering.products import WARP_ROWS, least_extent, padded, warp_multiplier
 
@@ -25,6 +26,7 @@ def staged(rows: Rows, buffer: Buffer, width: int) -> Shared:
 def block_weights_backward(op: nsa.BlockWeightsBackward, host: Host) -> list[Value]:
     """One warp serves one token and group. Free blocks lie wholly in the past, so there is no causal mask."""
     check_lengths(op, size(op.k, 1))
+    drop_repeats(op, host)
     heads, slots, f32 = Heads.of(op), op.block_indices.type.shape[3], ir.F32Type.get()
     multiply, keys = warp_multiplier(host.target, heads.element), least_extent(host.target)
     key_width, value_width = (padded(each.type.shape[3], host.target) for each in (op.k, op.v))

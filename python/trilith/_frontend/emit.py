@@ -69,6 +69,18 @@ def _follow(recipe: recipes.Recipe, /, **given: Any) -> list[Value]:
     return recipe.run(apply, given)
 
 
+def _training_backward(**given: Any) -> list[Value]:
+    """`indices` are the lists that the forward pass chose, so no kernel has to look for repeats in them."""
+
+    def vouch(name: str, /, **fields: Any) -> Sequence[Value]:
+        results = apply(name, **fields)
+        if "block_indices" in fields and "indices" in given:
+            results[0].owner.attributes[nsa.DISTINCT] = ir.UnitAttr.get()
+        return results
+
+    return recipes.TRAINING_BACKWARD.run(vouch, given)
+
+
 def _length(key_length: Value | int) -> Value:
     return index_constant(key_length) if isinstance(key_length, int) else key_length
 
@@ -181,7 +193,7 @@ _BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
     "nsa_gated_combine_backward": partial(_follow, recipes.COMBINE_BACKWARD),
     "nsa_general_attention": partial(_follow, recipes.GENERAL),
     "nsa_training_forward": partial(_follow, recipes.TRAINING_FORWARD),
-    "nsa_training_backward": partial(_follow, recipes.TRAINING_BACKWARD),
+    "nsa_training_backward": _training_backward,
     **emit_decoding.BUILDERS,
     **emit_dspark.BUILDERS,
     **emit_dspark_shards.BUILDERS,
