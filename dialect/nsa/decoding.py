@@ -4,8 +4,9 @@ Token t of request r is row t % page size of page `page_table[r, t // page size]
 and their pooled entries go by the same page number. `lengths` counts each request's tokens, the new ones included:
 those are its last, and are one batch element of the op's rows, or one packed sequence under `cu_seqlens`.
 
-A length that is negative or more than the table can hold counts as 0. A row whose position would be negative is
-padding. A page number outside the cache reads as zeros and is never written.
+A row whose position would be negative is padding, and so a length of 0 makes a whole request padding. Attention gives
+NaN for a request whose length is negative or more than the table can hold, and for a row that needs a page outside the
+cache. A token that has no place in the cache is not written.
 """
 
 import math

@@ -15,11 +15,13 @@ from trilith._frontend import nsa_training as _nsa_training  # noqa: F401  (it r
 from trilith._frontend.calls import call as _call
 from trilith._frontend.nsa_arguments import Boundaries as _Boundaries
 from trilith._frontend.nsa_arguments import boundaries as _boundaries
-from trilith._frontend.nsa_arguments import counts_and_slots as _counts_and_slots
+from trilith._frontend.nsa_arguments import choice as _choice
+from trilith._frontend.nsa_arguments import given_counts as _given_counts
 from trilith._frontend.nsa_arguments import refuse_straight_through as _refuse_straight_through
 from trilith._frontend.nsa_arguments import require_compressed_gate as _require_compressed_gate
+from trilith._frontend.nsa_cache import PagedCache
 from trilith._frontend.nsa_layer import NativeSparseAttention
-from trilith._frontend.nsa_paged import PagedCache, append_to_pages, paged_nsa
+from trilith._frontend.nsa_paged import append_to_pages, paged_nsa
 
 __all__ = [
     "NativeSparseAttention",
@@ -46,7 +48,7 @@ def parallel_nsa(
     g_slc: Tensor | None = ...,
     g_swa: Tensor | None = ...,
     block_indices: Tensor | None = ...,
-    block_counts: Tensor | int = ...,
+    block_counts: Tensor | int | None = ...,
     block_size: int = ...,
     window_size: int = ...,
     scale: float | None = ...,
@@ -67,7 +69,7 @@ def parallel_nsa(
     g_slc: Tensor | None = ...,
     g_swa: Tensor | None = ...,
     block_indices: Tensor | None = ...,
-    block_counts: Tensor | int = ...,
+    block_counts: Tensor | int | None = ...,
     block_size: int = ...,
     window_size: int = ...,
     scale: float | None = ...,
@@ -87,7 +89,7 @@ def parallel_nsa(
     g_slc: Tensor | None = None,
     g_swa: Tensor | None = None,
     block_indices: Tensor | None = None,
-    block_counts: Tensor | int = 16,
+    block_counts: Tensor | int | None = None,
     block_size: int = 64,
     window_size: int = 0,
     scale: float | None = None,
@@ -106,35 +108,37 @@ def parallel_nsa(
         g_cmp: [B, Tq, Hq], the compressed branch's gate. None leaves that branch out, and needs `block_indices`.
         g_slc: the selection branch's gate. None is 1.
         g_swa: the window's gate, needed if `window_size` is above 0.
-        block_indices: [B, Tq, Hk, S], distinct block numbers to use in place of the best ones. An entry that is
-            negative or past the query's own block is skipped.
+        block_indices: [B, Tq, Hk, S], block numbers to use in place of the best ones. An entry that is negative,
+            past the query's own block, or the same as an earlier one is skipped.
         block_counts: how many blocks a query attends to, as an integer or a [B, Tq, Hk] tensor. Of
-            `block_indices`, that many leading entries are read.
+            `block_indices`, that many leading entries are read. None reads given lists whole, and otherwise is 16.
         block_size: tokens in a block.
         window_size: keys in the window, counting the query's own. 0 leaves the branch out.
         scale: the factor on the logits. None is Dk ** -0.5.
         cu_seqlens: the boundaries of packed sequences.
         return_block_indices: also return the block lists that were used.
-        max_block_count: a bound on a `block_counts` tensor, which is never read on the host. Larger counts are cut to
-            it. By default it is S for given lists, and otherwise the greater of 16 and `block_size // 2`.
+        max_block_count: a bound on a `block_counts` tensor, to which larger counts are cut. Without it or given lists,
+            the tensor is read on the host, which a trace or a CUDA graph cannot do.
         straight_through: let the selection branch's gradient reach the scores that chose its blocks. By default the
             lists are constants. The output is the same either way.
 
     Returns:
         The output, [B, Tq, Hq, Dv]. With `return_block_indices`, a pair of it and the lists.
     """
-    choosing = block_indices is None
-    selection = _counts_and_slots(block_counts, max_block_count, block_size, choosing)
-    sizes, rest = (*selection, block_size, window_size), (scale, *_boundaries(cu_seqlens))
+    sizes, rest = (block_size, window_size), (scale, *_boundaries(cu_seqlens))
+    tensors = (q, k, v, g_cmp, g_slc, g_swa)
     output: Tensor
-    if block_indices is None:
-        _require_compressed_gate(g_cmp)
-        output, indices = _call(_operators.ATTENTION, q, k, v, g_cmp, g_slc, g_swa, *sizes, straight_through, *rest)
-    else:
+    if block_indices is not None:
         _refuse_straight_through(straight_through)
-        indices = block_indices
-        output = _call(_operators.ATTENTION_WITH_INDICES, q, k, v, g_cmp, g_slc, g_swa, indices, *sizes, *rest)
-    return (output, indices) if return_block_indices else output
+        lists = (block_indices, *_given_counts(block_counts, max_block_count))
+        output = _call(_operators.ATTENTION_WITH_INDICES, *tensors, *lists, *sizes, *rest)
+        return (output, block_indices) if return_block_indices else output
+    _require_compressed_gate(g_cmp)
+    choice = _choice(block_counts, max_block_count, block_size, q, k)
+    output, indices = _call(
+        _operators.ATTENTION, *tensors, choice.counts, choice.slots, *sizes, straight_through, *rest
+    )
+    return (output, choice.trimmed(indices)) if return_block_indices else output
 
 
 @overload
@@ -230,10 +234,11 @@ def general_nsa(
             `ceil(T / stride)` of them.
     """
     tensors = (q, k, v, k_cmp, v_cmp, k_swa, v_swa, g_cmp, g_slc, g_swa)
-    sizes = (*_counts_and_slots(block_counts, max_block_count, block_size, choosing=True), block_size, window_size)
+    choice = _choice(block_counts, max_block_count, block_size, q, k)
+    sizes = (choice.counts, choice.slots, block_size, window_size)
     rest = (entry_length, stride, cu_entries, straight_through, scale, *_boundaries(cu_seqlens))
     output, indices = _call(_operators.GENERAL, *tensors, *sizes, *rest)
-    return (output, indices) if return_block_indices else output
+    return (output, choice.trimmed(indices)) if return_block_indices else output
 
 
 def compress(x: Tensor, block_size: int = 64, *, cu_seqlens: Tensor | None = None) -> Tensor:
@@ -290,11 +295,10 @@ def select_blocks(
     `k` and the last three are what `compressed_attention` took, and `lse` is what it returned. An entry counts towards
     a block by the tokens that they share. The rest is as in `parallel_nsa`.
     """
-    selection = _counts_and_slots(block_counts, max_block_count, block_size, choosing=True)
-    entries = (entry_length, stride, cu_entries)
+    choice = _choice(block_counts, max_block_count, block_size, q, key_length)
+    selection, entries = (choice.counts, choice.slots), (entry_length, stride, cu_entries)
     arguments = (q, k, lse, key_length, *selection, block_size, *entries, scale, *_boundaries(cu_seqlens))
-    indices: Tensor = _call(_operators.SELECT_BLOCKS, *arguments)
-    return indices
+    return choice.trimmed(_call(_operators.SELECT_BLOCKS, *arguments))
 
 
 def selected_attention(
@@ -312,10 +316,7 @@ def selected_attention(
 
     `block_counts` says how many leading entries of each list are read. None reads them all.
     """
-    selection: tuple[Tensor | None, int | None] = (None, None)
-    if block_counts is not None:
-        selection = _counts_and_slots(block_counts, None, block_size, choosing=False)
-    arguments = (q, k, v, block_indices, *selection, block_size, scale, *_boundaries(cu_seqlens))
+    arguments = (q, k, v, block_indices, *_given_counts(block_counts), block_size, scale, *_boundaries(cu_seqlens))
     output, lse = _call(_operators.SELECTED_ATTENTION, *arguments)
     return output, lse
 

@@ -100,24 +100,31 @@ def test_absent_gates_are_those_of_the_prefill(backend):
 
 @pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64])
 @on_kernels
-def test_wild_pages_read_as_zeros_and_wild_lengths_as_padding(backend, index_dtype):
+def test_wild_pages_and_lengths_give_nan_and_spoil_no_other_request(backend, index_dtype):
     """The emulator reports any access out of bounds. Some of the numbers would wrap to valid ones in 32 bits."""
-    case = Case("wild", (64, 64, 64, 64, 48), new=2, dtype=torch.float32, index_dtype=index_dtype)
-    found, expected = Problem(case, backend.device), Problem(case)
+    case = Case("wild", (64, 64, 64, 64, 130, 33, 64, 64), new=2, window=0, slots=3, index_dtype=index_dtype)
+    problem, sound = Problem(case, backend.device), Problem(case, backend.device)
     huge = torch.iinfo(index_dtype).max // 2 + 1
-    for problem in (found, expected):
-        problem.table[0, :4] = torch.tensor([-1, huge, problem.table.numel(), 2**28])
-        problem.table[4, 1] = -huge
-        problem.lengths[1:4] = torch.tensor([-5, 81, huge + 64])
-    with backend.selected():
-        found.append()
-        output, lists = found.attend()
-    expected.append()
-    assert_close(output, expected.attend()[0].double())
-    assert (output[1:4] == 0).all()
-    assert (lists[1:4] == -1).all()
-    assert torch.equal(bits(found.caches[0]).cpu(), bits(expected.caches[0]))
-    assert torch.equal(found.caches[2].isnan().cpu(), expected.caches[2].isnan())
+    problem.table[0, :4] = torch.tensor([-1, huge, problem.table.numel(), 2**28])
+    problem.table[4, 3] = -huge  # Only the compressed branch reads it.
+    problem.table[5, 2] = -1  # It has the last token alone.
+    problem.table[6], problem.table[7, 4:] = -1, -1
+    problem.lengths[[1, 2, 3, 6]] = problem.lengths.new_tensor([-5, 200, huge + 64, 0])
+
+    def step(k, v, q, *rest):
+        nsa.append_to_pages(k, v, *rest[:6], case.block_size)
+        return nsa.paged_nsa(q, *rest, **case.options)
+
+    with backend.selected():  # A compiled program reads nothing on the host, even from CPU tensors.
+        given = [[*each.append_arguments()[:2], *each.attention_arguments()] for each in (problem, sound)]
+        program = trilith.compile(step, *given[0])
+        output, expected = (program(*each) for each in given)
+    assert output[:5].isnan().all() and output[5, 1].isnan().all()
+    assert torch.equal(output[5, 0], expected[5, 0]) and torch.equal(output[7], expected[7])
+    assert not output[6].any()
+    untouched = sound.table[[0, 1, 2, 3, 6]].flatten()
+    for found, before in zip(problem.caches, Problem(case, backend.device).caches, strict=True):
+        assert torch.equal(bits(found[untouched]), bits(before[untouched]))
 
 
 @pytest.mark.parametrize("bounds", [(5, 2, 900, 6), (-7, 2**31 - 1, -(2**31), 3)])
@@ -143,7 +150,7 @@ def test_rows_past_the_last_boundary_are_padding(backend):
     assert (lists[:, 2:] == -1).all()
 
 
-@pytest.mark.parametrize(("batch", "new", "capacity"), [(0, 1, 16), (2, 0, 16), (2, 1, 0)])
+@pytest.mark.parametrize(("batch", "new", "capacity"), [(0, 1, 16), (2, 0, 16), (2, 0, 0)])
 @on(REFERENCE, EMULATORS[0], GPUS[0])
 def test_empty_tensors(backend, batch, new, capacity):
     cache = nsa.PagedCache(batch, capacity, 1, 16, block_size=16, device=backend.device)

@@ -78,6 +78,23 @@ def test_the_checking_mode_names_bad_values(monkeypatch, call, name, place, valu
         call(problem)
 
 
+@on(REFERENCE, EMULATORS[0])
+@pytest.mark.parametrize("call", [Problem.append, Problem.attend])
+@pytest.mark.parametrize(
+    ("name", "place", "value", "message"),
+    [
+        ("table", (1, 2), -1, r"page_table: found page -1 at \[1, 2\], expected one of the cache's 22 pages"),
+        ("lengths", 1, 177, "lengths: found 177 for request 1, expected from 0 to the 176 tokens"),
+        ("lengths", 0, -1, "lengths: found -1 for request 0"),
+    ],
+)
+def test_cpu_tensors_show_a_request_outside_the_cache(backend, call, name, place, value, message):
+    problem = Problem(CASE)
+    getattr(problem, name)[place] = value
+    with backend.selected(), pytest.raises(ValueError, match=message):
+        call(problem)
+
+
 def test_the_checking_mode_lets_requests_share_only_pages_that_are_not_written(monkeypatch):
     monkeypatch.setenv("TRILITH_CHECK_INPUTS", "1")
     problem = Problem(Case("shared", (20, 40)))

@@ -82,7 +82,7 @@ def test_generates_from_a_cache_what_one_pass_gives(layer):
     for tokens in x[:, 13:].split([1, 1, 4, 5], 1):
         output, _, returned = layer(tokens, past_key_values=cache)
         parts.append(output)
-    assert returned is cache and cache.lengths.tolist() == [24, 24] and not output.requires_grad
+    assert returned is cache and cache.lengths.tolist() == [24, 24]
     torch.testing.assert_close(torch.cat(parts, 1), layer(x)[0])
 
 

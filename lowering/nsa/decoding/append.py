@@ -4,7 +4,7 @@ One warp serves one block that takes new tokens, for a stretch of its heads' col
 older rows in the cache and the new rows in its own registers, so no warp waits for another.
 """
 
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, loop, maximum, minimum, when, where
+from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
@@ -14,7 +14,7 @@ from trilith.dialect.tile.builder import full, reduce
 from trilith.lowering.cuts import last_at_most
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, Workgroup, size
-from trilith.lowering.nsa.decoding.requests import Requests, check_requests
+from trilith.lowering.nsa.decoding.requests import Requests, cache_rows, check_requests
 
 _MOST_ROWS = 64  # loaded at once
 _STRETCH_BYTES = 64
@@ -44,13 +44,16 @@ def append(op: Append, host: Host) -> list[Value]:
         else:
             request = last_at_most(number, requests.count, first_number)
             nth = maximum(number - first_number(request), 0)
-        length, end_row = requests.length(request), requests.first_row(request + 1)
-        kept = maximum(length - maximum(end_row - requests.first_row(request), 0), 0)
+        end_row = requests.first_row(request + 1)
+        added = maximum(end_row - requests.first_row(request), 0)
+        # A request that overflows keeps the tokens that fit, since a rollback can make it sound again.
+        length = clamp(requests.length(request), 0, requests.capacity + added)
+        kept = maximum(length - added, 0)
         block = kept // block_size + nth
         start = block * block_size
-        first_new, stop = maximum(start, kept), minimum(start + block_size, length)
+        first_new, stop = maximum(start, kept), minimum(start + block_size, minimum(length, requests.capacity))
         page = requests.pages(request, block // blocks_a_page)
-        entry = requests.cache_rows(page, block % blocks_a_page, blocks_a_page)
+        entry = cache_rows(page, requests.page_count, block % blocks_a_page, blocks_a_page)
         completes = stop == start + block_size
 
         def write(new: Value, pages: Value, pooled: Value, column: Expr) -> None:

@@ -7,6 +7,7 @@ from trilith.dialect.tile.builder import as_index
 from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.host import KernelScope, insist, size
 
+MISSING = -2  # a row on a page that the cache does not have
 _LONGEST = 2**30  # so that a position plus a few tiles still fits an i32
 
 
@@ -29,32 +30,41 @@ class Requests:
         self._lengths, self._table = kernel.buffer(op.lengths), kernel.buffer(op.page_table, 2, 0)
         self._boundaries = None if op.cu_seqlens is None else kernel.buffer(op.cu_seqlens)
         self._rows = kernel.buffer(op.operands[0]).size(1)
-        self._width, self._pages = kernel.buffer(op.page_table).size(1), kernel.buffer(op.key_pages).size(0)
+        self._width, self.page_count = kernel.buffer(op.page_table).size(1), kernel.buffer(op.key_pages).size(0)
 
     @property
     def count(self) -> Expr:
         return self._lengths.size(0)
 
+    @property
+    def capacity(self) -> Expr:
+        return self._width * self._page_size
+
     def first_row(self, request: Expr) -> Expr:
         return request * self._rows if self._boundaries is None else boundary(self._boundaries, request, self._rows)
 
     def length(self, request: Expr) -> Expr:
-        length = as_index(self._lengths.read(request))
-        return where(compare("below", length, self._width * self._page_size + 1), length, 0)
+        """As it is given, and so perhaps negative or above `capacity`."""
+        return as_index(self._lengths.read(request))
 
-    def locate(self, row: Expr) -> tuple[Expr, Expr]:
-        """A row's request, and its position there: -1 for padding."""
+    def locate(self, row: Expr) -> tuple[Expr, Expr, Expr]:
+        """A row's request, its position there (-1 for padding), and how many of the cache's pages it may read.
+
+        If the table cannot hold the request, each of its rows is a first token whose page is missing.
+        """
         request = row // self._rows if self._boundaries is None else last_at_most(row, self.count, self.first_row)
-        start, end = self.first_row(request), self.first_row(request + 1)
-        position = maximum(self.length(request) - (end - row), -1)
-        return request, where((start <= row) & (row < end), position, -1)
+        start, end, length = self.first_row(request), self.first_row(request + 1), self.length(request)
+        fits = compare("below", length, self.capacity + 1)
+        position = where(fits, maximum(length - (end - row), -1), 0)
+        return request, where((start <= row) & (row < end), position, -1), where(fits, self.page_count, 0)
 
     def pages(self, request: Expr, numbers: Expr) -> Expr:
         """The table's entries for one page number or a column of them, as they are: `cache_rows` checks them."""
         places = request * self._width + numbers
         return self._table.gather(places, 0, 1) if places.shape else self._table.read(places, 0)
 
-    def cache_rows(self, pages: Expr, offsets: Expr, rows_a_page: int) -> Expr:
-        """Rows of a cache, counted through all of its pages; -1 where the page is not one of them."""
-        pages = as_index(pages)
-        return where(compare("below", pages, self._pages), pages * rows_a_page + offsets, -1)
+
+def cache_rows(pages: Expr, page_count: Expr, offsets: Expr, rows_a_page: int) -> Expr:
+    """Rows of a cache, counted through all of its pages; `MISSING` where the page is not one of them."""
+    pages = as_index(pages)
+    return where(compare("below", pages, page_count), pages * rows_a_page + offsets, MISSING)

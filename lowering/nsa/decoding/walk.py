@@ -1,5 +1,6 @@
 """One workgroup's walk over its share of a branch's keys, wherever their pages lie."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from trilith.dialect.tile.builder import Box, Buffer, Shared, iota
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.partials import Partials
-from trilith.lowering.nsa.decoding.requests import Requests
+from trilith.lowering.nsa.decoding.requests import MISSING, Requests, cache_rows
 from trilith.lowering.nsa.decoding.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
 from trilith.lowering.nsa.streams import stream
@@ -42,7 +43,7 @@ class Walker:
         self._requests, tiles = Requests(kernel, op), head_tiles(heads)
         self.row, self.group = unit // (heads.groups * tiles), unit // tiles % heads.groups
         self.head_tile = unit % tiles
-        self._request, self.position = self._requests.locate(self.row)
+        self._request, self.position, self._page_count = self._requests.locate(self.row)
         self._query = self.box(kernel.buffer(op.q, 2), [0], [schedule.key_width])
 
     def box(self, buffer: Buffer, origins: list[Operand], extents: list[int], between: Sequence[Expr] = ()) -> Box:
@@ -75,12 +76,11 @@ class Walker:
             with loop(0, minimum(turns - done, listed), carry=softmax.state) as turn:
                 for ring, cache, width in zip(rings, caches, widths, strict=True):
                     ring.fill(cache.listed_box(rows, [turn * count, self.group, 0], [count, 1, width]))
-                tile = first + turn * splits
                 products = schedule.multiply(query, keys.consume().T).wait()
                 if on_products is not None:
-                    on_products(tile, products)
-                start, stop = route.span(tile)
-                exchange.store(where(iota((WARP_ROWS, count), 1) < stop - start, softmax.scores(products), HIDDEN))
+                    on_products(first + turn * splits, products)
+                read = rows.lookup(turn * count + iota((1, count), 1))
+                exchange.store(where(read >= 0, softmax.scores(products), where(read == MISSING, math.nan, HIDDEN)))
                 held = values.consume()
                 keys.release()  # One barrier serves these three steps.
                 weights = softmax.weights(exchange.load(), element)
@@ -100,4 +100,4 @@ class Walker:
         start, stop = route.span(first + places // tuning.keys * splits)
         numbers = start + places % tuning.keys
         pages = self._requests.pages(self._request, numbers // rows_a_page)
-        return where(numbers < stop, self._requests.cache_rows(pages, numbers % rows_a_page, rows_a_page), -1)
+        return where(numbers < stop, cache_rows(pages, self._page_count, numbers % rows_a_page, rows_a_page), -1)

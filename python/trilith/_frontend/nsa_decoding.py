@@ -1,11 +1,16 @@
 """NSA's operators on a paged cache."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from trilith._frontend import nsa_decoding_checks as checks
+from trilith._frontend.builder import compile_call
 from trilith._frontend.checks import INTEGERS, Count, Flag, Parameter, Rule, Scale
-from trilith._frontend.operator import Fields, Operator
+from trilith._frontend.operator import Fields, Operator, Results
 from trilith._frontend.registration import register
 from trilith._frontend.updates import Update, register_update
 from trilith._reference import nsa_decoding as reference
@@ -36,6 +41,25 @@ def _attention_results(fields: Fields) -> list[Tensor]:
     return results
 
 
+def _checked_reference(plain: Callable[..., Results], /, **fields: Any) -> Results:
+    checks.check_requests(fields)
+    return plain(**fields)
+
+
+def _compile(operator: Operator, fields: Fields, target: str) -> Callable[..., Results]:
+    """CPU tensors cost nothing to read, so the emulator refuses the same requests as the reference."""
+    program = compile_call(operator, fields, target)
+    if not fields["lengths"].is_cpu:
+        return program
+    names = [name for name, _, _ in operator.operands(fields)]
+
+    def checked(*tensors: Tensor) -> Results:
+        checks.check_requests({"cu_seqlens": None} | dict(zip(names, tensors, strict=True)))
+        return program(*tensors)
+
+    return checked
+
+
 APPEND = register_update(
     Update(
         "nsa_append",
@@ -49,9 +73,10 @@ APPEND = register_update(
         },
         result_count=len(_CACHES),
         allocate=lambda fields: tuple(fields[name] for name in _CACHES),
-        reference=reference.append,
+        reference=partial(_checked_reference, reference.append),
         check_sizes=checks.check_cache,
         check_values=checks.check_append_values,
+        compile=_compile,
         updated=tuple(_CACHES),
     )
 )
@@ -75,8 +100,9 @@ PAGED_ATTENTION = register(
         },
         result_count=lambda fields: 2 if fields["return_block_indices"] else 1,
         allocate=_attention_results,
-        reference=reference.paged_attention,
+        reference=partial(_checked_reference, reference.paged_attention),
         check_sizes=checks.check_attention,
         check_values=checks.check_values,
+        compile=_compile,
     )
 )

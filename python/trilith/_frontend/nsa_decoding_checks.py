@@ -21,6 +21,8 @@ def check_cache(fields: Fields) -> None:
     if boundaries is None:
         if new.shape[0] != requests:
             raise ValueError(mismatch(name, f"batch {new.shape[0]}", f"{requests}, one for each of lengths"))
+        if new.shape[1] > (capacity := fields["page_table"].shape[1] * page_size):
+            raise ValueError(mismatch(name, f"{new.shape[1]} tokens", f"at most the {capacity} that the cache holds"))
     elif new.shape[0] != 1:
         raise ValueError(mismatch(name, f"batch {new.shape[0]}", "1, since cu_seqlens packs the sequences"))
     elif boundaries.shape[0] != requests + 1:
@@ -37,25 +39,38 @@ def check_attention(fields: Fields) -> None:
         raise ValueError(mismatch("g_swa", None, f"a gate for the window of {fields['window_size']} keys"))
 
 
+def check_requests(fields: Fields) -> None:
+    """Those with new tokens must lie within the cache. Entries past a request's last page may hold anything."""
+    (pages, page_size, *_), table, lengths = fields["key_pages"].shape, fields["page_table"], fields["lengths"]
+    capacity, boundaries = table.shape[1] * page_size, fields["cu_seqlens"]
+    served = _new_tokens(fields)[1].shape[1] > 0 if boundaries is None else boundaries[1:] > boundaries[:-1]
+    if len(wild := (served & ((lengths < 0) | (lengths > capacity))).nonzero()):
+        found = f"{int(lengths[wild[0]])} for request {int(wild[0])}"
+        raise ValueError(mismatch("lengths", found, f"from 0 to the {capacity} tokens that the cache holds"))
+    in_use = _page_starts(fields) < (lengths * served)[:, None]
+    if len(wild := (in_use & ((table < 0) | (table >= pages))).nonzero()):
+        request, number = wild[0].tolist()
+        found = f"page {int(table[request, number])} at {[request, number]}"
+        raise ValueError(mismatch("page_table", found, f"one of the cache's {pages} pages"))
+
+
 def check_values(fields: Fields) -> None:
-    """A length of 0 marks a request as padding, and entries past a request's last page may hold anything."""
-    (pages, page_size, *_), table = fields["key_pages"].shape, fields["page_table"]
-    capacity = table.shape[1] * page_size
+    """A length of 0 marks a request as padding."""
+    capacity = fields["page_table"].shape[1] * fields["key_pages"].shape[1]
     for request, (length, new) in enumerate(zip(fields["lengths"].tolist(), _new_counts(fields), strict=True)):
         if length != 0 and not new <= length <= capacity:
             expected = f"0, or from its {new} new tokens to the {capacity} that page_table can hold"
             raise ValueError(mismatch("lengths", f"{length} for request {request}", expected))
-    if len(wild := (_in_use(fields) & ((table < 0) | (table >= pages))).nonzero()):
-        request, number = wild[0].tolist()
-        found = f"page {int(table[request, number])} at {[request, number]}"
-        raise ValueError(mismatch("page_table", found, f"one of the cache's {pages} pages"))
+    check_requests(fields)
 
 
 def check_append_values(fields: Fields) -> None:
     """Requests may share the pages of a prefix, but not one that takes new tokens."""
     check_values(fields)
     table, lengths, page_size = fields["page_table"], fields["lengths"], fields["key_pages"].shape[1]
-    in_use, new = _in_use(fields), torch.tensor(_new_counts(fields), device=table.device)
+    known = (table >= 0) & (table < fields["key_pages"].shape[0])
+    in_use = known & (_page_starts(fields) < lengths[:, None])
+    new = torch.tensor(_new_counts(fields), device=table.device)
     written = in_use & (_page_starts(fields) + page_size > (lengths - new)[:, None]) & (new > 0)[:, None]
     uses = torch.bincount(table[in_use], minlength=fields["key_pages"].shape[0])
     if len(shared := table[written][uses[table[written]] > 1]):
@@ -82,8 +97,3 @@ def _new_counts(fields: Fields) -> list[int]:
 def _page_starts(fields: Fields) -> Tensor:
     table, page_size = fields["page_table"], int(fields["key_pages"].shape[1])
     return torch.arange(table.shape[1], device=table.device) * page_size
-
-
-def _in_use(fields: Fields) -> Tensor:
-    lengths: Tensor = fields["lengths"]
-    return _page_starts(fields) < lengths[:, None]

@@ -7,7 +7,7 @@ from trilith._frontend.calls import call
 from trilith._frontend.checks import integer, mismatch
 from trilith._frontend.layers import check_inputs, token_positions, without_padding
 from trilith._frontend.nsa import ATTENTION
-from trilith._frontend.nsa_paged import PagedCache
+from trilith._frontend.nsa_cache import PagedCache
 from trilith._reference.precision import wide_type
 
 
@@ -69,7 +69,7 @@ class NativeSparseAttention(nn.Module):
         """Takes [B, T, hidden_size], and returns the like first in FLA's triple of output, weights and cache.
 
         `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
-        With a cache, the tokens follow those that it holds, and are added to it. Nothing then records a gradient.
+        With a cache, the tokens follow those that it holds, and are added to it. A backward pass then raises.
         """
         check_inputs(hidden_states, self.hidden_size, attention_mask, None, cu_seqlens)
         if past_key_values is None:
@@ -101,29 +101,28 @@ class NativeSparseAttention(nn.Module):
         output: Tensor = self.o_proj(self.attend(q, k, v, gates, cu_seqlens).flatten(2))
         return output
 
-    @torch.no_grad()
     def _generate(self, x: Tensor, mask: Tensor | None, cache: PagedCache, afresh: bool) -> Tensor:
         if not isinstance(cache, PagedCache):
             raise TypeError(mismatch("past_key_values", type(cache).__name__, "a trilith.nsa.PagedCache"))
         if (found := (len(cache.lengths), cache.block_size)) != (expected := (len(x), self.block_size)):
             raise ValueError(mismatch("past_key_values", f"a batch and block size of {found}", expected))
-        if x.shape[1] > (capacity := cache.page_table.shape[1] * cache.block_size):
+        if mask is None and x.shape[1] > (capacity := cache.page_table.shape[1] * cache.block_size):
             raise ValueError(mismatch("hidden_states", f"{x.shape[1]} tokens", f"at most the cache's {capacity}"))
-        output = without_padding(lambda x, _: self._transform_cached(x, cache, afresh), x, mask, None)
-        if mask is not None:  # The padding went last, so it can be taken back.
-            cache.lengths -= (mask == 0).sum(1)
-        return output
+        counts = None if mask is None else (mask != 0).sum(1)
+        return without_padding(lambda x, _: self._transform_cached(x, counts, cache, afresh), x, mask, None)
 
-    def _transform_cached(self, x: Tensor, cache: PagedCache, afresh: bool) -> Tensor:
-        if afresh:
-            cache.lengths.zero_()
-        q, k, v, gates = self._project(x, cache.lengths[:, None] + token_positions(x, None))
-        cache.append(k, v)
-        if afresh:
-            heads = self.attend(q, k, v, gates, None)
-        else:
-            heads = cache.attend(q, *gates, block_counts=self.block_counts, window_size=self.window_size)
-        output: Tensor = self.o_proj(heads.flatten(2))
+    def _transform_cached(self, x: Tensor, counts: Tensor | None, cache: PagedCache, afresh: bool) -> Tensor:
+        """The first `counts` rows of each request are tokens, and the rest padding."""
+        held = torch.zeros_like(cache.lengths) if afresh else cache.lengths
+        q, k, v, gates = self._project(x, held[:, None] + token_positions(x, None))
+        with torch.no_grad():
+            step = cache._append(k, v, held, counts)
+            if afresh:
+                heads = self.attend(q, k, v, gates, None)
+            else:
+                heads = cache._attend(step, q, gates, block_counts=self.block_counts, window_size=self.window_size)
+        cache._lacks_graphs = k.requires_grad or v.requires_grad or (cache._lacks_graphs and not afresh)
+        output: Tensor = self.o_proj(cache._refusing_backward(heads, q, k, v, *gates).flatten(2))
         return output
 
     def _project(self, x: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor, tuple[Tensor, ...]]:

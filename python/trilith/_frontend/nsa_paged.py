@@ -2,7 +2,6 @@
 
 from typing import Literal, overload
 
-import torch
 from torch import Tensor
 
 from trilith._frontend.calls import call
@@ -117,71 +116,3 @@ def paged_nsa(
         return results[0], results[1]
     output: Tensor = results if isinstance(results, Tensor) else results[0]
     return output
-
-
-class PagedCache:
-    """The tensors of one layer's cache, for a batch in which every request has pages of its own.
-
-    `lengths` lives on the cache's device, and is changed only in place, so a step can be captured in a CUDA graph.
-    To take tokens back, lower it: `cache.lengths -= rejected`.
-    """
-
-    def __init__(
-        self,
-        batch: int,
-        max_length: int,
-        key_heads: int,
-        key_width: int,
-        value_width: int | None = None,
-        *,
-        block_size: int = 64,
-        dtype: torch.dtype | None = None,
-        device: torch.device | str | None = None,
-    ) -> None:
-        batch, key_heads = integer("batch", batch, 0), integer("key_heads", key_heads, 1)
-        key_width = integer("key_width", key_width, 1)
-        value_width = key_width if value_width is None else integer("value_width", value_width, 1)
-        self.block_size = integer("block_size", block_size, 1)
-        pages = -(-integer("max_length", max_length, 0) // self.block_size)
-        self.key_pages, self.value_pages, self.pooled_keys, self.pooled_values = (
-            torch.empty(batch * pages, rows, key_heads, width, dtype=dtype, device=device)
-            for rows in (self.block_size, 1)
-            for width in (key_width, value_width)
-        )
-        self.page_table = torch.arange(batch * pages, dtype=torch.int32, device=device).view(batch, pages)
-        self.lengths = torch.zeros(batch, dtype=torch.int32, device=device)
-
-    @property
-    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """The cache as `append_to_pages` and `paged_nsa` take it."""
-        return self.key_pages, self.value_pages, self.pooled_keys, self.pooled_values, self.page_table, self.lengths
-
-    def append(self, k: Tensor, v: Tensor) -> None:
-        """Adds [batch, Tq, Hk, D] tokens to the end of each request. A call that raises leaves `lengths` as it was."""
-        grown = self.lengths + k.shape[1]
-        append_to_pages(k, v, *self.tensors[:5], grown, self.block_size)
-        self.lengths.copy_(grown)
-
-    def attend(
-        self,
-        q: Tensor,
-        g_cmp: Tensor,
-        g_slc: Tensor | None = None,
-        g_swa: Tensor | None = None,
-        *,
-        block_counts: int = 16,
-        window_size: int = 0,
-        scale: float | None = None,
-    ) -> Tensor:
-        """`paged_nsa` for the last Tq tokens of each request."""
-        return paged_nsa(
-            q,
-            *self.tensors,
-            g_cmp,
-            g_slc,
-            g_swa,
-            block_counts=block_counts,
-            block_size=self.block_size,
-            window_size=window_size,
-            scale=scale,
-        )

@@ -20,32 +20,24 @@ class _Request:
     def kept(self) -> int:
         return self.length - int(self.rows[1].stop - self.rows[1].start)
 
-    def _places(self, cache: Tensor, start: int, stop: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _places(self, cache: Tensor, start: int, stop: int) -> tuple[Tensor, Tensor]:
         numbers = torch.arange(start, stop, device=cache.device)
-        pages = self.pages[numbers // cache.shape[1]].long()
-        known = (pages >= 0) & (pages < cache.shape[0])
-        return known, pages[known], numbers[known] % cache.shape[1]
+        return self.pages[numbers // cache.shape[1]].long(), numbers % cache.shape[1]
 
     def read(self, cache: Tensor, start: int, stop: int) -> Tensor:
-        """A batch of one, with zeros for pages that the cache does not have."""
-        known, pages, offsets = self._places(cache, start, stop)
-        found = cache.new_zeros(stop - start, *cache.shape[2:])
-        found[known] = cache[pages, offsets]
-        return found[None]
+        """A batch of one."""
+        return cache[self._places(cache, start, stop)][None]
 
     def write(self, cache: Tensor, start: int, rows: Tensor) -> None:
-        known, pages, offsets = self._places(cache, start, start + rows.shape[1])
-        cache[pages, offsets] = rows[0, known]
+        cache[self._places(cache, start, start + rows.shape[1])] = rows[0]
 
 
-def _requests(
-    new: Tensor, page_size: int, page_table: Tensor, lengths: Tensor, cu_seqlens: Tensor | None
-) -> Iterator[_Request]:
-    """Those that have new tokens."""
+def _requests(new: Tensor, page_table: Tensor, lengths: Tensor, cu_seqlens: Tensor | None) -> Iterator[_Request]:
+    """Those that have new tokens. Their lengths and pages have been checked."""
     packed = spans(cu_seqlens, new.shape[1])
     for number, length in enumerate(lengths.tolist()):
         batch, span = (number, packed[0]) if cu_seqlens is None else (0, packed[number])
-        if span and 0 < length <= page_table.shape[1] * page_size:
+        if span and length > 0:
             rows = slice(max(span.start, span.stop - length), span.stop)
             yield _Request(page_table[number], length, (slice(batch, batch + 1), rows))
 
@@ -63,7 +55,7 @@ def append(
     block_size: int,
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    for request in _requests(k, key_pages.shape[1], page_table, lengths, cu_seqlens):
+    for request in _requests(k, page_table, lengths, cu_seqlens):
         first, stop = request.kept // block_size, request.length // block_size
         for new, pages, pooled in ((k, key_pages, pooled_keys), (v, value_pages, pooled_values)):
             request.write(pages, request.kept, new[request.rows])
@@ -92,7 +84,7 @@ def paged_attention(
 ) -> list[Tensor]:
     output = q.new_zeros(*q.shape[:3], value_pages.shape[3])
     indices = q.new_full((*q.shape[:2], key_pages.shape[2], slots), -1, dtype=torch.int32)
-    for request in _requests(q, key_pages.shape[1], page_table, lengths, cu_seqlens):
+    for request in _requests(q, page_table, lengths, cu_seqlens):
         rows, length = request.rows, request.length
         k, v = (request.read(cache, 0, length) for cache in (key_pages, value_pages))
         keys, values = (request.read(cache, 0, length // block_size) for cache in (pooled_keys, pooled_values))
