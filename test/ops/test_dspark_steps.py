@@ -113,10 +113,10 @@ def test_a_head_that_is_not_fused_has_kernels_of_its_own(backend, head):
     assert_drafted(DraftResult(*program(*inputs)), arguments)
 
 
-@pytest.mark.slow
-def test_torch_compile_takes_a_loop_as_one_graph():
+@on(EMULATORS[1])
+def test_torch_compile_takes_a_loop_as_one_graph(backend):
     arguments = FULL.arguments()
-    assert_drafted(torch.compile(composed, backend="aot_eager", fullgraph=True)(**arguments), arguments)
+    assert_drafted(backend.run(torch.compile(composed, backend="aot_eager", fullgraph=True), **arguments), arguments)
 
 
 LOGITS, IDS = torch.zeros(2, 3, 8), torch.zeros(2, dtype=torch.int64)

@@ -123,7 +123,8 @@ def test_a_compiled_function_keeps_its_updates_in_order(compiler):
         compiled = trilith.compile(_two_steps, *tokens, pool, slots, target="sm_80")
     else:
         compiled = torch.compile(_two_steps, backend="aot_eager", fullgraph=True)
-    assert_matches((compiled(*tokens, pool, slots), pool), (expected, expected_pool), torch.float16)
+    with trilith.emulate("sm_80"):
+        assert_matches((compiled(*tokens, pool, slots), pool), (expected, expected_pool), torch.float16)
 
 
 def test_autograd_learns_that_the_pool_changed():

@@ -50,6 +50,8 @@ def step(function, arguments):
 @pytest.mark.parametrize("name", JOBS)
 def test_inductor_runs_the_tuned_kernels(name, trains, mode):
     """The inputs change at each step, which a replayed graph must see. The kernels repeat bit for bit."""
+    from torch._inductor.cudagraph_trees import get_manager
+
     (op, make, judge), counters = JOBS[name], torch._dynamo.utils.counters
     torch.compiler.reset()
     counters.clear()
@@ -60,5 +62,7 @@ def test_inductor_runs_the_tuned_kernels(name, trains, mode):
         next(iter(arguments.values())).mul_(-0.9)
         torch.testing.assert_close(step(compiled, given), step(op, given), rtol=0, atol=0)
     assert not counters["inductor"]["cudagraph_skips"]
-    if mode == "default" and not trains:
+    if mode == "reduce-overhead":
+        assert get_manager(torch.cuda.current_device(), create_if_none_exists=False) is not None
+    elif not trains:
         judge(compiled(**arguments), arguments)

@@ -1,10 +1,8 @@
 """A derivative of an op or layer is either given or refused. None is left out in silence."""
 
-from contextlib import suppress
-
 import pytest
 import torch
-from backends import EMULATORS, GPUS, REFERENCE, in_float64, on
+from backends import EMULATORS, GPUS, REFERENCE, assert_close, in_float64, on
 from public_calls import CALLS, OTHER_RESULTS, place, tensors, trainable
 from torch.autograd import forward_ad
 
@@ -156,9 +154,17 @@ def test_kernels_refuse_forward_mode(backend, call):
 
 @anywhere
 @pytest.mark.parametrize("name", ["fused_kda_gate", "window_attention", "markov_logits", "fused_recurrent_kda-pooled"])
-def test_torch_func_gives_the_gradient_or_raises(backend, name):
-    """It gives zeros for an input that the result does not seem to depend on."""
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd], ids=["grad", "jacfwd"])
+def test_torch_func_gives_the_gradient_or_raises(backend, name, transform):
+    """It would give zeros for an input that the result does not seem to depend on."""
     function, x = first_float(BY_NAME[name], backend)
-    for transform in (torch.func.grad, torch.func.jacfwd):
-        with backend.selected(), suppress(RuntimeError):
-            assert transform(lambda x: function(x)[0].float().square().sum())(x).any()
+
+    def loss(x):
+        return function(x)[0].float().square().sum()
+
+    if backend is REFERENCE and "pooled" not in name:
+        (expected,) = torch.autograd.grad(loss(x.requires_grad_()), x)
+        assert_close(transform(loss)(x).to(x.dtype), expected)
+    else:
+        with backend.selected(), pytest.raises(RuntimeError, match="functorch transforms"):
+            transform(loss)(x)

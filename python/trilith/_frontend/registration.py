@@ -50,7 +50,7 @@ def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
     if not wanted:
         return forward()
     if op._schema.is_mutable:
-        updated = [fields[each.name] for each in op._schema.arguments if each.is_write]
+        updated = [fields[each.name] for each in op._schema.arguments if each.alias_info]
         return forward_only_update(operator.name, forward, tensors, updated)
     if _runs_the_reference(tensors):
         return run(operator, *arguments)
