@@ -99,7 +99,7 @@ class KimiDeltaAttention(nn.Module):
             given = state_dict.get(prefix + name)
             if isinstance(given, Tensor) and given.shape != own.shape and given.numel() == own.numel():
                 state_dict[prefix + name] = given.reshape(own.shape)
-        super()._load_from_state_dict(state_dict, prefix, *rest, **options)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *rest, **options)
 
     def _transform(self, x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
         q, k, v = (each(x) for each in (self.q_proj, self.k_proj, self.v_proj))

@@ -33,7 +33,7 @@ def survivals(logits: Tensor, temperatures: Tensor | None, fixed_temperatures: t
     if not (temperatures > 0).all():
         raise ValueError(f"temperatures: found {temperatures.tolist()}, expected positive numbers")
     chances = (logits / temperatures).sigmoid().nan_to_num(0.0)
-    return torch.cat(list(accumulate(chances.split(1, 1), torch.mul)), 1)  # cumprod would multiply in float64
+    return torch.cat(list(accumulate(torch.split(chances, 1, 1), torch.mul)), 1)  # cumprod would multiply in float64
 
 
 def schedule(
