@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import Buffer, as_index
+from trilith.dialect.tile.builder import Buffer, as_index, unsigned
 from trilith.lowering.host import KernelScope, size
 
 
@@ -68,7 +68,7 @@ class Cut:
             is_last, skipped = segment == edges.size(0), number - self._first_of(edges, segment, length)
             start, end = boundary(edges, segment - 1, length), where(is_last, length, boundary(edges, segment, length))
             sequence = where(is_last, -1, segment - 1)
-        first = start + skipped * self._most
+        first = unsigned(start + skipped * self._most)
         return Piece(sequence, start, end, first, first + minimum(end - first, self._most))
 
     def first_of_sequence(self, kernel: KernelScope, row: Expr) -> Expr:

@@ -13,7 +13,8 @@ from trilith.dialect.locations import authoring
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import producer, target_of, users
-from trilith.dialect.tile.builder import Buffer, program_count, program_id
+from trilith.dialect.tile.builder import Buffer, program_count, program_id, unsigned
+from trilith.dialect.tile.signs import is_unsigned
 
 T = TypeVar("T")
 
@@ -110,7 +111,10 @@ class KernelScope:
         return Buffer(self._argument(value, value.type))
 
     def number(self, value: Expr) -> Expr:
-        return Expr(self._argument(value.value, integer(32)))
+        """What the host knows of its sign, the kernel knows too."""
+        argument = Expr(self._argument(value.value, integer(32)))
+        with ir.InsertionPoint.at_block_begin(self._block):
+            return unsigned(argument) if is_unsigned(value.value) else argument
 
 
 class Host:

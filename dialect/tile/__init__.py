@@ -19,7 +19,7 @@ from trilith.dialect.tile.compute import (
     Transpose,
     storage_of,
 )
-from trilith.dialect.tile.hints import Afresh, Keep, Uniform
+from trilith.dialect.tile.hints import Afresh, Keep, Uniform, Unsigned
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, StoreOp, View, view_of
 from trilith.dialect.tile.overlap import AdmitNext, AwaitPrevious
@@ -58,6 +58,6 @@ __all__ = [
     "Fence", "Fold", "Gather", "IndexedOp", "Iota", "Keep", "Kernel", "Launch", "Load", "LoadPart", "LoadStrided",
     "Lookup", "Mbarriers", "Mma", "NarrowingOp", "Pick", "Produce", "ProgramCount", "ProgramId", "Reduce", "Release",
     "Reshape", "Ring", "RingOp", "Role", "Scan", "Scatter", "Size", "Slice", "Slot", "Splat", "Store", "StoreOp",
-    "StoreStrided", "TensorCopy", "Tile", "Transpose", "Uniform", "View", "Wait", "kernel_of", "ring_of", "storage_of",
-    "view_of", "warps_of",
+    "StoreStrided", "TensorCopy", "Tile", "Transpose", "Uniform", "Unsigned", "View", "Wait", "kernel_of", "ring_of",
+    "storage_of", "view_of", "warps_of",
 ]  # fmt: skip

@@ -50,6 +50,11 @@ def uniform(number: Expr) -> Expr:
     return Expr(tile.Uniform(number.value, number.type).result)
 
 
+def unsigned(number: Expr) -> Expr:
+    """Spares checks: for an i32 in the origins of boxes that never reach into a buffer from before its start."""
+    return Expr(tile.Unsigned(number.value, number.type).result)
+
+
 def full(shape: Shape, value: Operand) -> Expr:
     return lift(value).broadcast(shape)
 

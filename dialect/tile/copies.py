@@ -11,6 +11,7 @@ from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import constant_of, name_of, producer
 from trilith.dialect.targets import Target
 from trilith.dialect.tile.memory import View, view_of
+from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import bytes_of, shape_of, shared_layout
 
 _TMA_ALIGNMENT = 128
@@ -29,6 +30,8 @@ def divisor(value: Value, depth: int = 8) -> int:
         loop = value.owner.owner
         is_counter = name_of(loop) == "scf.for" and value == value.owner.arguments[0]
         return gcd(divisor(loop.operands[0], depth - 1), divisor(loop.operands[2], depth - 1)) if is_counter else 1
+    if name_of(op) == "tile.unsigned":
+        return divisor(op.value, depth)
     if name_of(op) not in ("arith.muli", *_SHARED_DIVISOR):
         return 1
     left, right = (divisor(operand, depth - 1) for operand in list(op.operands)[-2:])
@@ -107,5 +110,7 @@ def tensor_copy_obstacle(box: Value, slot: Value) -> str | None:
         return f"it has fewer than 8 rows, or parts of less than {_TMA_ALIGNMENT} bytes"
     if view.extents[0] // piece[0] > _MOST_LISTED_ROWS:
         return f"it lists more than {_MOST_LISTED_ROWS} rows"
+    if any(may_straddle(view, axis) for axis in clipped):
+        return "an axis with a limit needs an origin that is known not to be negative"
     swizzled = SharedLayout.swizzled(shape_of(slot), element_bytes(view.buffer.type))
     return _vector_obstacle(view, shared_layout(slot) == swizzled)

@@ -1,4 +1,4 @@
-"""Ops that change no result, only the machine code."""
+"""Ops that pass their operands through, and only shape the machine code."""
 
 from trilith.dialect.definition import Result, Value, require
 from trilith.dialect.tile.structure import KernelOp
@@ -30,6 +30,21 @@ class Uniform(KernelOp, dialect=Tile, name="uniform", pure=True):
     """The same scalar, held once for its whole warp.
 
     ptxas gives each lane its own copy of a number that comes from a load, or of the several that it is made from.
+    """
+
+    value: Value
+    result: Result
+
+    def check(self) -> None:
+        require_i32(self.value, "the value")
+        require_i32(self.result, "the result")
+
+
+class Unsigned(KernelOp, dialect=Tile, name="unsigned", pure=True):
+    """The same i32, to be taken as unsigned in a box's origin: if that is negative, no element of the box is valid.
+
+    A box that cannot start before its buffer and reach into it needs half the checks, and only such a box can have a
+    limit in a copy by TMA. This op serves where an origin comes from a load or a subtraction, which hide its sign.
     """
 
     value: Value

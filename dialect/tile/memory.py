@@ -50,8 +50,8 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
     """The box of `buffer` that starts at `origins`.
 
     An element is *valid* if it lies inside the buffer and, on each of the `limited` axes, before that axis's limit.
-    With a negative origin, none is. Elements that are not valid read as zero and are never written, so no value that
-    a kernel computes can take an access out of bounds.
+    A box may start before the buffer, as it may end after it. Elements that are not valid read as zero and are never
+    written, so no value that a kernel computes can take an access out of bounds.
 
     With `rows`, a vector of i32, the first axis runs along that list, and so do its origin and limit. Each entry names
     a place on the buffer's first axis, and must lie inside the buffer too. The list may also be a column in shared

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from trilith.dialect.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.tile.builder import Box, Buffer, full, uniform
+from trilith.dialect.tile.builder import Box, Buffer, full, uniform, unsigned
 from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.host import KernelScope, insist, size
 
@@ -25,7 +25,8 @@ class Span:
 
     def box(self, buffer: Buffer, head: Expr, column: Operand, columns: int, row: Expr | None = None) -> Box:
         """Of a [rows, heads, width] buffer, the chunk at `row`; by default the first."""
-        return buffer.box([self.first if row is None else row, head, column], [CHUNK, 1, columns], {0: self.stop})
+        first = self.first if row is None else unsigned(row)
+        return buffer.box([first, head, column], [CHUNK, 1, columns], {0: self.stop})
 
     def number_at(self, row: Expr) -> Expr:
         """Of the chunk that starts at `row`. In this form a loop over the chunks holds one number, not two."""

@@ -8,7 +8,7 @@ from trilith.dialect.arithmetic import Expr, Operand, fma
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of, users
-from trilith.dialect.tile.builder import Box, Buffer, Ring, convert, part
+from trilith.dialect.tile.builder import Box, Buffer, Ring, convert, part, unsigned
 from trilith.lowering.host import KernelScope, allocate, insist, is_last_reader, size
 from trilith.lowering.nsa.softmax import OnlineSoftmax
 from trilith.passes.base import PassError
@@ -49,10 +49,10 @@ class Rows:
     limits: dict[int, Operand]
 
     def vectors(self, buffer: Buffer, width: int, start: int = 0) -> Box:
-        return buffer.box([self.token, self.head, start], [self.tokens, self.heads, width], self.limits)
+        return buffer.box([unsigned(self.token), self.head, start], [self.tokens, self.heads, width], self.limits)
 
     def scalars(self, buffer: Buffer) -> Box:
-        return buffer.box([self.token, self.head], [self.tokens, self.heads], self.limits)
+        return buffer.box([unsigned(self.token), self.head], [self.tokens, self.heads], self.limits)
 
     def column(self, buffer: Buffer) -> Expr:
         return self.scalars(buffer).load((self.tokens * self.heads, 1))

@@ -5,7 +5,7 @@ from trilith.dialect.arithmetic import Variable, ceil_div, loop, maximum, minimu
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import full, reduce
+from trilith.dialect.tile.builder import full, reduce, unsigned
 from trilith.lowering.cuts import Cut, boundary, last_at_most
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.nsa.branch import allocate_sum
@@ -44,7 +44,7 @@ def compress(op: nsa.Compress, host: Host) -> list[Value]:
             sequence = last_at_most(entry, firsts.size(0), firsts.read)
             start, block = boundary(edges, sequence, rows), entry - firsts.read(sequence)
             end = where(sequence + 1 < edges.size(0), boundary(edges, sequence + 1, rows), 0)
-        first = start + block * block_size
+        first = unsigned(start + block * block_size)
         stop = minimum(first + block_size, end)
         total, f32 = Variable(full((1, columns), 0.0)), ir.F32Type.get()
         with loop(first, stop, _ROWS, carry=[total]) as row:

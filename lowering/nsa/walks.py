@@ -23,7 +23,7 @@ from trilith.dialect.arithmetic import (
 )
 from trilith.dialect.layout import Shape
 from trilith.dialect.nsa import FORCED_BLOCKS
-from trilith.dialect.tile.builder import Buffer, Ring, Shared, as_index, convert, iota
+from trilith.dialect.tile.builder import Buffer, Ring, Shared, as_index, convert, iota, unsigned
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa.branch import Heads, Rows
 from trilith.lowering.nsa.schedules import Schedule
@@ -52,9 +52,8 @@ class KeyTile:
     def fill(self, ring: Ring, buffer: Buffer, width: int) -> None:
         base = self.place.span.keys
         limits: dict[int, Operand] = {} if self.stop is None else {0: base + self.stop}
-        ring.fill(
-            buffer.box([base + self.first, self.place.group, 0], [self.keys, 1, width], limits), (self.keys, width)
-        )
+        origins: list[Operand] = [unsigned(base + self.first), self.place.group, 0]
+        ring.fill(buffer.box(origins, [self.keys, 1, width], limits), (self.keys, width))
 
 
 Step = Callable[[KeyTile], None]

@@ -1,6 +1,7 @@
 """Addresses and bounds of the elements of a box."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from math import prod
 from operator import and_
@@ -11,6 +12,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import constant_of
+from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import is_shared, shape_of
 from trilith.lowering.simt.registers import element_at, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate
@@ -24,21 +26,54 @@ def _origin(view: tile.View, axis: int, thread: Thread) -> Expr:
     return origin if axis or thread.zero is None else origin + thread.zero
 
 
-def room(view: tile.View, axis: int, thread: Thread) -> Expr | None:
-    """How many elements from the box's origin on are valid, which may be negative. None if all surely are."""
+@dataclass(frozen=True)
+class Room:
+    """Which elements are valid along one axis, from a place that does not lie before the first."""
+
+    left: Expr  # how many, which may be negative
+
+    def moved(self, steps: Expr) -> "Room":
+        return Room(self.left - steps)
+
+    def holds(self, step: Expr | int) -> Expr:
+        return compare("lt", step, self.left)
+
+    def holds_any(self, extent: int) -> Expr:
+        return self.left > 0
+
+
+@dataclass(frozen=True)
+class Straddle:
+    """The same, from a place that may. An unsigned comparison checks both edges."""
+
+    place: Expr
+    size: Expr
+
+    def moved(self, steps: Expr) -> "Straddle":
+        return Straddle(self.place + steps, self.size)
+
+    def holds(self, step: Expr | int) -> Expr:
+        return compare("below", self.place + step, self.size)
+
+    def holds_any(self, extent: int) -> Expr:
+        return (self.place > -extent) & (maximum(self.place, 0) < self.size)
+
+
+def room(view: tile.View, axis: int, thread: Thread) -> Room | Straddle | None:
+    """From the box's origin on. None if all the box's elements are surely valid."""
     size = _size(view.buffer if axis or view.rows is None else view.rows, axis, thread)
     origin, known = _origin(view, axis, thread), constant_of(view.origins[axis])
     if axis in view.limited:
         size = maximum(minimum(thread[view.limits[view.limited.index(axis)]], size), 0)
     elif isinstance(size, int) and known is not None and 0 <= known <= size - view.extents[axis]:
         return None
-    return where(origin < 0, 0, size - origin)
+    return Straddle(origin, lift(size)) if may_straddle(view, axis) else Room(where(origin < 0, 0, size - origin))
 
 
 def listed_row(view: tile.View, step: Expr, thread: Thread) -> tuple[Expr, Expr]:
     """The place in the buffer of a listed box's row `step`, and whether that row is valid."""
-    left = room(view, 0, thread)
-    listed = lift(True) if left is None else step < left
+    entries = room(view, 0, thread)
+    listed = lift(True) if entries is None else entries.holds(step)
     row = _entry(view.rows, thread[view.origins[0]] + step, listed, thread)
     return row, listed & compare("below", row, thread.signature.buffers[view.buffer].sizes[0])
 
@@ -70,8 +105,8 @@ class BoxAccess:
         self._view, self._threads, self._thread = view, threads, thread
         self._extents, self._strides = view.extents, memory.strides()
         self._axes = range(0 if view.rows is None else 1, len(view.extents))  # those that are not listed
-        self._rooms = {axis: left for axis in self._axes if (left := room(view, axis, thread)) is not None}
-        self._starts: dict[int, tuple[list[Expr], Expr, dict[int, Expr]]] = {}
+        self._rooms = {axis: each for axis in self._axes if (each := room(view, axis, thread)) is not None}
+        self._starts: dict[int, tuple[list[Expr], Expr, dict[int, Room | Straddle]]] = {}
         self._rows: dict[int, tuple[Expr, Expr]] = {}
         self.pointer = memory.pointer
         self.base = self._offset([_origin(view, axis, thread) for axis in range(len(view.origins))])
@@ -83,7 +118,7 @@ class BoxAccess:
         terms = [coordinates[axis].to(integer(64)) * self._strides[axis] for axis in self._axes]
         return sum(terms[1:], terms[0])
 
-    def _start(self, twist: int) -> tuple[list[Expr], Expr, dict[int, Expr]]:
+    def _start(self, twist: int) -> tuple[list[Expr], Expr, dict[int, Room | Straddle]]:
         """Of the thread's first element XOR `twist`: its coordinates, its offset, and the room left from there."""
         if twist not in self._starts:
             bases = [self._coordinates(basis) for basis in self._threads.bases]
@@ -91,7 +126,8 @@ class BoxAccess:
                 evaluate(LinearMap.of(basis[axis] for basis in bases), self._thread.number) ^ flip
                 for axis, flip in enumerate(self._coordinates(twist))
             ]
-            self._starts[twist] = own, self._offset(own), {axis: left - own[axis] for axis, left in self._rooms.items()}
+            offset = self._offset(own)
+            self._starts[twist] = own, offset, {axis: each.moved(own[axis]) for axis, each in self._rooms.items()}
         return self._starts[twist]
 
     def read_list(self, indices: Sequence[int]) -> None:
@@ -119,7 +155,7 @@ class BoxAccess:
         twist = index & self._threads.support  # Other bits add where they would XOR, and so become immediates.
         _, start, rooms = self._start(twist)
         steps = self._coordinates(index ^ twist)
-        conditions = [left > steps[axis] for axis, left in rooms.items()]
+        conditions = [each.holds(steps[axis]) for axis, each in rooms.items()]
         if self._view.rows is not None:
             self.read_list([index])
             row, valid = self._rows[self._coordinates(index)[0]]

@@ -10,7 +10,7 @@ from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.tile.copies import is_compact, is_plain, tensor_box
 from trilith.dialect.tile.types import bytes_of, shared_layout
-from trilith.lowering.simt.boxes import BoxAccess, all_of, listed_row, room
+from trilith.lowering.simt.boxes import BoxAccess, Room, all_of, listed_row, room
 from trilith.lowering.simt.registers import span
 from trilith.lowering.simt.synchronization import in_leader, in_one_lane, mbarrier_address
 from trilith.lowering.simt.tensor_maps import TensorMap
@@ -37,14 +37,16 @@ def _pieces(view: tile.View, tensor_map: TensorMap, thread: Thread) -> list[list
     """The coordinates of the box, or of each of its listed rows."""
     origins = [thread[origin] for origin in view.origins]
     rooms = [room(view, axis, thread) for axis in range(len(origins))]
-    inside = all_of([left > 0 for left in rooms if left is not None])
+    inside = all_of([each.holds_any(view.extents[axis]) for axis, each in enumerate(rooms) if each is not None])
     if view.rows is not None:
         rows = (listed_row(view, lift(step), thread) for step in range(view.extents[0]))
         return [tensor_map.coordinates([row, *origins[1:]], inside & valid, None) for row, valid in rows]
     axis = tensor_map.limited
-    left = None if axis is None else rooms[axis]
-    valid = None if axis is None or left is None else clamp(left, 0, view.extents[axis])
-    return [tensor_map.coordinates(origins, inside, valid)]
+    if axis is None:
+        return [tensor_map.coordinates(origins, inside, None)]
+    limited = rooms[axis]
+    assert isinstance(limited, Room)  # as the op's rules demand
+    return [tensor_map.coordinates(origins, inside, clamp(limited.left, 0, view.extents[axis]))]
 
 
 @rule(tile.AsyncCopy)

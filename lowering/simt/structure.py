@@ -113,6 +113,11 @@ def _hold_once(op: tile.Uniform, thread: Thread) -> Expr:
     return uniform(thread[op.value])
 
 
+@rule(tile.Unsigned)
+def _unsigned(op: tile.Unsigned, thread: Thread) -> Expr:
+    return thread[op.value]
+
+
 @rule(tile.Keep)
 def _keep(op: tile.Keep, thread: Thread) -> None:
     simt.Keep(thread[op.value].value)

@@ -20,7 +20,9 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of, ops_of, producer, target_of, users, walk
+from trilith.dialect.tile.builder import unsigned
 from trilith.dialect.tile.memory import CopyOp
+from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import bytes_of, is_shared
 from trilith.passes.pipeline_rings.uses import Use, declare_mbarriers, load_for, reads_own_output
 from trilith.passes.rewriting import LOOP_BOUNDS, Slice, blocks_of, clone, contains, erase, is_loop, terminator
@@ -56,6 +58,15 @@ def _hoist_box(produce: tile.Produce, copy: tile.Copy) -> Value:
     with ir.InsertionPoint(produce):
         Slice(produce.block, values=[copy.source]).copy(mapping)
     return mapping.get(copy.source, copy.source)
+
+
+def _emptied_unless(wanted: Expr, view: tile.View) -> Value:
+    """The same box, or else one that lies outside the buffer."""
+    first = Expr(view.origins[0])
+    origin = where(wanted, first, -view.extents[0]) if may_straddle(view, 0) else unsigned(where(wanted, first, -1))
+    emptied = clone(view, {})
+    emptied.operands[1] = origin.value
+    return emptied.results[0]
 
 
 def _is_settled(shared: Value, loop: Any) -> bool:
@@ -142,10 +153,7 @@ class _Stream:
                     tile.EmptyCopy()
         else:  # Counted waits need every copy to be issued, so one past the end is made to read nothing.
             view = tile.view_of(box_of(where(exists, later, Expr(counter))))
-            origin = where(exists, Expr(view.origins[0]), -1)
-            emptied = clone(view, {})
-            emptied.operands[1] = origin.value
-            act(emptied.results[0])
+            act(_emptied_unless(exists, view))
 
     def start(self, loop: Any, ahead: int) -> None:
         first = Expr(loop.operands[LOOP_BOUNDS + self.use.count.arg_number - 1])

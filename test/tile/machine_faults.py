@@ -13,6 +13,7 @@ from trilith.dialect.context import mlir_context
 from trilith.dialect.parsing import parse_verified
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import ancestors, ops_of, target_of, walk
+from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import element_type, shared_layout
 from trilith.lowering.machine_code import assemble
 from trilith.lowering.nvidia.ptxas import find_ptxas, run_ptxas
@@ -50,6 +51,11 @@ def products_off_the_matrix_units(kernel, assembly):
     )
 
 
+def straddling_boxes(kernel):
+    """Each takes more checks, and with a limit no TMA. `tile.unsigned` says that an origin is not negative."""
+    return sum(may_straddle(view, axis) for view in ops_of(kernel, tile.View) for axis in range(len(view.extents)))
+
+
 def accesses_ahead_of_the_wait(kernel, ptx):
     """Those that stand before it, unless the body placed it, and the non-coherent loads, which ptxas may move there."""
     before, _, after = ptx.partition("griddepcontrol.wait;")
@@ -73,6 +79,7 @@ def amd_faults(kernel, code):
     return {
         "spilled bytes": code.spill_bytes,
         "loops that drain their prefetch": sum(0 in each for each in waits),
+        "packed float32 instructions": len(re.findall(r"v_pk_\w+_f32", code.assembly)),
         "counted waits lost": len(asked - set().union(*waits)),
     }
 
@@ -84,6 +91,7 @@ def faults_of_kernel(kernel, code):
     figures["shared bytes too many"] = max(code.shared_bytes - SHARED_KB[target] * 1024, 0)
     figures["scalar products"] = products_off_the_matrix_units(kernel, code.assembly)
     figures["bank conflicts"] = bank_conflicts(kernel)
+    figures["boxes that may straddle"] = straddling_boxes(kernel)
     return figures
 
 

@@ -54,6 +54,29 @@ def test_the_variant_at_any_batch_and_length(example, backend, dtype):
         assert_close(program(*inputs), example["reference"](*inputs))
 
 
+@on(*EMULATORS, *GPUS, quick=True)
+def test_a_convolution_looks_back_past_the_first_row_and_column(backend):
+    def convolve(host, x, taps):
+        out = host.empty(x.shape, torch.float32)
+        with host.kernel("convolve", grid=[x.shape[0], tile.ceil_div(x.shape[1] + 2, 64)]) as (batch, block):
+            first = block * 64 - 2  # So the store starts before the first row too.
+            total = tile.Variable(tile.cast(x.box([batch, first, -3], [1, 64, 64]).load(), torch.float32))
+            with tile.loop(0, 3, carry=[total]) as back:
+                weights = taps.box([back, 0, 0], [1, 64, 64]).load()
+                with tile.staged(x.box([batch, first - back, 0], [1, 64, 64])) as rows:
+                    total.set(tile.dot(rows, weights, total))
+            out.box([batch, first, 0], [1, 64, 64]).store(total)
+        return out
+
+    types = tile.TensorType(torch.float16, ["batch", "length", 64]), tile.TensorType(torch.float16, [3, 64, 64])
+    x, taps = torch.randint(-3, 4, (2, 70, 64)).float(), torch.randint(-3, 4, (3, 64, 64)).float()
+    padded = torch.nn.functional.pad(x, (3, 0, 2, 0))
+    expected = padded[:, 2:, :64] + sum(padded[:, 2 - back :, 3:][:, :70] @ taps[back] for back in range(3))
+    with backend.selected():
+        found = tile.compile(convolve, *types)(*backend.place((x.half(), taps.half())))
+    assert torch.equal(found.cpu(), expected)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["sm_90a", "sm_80", "sm_75", pytest.param("gfx950", marks=pytest.mark.iree)])
 def test_the_variant_uses_the_matrix_cores_and_does_not_spill(example, target):

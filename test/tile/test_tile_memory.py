@@ -5,7 +5,8 @@ import pytest
 from small_kernels import integers, on_every_target, on_hopper, run, write
 
 import trilith
-from trilith.dialect.tile.builder import Ring, Shared, iota, program_count
+from trilith.dialect.arithmetic import maximum, where
+from trilith.dialect.tile.builder import Ring, Shared, iota, program_count, unsigned
 from trilith.lowering.host import Workgroup
 
 LARGEST = 2**31 - 1
@@ -22,18 +23,24 @@ PLACES = [
     (10, 0, -LARGEST),
     (-1, 0, 50),
     (0, -1, 50),
+    (-5, -3, 9),
+    (-31, -7, LARGEST),
+    (-32, 0, 50),
+    (-3, 0, 0),
     (-LARGEST - 1, 0, 50),
     (LARGEST, 2**27, LARGEST),
 ]
 
 
 def valid_part(array, origins, extents, limits):
-    """The slices of an array that a box reaches, and of the box that they fill."""
+    """The indices of an array that a box reaches, and of the box that they fill."""
     stops = [min(size, limits.get(axis, size)) for axis, size in enumerate(array.shape)]
-    counts = [np.clip(stop - start, 0, most) for start, stop, most in zip(origins, stops, extents, strict=True)]
-    counts = [0] * len(counts) if min(origins) < 0 else counts
-    reached = tuple(slice(start, start + count) for start, count in zip(origins, counts, strict=True))
-    return reached, tuple(map(slice, counts))
+    reached, filled = [], []
+    for origin, stop, extent in zip(map(int, origins), stops, extents, strict=True):
+        steps = np.array([step for step in range(extent) if 0 <= origin + step < stop], int)
+        reached.append(origin + steps)
+        filled.append(steps)
+    return np.ix_(*reached), np.ix_(*filled)
 
 
 def box_of(array, origins, extents, limits):
@@ -61,14 +68,16 @@ def by_ring(box, shape, element):
 every_way = pytest.mark.parametrize("read", [directly, by_copy, by_ring])
 
 
-def check_boxes(backend, read, x, limited, **options):
+def check_boxes(backend, read, x, limited, signed=True, **options):
     def body(item, result, matrix, places):
         limits = {0: places.read(item, 2)} if limited else {}
-        box = matrix.box([places.read(item, 0), places.read(item, 1) * 8], [32, 64], limits)
+        row = places.read(item, 0) if signed else unsigned(places.read(item, 0))
+        box = matrix.box([row, places.read(item, 1) * 8], [32, 64], limits)
         result.box([item, 0, 0], [1, 32, 64]).store(read(box, (32, 64), matrix.element))
 
     limits = [{0: limit} if limited else {} for _, _, limit in PLACES]
     expected = np.stack([box_of(x, (p[0], p[1] * 8), (32, 64), each) for p, each in zip(PLACES, limits, strict=True)])
+    expected[[row < 0 and not signed for row, _, _ in PLACES]] = 0
     arrays = np.full_like(expected, 77), x, np.array(PLACES, np.int32)
     np.testing.assert_array_equal(run(backend, body, *arrays, items=len(PLACES), **options)[0], expected)
 
@@ -81,22 +90,56 @@ def test_a_box_reads_zeros_where_it_is_not_valid(backend, read, limited):
 
 
 @on_every_target
+def test_a_box_whose_unsigned_origin_is_negative_is_empty(backend):
+    check_boxes(backend, by_ring, 9 + integers(50, 72, dtype=np.float16), limited=True, signed=False)
+
+
+@pytest.mark.parametrize(
+    ("origin", "by_tma"),
+    [
+        (lambda item, loaded: item * 32 + item // 3, True),
+        (lambda item, loaded: maximum(loaded, 0) + (loaded & 7), True),
+        (lambda item, loaded: unsigned(loaded) + 32, True),
+        (lambda item, loaded: item * 32 - 1, False),
+        (lambda item, loaded: item * 32 + -1, False),
+        (lambda item, loaded: maximum(loaded, -1), False),
+        (lambda item, loaded: where(item > 0, item, loaded), False),
+    ],
+)
+def test_tma_takes_a_limit_only_if_the_origin_cannot_be_negative(origin, by_tma):
+    def body(item, result, source, places):
+        box = source.box([origin(item, places.read(item)), 0], [32, 64], {0: places.read(0)})
+        result.box([0, 0], [32, 64]).store(by_ring(box, (32, 64), source.element))
+
+    arrays = *np.empty((2, 0, 64), np.float16), np.empty(0, np.int32)
+    scheduled = trilith.compile(write(body, "sm_90a", arrays, Workgroup(4), 2)).ir("scheduled")
+    assert ("tile.tensor_copy" in scheduled) == by_tma
+
+
+@on_every_target
 @pytest.mark.parametrize(("dtype", "columns"), [(np.float16, 71), (np.float32, 72), (np.int64, 72)])
 def test_a_ring_takes_any_element_and_any_row_length(backend, dtype, columns):
     check_boxes(backend, by_ring, 9 + integers(50, columns, dtype=dtype), limited=True)
 
 
 @on_hopper
-@pytest.mark.parametrize("columns", [71, 72])
-def test_a_producer_role_reads_zeros_where_a_box_is_not_valid(backend, columns):
-    check_boxes(backend, by_ring, 9 + integers(50, columns, dtype=np.float16), limited=True, producer_registers=56)
+@pytest.mark.parametrize(("columns", "limited", "signed"), [(71, True, True), (72, False, True), (72, True, False)])
+def test_a_producer_role_reads_zeros_where_a_box_is_not_valid(backend, columns, limited, signed):
+    check_boxes(backend, by_ring, 9 + integers(50, columns, dtype=np.float16), limited, signed, producer_registers=56)
 
 
 @on_every_target
 @every_way
 @pytest.mark.parametrize("limited", [(0,), (1,), (2,), (0, 1, 2)], ids=str)
 def test_a_box_of_three_axes_with_limits_on_any(backend, read, limited):
-    places = np.array([(0, 0, 0, 9, 9, 9), (1, 3, 1, 3, 10, 3), (4, 15, 0, 5, 17, 1), (2, -1, 0, 5, 20, 5)], np.int32)
+    places = [
+        (0, 0, 0, 9, 9, 9),
+        (1, 3, 1, 3, 10, 3),
+        (4, 15, 0, 5, 17, 1),
+        (2, -1, 0, 5, 20, 5),
+        (-2, -9, -1, 1, 4, 2),
+    ]
+    places = np.array(places, np.int32)
     x, extents, steps = 9 + integers(5, 20, 40, dtype=np.float16), (4, 16, 32), (1, 1, 8)
 
     def place(number):
@@ -126,6 +169,26 @@ def test_a_store_writes_only_what_is_valid(backend, step):
         matrix[reached] = x[filled]
     found, *_ = run(backend, body, before, x, np.array(PLACES, np.int32), items=len(PLACES))
     np.testing.assert_array_equal(found, expected)
+
+
+@on_every_target
+def test_a_strided_store_writes_only_the_rows_from_the_first_on(backend):
+    def body(item, result, values):
+        result.box([item - 5, 0], [64, 32]).store_strided(values.box([0, 0], [16, 32]).load(), 2)
+
+    x, expected = integers(16, 32), np.full((56, 32), 77, np.float32)
+    found, _ = run(backend, body, expected, x)
+    expected[1::4] = x[1:15]
+    np.testing.assert_array_equal(found, expected)
+
+
+@on_every_target
+def test_a_box_before_an_empty_buffer_reads_nothing(backend):
+    def body(item, result, source):
+        result.box([0, 0], [32, 64]).store(by_ring(source.box([item - 1, 0], [32, 64]), (32, 64), source.element))
+
+    found, _ = run(backend, body, np.full((32, 64), 77, np.float16), np.empty((0, 64), np.float16))
+    assert not found.any()
 
 
 @on_every_target
@@ -194,7 +257,7 @@ def test_a_shared_column_is_written_and_read_at_computed_places(backend):
 
 
 LIST = np.array([5, 0, 19, -1, 20, 5, LARGEST, 7, 3, -LARGEST, 11], np.int32)  # of the rows of a buffer that has 20
-STRETCHES = np.array([(0, 99), (2, 7), (8, 99), (11, 99), (4, 4), (-1, 99)], np.int32)  # origin and limit in the list
+STRETCHES = np.array([(0, 99), (2, 7), (8, 99), (11, 99), (4, 4), (-1, 99), (-5, 2)], np.int32)  # origin and limit
 
 
 def check_listed_boxes(backend, read, heads, columns, **options):

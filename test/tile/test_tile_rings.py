@@ -256,24 +256,26 @@ def test_a_producer_role_with_no_ring_does_not_run_the_body_too(backend):
 @on_every_target
 @pytest.mark.parametrize("settled", [True, False])
 def test_rows_from_a_shared_list(backend, settled):
-    """The first tile's origin is negative, and the last runs off the list. A list that changes stops the prefetch."""
+    """The first tile starts before the list, and the last runs off it. A list that changes stops the prefetch."""
     source, numbers = TILES.reshape(-1, SHAPE[1]), integers(128, 1, dtype=np.int32, limit=450)
 
     def body(item, result, source, numbers):
         kernel, rows = Kernel(source), Shared.allocate((128, 1), numbers.element)
         ring, listed = kernel.ring(2), numbers.box([0, 0], [128, 1]).load()
         rows.store(listed)
-        with kernel.loop(-1, 4) as step:
+        with kernel.loop(0, 4) as step:
             if not settled:
                 rows.store(listed + step)
-            ring.fill(source.listed_box(rows, [step * 36, 0], SHAPE))
+            ring.fill(source.listed_box(rows, [step * 36 - 5, 0], SHAPE))
             kernel.add(ring.take())
         result.box([0, 0], SHAPE).store(kernel.total)
 
     expected = np.zeros(SHAPE, np.float32)
     for step in range(4):
         expected *= -2
-        for place, row in enumerate(numbers[step * 36 :][:32, 0] + (0 if settled else step)):
+        for place in range(32):
+            entry = step * 36 - 5 + place
+            row = numbers[entry, 0] + (0 if settled else step) if 0 <= entry < len(numbers) else -1
             expected[place] += source[row] if 0 <= row < len(source) else 0
     arrays = np.full_like(expected, 77), source, numbers
     np.testing.assert_array_equal(run(backend, body, *arrays)[0], expected)

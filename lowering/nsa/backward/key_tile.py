@@ -11,7 +11,7 @@ from trilith.dialect import nsa
 from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop, maximum
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Buffer, Ring, Shared, convert, full, transpose
+from trilith.dialect.tile.builder import Buffer, Ring, Shared, convert, full, transpose, unsigned
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads
@@ -71,7 +71,7 @@ def key_gradients(
 
     steps = ceil_div(maximum(audience.stop - audience.first, 0), tokens) * head_tiles
     with loop(0, steps, carry=list(totals.values())) as step:
-        token = audience.first + step // head_tiles * tokens
+        token = unsigned(audience.first + step // head_tiles * tokens)
         head = corner[1] * heads.group_size + step % head_tiles * tile_heads
         limits: dict[int, Operand] = {0: audience.stop}
         for ring, source, name in ((queries, op.q, "k"), (d_outputs, op.d_output, "v")):

@@ -7,7 +7,7 @@ from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, lift, lo
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Buffer, Shared, afresh, full, iota
+from trilith.dialect.tile.builder import Buffer, Shared, afresh, full, iota, unsigned
 from trilith.lowering.host import Host, Workgroup, allocate, index, multiprocessors, size
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.key_tile import Audience, QueryTile, key_gradients
@@ -58,7 +58,7 @@ def _listed(chunk: Chunk, rows: Buffer, offset: Expr, block_size: int, held_rows
     listed: Buffer | Shared = rows
     if held_rows:
         listed = Shared.allocate((held_rows, 1), rows.element)
-        listed.store(rows.box([first], [held_rows], {0: stop}).load((held_rows, 1)))
+        listed.store(rows.box([unsigned(first)], [held_rows], {0: stop}).load((held_rows, 1)))
         first, stop = lift(0), stop - first
 
     def hide(probabilities: Variable, tile: QueryTile) -> None:

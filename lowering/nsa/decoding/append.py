@@ -10,7 +10,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import CACHES, Append
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.tile.builder import full, reduce
+from trilith.dialect.tile.builder import full, reduce, unsigned
 from trilith.lowering.cuts import last_at_most
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, Workgroup, size
@@ -58,8 +58,8 @@ def append(op: Append, host: Host) -> list[Value]:
 
         def write(new: Value, pages: Value, pooled: Value, column: Expr) -> None:
             source, cache, means = (kernel.buffer(each, 2, 2) for each in (new, pages, pooled))
-            source_row, block_row = end_row - (length - first_new), entry * block_size
-            new_row = block_row + (first_new - start)
+            source_row, block_row = unsigned(end_row - (length - first_new)), unsigned(entry * block_size)
+            new_row = unsigned(block_row + (first_new - start))
             old_rows, new_rows = {0: where(completes, new_row, 0)}, {0: source_row + (stop - first_new)}
             total, f32 = Variable(full((1, columns), 0.0)), ir.F32Type.get()
             with loop(0, block_size, rows, carry=[total]) as row:
@@ -74,5 +74,5 @@ def append(op: Append, host: Host) -> list[Value]:
         with when(busy & (stretch < key_stretches)):
             write(op.k, key_pages, pooled_keys, stretch * columns)
         with when(busy & (stretch >= key_stretches)):
-            write(op.v, value_pages, pooled_values, (stretch - key_stretches) * columns)
+            write(op.v, value_pages, pooled_values, unsigned(stretch - key_stretches) * columns)
     return caches

@@ -8,7 +8,7 @@ from trilith.dialect import nsa
 from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, exp2, fma, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Shared, as_index, convert, full, iota, reduce
+from trilith.dialect.tile.builder import Shared, as_index, convert, full, iota, reduce, unsigned
 from trilith.lowering.host import Host, Workgroup
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_like, check_lengths
 from trilith.lowering.nsa.repeats import drop_repeats
@@ -95,7 +95,7 @@ def _entry_gradients(op: nsa.ImportanceBackward, host: Host) -> Value:
             with loop(0, slots, carry=[pulls]) as slot:
                 lists, d_weights = (
                     kernel.buffer(each, 2)
-                    .box([token, group, slot], [tokens, 1, 1], {0: span.stop_query})
+                    .box([unsigned(token), group, slot], [tokens, 1, 1], {0: span.stop_query})
                     .load((1, tokens))
                     for each in (op.block_indices, op.d_weights)
                 )
