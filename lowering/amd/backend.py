@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from trilith.dialect import simt
-from trilith.dialect.definition import require
+from trilith.dialect.definition import InvalidError, require
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import name_of, producer
 from trilith.dialect.targets import Target
 from trilith.lowering.amd import memory, threads
 from trilith.lowering.amd.linker import find_linker, link
+from trilith.lowering.amd.races import find_races
 from trilith.lowering.llvm import arithmetic, control
 from trilith.lowering.llvm.backend import Backend, MachineCode
 from trilith.lowering.llvm.builder import attribute
@@ -24,7 +25,8 @@ _RULES = arithmetic.RULES | control.RULES | threads.RULES | memory.RULES
 _PORTABLE_RULES = _RULES | threads.PORTABLE_RULES | memory.PORTABLE_RULES
 _SIMDS, _MOST_WAVES = 4, 8  # in a compute unit, and on each of its SIMDs
 # LLVM would pair 8-byte LDS reads into ds_read2, which has half their bandwidth and other bank conflicts.
-_FEATURES = "-load-store-opt"
+# The chip drops some sums of one form of v_pk_fma_f32 (rocMLIR PR 2459).
+_FEATURES = "-load-store-opt,-packed-fp32-ops"
 _ACCESS_TYPES = ("i8", "i16", "i32", "vector<2xi32>", "vector<4xi32>")
 _KERNEL_CONVENTION = "#llvm.cconv<amdgpu_kernelcc>"
 
@@ -146,6 +148,7 @@ _ALLOWED: dict[str, Callable[[Any], None] | None] = {
     "rocdl.readfirstlane": _gives("i32", "i64"),
     "rocdl.s.barrier": None,
     "rocdl.s.waitcnt": None,
+    "rocdl.sched.barrier": None,
     "rocdl.update.dpp": _gives("i32"),
     "rocdl.wave.barrier": None,
     "rocdl.workgroup.id.x": _gives("i32"),
@@ -157,6 +160,8 @@ def _generate(cpu: str, name: str, source: str) -> MachineCode:
     linker = find_linker()
     with optimise(source, "amdgcn-amd-amdhsa", cpu, _FEATURES, reloc="pic") as optimised:
         assembly, object_file = optimised.assembly(), optimised.object_file()
+    if races := find_races(assembly):
+        raise InvalidError(f"would touch a register before its load has arrived, in: {'; '.join(races)}")
     # Kernels have no stack variables, so their private memory is all spills.
     registers, spill_bytes = _metadata(assembly, "vgpr_count"), _metadata(assembly, "private_segment_fixed_size")
     return MachineCode(name, assembly, link(linker, object_file), registers, spill_bytes)

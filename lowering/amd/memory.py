@@ -1,5 +1,8 @@
 """Rules for loads, stores, and the waits and barriers that order them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -183,7 +186,23 @@ def _gather_to_shared(kernel: KernelBuilder, op: simt.GatherToShared) -> None:
     fields = {"size": integer_attribute(COPY_BYTES), "offset": integer_attribute(0)}
     _fence(kernel, _RELEASE)
     address = _at(kernel, kernel.shared, op.address)
-    kernel.effect("rocdl.global.load.lds", source, address, **fields, **_scopes("direct", "ordinary"))
+    with _with_no_lds_access_in_flight(kernel):
+        kernel.effect("rocdl.global.load.lds", source, address, **fields, **_scopes("direct", "ordinary"))
+
+
+@contextmanager
+def _with_no_lds_access_in_flight(kernel: KernelBuilder) -> Iterator[None]:
+    """LLVM 22 counts `global_load_lds` against lgkmcnt, and the chip does not (llvm-project PR 179305).
+
+    So LLVM's wait for an LDS access that was in flight at such a load would be one too loose. The first wait here ends
+    the earlier accesses, and the second sets LLVM's count right. The scheduler may move nothing in between them.
+    """
+    nothing_crosses = attribute("#rocdl<sched_group_mask none>")
+    kernel.effect("rocdl.sched.barrier", mask=nothing_crosses)
+    _wait(kernel, lgkmcnt=0)
+    yield
+    _wait(kernel, lgkmcnt=0)
+    kernel.effect("rocdl.sched.barrier", mask=nothing_crosses)
 
 
 def _wait(kernel: KernelBuilder, *, vmcnt: int = 63, lgkmcnt: int = 15) -> None:

@@ -3,6 +3,7 @@
 import mmap
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 import simt_programs as programs
@@ -63,6 +64,17 @@ def test_reports_the_runtimes_errors(machine):
     machine.launch_error = 1
     with pytest.raises(RuntimeError, match="could not launch a kernel: invalid argument"):
         program(*torch.zeros(2, 3, 4).as_subclass(OnFirstGpu))
+
+
+def test_saved_code_with_a_race_is_not_launched(machine):
+    program = program_from_ir(programs.add_twice("gfx950"))
+    lines = "ds_read_b32 v4, v4", "global_load_lds_dwordx4 v[2:3], off", "s_waitcnt lgkmcnt(1)", "v_mov_b32_e32 v5, v4"
+    program.kernels = (replace(program.kernels[0], assembly="\n".join(lines)),)
+    x = torch.ones(2, 3, 4)
+    with pytest.raises(ValueError, match=r"code for add that uses a load before it arrives.*compile the program again"):
+        program(*x.as_subclass(OnFirstGpu))
+    assert machine.seen == []
+    assert torch.equal(program(*x), 3 * x[0])
 
 
 def test_the_portable_code_runs_only_when_it_is_chosen(machine):

@@ -1,37 +1,23 @@
 """Reading the assembly that LLVM finally gives for gfx950."""
 
 import re
-from itertools import pairwise
 
 import networkx
 
-
-def _lines(assembly):
-    """The labels and the instructions."""
-    lines = (line.strip() for line in assembly.partition(".Lfunc_end")[0].splitlines())
-    return [line for line in lines if re.match(r"\.LBB\w+:|[a-z]\w+( |$)", line)]
+from trilith.lowering.amd.assembly import basic_blocks
 
 
 def _flow(assembly):
     """A graph of the basic blocks, by their numbers, with an edge to each that may run next."""
-    blocks = [[]]
-    for before, line in pairwise(["", *_lines(assembly)]):
-        if line.startswith(".") or before.startswith(("s_branch", "s_cbranch", "s_endpgm")):
-            blocks.append([])
-        blocks[-1].append(line)
     graph = networkx.DiGraph()
-    graph.add_nodes_from((number, {"text": "\n".join(block)}) for number, block in enumerate(blocks))
-    labels = {block[0].partition(":")[0]: number for number, block in enumerate(blocks)}
-    for number, (*_, last) in enumerate(blocks):
-        if jump := re.match(r"s_c?branch\w* (\.LBB\w+)", last):
-            graph.add_edge(number, labels[jump[1]])
-        if number + 1 < len(blocks) and not last.startswith(("s_branch", "s_endpgm")):
-            graph.add_edge(number, number + 1)
+    for number, (instructions, successors) in enumerate(basic_blocks(assembly)):
+        graph.add_node(number, text="\n".join(instructions))
+        graph.add_edges_from((number, successor) for successor in successors)
     return graph
 
 
 def mnemonics(assembly):
-    return {line.split()[0] for line in _lines(assembly) if not line.startswith(".")}
+    return {line.split()[0] for block in basic_blocks(assembly) for line in block.instructions}
 
 
 def prefetching_loops(assembly):

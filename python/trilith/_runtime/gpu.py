@@ -45,6 +45,9 @@ class Gpu:
         """A kernel is loaded once and for good, since a captured graph may outlive its program."""
         key = (kernel._image, kernel.name, self.dynamic_bytes(kernel.shared_bytes))
         if key not in self._functions:
+            if kernel._races:
+                found = f"code for {kernel.name} that uses a load before it arrives, in `{kernel._races[0]}`"
+                raise ValueError(f"program: found {found}, expected none: compile the program again, and save that")
             self._functions[key] = self.driver.load(*key)
         return self._functions[key]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from trilith.dialect.targets import ALL_TARGETS
+from trilith.lowering.amd.races import find_races
 from trilith.lowering.nvidia.ptxas import PtxasReport, find_ptxas, run_ptxas
 
 
@@ -42,6 +43,11 @@ class Kernel:
     def _waits(self) -> bool:
         """Whether it waits for the grids ahead of it, and so may start early. Saved code may be older than the wait."""
         return b"griddepcontrol.wait;" in self._image
+
+    @cached_property
+    def _races(self) -> list[str]:
+        """Saved code may be older than the waits around this load."""
+        return find_races(self.assembly) if "global_load_lds" in self.assembly and not self._is_ptx else []
 
     @cached_property
     def _ptxas_report(self) -> PtxasReport:
