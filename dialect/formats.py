@@ -1,6 +1,7 @@
 """Telling what kind of IR a file holds, without loading MLIR."""
 
 BYTECODE_MAGIC = b"ML\xefR"
+ORDINARY = ("torch", "iree")  # what may run the ops of a graph that are not trilith's
 
 
 def may_be_graph(source: str | bytes) -> bool:

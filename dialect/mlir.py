@@ -47,9 +47,9 @@ def load_torch_dialects(context: ir.Context) -> None:
     loading.run(ir.Module.create().operation)
 
 
-def fx_importer(context: ir.Context) -> Any:
-    """What turns an ExportedProgram into the torch dialect. It imports torch, as does the next."""
-    return importlib.import_module("torch_mlir.extras.fx_importer").FxImporter(context=context)
+def fx_importer() -> Any:
+    """It has the rewrites that torch-mlir's lowerings expect of a graph. It imports torch, as does the next."""
+    return importlib.import_module("torch_mlir.extras.fx_importer")
 
 
 def torch_decompositions() -> dict[Any, Any]:

@@ -12,12 +12,14 @@ from trilith.dialect.structure import name_of, producer
 
 DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "i1": "bool", "ui8": "uint8"}
 DTYPES |= {"si8": "int8", "si16": "int16", "si32": "int32", "si64": "int64"}  # torch's names, by the IR's
+DTYPES |= {"ui16": "uint16", "ui32": "uint32", "ui64": "uint64", "f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2"}
+DTYPES |= {"complex<f32>": "complex64", "complex<f64>": "complex128", "f8E4M3FNUZ": "float8_e4m3fnuz"}
 
 # These may change a tensor's type, and leave its memory as it is.
 _CASTS = {"torch_c.to_builtin_tensor", "torch_c.from_builtin_tensor", "torch.tensor_static_info_cast"}
 _CASTS |= {"torch.aten.alias", "torch.aten.detach"}
 
-_TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(\w+)>")
+_TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(\w+|complex<\w+>)>")
 
 
 class TensorType(NamedTuple):
@@ -85,7 +87,7 @@ def is_literal(value: Value, *choices: object) -> bool:
     return constant and found in choices
 
 
-def constant(value: bool | int | Sequence[Any] | None) -> Value:
+def constant(value: bool | float | Sequence[Any] | None) -> Value:
     """A list may also hold `!torch.int` values."""
     if isinstance(value, ir.Value):
         return value
@@ -97,6 +99,8 @@ def constant(value: bool | int | Sequence[Any] | None) -> Value:
         return create(
             "constant.int", [], "!torch.int", value=ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
         )
+    if isinstance(value, float):
+        return create("constant.float", [], "!torch.float", value=ir.FloatAttr.get_f64(value))
     return create("prim.ListConstruct", value, "!torch.list<int>")
 
 

@@ -1,7 +1,7 @@
 """A KDA layer, an NSA layer, an MLP and a DSpark head, compiled as one program and checked against eager PyTorch.
 
-IREE compiles the projections, norms and activations, and trilith the rest. Without a GPU it runs on the CPU, with
-trilith's kernels on the emulator.
+The projections, norms and activations run as PyTorch's own ops, and trilith compiles the rest. Without a GPU it runs on
+the CPU, with trilith's kernels on the emulator.
 """
 
 import argparse
@@ -62,7 +62,8 @@ def errors(program, inputs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", help="by default the GPU's, or else sm_80")
-    parser.add_argument("--save", metavar="FILE", help="also write the program, with IREE's code for the target")
+    parser.add_argument("--save", metavar="FILE", help="also write the program")
+    parser.add_argument("--ordinary", default="torch", help="iree, to have IREE compile the ops that are not trilith's")
     parser.add_argument("--load", metavar="FILE", help="run a saved program, which needs no compiler")
     options = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -71,7 +72,8 @@ def main():
         program = trilith.load(options.load, target=options.target)
     else:
         target = options.target or (None if device == "cuda" else "sm_80")
-        program = trilith.compile(make_block().to(device), *make_inputs(2, 24, device), target=target)
+        examples = make_inputs(2, 24, device)
+        program = trilith.compile(make_block().to(device), *examples, target=target, ordinary=options.ordinary)
     if options.save:
         program.save(options.save)
     for batch, length in (2, 24), (1, 37):

@@ -13,6 +13,7 @@ from trilith.passes.raising import erase_unused, join_composites
 _PATTERNS = {
     "torch.aten.add.Tensor": raise_markov,
     "torch.aten.addmm": raise_markov,
+    "torch.aten.linear": raise_markov,
     "torch.aten.bmm": raise_window,
     "torch.aten.scaled_dot_product_attention": raise_window,
 }

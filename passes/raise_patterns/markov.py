@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from trilith.dialect import dspark, torch
+from trilith.dialect.arithmetic import emit
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import FLOAT_TYPES
@@ -11,6 +12,7 @@ from trilith.dialect.torch import TensorType, is_literal, known_type, operands_o
 from trilith.passes.raising import readers, sole_reader
 
 _CONVERSION = "prims.convert_element_type"
+_DTYPE_NUMBERS = {"si32": 3, "si64": 4}  # torch's
 
 
 class _Correction(NamedTuple):
@@ -43,6 +45,8 @@ def raise_markov(op: Any) -> Any:
 def _terms(op: Any) -> list[tuple[Value, Value, Value, bool]]:
     """Each way to read `op` as base + rows @ matrix, with whether the matrix is given transposed."""
     operands = list(op.operands)
+    if name_of(op) == "torch.aten.linear":
+        return [(operands[2], operands[0], operands[1], True)]
     if name_of(op) == "torch.aten.addmm":
         base, rows, matrix, *factors = operands
         return [(base, rows, matrix, False)] if all(is_literal(factor, 1) for factor in factors) else []
@@ -93,7 +97,7 @@ def _gather(rows: Value) -> tuple[Value, Value, bool] | None:
 def _fits(correction: _Correction) -> bool:
     """Whether nothing is broadcast or promoted, and the weights' sizes are static."""
     base, ids, table, projection = map(type_of, correction[:4])
-    if not (base and ids and table and projection) or ids.element not in ("si32", "si64"):
+    if not (base and ids and table and projection) or ids.element not in _DTYPE_NUMBERS:
         return False
     if base.element not in FLOAT_TYPES or not base.element == table.element == projection.element:
         return False
@@ -104,10 +108,20 @@ def _fits(correction: _Correction) -> bool:
 
 
 def _operands(correction: _Correction) -> list[Value]:
-    """Those after the base. To DSpark's ops a negative id means no correction."""
-    ids, table = correction.ids, correction.table
+    """Those after the base.
+
+    To DSpark's ops an id outside the table means no correction. So the same gather first takes the ids from a list of
+    the rows' numbers, which wraps or refuses each as PyTorch does.
+    """
+    table, like = correction.table, known_type(correction.ids)
+    rows = known_type(table).sizes[0]
+    options = [_DTYPE_NUMBERS[like.element], None, None, None]
+    numbers = torch.create("aten.arange", [rows, *options], like._replace(sizes=(rows,)))
     if correction.wraps:
-        ids = torch.create("aten.remainder.Scalar", [ids, known_type(table).sizes[0]], known_type(ids))
+        listed = torch.create("prim.ListConstruct", [correction.ids], "!torch.list<optional<vtensor>>")
+        ids = torch.create("aten.index.Tensor", [numbers, listed], like)
+    else:
+        ids = torch.create("aten.index_select", [numbers, 0, correction.ids], like)
     return [torch.to_builtin(each) for each in (ids, table, correction.projection)]
 
 
@@ -122,4 +136,10 @@ def _draft(correction: _Correction, result: TensorType) -> Value:
     operands = [torch.to_builtin(block), *_operands(correction)]
     attributes = {"head": "vanilla", "valid_columns": vocabulary, "vocabulary_major": correction.vocabulary_major}
     draft = dspark.Draft(*operands, **attributes, **dspark.Draft.result_types(*operands[:3]))
-    return torch.create("aten.squeeze.dim", [torch.to_torch(draft.tokens), 1], result)
+    # A draft passes over NaN, and argmax takes the first.
+    tokens = torch.to_torch(draft.tokens)
+    like = known_type(tokens)
+    operands = [torch.to_torch(draft.logits), torch.constant(2), torch.constant(False)]
+    highest, place = emit("torch.aten.max.dim", operands, [like._replace(element="f32").torch, like.torch]).results
+    is_nan = torch.create("aten.isnan", [highest], like._replace(element="i1"))
+    return torch.create("aten.squeeze.dim", [torch.create("aten.where.self", [is_nan, place, tokens], like), 1], result)

@@ -87,6 +87,8 @@ class _Reader:
         name, operands = name_of(op).removeprefix("torch.aten.").partition(".")[0], list(op.operands)
         if name == "arange":
             return _arange(value, operands)
+        if name in ("new_ones", "new_zeros", "new_full"):
+            name, operands = name.removeprefix("new_"), operands[1:]
         if name in ("ones", "zeros", "full", "full_like", "scalar_tensor"):
             return _filled(name, operands, _element(value))
         if name in _ELEMENTWISE:

@@ -65,13 +65,13 @@ def compilations(monkeypatch, tmp_path):
     return counts
 
 
-@pytest.mark.iree
-def test_each_distinct_part_is_compiled_once(compilations):
+@pytest.mark.parametrize("ordinary", ["torch", pytest.param("iree", marks=pytest.mark.iree)])
+def test_each_distinct_part_is_compiled_once(compilations, ordinary):
     weights = signs(LAYERS)
-    program = trilith.compile(mixed(weights), target="sm_80")
+    program = trilith.compile(mixed(weights), target="sm_80", ordinary=ordinary)
     assert torch.equal(program(X), X * weights.prod(0))
     assert (len(program.kernels), len(program.launches(X))) == (1, LAYERS)
-    assert compilations == {"lower_to_simt": 1, "generate_code": 1, "compile_linalg": 1}
+    assert compilations == Counter(lower_to_simt=1, generate_code=1, compile_linalg=ordinary == "iree")
 
 
 def test_equal_kernels_in_one_part_are_compiled_once():

@@ -1,6 +1,5 @@
 """The example in which a KDA layer, an NSA layer, an MLP and a DSpark head run as one program."""
 
-import os
 import re
 import runpy
 from pathlib import Path
@@ -10,7 +9,6 @@ import pytest
 import torch
 
 import trilith
-from trilith._runtime import archive
 
 EXAMPLE = Path(__file__).parents[2] / "examples/hybrid_block.py"
 
@@ -26,22 +24,12 @@ def test_on_the_cpu_and_compiled_for_gfx950(tmp_path, monkeypatch, capsys):
         runpy.run_path(str(EXAMPLE), run_name="__main__")
         assert re.search("launches: kda_.* nsa_.* markov_logits", capsys.readouterr().out)
     assert all(kernel.binary.startswith(b"\x7fELF") for kernel in trilith.load(path).kernels)
-    with archive.reading(path) as reader:
-        parts = reader.index["programs"]["gfx950"]["program"]["parts"]
-        assert [part["kind"] for part in parts] == ["ordinary", "kernels"] * 3
-        assert all(re.search(rb"amdhsa-\w*-gfx950", reader.bytes(part["modules"]["gfx950"])) for part in parts[::2])
 
 
 @pytest.mark.gpu
 def test_on_a_gpu_in_the_order_of_the_current_stream():
-    """Where IREE's compiler is missing, TRILITH_HYBRID_PROGRAM may name a file that the example saved elsewhere."""
-    pytest.importorskip("iree.runtime")
     example = SimpleNamespace(**runpy.run_path(str(EXAMPLE)))
-    if saved := os.environ.get("TRILITH_HYBRID_PROGRAM"):
-        program = trilith.load(saved)
-    else:
-        pytest.importorskip("iree.compiler")
-        program = trilith.compile(example.make_block().cuda(), *example.make_inputs(2, 24, "cuda"))
+    program = trilith.compile(example.make_block().cuda(), *example.make_inputs(2, 24, "cuda"))
     torch.manual_seed(0)
     for batch, length in (2, 24), (3, 61):
         x, ids = example.make_inputs(batch, length, "cuda")

@@ -2,12 +2,14 @@
 
 import copy
 import io
+import re
+import weakref
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch_mlir import fx
 
 import trilith
@@ -16,10 +18,16 @@ from trilith._cli.main import main
 from trilith._frontend.registration import OPERATORS
 from trilith._frontend.updates import Update
 from trilith._reference.accuracy import TOLERANCES, relative_error
+from trilith._runtime import archive
 
-pytestmark = [pytest.mark.slow, pytest.mark.iree, pytest.mark.filterwarnings("ignore::FutureWarning")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
 TARGET = "sm_80"
+RELU = """!x = !torch.vtensor<[4],f32>
+func.func @main(%x: !x) -> !x {
+  %0 = torch.operator "torch.aten.relu"(%x) : (!x) -> !x
+  return %0 : !x
+}"""
 
 
 def half(*shape):
@@ -66,6 +74,8 @@ def test_an_exported_program_keeps_its_weights_by_reference(pooling):
     module.weight.data.neg_()
     assert torch.equal(program(x), -before)
     module.weight.data.neg_()
+    with pytest.raises(ValueError, match=r"traced for sizes such that x.size\(0\) >= 2"):
+        program(half(1, 9, 16))
     with pytest.raises(ValueError, match=r"x: found shape \[3, 9, 8\], expected \[any, any, 16\]"):
         program(half(3, 9, 8))
 
@@ -87,22 +97,6 @@ def test_the_command(pooling, bytecode, tmp_path, monkeypatch, capfd):
     assert ".entry nsa_pool" in capfd.readouterr().out
     assert main(["compile", "raised.mlir", f"--target={TARGET}", "--emit=program", "-o", "model.trilith"]) == 0
     assert_close(trilith.load("model.trilith", target=TARGET)(x := half(2, 7, 16)), pooling[0](x))
-
-
-def test_plain_pytorch_runs_on_the_kernels():
-    def plain(q, k, logits, ids, table, projection):
-        distances = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
-        mask = (distances >= 0) & (distances < 5)
-        attention = functional.scaled_dot_product_attention(q, k, k, mask, enable_gqa=True)
-        return attention, logits + table[ids] @ projection, None
-
-    inputs = half(2, 2, 12, 16), half(2, 1, 12, 16), half(3, 40), torch.tensor([0, -2, 7]), half(24, 16), half(16, 40)
-    program = trilith.compile(plain, *inputs, target=TARGET)
-    assert launched(program, *inputs) == ["nsa_window", "markov_logits"]
-    *found, nothing = program(*inputs)
-    assert nothing is None
-    for each, expected in zip(found, plain(*inputs), strict=False):
-        assert_close(each, expected)
 
 
 class Decoding(nn.Module):
@@ -141,87 +135,101 @@ class Counting(nn.Module):
 
     def forward(self, x, y):
         self.calls += 1
-        return ((x + y).sum(0), x.float().cumsum(0)) if x.shape[0] > 2 else x
+        return (x + y).sum(0) if x.shape[0] > 2 else x
 
 
-def test_sums_buffers_and_what_was_assumed_of_the_sizes():
+def test_buffers_and_what_was_assumed_of_the_sizes():
     module = Counting()
     program = trilith.compile(module, half(4, 2), half(4, 2), target=TARGET)
-    ones = torch.ones(4096, 2, dtype=torch.float16)
-    total, running = program(ones, ones)
-    assert total.tolist() == [8192, 8192]  # A sum in float16 would stop at 4096.
-    assert torch.equal(running, ones.float().cumsum(0))
-    assert module.calls == 1
+    x = half(9, 2)
+    assert torch.equal(program(x, x), (x + x).sum(0)) and module.calls == 1
     with pytest.raises(ValueError, match=r"traced for sizes such that x.size\(0\) >= 3"):
         program(half(2, 2), half(2, 2))
     with pytest.raises(ValueError, match=r"traced for sizes such that y.size\(0\) == x.size\(0\)"):
         program(half(4, 2), half(5, 2))
+    assert module.calls == 1
+    assert torch.equal(program(x, x[:1]), (x + x[:1]).sum(0)) and module.calls == 2
 
 
-def test_writes_to_a_copy_leave_the_inputs_alone():
-    def write(x, y, z, rows, values):
-        sliced, indexed = x.clone(), y.clone()
-        sliced[1:3], indexed[rows] = values, values
-        return sliced, indexed, z.scatter_add(-1, rows.abs()[None], values[:1, :2])
+def test_sizes_of_0_and_1_are_traced_again_or_refused(tmp_path):
+    def step(x):
+        return x * (2 if x.shape[1] > 1 else 3) + (x.shape[0] == 0)
 
-    def inputs():
-        return half(5, 4), half(6, 4), half(7, 4), torch.tensor([0, -2]), half(2, 4)
-
-    program, given = trilith.compile(write, *inputs(), target=TARGET), inputs()
-    torch.testing.assert_close(program(*given), write(*inputs()))
-    assert all(map(torch.equal, given, inputs()))
-    assert launched(program, half(4, 5).t(), *given[1:]) == []
-    with pytest.raises(ValueError, match="an indexed write needs an index and a tensor that are not empty"):
-        program(*given[:2], half(0, 4), *given[3:])
+    program = trilith.compile(step, half(2, 8, 4), target=TARGET)
+    program.save(tmp_path / "step")
+    loaded = trilith.load(tmp_path / "step", target=TARGET)
+    assert torch.equal(loaded(x := half(1, 5, 4)), step(x))
+    for x, assumed in (half(2, 1, 4), r"x.size\(1\) >= 2"), (half(0, 8, 4), r"x.size\(0\) >= 1"):
+        assert torch.equal(program(x), step(x))
+        with pytest.raises(ValueError, match=assumed):
+            loaded(x)
 
 
-def test_pools_and_moments_are_summed_in_float32():
-    def moments(x):
-        return functional.avg_pool1d(x, 4096), *torch.var_mean(x, 2)
+def test_an_updated_input_may_share_no_memory():
+    def step(x, y):
+        x.add_(1)
+        return y * 2
 
-    x = half(1, 1, 4096) + 2
-    torch.testing.assert_close(trilith.compile(moments, x, target=TARGET)(x), moments(x), rtol=1e-3, atol=0)
-
-
-def test_a_product_of_static_sizes_compiles_for_the_t4(tmp_path):
-    program = trilith.compile(torch.export.export(nn.Linear(64, 64).half(), (half(32, 64),)), target="sm_75")
-    program.save(tmp_path / "linear.trilith")
-    assert b".entry" in (tmp_path / "linear.trilith").read_bytes()
+    program, both = trilith.compile(step, half(3, 4), half(3, 4), target=TARGET), torch.zeros(3, 2, 4).half()
+    assert not program(*both.unbind(1)).any() and both[:, :, 0].tolist() == [[1, 0]] * 3
+    with pytest.raises(ValueError, match="x: found memory that y shares"):
+        program(both[:2, 0], both[1:, 0])
 
 
-def singular_values(x):
-    return torch.linalg.svdvals(x.float())
+def test_a_kernel_does_not_update_a_view_of_what_is_still_needed():
+    x, pools, slots = half(2, 1, 1, 16) / 4, half(2, 3, 1, 16, 16).float(), torch.tensor([2, 0])
+    inputs, expected = (x, -x.abs(), half(2, 1, 1).sigmoid()), pools.clone()
+
+    def step(x, g, beta, pools, slots):
+        before = pools[1] + 0
+        return Decoding()(x, g, beta, pools[1], slots), pools[1] - before
+
+    found = trilith.compile(step, *inputs, pools, slots, target=TARGET)(*inputs, pools, slots)
+    for each, right in zip((*found, pools), (*step(*inputs, expected, slots), expected), strict=True):
+        assert_close(each, right)
 
 
-def noise(x):
-    return x + torch.randn_like(x)
+def test_random_ops_draw_from_the_generator_in_the_order_of_the_source():
+    def noisy(x):
+        first = nsa.compress(x, 1)
+        return first + torch.randn_like(first), nsa.compress(torch.rand_like(x), 1)
+
+    program, x = trilith.compile(noisy, half(2, 3, 1, 8), target=TARGET), half(2, 3, 1, 8)
+    results = [(torch.manual_seed(1), each(x), each(x))[1:] for each in (program, noisy)]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-def nonzero(x):
-    return x.nonzero()
+def test_a_tensor_is_freed_after_its_last_use():
+    program = trilith.compile(lambda x: x.sin().cos().exp().tanh().neg(), torch.ones(4), target=TARGET)
+    made, most = [], []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments, keywords=None):
+            most.append(sum(each() is not None for each in made))
+            made.append(weakref.ref(result := op(*arguments, **keywords or {})))
+            return result
+
+    x = torch.ones(4)
+    with Watching():
+        program(x)
+    assert most == [0, 1, 1, 1, 1]
 
 
-def positives(x):
-    return x[x > 0]
-
-
-def matrix_of_indices(x):
-    return x.flatten().index_put((x.long(),), x)
-
-
-def indices_apart(x):
-    return torch.ops.aten.index_put(x[:, None], [x[0].long(), None, x[1].long()], x[0, :, None])
-
-
-REFUSED = {singular_values: "_linalg_svd", noise: "randn_like", nonzero: "nonzero", positives: "index.Tensor"}
-REFUSED |= {matrix_of_indices: "index_put", indices_apart: "index_put"}
-
-
-@pytest.mark.parametrize(("function", "name"), REFUSED.items())
-def test_an_op_that_neither_takes_is_named_and_located(function, name):
-    place = rf"test_mixed_programs.py:{function.__code__.co_firstlineno + 1}:0"
-    with pytest.raises(trilith.CompileError, match=f"{place}: error: 'torch.aten.{name}' can be compiled by neither"):
-        trilith.compile(function, half(3, 4), target=TARGET)
+@pytest.mark.gpu
+def test_a_cuda_graph_captures_and_replays_it(tmp_path):
+    module, x = Pooling().cuda(), half(2, 12, 16).cuda()
+    trilith.compile(module, x).save(tmp_path / "pooling")
+    for program in trilith.compile(module, x), trilith.load(tmp_path / "pooling"):
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.no_grad():
+            with torch.cuda.stream(stream):
+                program(x)
+            with torch.cuda.graph(graph, stream=stream):
+                pooled = program(x)
+            x.normal_()
+            graph.replay()
+            assert torch.equal(pooled, module(x))
 
 
 def test_a_branch_on_a_value_is_located():
@@ -233,30 +241,30 @@ def test_a_branch_on_a_value_is_located():
         trilith.compile(branch, half(3, 4), target=TARGET)
 
 
-def test_an_op_that_fails_only_within_iree():
-    def sine(x):
-        return x.sin()  # Its code for the CPU has no library to call for float64.
-
-    x, place = torch.ones(3, dtype=torch.float64), f"test_mixed_programs.py:{sine.__code__.co_firstlineno + 1}:0"
-    with pytest.raises(trilith.CompileError, match=f"{place}: error: 'torch.aten.sin', .* neither .* symbol: sin"):
-        trilith.compile(sine, x, target=TARGET)(x)
-
-
-def test_an_unknown_operator_in_a_file(tmp_path, capfd):
-    (path := tmp_path / "model.mlir").write_text("""!x = !torch.vtensor<[4],f32>
-    func.func @main(%x: !x) -> !x {
-      %0 = torch.operator "torch.mine.blur"(%x) : (!x) -> !x
-      return %0 : !x
-    }""")
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("mine.blur", "neither PyTorch's own op nor trilith's"),
+        ("aten.from_file", "not a pure function"),
+        ("aten.save", "not a pure function"),
+        ("aten._print", "not a pure function"),
+        ("aten.relu_", "writes to an operand"),
+        ("aten.__class__", "has no such op"),
+    ],
+)
+def test_an_op_that_is_not_pure_is_refused_in_ir_and_in_a_file(name, reason, tmp_path, capfd):
+    (path := tmp_path / "model.mlir").write_text(RELU.replace("aten.relu", name))
     assert main(["compile", str(path), f"--target={TARGET}"]) == 1
-    assert "model.mlir:3:12: error: 'torch.mine.blur' can be compiled by neither" in capfd.readouterr().err
+    assert re.search(f"model.mlir:3:8: error: 'torch.{name}' cannot be part .*{reason}", capfd.readouterr().err)
+    with archive.writing(path) as writer:
+        stored = trilith.compile(RELU, target=TARGET)._store(writer)
+        stored["program"]["parts"][0]["name"] = name
+        writer.index["programs"] = {TARGET: stored}
+    with pytest.raises(ValueError, match=f"'{name}' cannot be part .*{reason}"):
+        trilith.load(path, target=TARGET)
 
 
 def test_a_graph_of_ordinary_ops_has_no_assembly(tmp_path, capfd):
-    (path := tmp_path / "model.mlir").write_text("""!x = !torch.vtensor<[4],f32>
-    func.func @main(%x: !x) -> !x {
-      %0 = torch.aten.relu %x : !x -> !x
-      return %0 : !x
-    }""")
+    (path := tmp_path / "model.mlir").write_text(RELU)
     assert main(["compile", str(path), f"--target={TARGET}"]) == 1
     assert "error: found only ordinary ops, which have no assembly" in capfd.readouterr().err

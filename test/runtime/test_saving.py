@@ -101,7 +101,7 @@ def test_a_kept_file_launches_the_best_code_that_the_gpu_can_run(machine, monkey
     [launch] = machine.seen
     assert (program.target, launch.kernel, result.shape) == (target, program.kernels[0].name, LOGITS.shape)
     assert {IDS.data_ptr(), result.data_ptr()} <= {getattr(each, "address", each) for each in launch.parameters}
-    assert machine.variable("early_launches").value == 0  # The file is older than the wait that allows one.
+    assert version > 1 or machine.variable("early_launches").value == 0  # It is older than the wait that allows one.
 
 
 @pytest.mark.gpu

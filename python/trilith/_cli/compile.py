@@ -8,6 +8,7 @@ from trilith._cli.files import read_input, write_output
 from trilith._cli.pass_names import UsageError
 from trilith.dialect.context import mlir_context
 from trilith.dialect.errors import CompileError
+from trilith.dialect.formats import ORDINARY
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors, parse_module
 from trilith.dialect.structure import TARGET_ATTRIBUTE
@@ -47,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     option("file", nargs="?", default="-", metavar="FILE", help="the input (default: standard input)")
     option("--target", choices=ALL_TARGETS, help="needed unless the IR names its target")
     option("--emit", choices=(*STAGES, *_CODE, "program"), default="assembly", help="(default: assembly)")
+    option("--ordinary", choices=ORDINARY, default="torch", help="what runs a graph's other ops (default: torch)")
     option("--kernel", metavar="NAME", help="emit the assembly or binary of this kernel alone")
     option("--print-locations", action="store_true", help="print each op's location in emitted IR")
     option("--shapes", metavar="FILE", help="fill the disk cache for the calls that this TOML file lists")
@@ -77,7 +79,7 @@ def _save(arguments: argparse.Namespace) -> None:
     from trilith._graphs.sources import compile_module  # Like all that concerns graphs, it imports torch.
 
     with mlir_context():
-        program = compile_module(*_read(arguments))
+        program = compile_module(*_read(arguments), arguments.ordinary)
     try:
         program.save(arguments.output)
     except CompileError:
@@ -86,17 +88,18 @@ def _save(arguments: argparse.Namespace) -> None:
         raise UsageError(str(error)) from None
 
 
-def _kernel_modules(module: ir.Operation, emit: str) -> list[ir.Operation]:
+def _kernel_modules(module: ir.Operation, emit: str, ordinary: str) -> list[ir.Operation]:
     """A graph has one for each distinct part of composite ops. Its other parts are checked."""
     if not uses_torch(module):
         return [module]
-    from trilith._graphs.compiler import raise_graph, split_graph
-    from trilith._graphs.ordinary import lower_ordinary
+    from trilith._graphs.compiler import DistinctPart, raise_graph, split_graph
+    from trilith._graphs.iree.lowering import lower_ordinary
 
     if emit == STAGES[0]:
         raise_graph(module)
         return [module]
-    location, parts = module.location, split_graph(module).parts
+    location = module.location
+    parts = [part for part in split_graph(module, ordinary).parts if isinstance(part, DistinctPart)]
     for part in parts:
         if not part.is_composite:
             lower_ordinary(part.module)
@@ -109,7 +112,7 @@ def _kernel_modules(module: ir.Operation, emit: str) -> list[ir.Operation]:
 def _compile(arguments: argparse.Namespace) -> str | bytes:
     with mlir_context(), located_errors():
         source, target = _read(arguments)
-        modules = _kernel_modules(source, arguments.emit)
+        modules = _kernel_modules(source, arguments.emit, arguments.ordinary)
         for module in modules:
             lower(module, arguments.emit if arguments.emit in STAGES else STAGES[-1], target)
         if arguments.emit in STAGES:

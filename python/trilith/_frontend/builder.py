@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from trilith._frontend.checks import DYNAMIC, Length, Rule
+from trilith._frontend.gradients import run_checked
 from trilith._frontend.graph import Argument, Call, Field, Graph, Input, Output, Size
 from trilith._frontend.operator import Fields, Operator
 from trilith._runtime import Program, archive
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.overrides import tuned_program
 from trilith._runtime.program import Launch
+
+Kept: TypeAlias = Tensor | Callable[[], Tensor]  # a tensor that a program keeps, or how to find it at each call
 
 
 @dataclass
@@ -72,16 +75,18 @@ class GraphBuilder:
     def dynamic_axes(self, source: Input) -> set[int]:
         return self._inputs[source.number].dynamic
 
-    def compile(self, results: Sequence[Output], target: str, static: bool = False, public: bool = False) -> Program:
-        """A `public` program goes to the user, who may call it with tensors that need gradients."""
+    def compile(
+        self, results: Sequence[Output], target: str, static: bool = False, kept: tuple[Kept, ...] | None = None
+    ) -> Program:
+        """With `kept` for its constants the program is for a user, who may call it where gradients are needed."""
         arguments = tuple(self._argument(each, static) for each in self._inputs)
         graph = Graph(self._name, arguments, tuple(self._calls), tuple(results))
         program = tuned_program(graph, lambda: _emit(graph), target, self._inputs[0].example.device)
         constants = tuple(each.example for each in self._inputs if each.constant)
         transposed = tuple(number for number, each in enumerate(self._inputs) if each.transposed)
         names = tuple(each.name for each in self._inputs if not each.constant)
-        if public:
-            return _CompiledFunction(program, names, constants, transposed)
+        if kept is not None:
+            return _CompiledFunction(program, names, kept, transposed)
         return _AdaptedProgram(program, names, constants, transposed) if constants or transposed else program
 
     def _use(self, source: Input | Output, rule: Rule) -> Input | Output:
@@ -128,15 +133,16 @@ class _AdaptedProgram(Program):
     """A program seen through its caller's arguments: it supplies the constants, and transposes without copying."""
 
     def __init__(
-        self, program: Program, names: tuple[str, ...], constants: tuple[Tensor, ...], transposed: tuple[int, ...]
+        self, program: Program, names: tuple[str, ...], constants: tuple[Kept, ...], transposed: tuple[int, ...]
     ) -> None:
-        self._program, self._names, self._constants, self._transposed = program, names, constants, transposed
+        self._program, self._names, self._kept, self._transposed = program, names, constants, transposed
 
     def __call__(self, *inputs: Tensor) -> Any:
         return self._program(*self._adapt(inputs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._program, self._names, self._constants, self._transposed)
+        constants = tuple(each if each.is_leaf else each.detach() for each in self._constants)
+        return type(self), (self._program, self._names, constants, self._transposed)
 
     def __repr__(self) -> str:
         return f"<trilith.Program ({', '.join(self._names)}) for {self.target}>"
@@ -156,12 +162,16 @@ class _AdaptedProgram(Program):
         return self._program.launches(*self._adapt(inputs))
 
     def _for_target(self, target: str) -> Program:
-        return type(self)(self._program._for_target(target), self._names, self._constants, self._transposed)
+        return type(self)(self._program._for_target(target), self._names, self._kept, self._transposed)
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:
         kept = [writer.add_tensor(f"kept tensor {number}", each) for number, each in enumerate(self._constants)]
         adaptation = {"names": self._names, "constants": kept, "transposed": self._transposed}
         return {"kind": "function", "program": self._program._store(writer), **adaptation}
+
+    @property
+    def _constants(self) -> tuple[Tensor, ...]:
+        return tuple([each() if callable(each) else each for each in self._kept])
 
     def _constants_for(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return self._constants
@@ -178,14 +188,7 @@ class _AdaptedProgram(Program):
 
 
 class _CompiledFunction(_AdaptedProgram):
-    """A program has no backward pass, and to drop a gradient in silence would spoil training unseen."""
+    """One for a user's hands, which drops no gradient in silence."""
 
     def __call__(self, *inputs: Tensor) -> Any:
-        if torch.is_grad_enabled():
-            for name, value in zip(self._names, inputs, strict=False):
-                if isinstance(value, Tensor) and value.requires_grad:
-                    advice = "call it under torch.no_grad(), or train with the function that it was compiled from"
-                    raise NotImplementedError(
-                        f"{name} needs a gradient, which a compiled program cannot give: {advice}"
-                    )
-        return super().__call__(*inputs)
+        return run_checked(self._program, self._names, self._adapt(inputs))

@@ -14,10 +14,13 @@ import torch
 from torch import Tensor
 
 from trilith._frontend.builder import _CompiledFunction
+from trilith._frontend.gradients import CheckedKernels
 from trilith._runtime import Program, archive, current_target
-from trilith._runtime.mixed import MixedProgram, Wiring
-from trilith._runtime.ordinary import OrdinaryProgram
+from trilith._runtime.aten import Call
+from trilith._runtime.iree_program import IreeProgram
+from trilith._runtime.mixed import MixedProgram
 from trilith._runtime.targeting import gpu_target
+from trilith._runtime.wiring import Wiring
 from trilith.dialect.targets import ALL_TARGETS, find_target
 
 
@@ -69,7 +72,7 @@ def _choose(held: Collection[str], target: str | None) -> str:
     raise ValueError(f"{found}, but {gpu} runs {can_run}. To use the emulator, name a target")
 
 
-class _LoadedKernels(Program):
+class _LoadedKernels(CheckedKernels):
     """Each part stays packed until it is needed: a GPU call reads neither the IR nor the emulator's kernels."""
 
     def __init__(self, target: str, parts: dict[str, bytes]) -> None:
@@ -102,7 +105,8 @@ class _LoadedFunction(_CompiledFunction):
         if not inputs or not isinstance(inputs[0], Tensor):
             return self._constants
         if (device := inputs[0].device) not in self._copies:
-            moved = {each: each.to(device) for each in set(self._constants)}  # Tied weights stay one tensor.
+            with torch.inference_mode(False):  # A later call may update them outside that mode.
+                moved = {each: each.to(device) for each in set(self._constants)}  # Tied weights stay one tensor.
             self._copies.setdefault(device, tuple(moved[each] for each in self._constants))
         return self._copies[device]
 
@@ -119,12 +123,22 @@ def _restore_function(description: Any, reader: archive.Reader) -> Program:
 
 def _restore_mixed(description: Any, reader: archive.Reader) -> Program:
     graph, wiring = archive.unpack(reader.bytes(description["graph"])), Wiring.from_json(description["wiring"])
-    return MixedProgram(description["target"], graph, wiring, [restore(part, reader) for part in description["parts"]])
+    parts = [_restore_call(each) if each["kind"] == "call" else restore(each, reader) for each in description["parts"]]
+    return MixedProgram(description["target"], graph, wiring, parts)
+
+
+def _restore_call(description: Any) -> Call:
+    call = Call(description["name"], description["overload"], tuple(description["arguments"]), description["results"])
+    try:
+        call.bind(torch.device("cpu"))
+    except ValueError as error:
+        raise ValueError(f"{call.name!r} cannot be part of a program: {error}") from None
+    return call
 
 
 def _restore_ordinary(description: Any, reader: archive.Reader) -> Program:
     modules = {target: reader.bytes(member) for target, member in description["modules"].items()}
-    return OrdinaryProgram(archive.unpack(reader.bytes(description["lowered"])), modules)
+    return IreeProgram(archive.unpack(reader.bytes(description["lowered"])), modules)
 
 
 _KINDS: dict[str, Callable[[Any, archive.Reader], Program]] = {

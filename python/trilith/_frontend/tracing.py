@@ -12,11 +12,14 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from trilith._frontend.builder import GraphBuilder
+from trilith._frontend.builder import GraphBuilder, Kept
 from trilith._frontend.checks import FLOATS, INTEGERS, OrdinaryOpError, check_target, mismatch
 from trilith._frontend.graph import Input, Output, Size
 from trilith._frontend.operator import Operator, Results, as_tuple
 from trilith._frontend.registration import OPERATORS
+from trilith._frontend.retracing import RetracingProgram
+from trilith._frontend.updates import Update
+from trilith._frontend.weights import Weights
 from trilith._runtime import Program
 from trilith.dialect.errors import CompileError
 
@@ -37,24 +40,35 @@ _QUERIES = frozenset(
     }
 )
 _IDENTITIES = frozenset({"contiguous", "detach"})
+_RANDOM = re.compile(r"rand|normal_?$|uniform|bernoulli|multinomial|poisson|exponential|geometric|cauchy|dropout")
+_READS = frozenset({"item", "tolist", "__bool__", "__int__", "__float__", "__index__"})  # of a tensor's values
 _UPDATE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)__")
 
 
-def compile_function(function: Callable[..., Any], examples: Sequence[Tensor], target: str) -> Program:
-    """One that turns out to hold ordinary ops is traced again by torch.export, which is far slower."""
+def compile_function(function: Callable[..., Any], examples: Sequence[Tensor], target: str, ordinary: str) -> Program:
     name, names = getattr(function, "__name__", type(function).__name__), _input_names(function, len(examples))
-    tracer = _Tracer(name if name.isidentifier() else "main", target)
-    try:
-        inputs = [tracer.add_input(*pair) for pair in zip(names, examples, strict=True)]
-        with torch.no_grad(), tracer:
-            results = function(*inputs)
-        return tracer.compile(results)
-    except OrdinaryOpError:
-        pass
-    from trilith._graphs.exporting import export
-    from trilith._graphs.sources import compile_exported
+    is_mixed = False
 
-    return compile_exported(export(function, examples), target, names)
+    def trace(examples: Sequence[Tensor], weights: Weights) -> Program:
+        """A function that turns out to hold ordinary ops is traced again by torch.export, which is far slower."""
+        nonlocal is_mixed
+        tracer = _Tracer(name if name.isidentifier() else "main", target, weights)
+        try:
+            inputs = [tracer.add_input(*pair) for pair in zip(names, examples, strict=True)]
+            with torch.no_grad(), tracer:
+                results = function(*inputs)
+            return tracer.compile(results)
+        except OrdinaryOpError:
+            is_mixed = True
+        from trilith._graphs.exporting import export, guarding_size_one
+        from trilith._graphs.sources import compile_exported
+
+        with guarding_size_one():
+            return compile_exported(export(function, examples, weights.device), target, ordinary, names, weights.follow)
+
+    weights = Weights(function)
+    program = trace(examples, weights)
+    return RetracingProgram(function, trace, examples, program, weights) if weights.finish() or is_mixed else program
 
 
 def _input_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -73,14 +87,15 @@ def _input_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 class _Tracer(TorchFunctionMode):
-    def __init__(self, name: str, target: str) -> None:
+    def __init__(self, name: str, target: str, weights: Weights) -> None:
         super().__init__()
-        self._builder, self._target = GraphBuilder(name), target
+        self._builder, self._target, self._weights = GraphBuilder(name), target, weights
         self._calls = 0
         self._symbols = ShapeEnv(specialize_zero_one=False, duck_shape=False)
-        # Both go by a tensor's id, and keep the tensor alive so that the id stays its own.
+        # These go by a tensor's id, and keep the tensor alive so that the id stays its own.
         self._traced: dict[int, tuple[Tensor, Input | Output]] = {}
         self._captured: dict[int, tuple[Tensor, Input]] = {}
+        self._derived: dict[int, tuple[Tensor, Kept]] = {}  # from a weight, as `weight.t()` is
         self._scratch: dict[int, UntypedStorage] = {}  # what the function has made, and no op has taken yet
 
     def add_input(self, name: str, example: Tensor) -> Tensor:
@@ -102,7 +117,8 @@ class _Tracer(TorchFunctionMode):
                 raise OrdinaryOpError
         if not results:
             raise CompileError(mismatch("the function's result", type(returned).__name__, "tensors"))
-        return self._builder.compile(results, self._target, static=self._depends_on_a_dynamic_size(), public=True)
+        kept = tuple(self._follow(tensor) for tensor, _ in self._captured.values())
+        return self._builder.compile(results, self._target, static=self._depends_on_a_dynamic_size(), kept=kept)
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
@@ -113,17 +129,46 @@ class _Tracer(TorchFunctionMode):
         updates = _UPDATE.fullmatch(name) or "out" in keywords
         if updates and _storages(keywords.get("out", arguments[:1] or keywords)).keys() - self._scratch.keys():
             raise OrdinaryOpError  # A module's buffer, or what an op has taken, would change now and never again.
-        if any(id(leaf) in self._traced for leaf in tree_leaves((arguments, keywords))):
+        if _RANDOM.search(name):
+            raise OrdinaryOpError
+        tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, Tensor)]
+        if any(id(each) in self._traced for each in tensors):
             if name in _IDENTITIES:
                 return arguments[0]
             if name not in _QUERIES:
                 raise OrdinaryOpError
-        result, given = function(*arguments, **keywords), _storages((arguments, keywords))
-        self._scratch |= {key: storage for key, storage in _storages(result).items() if key not in given}
+            return function(*arguments, **keywords)
+        result, given = function(*arguments, **keywords), _storages(tensors)
+        if given.keys() <= self._scratch.keys():
+            self._scratch |= _storages(result)
+        elif name in _READS or _storages(result):
+            if updates or len(tensors) > 1 or not arguments or tensors[0] is not arguments[0]:
+                raise OrdinaryOpError
+            self._repeat(lambda tensor, rest=arguments[1:]: function(tensor, *rest, **keywords), tensors[0], result)
         return result
+
+    def _repeat(self, function: Callable[..., Any], tensor: Tensor, result: Any) -> None:
+        """What the function does to a weight before an op takes it must be done at each call."""
+        source = self._follow(tensor)
+
+        def again() -> Any:
+            return function(source() if callable(source) else source)
+
+        if isinstance(result, Tensor):
+            self._derived[id(result)] = result, again
+        elif _storages(result):
+            raise OrdinaryOpError
+        else:
+            self._weights.assume(lambda: bool(again() == result))
+
+    def _follow(self, tensor: Tensor) -> Kept:
+        return self._derived[id(tensor)][1] if id(tensor) in self._derived else self._weights.follow(tensor)
 
     def _record(self, operator: Operator, arguments: Sequence[object]) -> Results:
         fields, self._calls = operator.bind(arguments), self._calls + 1
+        updated = [fields[name] for name in operator.updated] if isinstance(operator, Update) else []
+        if not self._scratch.keys().isdisjoint(_storages(updated)):
+            raise OrdinaryOpError  # Each call must start from a new tensor.
         # Checking the examples' own sizes leaves the symbols free: the program checks them again at each call.
         concrete = tree_map_only((Tensor, torch.SymInt), _example_of, fields)
         operator.check(concrete)

@@ -3,14 +3,16 @@
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.fx import Node
 from torch.fx import traceback as fx_traceback
+from torch.fx.experimental import _config as shape_settings
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
@@ -19,20 +21,16 @@ from trilith._frontend.registration import OPERATORS
 from trilith.dialect.errors import CompileError, Diagnostic
 
 _aten = torch.ops.aten
-# The axes of each argument that must be static for a plain op to be raised as part of a pattern.
-_PATTERN_AXES: dict[object, list[tuple[int, int]]] = {
-    _aten.embedding.default: [(0, 1)],
-    _aten.scaled_dot_product_attention.default: [(1, 3)] * 3,
-}
+_GATHERS = (_aten.embedding, _aten.index, _aten.index_select)
+_PRODUCTS = (_aten.matmul, _aten.mm, _aten.addmm, _aten.linear)
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")  # torch and trilith
 
 
-def export(function: Callable[..., Any], examples: Sequence[Tensor]) -> ExportedProgram:
-    """If a size that was left dynamic turns out to be part of a kernel, it exports once more."""
+def export(function: Callable[..., Any], examples: Sequence[Tensor], device: torch.device | None) -> ExportedProgram:
+    """Meta examples are traced on `device`. If a dynamic size turns out to be part of a kernel, it exports again."""
     module = _Caller(function)
     # New tensors, since export takes one that is passed twice to be the same at every call.
-    weights = [*module.parameters(), *module.buffers()]
-    inputs = tuple(_stand_in(each, weights[0].device if weights else None) for each in examples)
+    inputs = tuple(_stand_in(each, device) for each in examples)
     dynamic = list(map(_free_axes, inputs))
     exported = _export(module, inputs, dynamic)
     if fixed := _symbols_to_fix(exported):
@@ -42,6 +40,12 @@ def export(function: Callable[..., Any], examples: Sequence[Tensor]) -> Exported
             axes -= {axis for axis in axes if _symbols(tensor.shape[axis]) & fixed}
         exported = _export(module, inputs, dynamic)
     return exported
+
+
+def guarding_size_one() -> AbstractContextManager[None]:
+    """Outside it torch takes a dynamic size to be 2 or more, and records no branch that this decides."""
+    settings: Any = shape_settings
+    return cast(AbstractContextManager[None], settings.patch(backed_size_oblivious=True))
 
 
 def _free_axes(example: Tensor) -> set[int]:
@@ -72,13 +76,20 @@ def _static_sizes(node: Node) -> Iterator[Any]:
     if operator := OPERATORS.get(node.target):
         for _, tensor, rule in operator.operands(dict(zip(operator.parameters, arguments, strict=True))):
             yield from (size for size, axis in zip(tensor.shape, rule.axes, strict=True) if axis not in DYNAMIC)
-    elif (
-        node.target in (_aten.index.Tensor, _aten.index_select.default) and node.all_input_nodes[0].op == "placeholder"
-    ):
-        yield from arguments[0].shape if arguments[0].dim() == 2 and arguments[0].is_floating_point() else ()
-    else:
-        for tensor, axes in zip(arguments, _PATTERN_AXES.get(node.target, ()), strict=False):
-            yield from (tensor.shape[axis] for axis in axes if axis < tensor.dim())
+    elif _packet(node) is _aten.scaled_dot_product_attention:  # It may be raised, as may the next.
+        yield from (tensor.shape[axis] for tensor in arguments[:3] if tensor.dim() == 4 for axis in (1, 3))
+    elif _packet(node) in _GATHERS and arguments[0].dim() == node.meta["val"].dim() == 2 and _is_multiplied(node):
+        yield from arguments[0].shape if node.all_input_nodes[0].op == "placeholder" else ()
+
+
+def _is_multiplied(node: Node) -> bool:
+    return any(
+        _packet(user) in _PRODUCTS or (_packet(user) is _aten.to and _is_multiplied(user)) for user in node.users
+    )
+
+
+def _packet(node: Node) -> Any:
+    return getattr(node.target, "overloadpacket", None)
 
 
 def _symbols(size: Any) -> set[Any]:

@@ -1,6 +1,6 @@
 """What export assumed of the inputs' sizes, as assertions at the start of the function.
 
-torch-mlir's importer drops these. A call that broke one would follow the wrong branch, or read out of bounds.
+A call that broke one would follow the wrong branch, or read out of bounds.
 """
 
 import functools
@@ -10,6 +10,7 @@ from typing import Any
 import sympy
 from torch import SymInt, Tensor
 
+from trilith._runtime.arguments import TRACED_FOR
 from trilith.dialect import torch
 from trilith.dialect.arithmetic import emit
 from trilith.dialect.definition import Value
@@ -23,11 +24,15 @@ _INTEGERS |= dict.fromkeys(("Mod", "PythonMod"), "aten.remainder.int")
 _BOOLEANS = {"Equality": "aten.eq.int", "Unequality": "aten.ne.int", "LessThan": "aten.le.int"}
 _BOOLEANS |= {"StrictLessThan": "aten.lt.int", "GreaterThan": "aten.ge.int", "StrictGreaterThan": "aten.gt.int"}
 _BOOLEANS |= {"And": "aten.__and__.bool", "Or": "aten.__or__.bool"}
-_ASSUMED_LEAST = 2  # Export traces a dynamic size as if it were this or more, and lets it be less all the same.
 
 
-def add_guards(function: Any, names: Sequence[str], inputs: Sequence[Tensor], ranges: Mapping[Any, Any]) -> None:
-    """`inputs` are the traced tensors of the function's first arguments."""
+def add_guards(
+    function: Any, names: Sequence[str], inputs: Sequence[Tensor], ranges: Mapping[Any, Any], may_be_empty: bool
+) -> None:
+    """`inputs` are the traced tensors of the function's first arguments.
+
+    Export takes a dynamic size to be positive and records nothing of that, so only its user can vouch for a size of 0.
+    """
     block = function.regions[0].blocks[0]
     with ir.InsertionPoint.at_block_begin(block), ir.Location.unknown():
         sizes: list[tuple[Any, Value, sympy.Symbol]] = []
@@ -39,17 +44,19 @@ def add_guards(function: Any, names: Sequence[str], inputs: Sequence[Tensor], ra
         values = {shown: value for _, value, shown in sizes}
         renaming = {node.expr: shown for node, _, shown in reversed(sizes) if node.expr.is_Symbol}
         conditions = [sympy.Eq(shown, node.expr.xreplace(renaming)) for node, _, shown in sizes]
-        conditions += [bound for symbol, shown in renaming.items() for bound in _bounds(shown, ranges.get(symbol))]
+        for symbol, shown in renaming.items():
+            conditions += _bounds(shown, ranges.get(symbol), 0 if may_be_empty else 1)
         for environment in {node.shape_env for node, _, _ in sizes}:
             conditions += [environment.replace(guard.expr).xreplace(renaming) for guard in environment.guards]
         for condition in dict.fromkeys(conditions):
             if condition is not sympy.true and condition.free_symbols <= values.keys():
-                message = ir.StringAttr.get(f"the program was traced for sizes such that {_shown(condition)}")
+                message = ir.StringAttr.get(f"{TRACED_FOR} {_shown(condition)}")
                 emit("torch.runtime.assert", [_build(condition, values)], [], message=message)
 
 
-def _bounds(size: sympy.Symbol, allowed: Any) -> list[Any]:
-    lower = [size >= allowed.lower] if allowed is not None and allowed.lower > _ASSUMED_LEAST else []
+def _bounds(size: sympy.Symbol, allowed: Any, least: int) -> list[Any]:
+    least = least if allowed is None else max(least, allowed.lower)
+    lower = [size >= least] if least else []
     upper = [size <= allowed.upper] if allowed is not None and isinstance(allowed.upper, sympy.Integer) else []
     return lower + upper
 

@@ -1,13 +1,15 @@
 """Cuts a graph into parts that hold only composite ops or only ordinary ones. Only tensors pass between parts.
 
-An ordinary op is placed when something first needs it, so what belongs to a layer stays with that layer, and equal
-layers give equal parts. Sizes, lists, constants and casts are not placed: each part that needs one computes it again.
+Ordinary ops keep their order, and with it their random numbers and the memory that they need. They change places only
+with composite ops, so that those come together and fuse. Sizes, lists, constants and casts are not placed: whatever
+needs one has it computed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trilith._graphs.calls import draws, torch_name
 from trilith._graphs.signature import body_of, function_of, new_function
 from trilith.dialect import kda, torch
 from trilith.dialect.arithmetic import emit
@@ -35,12 +37,15 @@ def partition(block: ir.Block, results: Sequence[Value]) -> list[Part]:
     """The parts in the order in which they run. `results` are the tensors that must be computed."""
     ops = list(block.operations)[:-1]
     placer = _Placer({op.operation: number for number, op in enumerate(ops)})
+    effects = [op for op in ops if isinstance(op, Composite) or not (len(op.results) or torch_name(op) in _NOTES)]
+    used = placer.unplaced([*results, *(each for op in effects for each in _tensors_read(op))])
+    live = {op.operation for op in (*effects, *used)}
     for op in ops:
         if isinstance(op, Composite):
             placer.add_composite(op)
-        elif not len(op.results) and name_of(op) not in _NOTES:  # an assertion
-            placer.add_ordinary([op])
-    placer.add_ordinary(placer.unplaced(results))
+        elif op.operation in live:
+            placer.waiting[op.operation] = op
+    placer.add_ordinary(list(placer.waiting.values()))
     needed = {torch.uncast(each) for each in results}
     for part in placer.parts:
         read = (each for op in part.ops for each in _tensors_read(op))
@@ -54,6 +59,7 @@ def partition(block: ir.Block, results: Sequence[Value]) -> list[Part]:
 class _Placer:
     def __init__(self, order: dict[ir.Operation, int]) -> None:
         self.parts: list[Part] = []
+        self.waiting: dict[ir.Operation, Any] = {}  # the ordinary ops that have been passed, and not placed
         self._order = order
         self._homes: dict[ir.Operation, Part] = {}
         self._overwritten: set[Value] = set()  # by the latest composite part
@@ -73,34 +79,33 @@ class _Placer:
                 waiting += _tensors_read(op)
         return [found[each] for each in sorted(found, key=self._order.__getitem__)]
 
-    def add_ordinary(self, ops: list[Any]) -> None:
-        """They go ahead of the latest composite ops if they can, so that more may join those and fuse with them."""
-        ops = [*self.unplaced(each for op in ops if not len(op.results) for each in _tensors_read(op)), *ops]
-        if not ops:
-            return
-        place = len(self.parts)
-        if self.parts and (last := self.parts[-1]).is_composite:
-            place -= not any(self.home(each) is last for op in ops for each in _tensors_read(op))
-        if place == 0 or self.parts[place - 1].is_composite:
+    def add_ordinary(self, ops: list[Any], ahead: bool = False) -> None:
+        """At the end, or `ahead` of the composite part that stands there."""
+        place = len(self.parts) - ahead
+        if ops and (place == 0 or self.parts[place - 1].is_composite):
             self.parts.insert(place, Part(is_composite=False))
             place += 1
-        self._place(ops, self.parts[place - 1])
+        for op in ops:
+            self._place(self.waiting.pop(op.operation), self.parts[place - 1])
 
     def add_composite(self, op: Any) -> None:
         tensors = _tensors_read(op)
-        self.add_ordinary(self.unplaced(tensors))
-        last = self.parts[-1] if self.parts else None
+        needed, last = self.unplaced(tensors), self.parts[-1] if self.parts else Part(is_composite=False)
+        blocked = any(draws(each) or any(self.home(read) is last for read in _tensors_read(each)) for each in needed)
         recast = any(self.home(each) is last and torch.uncast(each) != each for each in tensors)
         stale = not self._overwritten.isdisjoint(map(torch.uncast, tensors))
-        if last is None or not last.is_composite or recast or stale:
+        if last.is_composite and not (blocked or recast or stale):
+            self.add_ordinary(needed, ahead=True)
+        else:
+            self.add_ordinary(list(self.waiting.values()))
             self.parts.append(Part(is_composite=True))
             self._overwritten = set()
         self._overwritten.update(map(torch.uncast, _updated(op)))
-        self._place([op], self.parts[-1])
+        self._place(op, self.parts[-1])
 
-    def _place(self, ops: list[Any], part: Part) -> None:
-        part.ops += ops
-        self._homes |= dict.fromkeys((op.operation for op in ops), part)
+    def _place(self, op: Any, part: Part) -> None:
+        part.ops.append(op)
+        self._homes[op.operation] = part
 
 
 def _operands(op: Any) -> list[Value]:
@@ -110,7 +115,7 @@ def _operands(op: Any) -> list[Value]:
     nested = list(walk(op))
     for each in nested:
         if isinstance(each, Composite):
-            raise PassError(each, f"cannot stand within '{name_of(op)}': a graph's control flow is IREE's")
+            raise PassError(each, f"cannot stand within '{name_of(op)}': control flow holds only ordinary ops")
     blocks = [block for each in (op, *nested) for region in each.regions for block in region.blocks]
     inner = {value for each in nested for value in each.results} | {
         value for block in blocks for value in block.arguments
@@ -146,7 +151,8 @@ def extract(part: Part) -> ir.Operation:
         mapping = dict(zip(part.inputs, block.arguments, strict=True))
         with ir.InsertionPoint(block):
             for op in part.ops:
-                _copy(op, mapping)
+                for each in with_prerequisites(op, mapping, _operands):
+                    clone(each, mapping)
             emit("func.return", [mapping[each] for each in part.outputs], [])
     if donated := [mapping[each] for op in part.ops for each in _updated(op) if each in part.inputs]:
         function_of(module).attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get({})] * len(part.inputs))
@@ -155,11 +161,12 @@ def extract(part: Part) -> ir.Operation:
     return module
 
 
-def _copy(op: Any, mapping: dict[Value, Value]) -> None:
+def with_prerequisites(op: Any, known: Container[Value], operands: Callable[[Any], Iterable[Value]]) -> Iterator[Any]:
+    """The ops that give its unknown operands, and then itself. The caller makes the results of each one known."""
     path = [op]
     while path:
-        missing = next((each for each in _operands(path[-1]) if each not in mapping), None)
+        missing = next((each for each in operands(path[-1]) if each not in known), None)
         if missing is None:
-            clone(path.pop(), mapping)
+            yield path.pop()
         else:
             path.append(producer(missing))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, frombuffer, uint8
+from torch import Tensor, empty, frombuffer, tensor, uint8
 
 from trilith._runtime.arguments import torch_dtype
 from trilith._runtime.plan import Argument
@@ -22,6 +22,7 @@ from trilith.passes.rewriting import terminator
 _READ, _WRITE = "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"
 _ACCESSES = (_READ, _WRITE, "torch.aten.size.int", "torch.bind_symbolic_shape")
 _RESOURCE = re.compile(r'dense_resource<"?(.*?)"?>')
+_LISTED, _HEXADECIMAL = re.compile(r'dense<([^"(>]+)>'), re.compile(r'dense<"0x([0-9A-F]*)">')
 _BLOB = re.compile(r'^ +"?(.+?)"?: "0x[0-9A-F]{8}([0-9A-F]*)",?$', re.MULTILINE)  # Eight digits give the alignment.
 
 
@@ -59,7 +60,6 @@ def lift_weights(module: ir.Operation) -> list[Tensor]:
     """Turns the function's stored tensors into its last arguments, so that layers which differ only in them match."""
     function = function_of(module)
     literals = [op for op in walk(function) if name_of(op) == "torch.vtensor.literal"]
-    literals = [op for op in literals if _RESOURCE.match(str(op.attributes["value"]))]
     if not literals:
         return []
     # The bindings can read a resource only by printing it.
@@ -67,9 +67,9 @@ def lift_weights(module: ir.Operation) -> list[Tensor]:
     block, names = function.regions[0].blocks[0], argument_names(function)
     weights, arguments = [], {}
     for op in literals:
-        key = _RESOURCE.findall(str(op.attributes["value"]))[0], op.result.type
+        key = str(op.attributes["value"]), op.result.type
         if key not in arguments:
-            weights.append(_read(op, blobs.get(key[0], "")))
+            weights.append(_read(op, key[0], blobs))
             arguments[key] = block.add_argument(op.result.type, op.location)
             names.append(f"weight {len(weights) - 1}")
         op.result.replace_all_uses_with(arguments[key])
@@ -79,11 +79,20 @@ def lift_weights(module: ir.Operation) -> list[Tensor]:
     return weights
 
 
-def _read(op: Any, digits: str) -> Tensor:
+def _read(op: Any, printed: str, blobs: dict[str, str]) -> Tensor:
     _, name, shape, _ = describe("a weight", op.result)
     dtype, sizes = torch_dtype(name), [size or 0 for size in shape]
-    if not digits or len(digits) != 2 * math.prod(sizes) * dtype.itemsize:
-        raise PassError(op, f"needs its {math.prod(sizes)} elements in a resource, found {len(digits) // 2} bytes")
+    if not math.prod(sizes):
+        return empty(sizes, dtype=dtype)
+    if listed := _LISTED.match(printed):
+        element = op.attributes["value"].type.element_type
+        items = re.findall(r"[^][, ]+", listed[1])
+        numbers = [ir.Attribute.parse(each if each.isalpha() else f"{each} : {element}").value for each in items]
+        return tensor(numbers, dtype=dtype).expand(math.prod(sizes)).reshape(sizes).clone()
+    found = _RESOURCE.match(printed)
+    digits = blobs.get(found[1], "") if found else "".join(_HEXADECIMAL.findall(printed))
+    if len(digits) != 2 * math.prod(sizes) * dtype.itemsize:
+        raise PassError(op, f"needs the values of its {math.prod(sizes)} elements, found {len(digits) // 2} bytes")
     return frombuffer(bytearray.fromhex(digits), dtype=uint8).view(dtype).view(sizes).clone()  # which aligns it
 
 

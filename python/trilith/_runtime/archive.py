@@ -28,7 +28,7 @@ from torch import Tensor
 from trilith._runtime.arguments import torch_dtype
 from trilith._runtime.atomic import replacing
 
-VERSION = 1
+VERSION = 2  # which may hold calls of PyTorch's ops
 MAGIC = b"\x89trilith"
 
 Member: TypeAlias = tuple[int, int]  # an offset and a length

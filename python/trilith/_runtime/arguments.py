@@ -1,11 +1,16 @@
 """Checking a call's tensors against a plan, and giving them the layout that kernels assume."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from trilith._runtime.plan import Argument
+
+TRACED_FOR = "the program was traced for sizes such that"  # how the message of a graph's guard starts
 
 _ALIGNMENT = 16
 
@@ -38,10 +43,34 @@ def check_arguments(arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> 
     return inputs[0].device if inputs else torch.device("cpu")
 
 
+def check_updated(arguments: Sequence[Argument], inputs: Sequence[Tensor], updated: Iterable[int]) -> None:
+    """A trace takes its inputs to lie apart, so one would not see a write to another."""
+    storages: dict[int, list[int]] = {}
+    for number, tensor in enumerate(inputs):
+        storages.setdefault(tensor.untyped_storage().data_ptr(), []).append(number)
+    for number in updated:
+        for other in storages[inputs[number].untyped_storage().data_ptr()]:
+            if other != number and np.shares_memory(_footprint(inputs[number]), _footprint(inputs[other])):
+                found = f"found memory that {arguments[other].name} shares"
+                raise ValueError(f"{arguments[number].name}: {found}, expected its own, since it is updated in place")
+
+
+def _footprint(tensor: Tensor) -> Any:
+    """An array over the same addresses, which must never be read."""
+    size = tensor.element_size()
+    layout = {"shape": tuple(tensor.shape), "strides": tuple(size * each for each in tensor.stride())}
+    interface = {"version": 3, "typestr": f"|V{size}", "data": (tensor.data_ptr() or 1, True), **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def is_packed(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0
+
+
 def packed(argument: Argument, tensor: Tensor) -> Tensor:
     """The tensor's elements, contiguous and aligned: copied only if they are not."""
     tensor = tensor.detach()
-    if tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0:
+    if is_packed(tensor):
         return tensor
     if argument.donated:  # The update would go to the copy, and be lost.
         found = f"strides {list(tensor.stride())}, {tensor.data_ptr() % _ALIGNMENT} bytes past an aligned address"

@@ -2,7 +2,7 @@
 
 import re
 
-from trilith._runtime.ordinary import CPU
+from trilith._runtime.iree_program import CPU
 from trilith.dialect.errors import CompileError, Diagnostic
 from trilith.dialect.targets import find_target
 

@@ -1,72 +1,60 @@
-"""A program made of others: trilith's kernels for a graph's composite ops, and IREE's code for the rest."""
+"""A program made of parts: trilith's kernels for a graph's composite ops, and PyTorch's ops or IREE's for the rest."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from trilith._runtime import archive
-from trilith._runtime.arguments import check_arguments, torch_dtype
+from trilith._runtime.arguments import check_arguments, check_updated, is_packed, torch_dtype
+from trilith._runtime.aten import Call
+from trilith._runtime.iree_program import IreeProgram
 from trilith._runtime.kernel import Kernel
-from trilith._runtime.ordinary import OrdinaryProgram
-from trilith._runtime.plan import Argument, _tuples
 from trilith._runtime.program import Launch, Program
+from trilith._runtime.wiring import Part, Task, Wiring, schedule
+
+_Bound: TypeAlias = tuple[Callable[..., Any], tuple[int, ...], range, tuple[int, ...]]  # a task, with its function
 
 _SEPARATOR = "// -----\n"
+_MOST_SIGNATURES = 256
+_META = torch.device("meta")
+_FROM_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
-class Step(NamedTuple):
-    part: int
-    inputs: tuple[int, ...]
-
-
-class Wiring(NamedTuple):
-    """Tensors go by number: first the arguments, then the results of each step."""
-
-    arguments: tuple[Argument, ...]
-    steps: tuple[Step, ...]
-    results: tuple[int | None, ...]  # None stands for itself
-    updates: tuple[tuple[int, int], ...]  # an argument, and the tensor whose contents it takes in the end
-
-    @classmethod
-    def from_json(cls, data: Any) -> Self:
-        arguments, steps, results, updates = _tuples(data)
-        return cls(tuple(map(Argument._make, arguments)), tuple(map(Step._make, steps)), results, updates)
+class UnknownLaunchesError(ValueError):
+    """The sizes that a kernel is given depend on a tensor's values."""
 
 
 class MixedProgram(Program):
-    """Runs its parts in turn. Every tensor between them lies in torch's memory, on the inputs' device."""
+    """Runs its steps in turn, on the inputs' device, and lets each tensor go after its last use.
 
-    def __init__(self, target: str, graph: str, wiring: Wiring, parts: Sequence[Program]) -> None:
+    The checks of a call, and all arithmetic on its sizes, are done once for each set of shapes.
+    """
+
+    def __init__(self, target: str, graph: str, wiring: Wiring, parts: Sequence[Part]) -> None:
         self._target, self._graph, self._wiring, self._parts = target, graph, wiring, tuple(parts)
-        self._last_uses = {value: number for number, step in enumerate(wiring.steps) for value in step.inputs}
-        for kept in (*wiring.results, *(value for _, value in wiring.updates)):
-            if kept is not None:
-                self._last_uses[kept] = len(wiring.steps)
+        self._programs = [part for part in parts if not isinstance(part, Call | IreeProgram)]
+        self._tasks = schedule(wiring, parts)
+        self._bound: dict[torch.device, tuple[list[_Bound], list[_Bound]]] = {}
+        self._prepared: dict[object, tuple[list[Any], list[_Bound]]] = {}  # by signature
 
     def __call__(self, *inputs: Tensor) -> Any:
-        device = check_arguments(self._wiring.arguments, inputs)
-        if device.type not in ("cpu", "cuda"):
-            raise ValueError(f"{self._wiring.arguments[0].name}: found device {device}, expected a GPU or the CPU")
-
-        def run(part: Program, operands: list[Tensor]) -> Sequence[Tensor]:
-            if isinstance(part, OrdinaryProgram):
-                return part.run(operands, device)
-            results = part(*operands)
-            return [results] if isinstance(results, Tensor) else results
-
-        with torch.no_grad():
-            values = self._follow(inputs, run, copy=lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+        sizes, tasks = self._prepare(inputs)
+        values = [*inputs, *sizes]
+        if self._wiring.updates:
+            check_updated(self._wiring.arguments, inputs, dict(self._wiring.updates))
+        with torch.no_grad(), torch._C._DisableAutocast():  # The graph states its own types.
+            _run(tasks, values)
             for argument, value in self._wiring.updates:
-                if values[value].data_ptr() == inputs[argument].data_ptr():
+                if values[value].is_set_to(inputs[argument]):
                     increment_version(inputs[argument])
                 else:
                     inputs[argument].copy_(values[value])
-        results = tuple(None if value is None else values[value] for value in self._wiring.results)
-        return results[0] if len(results) == 1 else results
+        results = [None if value is None else values[value] for value in self._wiring.results]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MixedProgram, (self._target, self._graph, self._wiring, self._parts)
@@ -80,66 +68,118 @@ class MixedProgram(Program):
             return self._graph
         if stage not in (later := ("tile", "scheduled", "simt", "llvm")):
             raise ValueError(f"stage: found {stage!r}, expected one of composite, {', '.join(later)}")
-        return _SEPARATOR.join(part.ir(stage) for part in self._parts if not isinstance(part, OrdinaryProgram))
+        return _SEPARATOR.join(part.ir(stage) for part in self._programs)
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        return tuple(dict.fromkeys(kernel for part in self._parts for kernel in part.kernels))
+        return tuple(dict.fromkeys(kernel for part in self._programs for kernel in part.kernels))
 
     def launches(self, *inputs: Tensor) -> tuple[Launch, ...]:
         """Those of trilith's kernels. Buffers have the names that their part gives them."""
         if any(isinstance(each, Tensor) and each.is_meta for each in inputs):  # The weights need not be.
-            inputs = tuple(each.to("meta") if isinstance(each, Tensor) else each for each in inputs)
+            inputs = tuple(each.to(_META) if isinstance(each, Tensor) else each for each in inputs)
         device = check_arguments(self._wiring.arguments, inputs)
         launches: list[Launch] = []
 
-        def pretend(part: Program, operands: list[Tensor]) -> Sequence[Tensor]:
-            launches.extend(part.launches(*operands))
-            plan, slots = part._plan, part._evaluate(operands, device)
-            buffers = [(each.dtype, list(each.shape)) for each in operands]
-            buffers += [(torch_dtype(dtype), [slots[size] for size in shape]) for dtype, shape in plan.allocations]
-            shapes = (buffers[n][1] if view is None else [slots[size] for size in view] for n, view in plan.results)
-            return [_hollow(shape, buffers[n][0], device) for (n, _), shape in zip(plan.results, shapes, strict=True)]
+        def pretend(part: Part, *operands: Any) -> Any:
+            if isinstance(part, Call):
+                return _on_meta(part, operands)
+            hollow = [torch.empty((), dtype=each.dtype, device=device).expand(each.shape) for each in operands]
+            launches.extend(part.launches(*hollow))
+            return _results_on_meta(part, hollow, device)
 
-        self._follow(inputs, pretend, copy=lambda tensor: tensor)
+        values = [*(each.detach().to(_META) for each in inputs), *self._sizes(inputs, device)]
+        last = max(
+            (n for n, task in enumerate(self._tasks) if not isinstance(self._parts[task.part], Call)), default=-1
+        )
+        tasks = [each for each in self._tasks[: last + 1] if not each.on_sizes]
+        _run([(partial(pretend, self._parts[each.part]), each.inputs, each.outputs, ()) for each in tasks], values)
         return tuple(launches)
 
-    def _follow(
-        self,
-        inputs: Sequence[Tensor],
-        run: Callable[[Program, list[Tensor]], Sequence[Tensor]],
-        copy: Callable[[Tensor], Tensor],
-    ) -> dict[int, Tensor]:
-        """Gives the tensors that outlive the steps. Each other one is let go after its last use.
+    def _prepare(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[_Bound]]:
+        """The values after the arguments, with all sizes filled in, and the tasks that remain."""
+        try:
+            signature = tuple([(each.shape, each.dtype, each.device, each.layout) for each in inputs])
+            return self._prepared[signature]
+        except (AttributeError, RuntimeError, TypeError, KeyError):  # The checks say what it is, if not a tensor.
+            pass
+        device = check_arguments(self._wiring.arguments, inputs)
+        if device.type not in ("cpu", "cuda"):
+            raise ValueError(f"{self._wiring.arguments[0].name}: found device {device}, expected a GPU or the CPU")
+        if len(self._prepared) >= _MOST_SIGNATURES:
+            self._prepared.clear()
+        prepared = self._prepared[signature] = self._sizes(inputs, device), self._bind(device)[1]
+        return prepared
 
-        A part that updates a tensor in place gets a `copy`, unless nothing needs the old contents.
-        """
-        values, count = dict(enumerate(inputs)), len(inputs)
-        updated = {argument for argument, _ in self._wiring.updates}
-        for number, (part, taken) in enumerate(self._wiring.steps):
-            operands = [values[value] for value in taken]
-            for position, (value, argument) in enumerate(zip(taken, self._parts[part]._plan.arguments, strict=True)):
-                if argument.donated:
-                    ours = value >= len(inputs) or value in updated
-                    if not (ours and self._last_uses[value] == number and taken.count(value) == 1):
-                        operands[position] = copy(values[value])
-            for result in run(self._parts[part], operands):
-                if count in self._last_uses:
-                    values[count] = result
-                count += 1
-            for value in taken:
-                if self._last_uses[value] == number:
-                    values.pop(value, None)
-        return values
+    def _sizes(self, inputs: Sequence[Tensor], device: torch.device) -> list[Any]:
+        values = [*inputs, *(None for task in self._tasks for _ in task.outputs)]
+        _run(self._bind(device)[0], values)
+        return values[len(inputs) :]
+
+    def _bind(self, device: torch.device) -> tuple[list[_Bound], list[_Bound]]:
+        """The tasks on sizes, and the others."""
+        if device not in self._bound:
+            functions = [part.bind(device) if isinstance(part, Call | IreeProgram) else part for part in self._parts]
+            bound: tuple[list[_Bound], list[_Bound]] = [], []
+            for task in self._tasks:
+                function: Any = functions[task.part]
+                if task.writes:
+                    function = partial(self._overwrite, function, task)
+                bound[not task.on_sizes].append((function, task.inputs, task.outputs, task.dead))
+            self._bound[device] = bound
+        return self._bound[device]
+
+    def _overwrite(self, function: Callable[..., Any], task: Task, *given: Tensor) -> Any:
+        """A part that updates a tensor in place gets a copy, unless nothing needs the old contents."""
+        operands = list(given)
+        for place, is_needed in task.writes.items():
+            if is_needed or not (task.inputs[place] < len(self._wiring.arguments) or is_packed(given[place])):
+                operands[place] = given[place].clone(memory_format=torch.contiguous_format)
+        return function(*operands)
 
     def _for_target(self, target: str) -> Program:
-        return MixedProgram(target, self._graph, self._wiring, [part._for_target(target) for part in self._parts])
+        parts = [part if isinstance(part, Call) else part._for_target(target) for part in self._parts]
+        return MixedProgram(target, self._graph, self._wiring, parts)
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:
-        graph, parts = writer.add_bytes(archive.pack(self._graph)), [part._store(writer) for part in self._parts]
+        graph = writer.add_bytes(archive.pack(self._graph))
+        parts = [
+            {"kind": "call", **each._asdict()} if isinstance(each, Call) else each._store(writer)
+            for each in self._parts
+        ]
         return {"kind": "mixed", "target": self._target, "graph": graph, "wiring": self._wiring, "parts": parts}
 
 
-def _hollow(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """It has a shape and a device, and the memory of one element."""
-    return torch.empty((), dtype=dtype, device=device).expand(shape)
+def _run(tasks: Iterable[_Bound], values: list[Any]) -> None:
+    fetch = values.__getitem__
+    for function, inputs, outputs, dead in tasks:
+        if len(outputs) == 1:
+            values[outputs.start] = function(*map(fetch, inputs))
+        else:
+            _scatter(function(*map(fetch, inputs)) or (), outputs, values)
+        for each in dead:
+            values[each] = None
+
+
+def _scatter(results: Sequence[Any], outputs: range, values: list[Any]) -> None:
+    if len(results) != len(outputs):
+        raise ValueError(f"found that an op gave {len(results)} tensors, expected {len(outputs)} as in the trace")
+    values[outputs.start : outputs.stop] = results
+
+
+def _on_meta(call: Call, operands: Sequence[Any]) -> Any:
+    try:
+        return call.bind(_META)(*operands)
+    except RuntimeError as error:
+        if isinstance(error, NotImplementedError) or _FROM_VALUES.intersection(call.op.tags):
+            raise UnknownLaunchesError(f"only a run can tell the launches, since they follow {call.name}") from None
+        raise
+
+
+def _results_on_meta(part: Program, operands: Sequence[Tensor], device: torch.device) -> Any:
+    plan, slots = part._plan, part._evaluate(operands, device)
+    buffers = [(each.dtype, list(each.shape)) for each in operands]
+    buffers += [(torch_dtype(dtype), [slots[size] for size in shape]) for dtype, shape in plan.allocations]
+    shapes = [(buffers[n][1] if view is None else [slots[size] for size in view], n) for n, view in plan.results]
+    results = [torch.empty(shape, dtype=buffers[n][0], device=_META) for shape, n in shapes]
+    return results[0] if len(results) == 1 else results

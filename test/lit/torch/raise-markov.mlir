@@ -7,14 +7,16 @@
 // RUN: trilith-opt %S/Inputs/markov-misses.mlir --torch-raise-patterns -o %t.after
 // RUN: diff %t.before %t.after
 
-// To an index, a negative id counts from the end.
+// The gather itself is left to wrap or refuse the ids.
 // CHECK-LABEL: func.func @indexed
-// CHECK: %[[WRAPPED:.*]] = torch.aten.remainder.Scalar %arg1, %int136
+// CHECK: %[[ROWS:.*]] = torch.aten.arange %int136
+// CHECK: %[[WRAPPED:.*]] = torch.aten.index.Tensor %[[ROWS]]
 // CHECK: %[[IDS:.*]] = torch_c.to_builtin_tensor %[[WRAPPED]]
 // CHECK: "dspark.markov_logits"(%{{.*}}, %[[IDS]], {{.*}}vocabulary_major = false{{.*}} -> tensor<?x136xf16>
 
 // CHECK-LABEL: func.func @layers
-// CHECK-NOT: torch.aten
+// CHECK-NOT: torch.aten.embedding
+// CHECK: torch.aten.index_select
 // CHECK: "dspark.markov_logits"{{.*}}vocabulary_major = true
 
 // CHECK-LABEL: func.func @addmm

@@ -9,7 +9,7 @@ from trilith.dialect.composite import tensor_size
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import HALF_TYPES
-from trilith.dialect.structure import name_of, walk
+from trilith.dialect.structure import name_of, producer, walk
 from trilith.dialect.torch import known_type, operands_of, type_of
 
 _DTYPE_NUMBERS = {"f16": 5, "f32": 6, "bf16": 15}  # torch's
@@ -66,6 +66,20 @@ def _wrapped(index: Value, tensor: Value, axis: Value | int) -> Value:
     return torch.create(
         "aten.remainder.Scalar", [index, torch.create("aten.size.int", [tensor, axis], "!torch.int")], type_
     )
+
+
+def match_scattered_counts(module: ir.Operation) -> None:
+    """Nothing checks that a scatter has as many indices as values, and IREE wants both counts static or neither."""
+    for op in [op for op in walk(module) if name_of(op) == "tm_tensor.scatter"]:
+        values, indices = op.operands[:2]
+        if (cast := producer(values)) is not None and name_of(cast) == "tensor.cast":
+            values = op.operands[0] = cast.operands[0]
+        with ir.InsertionPoint(op), op.location:
+            equal = Expr(tensor_size(values, 0)) == Expr(tensor_size(indices, 0))
+            emit("cf.assert", [equal.value], [], msg=ir.StringAttr.get("an indexed write needs a value for each index"))
+            if indices.type.is_dynamic_dim(0):
+                like = ir.RankedTensorType.get([values.type.shape[0], indices.type.shape[1]], indices.type.element_type)
+                op.operands[1] = emit("tensor.cast", [indices], [like]).result
 
 
 def _aten_name(op: ir.Operation) -> str:

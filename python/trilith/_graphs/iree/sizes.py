@@ -6,7 +6,7 @@ With these the runtime allocates the results, and refuses a call with the messag
 from collections.abc import Sequence
 from typing import Any
 
-from trilith._graphs.refusals import refusal
+from trilith._graphs.iree.refusals import refusal
 from trilith._graphs.signature import body_of, new_function, retype
 from trilith._runtime.plan import Plan
 from trilith._runtime.plan_reader import read_plan

@@ -2,8 +2,9 @@
 
 import base64
 import functools
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ _ALIGNMENT = 64  # what IREE's code assumes of a buffer
 _lock = threading.RLock()  # for IREE's contexts, and its device's one stream
 
 
-class OrdinaryProgram(Program):
+class IreeProgram(Program):
     """Its plan launches nothing: it checks the arguments, and its allocations are the results."""
 
     def __init__(self, lowered: dict[str, Any], modules: dict[str, bytes] | None = None) -> None:
@@ -30,13 +31,22 @@ class OrdinaryProgram(Program):
         self._functions: dict[torch.device, tuple[Any, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OrdinaryProgram, (self._lowered, self._modules)
+        return IreeProgram, (self._lowered, self._modules)
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         return ()
 
-    def run(self, inputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    def bind(self, device: torch.device) -> Callable[..., Any]:
+        """The function of its operands. There may be none, and so they cannot tell the device."""
+
+        def run(*inputs: Tensor) -> Any:
+            results = self._run(inputs, device)
+            return results[0] if len(results) == 1 else results
+
+        return run
+
+    def _run(self, inputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
         slots = self._evaluate(inputs, device)
         results = [
             torch.empty([slots[size] for size in shape], dtype=torch_dtype(dtype), device=device)
@@ -49,7 +59,7 @@ class OrdinaryProgram(Program):
             return results
         with torch.cuda.device(device):
             if torch.cuda.is_current_stream_capturing():
-                raise RuntimeError("a CUDA graph cannot capture a program with ordinary ops, which waits for the GPU")
+                raise RuntimeError("a CUDA graph cannot capture IREE's code, for which the host waits")
             tensors = [*map(_packed, inputs), *results]
             # IREE has a stream of its own. It must find the inputs written, and the results' memory no longer in use.
             torch.cuda.current_stream().synchronize()
@@ -86,7 +96,7 @@ class OrdinaryProgram(Program):
         return self._modules[target]
 
     def _for_target(self, target: str) -> Program:
-        return OrdinaryProgram({**self._lowered, "target": target}, self._modules)
+        return IreeProgram({**self._lowered, "target": target}, self._modules)
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:
         targets = (self._target, CPU) if self._plan.results else ()
@@ -113,7 +123,7 @@ def _runtime() -> Any:
         import iree.runtime
     except ModuleNotFoundError:
         raise RuntimeError(
-            "ordinary ops run on IREE's runtime, which was not found: install iree-base-runtime"
+            "this program needs IREE's runtime, which was not found: install iree-base-runtime"
         ) from None
     return iree.runtime
 
@@ -129,5 +139,11 @@ def _open(device: torch.device) -> Any:
     """IREE's CUDA and HIP drivers number the devices as torch does, and share its primary context."""
     if device.type == CPU:
         return _runtime().get_driver("local-task").create_default_device()
+    if torch.version.hip:
+        from trilith._runtime.gpu import _loaded_hip_library
+
+        # IREE looks for an unversioned name, which ROCm's wheels lack, and must share torch's copy in any case.
+        if os.path.isabs(library := _loaded_hip_library()):
+            os.environ.setdefault("IREE_HIP_DYLIB_PATH", f"file:{library}")
     driver = _runtime().get_driver("hip" if torch.version.hip else "cuda")
     return driver.create_device(driver.query_available_devices()[device.index], None)

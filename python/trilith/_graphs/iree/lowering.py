@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from trilith._graphs.overwriting import overwritten_arguments
-from trilith._graphs.refusals import NEITHER, refusal
-from trilith._graphs.repairs import lower_dynamic_views, widen_sums, wrap_scattered_indices
+from trilith._graphs.iree.overwriting import overwritten_arguments, separate_sources
+from trilith._graphs.iree.refusals import NEITHER, refusal
+from trilith._graphs.iree.repairs import lower_dynamic_views, match_scattered_counts, widen_sums, wrap_scattered_indices
+from trilith._graphs.iree.sizes import read_sizes
 from trilith._graphs.signature import body_of, describe, function_of, retype
-from trilith._graphs.sizes import read_sizes
 from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors
@@ -42,9 +42,11 @@ def lower_ordinary(module: ir.Operation) -> dict[str, Any]:
         if name_of(op) == "ml_program.global_load":
             reason = "it draws random numbers, which IREE would not take from torch's generator"
             raise refusal(op, reason)
+    match_scattered_counts(module)
     plan, overwritten = read_sizes(module, taken, given), overwritten_arguments(module)
     arguments = tuple(each._replace(donated=number in overwritten) for number, each in enumerate(plan.arguments))
     _store_results(module)
+    separate_sources(module)
     return {"linalg": _print(module), "plan": plan._replace(arguments=arguments).to_json()}
 
 

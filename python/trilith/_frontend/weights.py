@@ -1,0 +1,111 @@
+"""The modules and tensors that a function can reach, so that its program can tell what has become of them."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from trilith._frontend.builder import Kept
+
+_Place: TypeAlias = tuple[dict[str, Any], str]  # a module's table of parameters, buffers or attributes, and a name
+
+_FARTHEST = 5  # references between a function and a module or tensor that it uses
+
+
+class Weights:
+    """A tensor that a module holds is looked up there at each call. Any other is kept as the object that it is."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        reached = _reach(function)
+        modules = (module for each in reached if isinstance(each, Module) for module in each.modules())
+        self._modules = list({id(each): each for each in modules}.values())
+        tables = [table for each in self._modules for table in (each._parameters, each._buffers)]
+        self._places: list[_Place] = [(table, name) for table in tables for name in table]
+        for table in map(vars, self._modules):
+            self._places += [(table, name) for name, each in table.items() if isinstance(each, Tensor)]
+        self._homes: dict[int, list[_Place]] = {}
+        for table, name in self._places:
+            if table[name] is not None:
+                self._homes.setdefault(id(table[name]), []).append((table, name))
+        self._ties = [(first, other) for first, *others in self._homes.values() for other in others]
+        tensors = [*(table[name] for table, name in self._places), *reached]
+        self._tensors = [each for each in tensors if isinstance(each, Tensor)]
+        self._assumptions: list[Callable[[], bool]] = []
+        self._traced = self._state()
+
+    @property
+    def device(self) -> torch.device | None:
+        return next((table[name].device for table, name in self._places if table[name] is not None), None)
+
+    def follow(self, tensor: Tensor) -> Kept:
+        """Export may give another object for the same memory."""
+        if id(tensor) not in self._homes:
+            tensor = self._by_memory.get(_memory(tensor), tensor)
+        if id(tensor) not in self._homes:
+            return tensor
+        table, name = self._homes[id(tensor)][0]
+        return functools.partial(table.__getitem__, name)
+
+    def assume(self, holds: Callable[[], bool]) -> None:
+        self._assumptions.append(holds)
+
+    def finish(self) -> bool:
+        """Lets go of the tensors, once the trace is over. False if nothing can ever change."""
+        self._tensors = []
+        vars(self).pop("_by_memory", None)
+        return bool(self._modules or self._assumptions)
+
+    def have_changed(self) -> bool:
+        """In a way that needs a new trace: a mode, a submodule, a tie between weights, or a dtype or device."""
+        return self._state() != self._traced or not all(holds() for holds in self._assumptions)
+
+    def _state(self) -> tuple[object, ...]:
+        tensors = [table.get(name) for table, name in self._places]
+        return (
+            [(each.training, *each._modules.values()) for each in self._modules],
+            [(each.dtype, each.device) if isinstance(each, Tensor) else None for each in tensors],
+            [table.get(name) is other.get(alias) for (table, name), (other, alias) in self._ties],
+        )
+
+    @functools.cached_property
+    def _by_memory(self) -> dict[Hashable, Tensor]:
+        return {_memory(each): each for each in reversed(self._tensors)}
+
+
+def _memory(tensor: Tensor) -> Hashable:
+    with suppress(RuntimeError, ValueError):  # Not every kind of tensor has a storage.
+        return tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    return id(tensor)
+
+
+def _reach(function: object) -> list[object]:
+    found, level = {id(function): function}, [function]
+    for _ in range(_FARTHEST):
+        fresh = {id(each): each for holder in level for each in _references(holder) if id(each) not in found}
+        found |= fresh
+        level = list(fresh.values())
+    return list(found.values())
+
+
+def _references(holder: object) -> Iterable[object]:
+    kind = type(holder)
+    if isinstance(holder, FunctionType):
+        cells = []
+        for cell in holder.__closure__ or ():
+            with suppress(ValueError):  # It is not yet assigned.
+                cells.append(cell.cell_contents)
+        return *cells, *map(holder.__globals__.get, holder.__code__.co_names), holder.__defaults__
+    if isinstance(holder, MethodType):
+        return holder.__self__, holder.__func__
+    if isinstance(holder, functools.partial):
+        return holder.func, holder.args, holder.keywords
+    if isinstance(holder, dict | list | tuple):
+        return holder.values() if isinstance(holder, dict) else holder
+    if issubclass(kind, type | ModuleType | Tensor) or not kind.__dictoffset__:
+        return ()
+    return vars(holder).values()

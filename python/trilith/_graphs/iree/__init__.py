@@ -1,0 +1,1 @@
+"""Ordinary ops for IREE, which `ordinary="iree"` asks for."""
