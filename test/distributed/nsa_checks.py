@@ -46,6 +46,13 @@ def check_nsa_by_tokens():
     compare(replace(SMALL, keys=get_world_size()), TOKENS)  # One half of each rank's single token is empty.
 
 
+def check_nsa_takes_the_largest_count_of_any_rank():
+    counts = torch.full((3, 45, 4), 2)
+    counts[:, -1] = 19
+    arguments = replace(SMALL, block_size=2).arguments() | {"block_counts": counts, "return_block_indices": True}
+    assert_as_in_one_process(nsa.parallel_nsa, sharded(arguments, [*FLOATS, "block_counts"], TOKENS))
+
+
 def check_nsa_on_two_dimensions():
     for placements in [(HEADS, TOKENS), (TOKENS, BATCH), (HEADS, HEADS), (WHOLE, TOKENS)]:
         compare(SMALL, *placements)

@@ -119,10 +119,13 @@ def test_a_backward_pass_through_a_cached_layer_raises(layer, call, wanted):
 
 
 def test_a_backward_pass_raises_under_torch_compile(layer):
+    """In the second step, only the cached tokens need a gradient."""
     torch.compiler.reset()
-    output = torch.compile(_step, backend="aot_eager", fullgraph=True)(layer, torch.randn(1, 5, 8), cache_for(1))
-    with pytest.raises(NotImplementedError, match=NO_BACKWARD):
-        output.sum().backward()
+    step, cache = torch.compile(_step, backend="aot_eager", fullgraph=True), cache_for(1)
+    for x in (torch.randn(1, 3, 8, requires_grad=True), torch.randn(1, 3, 8)):
+        output = step(layer.requires_grad_(False), x, cache)
+        with pytest.raises(NotImplementedError, match=NO_BACKWARD):
+            output.sum().backward()
 
 
 @pytest.mark.parametrize("write", [_step, _prefill, lambda layer, x, cache: cache.append(x[:, :, None], x[:, :, None])])

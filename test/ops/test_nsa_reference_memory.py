@@ -65,4 +65,4 @@ def test_recomputed_pieces_give_the_gradients_of_plain_autograd(case, monkeypatc
 
 def test_one_tensor_may_be_queries_keys_and_values():
     x = torch.randn(1, 6, 1, 2, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: nsa.window_attention(x, x, x, 3), x)
+    assert torch.autograd.gradcheck(lambda x: nsa.window_attention(x, x, x, 3), x, check_batched_grad=True)

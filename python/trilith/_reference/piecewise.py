@@ -60,9 +60,10 @@ class _Recomputed(torch.autograd.Function):
             variables = [each for each, need in zip(inputs, needed, strict=True) if need]
             totals = [torch.zeros_like(each) for each in variables]
             for rows, values in context.pieces(*inputs):
-                pairs = [(values[at], gradient[:, rows]) for at, gradient in given.items() if values[at].requires_grad]
-                if pairs:
-                    outputs, upstream = zip(*pairs, strict=True)
+                if reached := [number for number in given if values[number].requires_grad]:
+                    outputs = [values[number] for number in reached]
+                    # Batched gradients have no rule for a slice that takes every row.
+                    upstream = [given[number].narrow(1, rows.start, rows.stop - rows.start) for number in reached]
                     terms = torch.autograd.grad(outputs, variables, upstream, create_graph=higher, allow_unused=True)
                     totals = [sum_ if term is None else sum_ + term for sum_, term in zip(totals, terms, strict=True)]
         found = iter(totals)
