@@ -20,13 +20,16 @@ TOLERANCE = 0.005  # of the relative RMS error
 
 
 class HybridBlock(nn.Module):
-    def __init__(self):
+    def __init__(
+        self, width=WIDTH, head_dim=32, kda_heads=2, nsa_heads=4, block_size=16, block_counts=4, window_size=16
+    ):
         super().__init__()
-        self.norms = nn.ModuleList(nn.RMSNorm(WIDTH, eps=1e-5) for _ in range(4))
-        self.kda = KimiDeltaAttention(WIDTH, head_dim=32, num_heads=2)
-        self.nsa = NativeSparseAttention(WIDTH, 4, 1, 32, block_size=16, block_counts=4, window_size=16)
-        self.mlp = nn.Sequential(nn.Linear(WIDTH, 2 * WIDTH), nn.SiLU(), nn.Linear(2 * WIDTH, WIDTH))
-        self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
+        blocks = {"block_size": block_size, "block_counts": block_counts, "window_size": window_size}
+        self.norms = nn.ModuleList(nn.RMSNorm(width, eps=1e-5) for _ in range(4))
+        self.kda = KimiDeltaAttention(width, head_dim=head_dim, num_heads=kda_heads)
+        self.nsa = NativeSparseAttention(width, nsa_heads, 1, head_dim, **blocks)
+        self.mlp = nn.Sequential(nn.Linear(width, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
+        self.head = nn.Linear(width, VOCABULARY, bias=False)
         self.markov_w1 = nn.Embedding(VOCABULARY, RANK)
         self.markov_w2 = nn.Linear(RANK, VOCABULARY, bias=False)
 

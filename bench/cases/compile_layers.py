@@ -1,7 +1,6 @@
-"""How the time to compile a model grows with its number of equal layers. The cases need IREE's compiler."""
+"""How the time to compile a model grows with its number of equal layers."""
 
 import copy
-import importlib.util
 import os
 import tempfile
 import time
@@ -77,5 +76,4 @@ def layers_case(layers: int) -> Case:
     )
 
 
-_HAS_COMPILER = importlib.util.find_spec("iree") and importlib.util.find_spec("iree.compiler")
-CASES = tuple(map(layers_case, (3, 30, 60))) if _HAS_COMPILER else ()
+CASES = tuple(map(layers_case, (3, 30, 60)))

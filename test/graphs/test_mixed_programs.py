@@ -158,7 +158,7 @@ def test_sizes_of_0_and_1_are_traced_again_or_refused(tmp_path):
     program = trilith.compile(step, half(2, 8, 4), target=TARGET)
     program.save(tmp_path / "step")
     loaded = trilith.load(tmp_path / "step", target=TARGET)
-    assert torch.equal(loaded(x := half(1, 5, 4)), step(x))
+    assert torch.equal(loaded(x := half(1, 5, 4)), step(x)) and program.launches(x[:0]) == ()
     for x, assumed in (half(2, 1, 4), r"x.size\(1\) >= 2"), (half(0, 8, 4), r"x.size\(0\) >= 1"):
         assert torch.equal(program(x), step(x))
         with pytest.raises(ValueError, match=assumed):
@@ -230,6 +230,11 @@ def test_a_cuda_graph_captures_and_replays_it(tmp_path):
             x.normal_()
             graph.replay()
             assert torch.equal(pooled, module(x))
+
+
+def test_a_function_that_reads_a_file_is_refused():
+    with pytest.raises(trilith.CompileError, match="'from_file' cannot be part of a program"):
+        trilith.compile(lambda x: x * torch.from_file(__file__, size=4), torch.ones(4), target=TARGET)
 
 
 def test_a_branch_on_a_value_is_located():

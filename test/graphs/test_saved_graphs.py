@@ -1,5 +1,6 @@
-"""A file that holds ordinary ops, as the first version of the format wrote it, runs with no compiler."""
+"""A file that holds ordinary ops, as each version of the format wrote it, runs with no compiler."""
 
+import importlib.util
 import platform
 import subprocess
 import sys
@@ -7,18 +8,20 @@ from pathlib import Path
 
 import pytest
 
-SAMPLE = Path(__file__).with_name("mixed-version-1.trilith")  # x * 2 and x * -3, each before a pooling of one token
+# Each is x * 2 and x * -3, both before a pooling of one token. The first holds IREE's code.
+SAMPLES = [Path(__file__).with_name(f"mixed-version-{version}.trilith") for version in (2, 1)]
 
 SCRIPT = """
 import sys, torch, trilith
 x = torch.arange(48).view(2, 3, 1, 8).half()
-assert torch.equal(trilith.load(sys.argv[1], target="sm_80")(x), x * -6)
-assert not {"torch_mlir", "llvmlite", "iree.compiler"} & sys.modules.keys()
+for path in sys.argv[1:]:
+    assert torch.equal(trilith.load(path, target="sm_80")(x), x * -6)
+    assert not {"torch_mlir", "llvmlite", "iree.compiler"} & sys.modules.keys()
+    assert ("iree" in sys.modules) == path.endswith("version-1.trilith")
 """
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the file holds x86-64 code")
-def test_the_kept_sample():
-    pytest.importorskip("iree.runtime")
-    subprocess.run([sys.executable, "-c", SCRIPT, SAMPLE], check=True)
+def test_the_kept_samples():
+    runs_iree = platform.machine() == "x86_64" and importlib.util.find_spec("iree") is not None
+    subprocess.run([sys.executable, "-c", SCRIPT, *SAMPLES[: 1 + runs_iree]], check=True)

@@ -25,7 +25,6 @@ RUN_APART = {
     "docs/distributed.md": "test/distributed/documented.py",  # torchrun
     "docs/from-fla.md": "test/ops/test_patch_fla.py",  # FLA's package
 }
-NEED_IREE = ("docs/graphs.md",)
 
 
 def is_the_reference(page):
@@ -47,7 +46,7 @@ CLAIMS = {
 def runs():
     for page in PAGES:
         if (code := "".join(blocks(page, "python"))) and page not in RUN_APART:
-            yield pytest.param(page, "cpu", marks=[pytest.mark.slow, *[pytest.mark.iree] * (page in NEED_IREE)])
+            yield pytest.param(page, "cpu", marks=pytest.mark.slow)
             if "cuda" in code:
                 yield pytest.param(page, "gpu", marks=pytest.mark.gpu)
 

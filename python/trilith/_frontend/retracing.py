@@ -10,6 +10,7 @@ from trilith._frontend.builder import _AdaptedProgram
 from trilith._frontend.weights import Weights
 from trilith._runtime import Program, archive
 from trilith._runtime.arguments import TRACED_FOR
+from trilith._runtime.program import Launch
 
 Trace: TypeAlias = Callable[[Sequence[Tensor], Weights], Program]  # from examples
 
@@ -26,12 +27,10 @@ class RetracingProgram(_AdaptedProgram):
         self._small: dict[object, Program] = {}  # by which sizes are 0 and 1
 
     def __call__(self, *inputs: Tensor) -> Any:
-        try:
-            return self._current(inputs)(*inputs)
-        except ValueError as error:  # The guards come before any other op.
-            if not (str(error).startswith(TRACED_FOR) and self._has_new_small_size(inputs)):
-                raise
-        return self._for_small_sizes(inputs)(*inputs)
+        return self._apply("__call__", inputs)
+
+    def launches(self, *inputs: Tensor) -> tuple[Launch, ...]:
+        return tuple(self._apply("launches", inputs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._current().__reduce__()
@@ -41,6 +40,14 @@ class RetracingProgram(_AdaptedProgram):
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:
         return self._current()._store(writer)
+
+    def _apply(self, method: str, inputs: Sequence[Tensor]) -> Any:
+        try:
+            return getattr(self._current(inputs), method)(*inputs)
+        except ValueError as error:  # The guards come before any other op.
+            if not (str(error).startswith(TRACED_FOR) and self._has_new_small_size(inputs)):
+                raise
+        return getattr(self._for_small_sizes(inputs), method)(*inputs)
 
     def _current(self, inputs: Sequence[Tensor] = ()) -> Program:
         if self._weights.have_changed():

@@ -117,6 +117,9 @@ class _Locating(TorchFunctionMode):
         except GuardOnDataDependentSymNode as error:
             message = "found that the function's course depends on a tensor's values, expected on sizes alone"
             raise CompileError(Diagnostic(message, *_caller())) from error
+        except NotImplementedError as error:  # So is `from_file` refused.
+            message = f"'{function.__name__}' cannot be part of a program, since torch cannot trace it"
+            raise CompileError(Diagnostic(message, *_caller())) from error
 
 
 def _caller() -> tuple[str, int]:

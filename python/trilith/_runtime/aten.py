@@ -67,8 +67,8 @@ class Call(NamedTuple):
         names = [name for name, value in given.items() if value == OPERAND]
         constants = {name: value for name, value in given.items() if value != OPERAND}
         if names == [each.name for each in parameters[: len(names)] if not each.kwarg_only]:
-            return functools.partial(op, **constants)
-        return lambda *operands: op(**constants, **dict(zip(names, operands, strict=True)))
+            return functools.partial(op.op, **constants)
+        return lambda *operands: op.op(**constants, **dict(zip(names, operands, strict=True)))
 
 
 def _fill(function: Callable[..., Any], arguments: list[Any], *operands: Any) -> Any:
