@@ -193,14 +193,16 @@ def test_sample_block_takes_a_temperature_for_each_request():
 
 @pytest.mark.slow
 @pytest.mark.iree
-def test_a_compiled_function_takes_numbers_but_draws_no_seed():
+def test_a_compiled_function_takes_numbers_and_draws_a_seed_at_each_call():
     def sample(seed, *given):
         return dspark.draft(*given, temperature=1.0, seed=seed).tokens
 
     program = trilith.compile(partial(sample, 5), *DRAFT, target="sm_80")
     assert torch.equal(program(*DRAFT), sample(5, *DRAFT))
-    with pytest.raises(trilith.CompileError, match="randint_like"):
-        trilith.compile(partial(sample, None), *DRAFT, target="sm_80")
+    drawing = trilith.compile(partial(sample, None), *DRAFT, target="sm_80")
+    for start in range(2):
+        found, expected = ((torch.manual_seed(start), each(*DRAFT))[1] for each in (drawing, partial(sample, None)))
+        assert torch.equal(found, expected)
 
 
 @on(EMULATORS[1])
