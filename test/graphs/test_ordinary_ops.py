@@ -41,12 +41,13 @@ class Every(torch.nn.Module):
         return tuple(leaf for op in self.ops.values() for leaf in tree_leaves(op(x, y, i)))
 
 
-def assert_like_eager(program, ops, given, **tolerances):
+def assert_like_eager(program, ops, given):
     before, found = [each.clone() for each in given], iter(program(*given))
     for name, op in ops.items():
         for expected in tree_leaves(op(*given)):
-            options = {"rtol": 0, "atol": 0} | tolerances
-            torch.testing.assert_close(next(found), expected, equal_nan=True, msg=f"{name}: {{}}".format, **options)
+            torch.testing.assert_close(
+                next(found), expected, equal_nan=True, rtol=0, atol=0, msg=f"{name}: {{}}".format
+            )
     assert next(found, None) is None
     torch.testing.assert_close(list(given), before, rtol=0, atol=0, equal_nan=True)
 
@@ -64,7 +65,7 @@ def test_a_module_and_its_saved_program(device, tmp_path):
             if rows > 1:
                 assert_like_eager(loaded, ops, given)
     x, y, i = inputs(5, device)
-    assert_like_eager(loaded, ops, (x, y.t().contiguous().t(), i), rtol=1e-6, atol=1e-6)
+    assert_like_eager(loaded, ops, (x, y.t().contiguous().t(), i))
 
 
 @on_each_device

@@ -65,6 +65,14 @@ def test_a_new_dtype_and_weights_that_are_untied():
     assert torch.equal(program(x.half()), module(x.half()))
 
 
+def test_a_call_looks_only_at_the_layers_that_it_runs():
+    model = nn.Sequential(Head().half(), nn.Sequential(*(nn.Linear(2, 2) for _ in range(50))))
+    program = trilith.compile(lambda *inputs: model[0](*inputs), LOGITS, IDS, target=TARGET)
+    assert len(program._weights._modules) == 3
+    model[0] = Head().half()
+    assert_close(program(LOGITS, IDS), model[0](LOGITS, IDS))
+
+
 def test_what_a_function_of_kernels_computes_from_a_tensor_is_computed_again():
     table, projection, size, x = torch.randn(24, 16), half(40, 16).t(), torch.tensor(2), half(1, 4, 1, 8)
 

@@ -22,21 +22,18 @@ class Weights:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         reached = _reach(function)
-        modules = (module for each in reached if isinstance(each, Module) for module in each.modules())
-        self._modules = list({id(each): each for each in modules}.values())
-        tables = [table for each in self._modules for table in (each._parameters, each._buffers)]
-        self._places: list[_Place] = [(table, name) for table in tables for name in table]
-        for table in map(vars, self._modules):
-            self._places += [(table, name) for name, each in table.items() if isinstance(each, Tensor)]
-        self._homes: dict[int, list[_Place]] = {}
+        modules = {id(each): each for root in reached if isinstance(root, Module) for each in root.modules()}
+        self._modules = list(modules.values())
+        self._places = [place for each in self._modules for place in _places(each)]
+        self._homes: dict[int, list[_Place]] = {}  # by a tensor's id
         for table, name in self._places:
-            if table[name] is not None:
-                self._homes.setdefault(id(table[name]), []).append((table, name))
-        self._ties = [(first, other) for first, *others in self._homes.values() for other in others]
-        tensors = [*(table[name] for table, name in self._places), *reached]
-        self._tensors = [each for each in tensors if isinstance(each, Tensor)]
+            self._homes.setdefault(id(table[name]), []).append((table, name))
+        tensors = [*reached, *(table[name] for table, name in self._places)]
+        self._tensors = {_memory(each): each for each in tensors if isinstance(each, Tensor)}
+        self._used: dict[int, list[_Place]] = {}
+        self._ties: list[tuple[_Place, _Place]] = []
         self._assumptions: list[Callable[[], bool]] = []
-        self._traced = self._state()
+        self._traced: object = None
 
     @property
     def device(self) -> torch.device | None:
@@ -45,19 +42,28 @@ class Weights:
     def follow(self, tensor: Tensor) -> Kept:
         """Export may give another object for the same memory."""
         if id(tensor) not in self._homes:
-            tensor = self._by_memory.get(_memory(tensor), tensor)
+            tensor = self._tensors.get(_memory(tensor), tensor)
         if id(tensor) not in self._homes:
             return tensor
-        table, name = self._homes[id(tensor)][0]
+        table, name = self._used.setdefault(id(tensor), self._homes[id(tensor)])[0]
         return functools.partial(table.__getitem__, name)
 
     def assume(self, holds: Callable[[], bool]) -> None:
         self._assumptions.append(holds)
 
     def finish(self) -> bool:
-        """Lets go of the tensors, once the trace is over. False if nothing can ever change."""
-        self._tensors = []
-        vars(self).pop("_by_memory", None)
+        """Ends the trace, and gives whether anything can change. A call need not look at layers that it never runs."""
+        used = {id(table) for places in self._used.values() for table, _ in places}
+        children = {id(child) for each in self._modules for child in each.children()}
+        waiting, self._modules = [each for each in self._modules if id(each) not in children], []
+        while waiting:
+            self._modules.append(module := waiting.pop())
+            for child in module.children():
+                tables = {id(table) for each in child.modules() for table, _ in _places(each)}
+                waiting += [child] if (not tables or tables & used) and child not in self._modules else []
+        self._places = [place for each in self._modules for place in _places(each)]
+        self._ties = [(first, other) for first, *others in self._used.values() for other in others]
+        self._tensors, self._traced = {}, self._state()
         return bool(self._modules or self._assumptions)
 
     def have_changed(self) -> bool:
@@ -72,9 +78,13 @@ class Weights:
             [table.get(name) is other.get(alias) for (table, name), (other, alias) in self._ties],
         )
 
-    @functools.cached_property
-    def _by_memory(self) -> dict[Hashable, Tensor]:
-        return {_memory(each): each for each in reversed(self._tensors)}
+
+def _places(module: Module) -> list[_Place]:
+    tables = [
+        each for each in (module._parameters, module._buffers) if isinstance(each, dict)
+    ]  # TorchScript's are not.
+    attributes = [(vars(module), name) for name, each in vars(module).items() if isinstance(each, Tensor)]
+    return [*((table, name) for table in tables for name in table), *attributes]
 
 
 def _memory(tensor: Tensor) -> Hashable:
