@@ -88,9 +88,7 @@ def _case(name: str, description: str, inputs: Callable[[Draw], _Inputs]) -> Cas
 
 
 def window_case(width: int, head_width: int, tokens: int) -> Case:
-    description = (
-        f"a norm and three linear layers of {width} around a window of {tokens // 4}, 2 x {tokens} tokens"
-    )
+    description = f"a norm and three linear layers of {width} around a window of {tokens // 4}, 2 x {tokens} tokens"
     return _case("window", description, partial(_window, width, head_width, tokens))
 
 

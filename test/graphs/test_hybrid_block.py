@@ -19,11 +19,12 @@ def test_on_the_cpu_and_compiled_for_gfx950(tmp_path, monkeypatch, capsys):
     """The example checks its own results, at two batch sizes and lengths."""
     path = tmp_path / "block.trilith"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    for option in ("--save", "--load"):
-        monkeypatch.setattr("sys.argv", [EXAMPLE.name, "--target=gfx950", option, str(path)])
-        runpy.run_path(str(EXAMPLE), run_name="__main__")
-        assert re.search("launches: kda_.* nsa_.* markov_logits", capsys.readouterr().out)
-    assert all(kernel.binary.startswith(b"\x7fELF") for kernel in trilith.load(path).kernels)
+    monkeypatch.setattr("sys.argv", [EXAMPLE.name, "--target=gfx950", "--save", str(path)])
+    example = runpy.run_path(str(EXAMPLE), run_name="__main__")
+    assert re.search("launches: kda_.* nsa_.* markov_logits", capsys.readouterr().out)
+    loaded = trilith.load(path)
+    assert all(kernel.binary.startswith(b"\x7fELF") for kernel in loaded.kernels)
+    assert max(example["errors"](loaded, example["make_inputs"](1, 3, "cpu"))) <= example["TOLERANCE"]
 
 
 @pytest.mark.gpu

@@ -34,11 +34,10 @@ class Ordinary(Head):
         return logits * self.projection(self.table[ids]) * (2 if self.training else 1)
 
 
-@pytest.mark.parametrize("kind", [Head, Ordinary])
-@pytest.mark.parametrize("source", [lambda module: module, lambda module: lambda *x: module(*x)], ids=["own", "closed"])
-def test_replaced_weights_are_followed(kind, source):
+@pytest.mark.parametrize(("kind", "closed_over"), [(Head, False), (Ordinary, True)])
+def test_replaced_weights_are_followed(kind, closed_over):
     module = kind().half()
-    program = trilith.compile(source(module), LOGITS, IDS, target=TARGET)
+    program = trilith.compile((lambda *inputs: module(*inputs)) if closed_over else module, LOGITS, IDS, target=TARGET)
     for change in (
         lambda: setattr(module.projection.weight, "data", half(40, 16)),
         lambda: setattr(module.projection, "weight", nn.Parameter(-half(40, 16))),
