@@ -1,4 +1,4 @@
-"""What KDA's reference costs, counted in the bytes that PyTorch's ops write."""
+"""KDA's reference: what it costs, counted in the bytes that PyTorch's ops write, and its range."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from kda_cases import Case
 from public_calls import tensors, trainable
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from trilith.kda import chunk_kda
+from trilith.kda import chunk_kda, fused_recurrent_kda
 
 
 class ByteCounter(TorchDispatchMode):
@@ -34,3 +34,13 @@ def bytes_of_a_training_step(lengths, packed):
 )
 def test_training_costs_as_much_for_each_token_at_any_length(short, long, packed):
     assert bytes_of_a_training_step(long, packed) <= 10 * bytes_of_a_training_step(short, packed)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("op", [chunk_kda, fused_recurrent_kda])
+def test_huge_queries_and_keys_are_normalized(op, dtype):
+    """Their squares overflow in float32."""
+    q, k, v, g = torch.randn(4, 1, 5, 1, 16).to(dtype)
+    rest = v, -g.abs(), torch.rand(1, 5, 1)
+    found, expected = (op(q * size, k * size, *rest, use_qk_l2norm_in_kernel=True)[0] for size in (2.0**100, 2.0**10))
+    torch.testing.assert_close(found, expected)

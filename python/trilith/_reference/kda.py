@@ -11,7 +11,10 @@ from trilith._reference.precision import wide_type, widen
 
 
 def normalized(x: Tensor) -> Tensor:
-    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6)
+    """x / sqrt(|x|^2 + 1e-6). A large x is scaled down first, or its squares could overflow."""
+    largest = x.detach().abs().amax(-1, keepdim=True).clamp(min=1)
+    x = x / largest
+    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6 / largest.square())
 
 
 def gate(g: Tensor, A_log: Tensor | None, dt_bias: Tensor | None, lower_bound: float | None) -> Tensor:
