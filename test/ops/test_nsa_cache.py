@@ -122,10 +122,11 @@ def test_a_backward_pass_raises_under_torch_compile(layer):
     """In the second step, only the cached tokens need a gradient."""
     torch.compiler.reset()
     step, cache = torch.compile(_step, backend="aot_eager", fullgraph=True), cache_for(1)
-    for x in (torch.randn(1, 3, 8, requires_grad=True), torch.randn(1, 3, 8)):
+    prompt = torch.randn(1, 3, 8, requires_grad=True)
+    for x in (prompt, torch.randn(1, 3, 8)):
         output = step(layer.requires_grad_(False), x, cache)
         with pytest.raises(NotImplementedError, match=NO_BACKWARD):
-            output.sum().backward()
+            torch.autograd.grad(output.sum() + prompt.sum(), prompt)
 
 
 @pytest.mark.parametrize("write", [_step, _prefill, lambda layer, x, cache: cache.append(x[:, :, None], x[:, :, None])])
@@ -133,8 +134,17 @@ def test_a_backward_pass_raises_under_torch_compile(layer):
 def test_a_backward_pass_raises_if_only_earlier_tokens_need_a_gradient(layer, write, read):
     prompt, cache = torch.randn(1, 5, 8, requires_grad=True), cache_for(1)
     write(layer.requires_grad_(False), prompt, cache)
+    with torch.no_grad():
+        _step(layer, torch.randn(1, 1, 8), cache)
     with pytest.raises(NotImplementedError, match=NO_BACKWARD):
-        (read(layer, torch.randn(1, 1, 8), cache).sum() + prompt.sum()).backward()
+        torch.autograd.grad(read(layer, torch.randn(1, 1, 8), cache).sum() + prompt.sum(), prompt)
+
+
+def test_a_cache_filled_outside_no_grad_can_be_copied(layer):
+    cache, x = cache_for(1), torch.randn(1, 5, 8)
+    layer.prefill(x, cache)
+    twin = copy.deepcopy(cache)
+    assert torch.equal(_step(layer, x[:, :1], twin), _step(layer, x[:, :1], cache))
 
 
 def test_generation_outside_no_grad_keeps_no_earlier_activations(layer):

@@ -1,5 +1,6 @@
 """A paged cache that manages its own pages, for one layer and one batch."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -7,9 +8,6 @@ from torch import Tensor
 
 from trilith._frontend.checks import integer, mismatch, tensor
 from trilith._frontend.nsa_paged import append_to_pages, paged_nsa
-
-# Stands for all that a cache's tokens were computed from. To hold their graphs would keep every step's activations.
-_EARLIER_INPUTS = torch.zeros((), device="cpu", requires_grad=True)
 
 
 class Step(NamedTuple):
@@ -66,7 +64,12 @@ class PagedCache:
         )
         self.page_table = torch.arange(batch * pages, dtype=torch.int32, device=device).view(batch, pages)
         self.lengths = torch.zeros(batch, dtype=torch.int32, device=device)
-        self._lacks_graphs = False  # whether a layer has added tokens that need gradients, and left their graphs out
+        # Empty. In autograd's graph it follows all that a layer made the tokens from, and saves no activation.
+        self._origins = self.key_pages.new_empty(0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A graph cannot be copied."""
+        return vars(self) | {"_origins": self._origins.detach().requires_grad_(self._origins.requires_grad)}
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -91,7 +94,7 @@ class PagedCache:
         """`paged_nsa` for the last Tq tokens of each request."""
         sizes = {"block_counts": block_counts, "window_size": window_size, "scale": scale}
         output = self._attend(Step(self.page_table, self.lengths), q, (g_cmp, g_slc, g_swa), **sizes)
-        return self._refusing_backward(output) if self._lacks_graphs else output
+        return self._refusing_backward(output) if self._origins.requires_grad else output
 
     def _append(self, k: Tensor, v: Tensor, held: Tensor, counts: Tensor | None = None) -> Step:
         """Writes after the first `held` tokens. With `counts`, only that many leading rows of a request are tokens."""
@@ -117,11 +120,18 @@ class PagedCache:
 
     def _refusing_backward(self, output: Tensor, *inputs: Tensor) -> Tensor:
         """`output` as a function of `inputs` and of the tokens held, through which a backward pass raises."""
-        if not torch.is_grad_enabled():
-            return output
-        sources = [*inputs, *self.tensors[:4], *([_EARLIER_INPUTS] if self._lacks_graphs else [])]
-        wanting = [each for each in sources if each.requires_grad]
-        return _Refusal.apply(output, *wanting) if wanting else output  # type: ignore[no-untyped-call]
+        return _refusing(output, (*inputs, *self.tensors[:4], self._origins))
+
+    def _note_origins(self, origins: Iterable[Tensor], afresh: bool) -> None:
+        if afresh and self._origins.requires_grad:
+            self._origins = self._origins.detach()
+        if torch.is_grad_enabled():
+            self._origins = _refusing(self._origins, origins)
+
+
+def _refusing(output: Tensor, sources: Iterable[Tensor]) -> Tensor:
+    wanting = [each for each in sources if each.requires_grad] if torch.is_grad_enabled() else []
+    return _Refusal.apply(output, *wanting) if wanting else output  # type: ignore[no-untyped-call]
 
 
 class _Refusal(torch.autograd.Function):

@@ -121,7 +121,7 @@ class NativeSparseAttention(nn.Module):
                 heads = self.attend(q, k, v, gates, None)
             else:
                 heads = cache._attend(step, q, gates, block_counts=self.block_counts, window_size=self.window_size)
-        cache._lacks_graphs = k.requires_grad or v.requires_grad or (cache._lacks_graphs and not afresh)
+        cache._note_origins((x, *self.k_proj.parameters(), *self.v_proj.parameters()), afresh)
         output: Tensor = self.o_proj(cache._refusing_backward(heads, q, k, v, *gates).flatten(2))
         return output
 
