@@ -166,5 +166,5 @@ def test_torch_func_gives_the_gradient_or_raises(backend, name, transform):
         (expected,) = torch.autograd.grad(loss(x.requires_grad_()), x)
         assert_close(transform(loss)(x).to(x.dtype), expected)
     else:
-        with backend.selected(), pytest.raises(RuntimeError, match="functorch transforms"):
+        with backend.selected(), pytest.raises(NotImplementedError, match=r"cannot differentiate trilith's \w+"):
             transform(loss)(x)

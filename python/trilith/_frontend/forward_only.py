@@ -12,6 +12,7 @@ from trilith._frontend.operator import Results, as_tuple
 
 def forward_only(name: str, forward: Callable[[], Results], inputs: Sequence[Tensor]) -> Results:
     """The results of `forward`, which depend on `inputs`."""
+    refuse_transforms(name)
     return _ForwardOnly.apply(name, forward, *inputs)  # type: ignore[no-untyped-call]
 
 
@@ -28,6 +29,11 @@ def forward_only_update(
     # Inside a Function grad mode is off, and torch.compile would take the update to be hidden from autograd.
     result = forward()
     return None if result is None else mark(result)
+
+
+def refuse_transforms(name: str) -> None:
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError(f"torch.func cannot differentiate trilith's {name} here. {_ADVICE}")
 
 
 class _ForwardOnly(torch.autograd.Function):

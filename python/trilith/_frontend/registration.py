@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from trilith._frontend import autocast
 from trilith._frontend.autograd import DERIVATIVES, record
 from trilith._frontend.calls import checked, in_forward_mode, run
-from trilith._frontend.forward_only import forward_only, forward_only_update
+from trilith._frontend.forward_only import forward_only, forward_only_update, refuse_transforms
 from trilith._frontend.functional import give_functional_form
 from trilith._frontend.library import LIBRARY, define_op
 from trilith._frontend.operator import Operator, Results
@@ -55,6 +55,7 @@ def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
     if _runs_the_reference(tensors):
         return run(operator, *arguments)
     if operator in DERIVATIVES:
+        refuse_transforms(operator.name)
         return record(operator, DERIVATIVES[operator], fields)
     return forward_only(operator.name, forward, tensors)
 
