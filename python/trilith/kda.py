@@ -1,4 +1,4 @@
-"""Kimi Delta Attention, with the names and arguments of flash-linear-attention 0.6.0. docs/kda.md defines it."""
+"""Kimi Delta Attention, with the names and arguments of flash-linear-attention 0.6.2. docs/kda.md defines it."""
 
 from torch import Tensor
 from torch import dtype as _dtype
