@@ -222,6 +222,10 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
     return Expr(emit("math.fma", [operand.value for operand in operands], [operands[0].type]).result)
 
 
+def absolute(value: Expr) -> Expr:
+    return Expr(emit("math.absf", [value.value], [value.type]).result)
+
+
 def exp2(value: Expr) -> Expr:
     return Expr(emit("math.exp2", [value.value], [value.type]).result)
 

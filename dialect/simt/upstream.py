@@ -13,7 +13,7 @@ UPSTREAM_OPS = frozenset(
         "arith": "constant addi subi muli divsi divui remsi remui andi ori xori shli shrui shrsi minsi maxsi minui "
         "maxui cmpi select addf subf mulf divf negf maxnumf minnumf cmpf extf truncf extsi extui trunci sitofp "
         "uitofp fptosi bitcast",
-        "math": "exp2 log2 fma",  # exp2 and log2 are the hardware's approximations, and flush subnormals
+        "math": "absf exp2 log2 fma",  # exp2 and log2 are the hardware's approximations, and flush subnormals
         "vector": "broadcast extract from_elements shuffle",
         "scf": "for if yield",
     }.items()

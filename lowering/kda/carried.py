@@ -5,22 +5,27 @@ channel. Each product then takes its left operand from the registers of the one 
 from a copied tile, so nothing on the serial path goes through shared memory.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Variable, where
+from trilith.dialect.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import Shape
-from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh, full, iota, keep, transpose, uniform
-from trilith.lowering.host import KernelScope
+from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh, full, iota, keep, transpose, uniform, unsigned
+from trilith.lowering.host import Host, KernelScope
+from trilith.lowering.kda.attempts import Attempt
+from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit
 from trilith.lowering.kda.chunks import Chunks, Span
+from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import Feeds
+from trilith.lowering.kda.units import Unit, magnitude
 
 
 @dataclass(frozen=True)
@@ -82,13 +87,16 @@ class StateBox:
 class Carried:
     """The strip of the kernel's item, in parts of the key width. `op` has the operands that `kda.prepare` gives."""
 
-    def __init__(self, op: Any, strips: Strips, kernel: KernelScope) -> None:
+    def __init__(self, op: Any, strips: Strips, host: Host, kernel: KernelScope, attempt: Attempt) -> None:
+        self._attempt = attempt
         self._op, self._strips, self._kernel, self._schedule = op, strips, kernel, strips.schedule
         self._buffer = cache(kernel.buffer)  # or each part would add arguments to the kernel
         self._element, self._feeds = op.read_keys.type.element_type, Feeds()
         self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
         self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
         self._next_decays: Variable | None = None
+        self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
+        self._firsts = FirstDecays.beside(host, op.decays)
         self.strip = strips.at(kernel, kernel.item)
 
     def box(self, states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
@@ -106,6 +114,17 @@ class Carried:
     def store(self, states: Value, v_first: bool, number: Expr) -> None:
         for channel, part in self._parts.items():
             self.box(states, v_first, number, channel).store(part)
+
+    def decay_by_first_token(self) -> None:
+        """If the prepared tiles leave that out: for an initial state, or its gradient."""
+        if self._firsts:
+            for channel, part in self._parts.items():
+                part.set(self._firsts.applied(self._kernel, part, self.strip.whole, self.strip.head, channel))
+
+    def store_units(self, units: RowUnits, row: Expr, unit: Unit) -> None:
+        column = full((self._shape[0], 1), 1.0) if unit.value is None else unit.value
+        place = self.strip.span.number_at(row), self.strip.head, self.strip.value
+        self._buffer(units.buffer).box(place, [1, 1, self._shape[0]]).store(transpose(column))
 
     def set_identity(self, first_row: int) -> None:
         """The state has zeros above that row."""
@@ -126,6 +145,27 @@ class Carried:
         yield self.strip.span
         afresh()
         self.strip = self._strips.at(self._kernel, uniform(self._kernel.item))
+        if self._attempt.is_on_trial:
+            self._attempt.report(self._kernel, self._mean_magnitudes())
+
+    def _mean_magnitudes(self) -> Expr:
+        """Of each row, for an attempt on trial. They are infinite if it has ignored a unit of the queries."""
+        means, span = (
+            Variable(magnitude(*self._parts.values()) * (1 / self._op.read_keys.type.shape[3])),
+            self.strip.span,
+        )
+        if self._query_norms is not None:
+            stop, step = span.number + ceil_div(maximum(span.stop - span.first, 0), CHUNK), means.shape[0]
+            with loop(span.number, stop, step, carry=[means]) as number:
+                norms = self._query_norms.box([unsigned(number), self.strip.head], [step, 1], {0: stop}).load()
+                means.set(where(query_unit(norms) * lift(1.0) == 1.0, means, math.inf))
+        return means
+
+    def _query_norm(self, row: Expr) -> Expr | None:
+        """The largest in the chunk, if the queries and the scores are in a unit and this attempt minds that."""
+        if self._query_norms is None or not self._attempt.in_units:
+            return None
+        return self._query_norms.read(self.strip.span.number_at(row), self.strip.head)
 
     def _decay_box(self, row: Expr, channel: int) -> Box:
         place = self.strip.span.number_at(row), self.strip.head, channel

@@ -1,20 +1,22 @@
 """What `kda_prepare` reads and writes of one chunk and head, for some of the key channels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable, lift, loop
+from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, exp2, lift, log, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Box, Multiplier, Ring, Shared, full
 from trilith.lowering.host import KernelScope
+from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.chunks import Span
-from trilith.lowering.kda.inputs import Gates, inverse_norm, squares
+from trilith.lowering.kda.inputs import Gates, inverse_norm, inverse_norm_in_steps, squares
 from trilith.lowering.kda.schedules import PrepareSchedule
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.kda.units import largest
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class Channels:
     head: Expr
     results: Mapping[str, Value | None]  # None for one that nothing uses
     column: Expr  # the first channel
+    query_norms: Value | None  # if the queries are to be in a unit: see `query_unit`
+    undecayed_rows: Expr | None = None  # See `FirstDecays`.
     norms: Mapping[str, Shared] = field(default_factory=dict)  # inverse, of q and k, if there are other channels
+    scale: Expr | float | None = None  # of the queries, likewise
 
     @property
     def element(self) -> ir.Type:
@@ -55,16 +60,26 @@ class Channels:
         return rings
 
     def with_norms_of_all(self) -> "Channels":
-        return replace(self, norms={name: self._norm_of_all(getattr(self.op, name)) for name in "qk"})
+        """For a head that has several tiles of channels."""
+        steps = CHUNK, self.op.q.type.shape[3], self.schedule.channels
+        names = "qk" if self.op.normalize else ""
+        norms = {name: shared(inverse_norm_in_steps(*steps, partial(self._load, name))) for name in names}
+        return replace(self, norms=norms, scale=self.query_scale(self._squares_of_all_queries))
 
-    def scaled(self, name: str, x: Expr, scale: float, member: int = 0) -> Expr:
-        """Normalised too, if the op asks. `x` has row `member` of each run of the rows of q or k."""
-        factor = lift(scale)
+    def query_scale(self, squared: Callable[[], Expr]) -> Expr | float:
+        """The op's scale, in the queries' unit. `squared` gives their `squares`."""
+        if self.scale is not None or self.query_norms is None:
+            return self.op.scale if self.scale is None else self.scale
+        raw = full((1, 1), 1.0) if self.op.normalize else exp2(log(largest(squared())) * (0.5 * LOG2_E))
+        norm = raw * abs(self.op.scale)
+        self.kernel.buffer(self.query_norms).box([self.span.number, self.head], [1, 1]).store(norm)
+        return query_unit(norm).inverse * lift(self.op.scale)
+
+    def factors(self, name: str, *parts: Expr) -> Expr:
+        """What normalises each row of q or k, if the op asks. The parts hold these channels of it."""
         if name in self.norms:
-            factor *= self.norms[name].load_strided(CHUNK // x.shape[0], member)
-        elif self.op.normalize:
-            factor *= inverse_norm(squares(x))
-        return x.to(f32()) * factor if self.op.normalize or scale != 1 else x
+            return self.norms[name].load()
+        return inverse_norm(*parts) if self.op.normalize else full((CHUNK, 1), 1.0)
 
     def boxes(self, *names: str) -> list[Box | None]:
         results = (self.results[name] for name in names)
@@ -78,12 +93,15 @@ class Channels:
         if (result := self.results["decays"]) is not None:
             self.kernel.buffer(result).box([self.span.number, self.head, self.column], [1, *row.shape]).store(row)
 
+    def _squares_of_all_queries(self) -> Expr:
+        total = Variable(full((CHUNK, 1), 0.0))
+        with loop(0, self.op.q.type.shape[3], self.schedule.channels, carry=[total]) as column:
+            total.set(total + squares(self._load("q", column)))
+        return total
+
+    def _load(self, name: str, column: Expr) -> Expr:
+        return replace(self, column=column)._box(getattr(self.op, name)).load()
+
     def _box(self, x: Value) -> Box:
         head = self.head // (self.op.g.type.shape[2] // x.type.shape[2])
         return self.span.box(self.kernel.buffer(x, 2), head, self.column, self.schedule.channels)
-
-    def _norm_of_all(self, x: Value) -> Shared:
-        total = Variable(full((CHUNK, 1), 0.0))
-        with loop(0, x.type.shape[3], self.schedule.channels, carry=[total]) as column:
-            total.set(total + squares(replace(self, column=column)._box(x).load()))
-        return shared(inverse_norm(total))

@@ -9,22 +9,19 @@ width w of 1, 2, .., 32, take the middle of every aligned group of 2w rows: each
 these boundaries, and each row needs one factor for each width.
 """
 
-import math
 from dataclasses import dataclass
 
-from trilith.dialect import kda
 from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, exp2, lift, where
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Multiplier, Shared, concat, iota, keep, part, reduce
-from trilith.lowering.kda.inputs import Gates
+from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.products import is_half
 
 _MAGNIFIED = 256  # lifts the slowest gates clear of f16's subnormal numbers
 _FLOOR = -250.0 * _MAGNIFIED  # decays to exactly 0, and is finite in f16
 _ROWS_OF_ALL_WARPS = 8
-_SAFE_GATE = -5.0
 _UNIT = LOG2_E * _MAGNIFIED  # a natural log of 1
 SQUARE = (CHUNK, CHUNK)
 
@@ -47,14 +44,6 @@ def fine_type(element: ir.Type) -> ir.Type:
     return ir.F16Type.get() if is_half(element) else element
 
 
-def most_bits(op: kda.Prepare) -> float:
-    """How far one token can decay, if the operands have the range to undo that; otherwise infinity."""
-    bounded = op.gate_form == "bounded"
-    if str(op.q.type.element_type) != "bf16" or not (bounded or op.safe_gate):
-        return math.inf
-    return float(-(op.lower_bound if bounded else _SAFE_GATE) * LOG2_E)
-
-
 def _within_threads(sums: Expr) -> Expr:
     """Adds up rows as far as that takes no exchange."""
     while (rows := sums.shape[0] // 2) >= _ROWS_OF_ALL_WARPS:
@@ -70,16 +59,19 @@ class Decays:
     sums: Expr  # of some rows each, of the gates before they were rounded
 
     @classmethod
-    def of(cls, multiply: Multiplier, gate: Gates, raw: Expr, column: Expr, tokens: Expr) -> "Decays":
-        """`raw` has a row for each token, and the channels from `column` on. Registers hold half of it in f32."""
+    def of(cls, channels: Channels) -> "Decays":
+        """Registers hold half of the chunk's gates at a time in f32."""
+        gate, raw, tokens = channels.gates, channels.raw_gates(), channels.tokens
         rounded, sums, shape = [], lift(-0.0), (CHUNK // 2, raw.shape[1])
         for first in (0, shape[0]):
-            gates = gate.log_decays(part(raw, (first, 0), shape), column, _UNIT)
+            gates = gate.log_decays(part(raw, (first, 0), shape), channels.column, _UNIT)
+            if first == 0 and channels.undecayed_rows is not None:
+                gates = where(iota((shape[0], 1), 0) < channels.undecayed_rows, 0.0, gates)
             floored = gates if gate.least * _UNIT >= _FLOOR else where(gates < _FLOOR, _FLOOR, gates)
             rounded.append(floored.to(fine_type(gate.op.q.type.element_type)))
             sums = _within_threads(gates * where(iota((shape[0], 1), 0) + first < tokens, 1.0, 0.0)) + sums
             keep(sums)
-        return cls(multiply, shared(concat(rounded, axis=0)), tokens, sums)
+        return cls(channels.multiply, shared(concat(rounded, axis=0)), tokens, sums)
 
     def whole(self) -> Expr:
         """The decay across the chunk, as one row."""

@@ -1,73 +1,104 @@
 """A chunk's decayed keys and queries, and their products, from one decay factor for each element.
 
-Under a bounded gate, the decay through half a chunk fits the range of bf16, once the operands have norm 1 and the range
-is centred. So each row is multiplied or divided by its decay from the start of its half. Any other boundary is then one
-factor for each channel away.
+Under a bounded gate, the decay through half a chunk fits the range of bf16, once each operand is in a unit that makes
+its norm about 1 and the range is centred. So each row is multiplied or divided by its decay from the start of its half.
+Any other boundary is then one factor for each channel away.
 
 A thread takes a run of consecutive tokens in turn, so the running sum of the gates costs one exchange, and the results
 go straight to global memory.
 """
 
+import math
 from collections.abc import Iterator
-from math import frexp
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, exp2, where
+from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, Variable, absolute, exp2, maximum, when, where
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.tile.builder import Shared, concat, fold, full, iota, part, reshape
+from trilith.dialect.kda.base import f32
+from trilith.dialect.tile.builder import Shared, bound, concat, fold, full, iota, part, reshape
 from trilith.lowering.kda.channels import Channels
-from trilith.lowering.kda.decay import most_bits, row_numbers
+from trilith.lowering.kda.decay import row_numbers
+from trilith.lowering.kda.inputs import squares
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.triangles import below_diagonal
+from trilith.lowering.kda.units import Unit, peak, power_of_two
 
 _HALF = CHUNK // 2
 _RUN = 8  # tokens
 _RUNS = CHUNK // _RUN
+_SAFE_GATE = -5.0
 _RANGE = 232  # bits, of bf16's 254. The rest is for elements that are small beside their vector's norm.
-_LEAST_POWER = -126  # of two, among bf16's normal numbers
+_ORDINARY = 2.0**10  # A row keeps the unit 1 if its squared norm lies between this and its inverse.
+_LEAST_UNIT = 2.0**-116  # whose inverse stays finite beside the norm's factor
+_STRIP = 8  # channels. With so few at a time a row takes just two lanes, which share the work on its norm.
 
 
 def fits_halves(op: kda.Prepare) -> bool:
-    """One constant takes the queries off centre and gives them the scale's power of two, so it must fit as well."""
-    bits = _HALF * most_bits(op)
-    return op.normalize and bits <= _RANGE and frexp(op.scale)[1] - bits / 2 >= _LEAST_POWER
+    is_bounded = op.gate_form == "bounded" or op.safe_gate
+    return is_bounded and str(op.q.type.element_type) == "bf16" and _half_bits(op) <= _RANGE
+
+
+def _half_bits(op: kda.Prepare) -> float:
+    """How far half a chunk can decay."""
+    return float(-(op.lower_bound if op.gate_form == "bounded" else _SAFE_GATE) * LOG2_E * _HALF)
 
 
 def by_halves(channels: Channels) -> tuple[Expr, Expr]:
-    (mantissa, power), rings = frexp(channels.op.scale), channels.fetch()  # All of the scale would take up range.
+    element, rings = channels.element, channels.fetch()
     decays = _Decays(channels)
     queries, keys = (ring.consume() for ring in rings)  # Their centred forms take their places.
-    undone = Shared.allocate(keys.shape, channels.element)
+    q_rows, k_rows = _Rows(channels, "q", queries, channels.op.scale), _Rows(channels, "k", keys, 1.0)
+    undone = Shared.allocate(keys.shape, element)
     results = channels.boxes("queries", "read_keys", "write_keys")
     from_start, (to_end, rest), off_centre = decays.from_start(), decays.to_end(), 2.0**-decays.centre
     for token, exponents in enumerate(decays.exponents()):
-        q = channels.scaled("q", queries.load_strided(_RUN, token), mantissa, token)
-        k = channels.scaled("k", keys.load_strided(_RUN, token), 1.0, token)
-        factors = exp2(exponents)
-        q, k, raised = (each.to(channels.element) for each in (q * factors, k * factors, k * exp2(-exponents)))
+        (q, q_unit), (k, k_unit), factors = q_rows.of(token), k_rows.of(token), exp2(exponents)
+        q, k, raised = (each.to(element) for each in (q * factors, k * factors, k * exp2(-exponents)))
         for tile, rows in ((queries, q), (keys, k), (undone, raised)):
             tile.store_strided(rows, token)
-        decayed = q * (off_centre * 2.0**power) * from_start, k * off_centre * from_start, raised * to_end * rest
-        for box, rows in zip(results, decayed, strict=True):
+        decayed = q * off_centre * q_unit * from_start, k * off_centre * k_unit * from_start
+        for box, rows in zip(results, (*decayed, raised * to_end * rest * k_unit), strict=True):
             if box is not None:
                 box.store_strided(rows, token)
 
     within = [channels.multiply(rows, undone.T) for rows in (queries, keys)]
     earlier = undone.part((0, 0), (_HALF, undone.shape[1])) * decays.to_middle()
-    scores, overlaps = below_diagonal(within[0].wait(), inclusive=True).to(channels.element), within[1].wait()
+    scores, overlaps = below_diagonal(within[0].wait(), inclusive=True).to(element), within[1].wait()
     stored = shared(earlier)
     across = [channels.multiply(rows, stored.T) for rows in (queries, keys)]
     scores, overlaps = _joined(scores, across[0].wait() * off_centre), _joined(overlaps, across[1].wait() * off_centre)
     for ring in rings:
         ring.release()
-    return scores * 2.0**power, overlaps
+    columns = k_rows.units.T.load()
+    return scores * q_rows.units.load() * columns, overlaps * k_rows.units.load().to(f32()) * columns.to(f32())
+
+
+class _Rows:
+    """The queries or the keys, normalised and scaled. Each has a unit in which its norm is near 1."""
+
+    def __init__(self, channels: Channels, name: str, raw: Shared, scale: float) -> None:
+        mantissa, power = math.frexp(scale) if scale != 1 else (1.0, 0)
+        strips = [raw.part((0, column), (CHUNK, _STRIP)) for column in range(0, raw.shape[1], _STRIP)]
+        factors, units = channels.factors(name, *strips) * mantissa, Variable(full((CHUNK, 1), 1.0))
+        squared = squares(*strips) * factors * factors
+        is_extreme = ~((squared >= 1 / _ORDINARY) & (squared <= _ORDINARY))
+        with when(bound(is_extreme), carry=[units]):
+            size = peak(*strips) * absolute(factors)
+            units.set(where(is_extreme & (size > 0.0), maximum(power_of_two(size), _LEAST_UNIT), 1.0))
+        self._raw, self._factors = raw, shared(Unit(units).inverse * factors)
+        self.units = shared((units * 2.0**power).to(raw.element))
+
+    def of(self, token: int) -> tuple[Expr, Expr]:
+        """That row of each run in f32, and its unit."""
+        raw, factors, units = (each.load_strided(_RUN, token) for each in (self._raw, self._factors, self.units))
+        return raw.to(f32()) * factors, units
 
 
 class _Decays:
     """What the runs need to know of each other. For each channel, one thread works it out."""
 
     def __init__(self, channels: Channels) -> None:
-        self.centre = centre = float(round(_HALF * most_bits(channels.op) / 2))
+        self.centre = centre = float(round(_half_bits(channels.op) / 2))
         self._gates = channels.gates.log_decays(channels.raw_gates(), channels.column, LOG2_E)
         totals = shared(fold(self._gates * where(row_numbers() < channels.tokens, 1.0, 0.0), _RUN))
         self._starts = Shared.allocate(totals.shape, totals.element)

@@ -1,16 +1,32 @@
 """The norm, the gate and beta's sigmoid as formulas on f32 tiles, for every kernel that fuses them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, exp2, lift, log, minimum, sigmoid, where
+from trilith.dialect.arithmetic import (
+    LOG2_E,
+    Expr,
+    Operand,
+    Variable,
+    exp2,
+    lift,
+    log,
+    loop,
+    minimum,
+    sigmoid,
+    when,
+    where,
+)
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import full, reduce
+from trilith.dialect.tile.builder import bound, full, reduce
 from trilith.lowering.host import KernelScope
+from trilith.lowering.kda.units import lacks_range
 
 _SERIES_BELOW = 2**-4
+_SHRINK = 2.0**-70  # after which the squares of any row have a finite sum
 
 
 def exp(x: Expr) -> Expr:
@@ -24,17 +40,42 @@ def softplus(x: Expr) -> Expr:
     return where(x < 0.0, 0.0, x) + where(small < _SERIES_BELOW, series, log(1.0 + small))
 
 
-def inverse_norm(sum_of_squares: Expr) -> Expr:
-    return exp2(log(sum_of_squares + kda.NORM_EPSILON) * (-0.5 * LOG2_E))
+def squares(*parts: Expr, factor: float = 1) -> Expr:
+    """Each row's sum of them, over all the parts, each of which is first multiplied by `factor`."""
+    first, *others = (part.to(f32()) * factor for part in parts)
+    return reduce(sum((each * each for each in others), first * first), "sum")
 
 
-def squares(x: Expr) -> Expr:
-    wide = x.to(f32())
-    return reduce(wide * wide, "sum")
+def inverse_norm(*parts: Expr) -> Expr:
+    """Of rows that each lie in one warp. Their squares seldom overflow, so what that needs stands in a branch."""
+    total = squares(*parts)
+    result = Variable(_inverse_root(total + kda.NORM_EPSILON))
+    if not lacks_range(parts[0].element):
+        with when(bound(total == math.inf), carry=[result]):
+            result.set(_unless_overflown(total, result, squares(*parts, factor=_SHRINK)))
+    return result.snapshot()
+
+
+def inverse_norm_in_steps(rows: int, width: int, step: int, load: Callable[[Expr], Expr]) -> Expr:
+    """`load` gives the `step` columns from one on."""
+    total, shrunk = (Variable(full((rows, 1), 0.0)) for _ in range(2))
+    with loop(0, width, step, carry=[total, shrunk]) as column:
+        x = load(column)
+        total.set(total + squares(x))
+        shrunk.set(shrunk + squares(x, factor=_SHRINK))
+    return _unless_overflown(total, _inverse_root(total + kda.NORM_EPSILON), shrunk)
+
+
+def _unless_overflown(total: Expr, inverse: Expr, shrunk: Expr) -> Expr:
+    return where(total == math.inf, _inverse_root(shrunk) * _SHRINK, inverse)
 
 
 def normalized(x: Expr) -> Expr:
-    return x.to(f32()) * inverse_norm(squares(x))
+    return x.to(f32()) * inverse_norm(x)
+
+
+def _inverse_root(x: Expr) -> Expr:
+    return exp2(log(x) * (-0.5 * LOG2_E))
 
 
 def strength(beta: Expr, form: str) -> Expr:

@@ -9,17 +9,19 @@ from typing import Any
 from trilith.dialect.arithmetic import Variable, loop
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.tile.builder import full
-from trilith.lowering.host import KernelScope
+from trilith.lowering.host import Host, KernelScope
+from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import Strips
 from trilith.lowering.kda.chunks import Span
 from trilith.lowering.kda.state import Sinks, State
+from trilith.lowering.kda.units import Unit
 
 
-def new_state(op: Any, strips: Strips, kernel: KernelScope) -> State:
+def new_state(op: Any, strips: Strips, host: Host, kernel: KernelScope, attempt: Attempt) -> State:
     schedule = strips.schedule
     is_one_part = op.read_keys.type.shape[3] <= schedule.channels
     overlaps = is_one_part and schedule.depth > 0 and schedule.multiply.instruction == "wgmma"
-    return (_Overlapped if overlaps else State)(op, strips, kernel)
+    return (_Overlapped if overlaps else State)(op, strips, host, kernel, attempt)
 
 
 class _Overlapped(State):
@@ -30,23 +32,27 @@ class _Overlapped(State):
     def _through(self, span: Span, sinks: Sinks) -> None:
         state, element, output = self._parts[0], self._element, sinks.output
         solvers = ["solver"] if self._op.remainder is None else ["remainder", "solver"]
-        rounded, decays = Variable(state.to(element)), Variable(self._decay_box(span.first, 0).load())
+        held = [Variable(first)] if (first := self._unit(state).value) is not None else []
+        entering = Unit(*held)
+        rounded = Variable((entering.inverse * state).to(element))
+        decays = Variable(self._decay_box(span.first, 0).load())
         # Each output is stored during the next chunk. The first lies past the span, and so goes nowhere.
         late = [Variable(span.stop), Variable(full((self._shape[0], CHUNK), 0.0).to(element))] if output else []
-        with loop(span.first, span.stop, CHUNK, carry=[state, rounded, decays, *late]) as row:
+        with loop(span.first, span.stop, CHUNK, carry=[state, rounded, decays, *late, *held]) as row:
             recalling = self._start(rounded, "read_keys", row, 0, None)
             reading = self._start(rounded, "queries", row, 0, None) if output else None
-            values = self._values(row)
+            values, of_queries = self._values(row), self._query_unit(row)
             if output:
                 output(*late)
             if sinks.state:
                 sinks.state(row, 0, rounded)
-            errors = (values - self._finish(recalling, "read_keys")).to(element)
+            errors, unit = self._errors(values, self._finish(recalling, "read_keys"), entering)
 
             solving = self._start(errors, solvers[0], row, 0, None)
             for name in solvers[1:]:
                 solving = self._start(errors, name, row, 0, solving)
-            read, decayed = self._finish(reading, "queries") if reading else None, state * decays
+            read = entering / unit * self._finish(reading, "queries") if reading else None
+            decayed = unit.inverse * (state * decays)
             self._close("v")  # Any sooner, its fence would wait for the load of the decays.
             updates = self._finish(solving, *solvers).to(element)
 
@@ -55,10 +61,14 @@ class _Overlapped(State):
             decays.set(self._decay_box(row + CHUNK, 0).load())
             if sinks.updates:
                 sinks.updates(row, updates)
-            state.set(self._finish(writing, "write_keys"))
-            rounded.set(state.to(element))
+            if sinks.units:
+                sinks.units(row, entering, unit)
+            state.set(unit * self._finish(writing, "write_keys"))
+            if (following := self._unit(state).value) is not None:
+                held[0].set(following)
+            rounded.set((entering.inverse * state).to(element))
             if reading:
                 late[0].set(row)
-                late[1].set(self._finish(reading, "scores").to(element))
+                late[1].set((unit * of_queries * self._finish(reading, "scores")).to(element))
         if output:
             output(*late)

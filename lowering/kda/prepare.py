@@ -11,14 +11,17 @@ from trilith.dialect.structure import users
 from trilith.dialect.tile.builder import afresh, full
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.channels import Channels
+from trilith.lowering.kda.chunk_units import allocate_beside, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.decay import SQUARE, fine_type
+from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.halves import by_halves, fits_halves
 from trilith.lowering.kda.inputs import strength
 from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
 from trilith.lowering.kda.staging import in_rows, shared
 from trilith.lowering.kda.triangles import below_diagonal, unit_inverse
+from trilith.lowering.kda.units import lacks_range
 
 
 def prepare(op: kda.Prepare, host: Host) -> list[Value]:
@@ -29,12 +32,21 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
         result = getattr(op, name)
         sizes = [chunks.count] if name == "decays" else [size(op.q, 0), size(op.q, 1)]
         results[name] = allocate(result.type, sizes) if users(result) else None
+    query_norms = firsts = None
+    if lacks_range(op.q.type.element_type) and stay_between_kernels(*op.results):
+        query_norms = allocate_beside(host, chunks, heads, results["queries"])
+        if firsts := FirstDecays.for_prepare(op, chunks):
+            firsts.attach(host, results["decays"])
 
     with host.kernel("kda_prepare", schedule.workgroup, chunks.count * heads) as kernel:
         # Last chunks first, so that the scan finds its first ones in the L2 cache.
         span = chunks.chunk(kernel, kernel.number(chunks.count) - 1 - kernel.item // heads)
         with when(span.stop > span.first):
-            _prepare(Channels(op, schedule, kernel, span, kernel.item % heads, results, lift(0)))
+            chunk = Channels(op, schedule, kernel, span, kernel.item % heads, results, lift(0), query_norms)
+            if firsts:
+                firsts.store(chunk.gates, span)
+                chunk = replace(chunk, undecayed_rows=firsts.undecayed_rows(kernel, span))
+            _prepare(chunk)
     return [old if new is None else new for old, new in zip(op.results, results.values(), strict=True)]
 
 
@@ -67,7 +79,7 @@ def _pairs(chunk: Channels) -> tuple[Expr, Expr]:
 
 def _summed_pairs(chunk: Channels) -> tuple[Expr, Expr]:
     """For a head that has several tiles of channels."""
-    chunk = chunk.with_norms_of_all() if chunk.op.normalize else chunk
+    chunk = chunk.with_norms_of_all()
     scores, overlaps = Variable(full(SQUARE, 0.0)), Variable(full(SQUARE, 0.0))
     parked = shared(scores) if chunk.schedule.scores_in_shared and chunk.schedule.channels <= CHUNK else None
     with loop(0, chunk.op.q.type.shape[3], chunk.schedule.channels, carry=[scores, overlaps]) as column:

@@ -100,13 +100,12 @@ class _Tile:
         key_head = self.head // (op.v.type.shape[2] // op.q.type.shape[2])
 
         def load(x: Value, head: Expr, first: Expr | int, width: int) -> Expr:
-            return self.operands[x].box([*token, head, first], [1, 1, 1, width]).load().to(f32())
+            return self.operands[x].box([*token, head, first], [1, 1, 1, width]).load()
 
         q, k = (load(x, key_head, 0, self.shape[key_axis]) for x in (op.q, op.k))
         g, v = load(op.g, self.head, 0, self.shape[key_axis]), load(op.v, self.head, self.value, self.values)
         beta = strength(self.operands[op.beta].read(*token, self.head), op.beta_form)
-        if op.normalize:
-            q, k = normalized(q), normalized(k)
+        q, k = (normalized(x) if op.normalize else x.to(f32()) for x in (q, k))
         decay = exp2(Gates(self.operands.kernel, op, self.head).log_decays(g, 0, LOG2_E))
         if op.state_v_first:
             v = transpose(v)
@@ -114,5 +113,5 @@ class _Tile:
             q, k, decay = map(transpose, (q, k, decay))
 
         decayed = state * decay
-        state.set(fma(k, (v - reduce(decayed * k, "sum", key_axis)) * beta, decayed))
+        state.set(fma(k, (v.to(f32()) - reduce(decayed * k, "sum", key_axis)) * beta, decayed))
         return reduce(state * q, "sum", key_axis) * op.scale

@@ -1,6 +1,7 @@
 """The serial stage. One workgroup serves some of the values of one head, through a sequence or a segment of one."""
 
 from functools import partial
+from typing import NamedTuple
 
 from trilith.dialect import kda
 from trilith.dialect.arithmetic import Expr, when
@@ -8,14 +9,27 @@ from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
 from trilith.dialect.targets import Target
 from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import Strips
+from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.overlapped import new_state
 from trilith.lowering.kda.schedules import ScanSchedule, for_scan
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import in_rows, transposed_in_rows
-from trilith.lowering.kda.state import Sinks
+from trilith.lowering.kda.state import Sinks, State
 from trilith.lowering.kda.summaries import Summaries
+from trilith.lowering.kda.units import Unit, lacks_range
+
+
+class _Results(NamedTuple):
+    """The buffers of those that something uses."""
+
+    output: Value | None
+    final_state: Value | None
+    states: Value | None
+    updates: Value | None
 
 
 def _schedule(op: kda.Scan | kda.SegmentStarts, target: Target) -> ScanSchedule:
@@ -29,35 +43,54 @@ def scan(op: kda.Scan, host: Host) -> list[Value]:
     schedule = _schedule(op, host.target)
     strips = Strips(schedule, chunks if op.starts is None else Segments(op.v, op.cu_seqlens), heads, width)
     rows = [size(op.v, 0), size(op.v, 1)]
-    output, final_state, states, updates = (
-        allocate(result.type, sizes) if users(result) else None
-        for result, sizes in zip(op.results, (rows, [chunks.sequences], [chunks.count], rows), strict=True)
+    buffers = _Results(
+        *(
+            allocate(result.type, sizes) if users(result) else None
+            for result, sizes in zip(op.results, (rows, [chunks.sequences], [chunks.count], rows), strict=True)
+        )
     )
+    has_units = lacks_range(op.v.type.element_type) and not (buffers.states is None and buffers.updates is None)
+    units = [RowUnits(chunks, heads, width) for _ in range(2 * has_units)]
 
-    with host.kernel("kda_scan", schedule.workgroup, strips.count) as kernel:
-        state = new_state(op, strips, kernel)
-        if op.starts is not None:
-            state.load(op.starts, True, state.strip.number)
-        elif op.initial_state is not None:
-            state.load(op.initial_state, op.state_v_first, state.strip.number)
+    for attempt in Attempt.all(op.v.type.element_type, strips.count):
+        with attempt.kernel(host, "kda_scan", schedule.workgroup, strips.count) as kernel:
+            state = new_state(op, strips, host, kernel, attempt)
+            if op.starts is not None:
+                state.load(op.starts, True, state.strip.number)
+            elif op.initial_state is not None:
+                state.load(op.initial_state, op.state_v_first, state.strip.number)
+                state.decay_by_first_token()
+            state.scan(_sinks(state, buffers, units))
+            strip = state.strip
+            with when(strip.span.ends(strip.whole)):
+                if buffers.final_state is not None:
+                    state.store(buffers.final_state, op.state_v_first, strip.whole.sequence)
+                if buffers.output is not None:
+                    output = kernel.buffer(buffers.output, 2)
+                    chunks.clear_outside(kernel, strip.whole, output, strip.head, strip.value, schedule.values)
+    if buffers.states is not None and (firsts := FirstDecays.beside(host, op.decays)):
+        firsts.attach(host, buffers.states)
+    if units:
+        units[0].align(host, stay_between_kernels(op.states), states=buffers.states)
+        units[1].align(host, stay_between_kernels(op.updates), rows=buffers.updates)
+    return [old if new is None else new for old, new in zip(op.results, buffers, strict=True)]
 
-        def store_rows(result: Value, row: Expr, transposed: Expr) -> None:
-            state.rows(result, row).store(transposed_in_rows(transposed))
 
-        def store_state(row: Expr, channel: int, part: Expr) -> None:
-            state.box(states, True, state.strip.span.number_at(row), channel).store(in_rows(part))
+def _sinks(state: State, buffers: _Results, units: list[RowUnits]) -> Sinks:
+    def store_rows(result: Value, row: Expr, transposed: Expr) -> None:
+        state.rows(result, row).store(transposed_in_rows(transposed))
 
-        to_output, to_updates = (None if each is None else partial(store_rows, each) for each in (output, updates))
-        state.scan(Sinks(to_output, to_updates, None if states is None else store_state))
-        strip = state.strip
-        with when(strip.span.ends(strip.whole)):
-            if final_state is not None:
-                state.store(final_state, op.state_v_first, strip.whole.sequence)
-            if output is not None:
-                buffer = kernel.buffer(output, 2)
-                chunks.clear_outside(kernel, strip.whole, buffer, strip.head, strip.value, schedule.values)
-    found = (output, final_state, states, updates)
-    return [old if new is None else new for old, new in zip(op.results, found, strict=True)]
+    def store_state(row: Expr, channel: int, part: Expr) -> None:
+        state.box(buffers.states, True, state.strip.span.number_at(row), channel).store(in_rows(part))
+
+    def store_units(row: Expr, *found: Unit) -> None:
+        for buffer, unit in zip(units, found, strict=True):
+            state.store_units(buffer, row, unit)
+
+    output, updates = (
+        None if each is None else partial(store_rows, each) for each in (buffers.output, buffers.updates)
+    )
+    return Sinks(output, updates, None if buffers.states is None else store_state, store_units if units else None)
 
 
 def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
@@ -66,11 +99,11 @@ def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
     summaries = Summaries(schedule, op.v, op.cu_seqlens, op.read_keys.type.shape[3])
 
     with host.kernel("kda_summarize", schedule.workgroup, summaries.strips.count) as kernel:
-        state = new_state(op, summaries.strips, kernel)
+        state = new_state(op, summaries.strips, host, kernel, summaries.attempt)
         state.set_identity(summaries.first_of_m)
         state.skip_if(state.strip.span.ends(state.strip.whole))
         state.scan(Sinks())
         span, whole = state.strip.span, state.strip.whole
         with when((span.first < span.stop) & (span.stop < whole.stop)):
             state.store(summaries.buffer, True, state.strip.number)
-    return [summaries.chain(host, op.initial_state, op.state_v_first)]
+    return [summaries.chain(host, op.initial_state, op.state_v_first, FirstDecays.beside(host, op.decays))]

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, loop
+from trilith.dialect.arithmetic import Expr, loop, maximum, minimum
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
 from trilith.dialect.tile.builder import Pending, Shared, afresh
 from trilith.lowering.kda.carried import Carried
+from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.kda.units import Unit, peak, unit_for_f16
 from trilith.lowering.products import is_half
 
 
@@ -19,34 +21,63 @@ class Sinks:
     output: Callable[[Expr, Expr], None] | None = None
     updates: Callable[[Expr, Expr], None] | None = None
     state: Callable[[Expr, int, Expr], None] | None = None  # a part of the one that enters, after its first channel
+    units: Callable[[Expr, Unit, Unit], None] | None = None  # those of the state and of the updates
 
 
 class State(Carried):
-    """`op` has the operands of `kda.scan`."""
+    """`op` has the operands of `kda.scan`.
+
+    The state is held as it is. An attempt in units rounds it in one for each row, and each chunk's errors and updates
+    in another.
+    """
 
     def scan(self, sinks: Sinks) -> None:
         """Takes the state through the strip's span."""
         with self._scanning() as span, loop(span.first, span.stop, CHUNK, carry=self._to_carry(span.first)) as row:
             afresh()
-            recalled, output = self._read(row, sinks)
-            updates = self._solve(row, recalled)
+            entering, of_queries = self._unit(*self._parts.values()), self._query_unit(row)
+            recalled, output = self._read(row, entering, sinks)
+            errors, unit = self._errors(self._values(row), recalled, entering)
+            updates = self._solve(row, errors)
             if sinks.updates:
                 sinks.updates(row, updates)
+            if sinks.units:
+                sinks.units(row, entering, unit)
             left = self._left(updates)
             for channel, part in self._parts.items():
-                part.set(self._product(left, "write_keys", row, channel, self._decayed(row, channel, row + CHUNK)))
-            if sinks.output:
-                sinks.output(row, self._product(left, "scores", row, 0, output).to(self._element))
+                decayed = unit.inverse * self._decayed(row, channel, row + CHUNK)
+                part.set(unit * self._product(left, "write_keys", row, channel, decayed))
+            if sinks.output and output is not None:
+                output = self._product(left, "scores", row, 0, entering / unit * output)
+                sinks.output(row, (unit * of_queries * output).to(self._element))
+
+    def _unit(self, *tiles: Expr) -> Unit:
+        if not self._attempt.in_units:
+            return Unit()
+        size = peak(*tiles)
+        return unit_for_f16(size, size)
+
+    def _query_unit(self, row: Expr) -> Unit:
+        norm = self._query_norm(row)
+        return Unit() if norm is None else query_unit(norm)
+
+    def _errors(self, values: Expr, recalled: Expr, entering: Unit) -> tuple[Expr, Unit]:
+        """Rounded, and their unit. They are lifted no further than the state, to which their updates are added."""
+        errors = values - entering * recalled
+        unit = self._unit(errors)
+        if unit.value is not None and entering.value is not None:
+            unit = Unit(maximum(unit.value, minimum(entering.value, 1.0)))
+        return (unit.inverse * errors).to(self._element), unit
 
     def _left(self, tile: Expr) -> Expr | Shared:
         """An operand of several products. Those of f32 take it from shared memory, so it goes there once."""
         return tile if is_half(self._element) else shared(tile)
 
-    def _read(self, row: Expr, sinks: Sinks) -> tuple[Expr, Expr | None]:
+    def _read(self, row: Expr, unit: Unit, sinks: Sinks) -> tuple[Expr, Expr | None]:
         """What the state gives to the chunk's keys and, if there is an output, to its queries."""
         recalled = output = None
         for channel, part in self._parts.items():
-            rounded = part.to(self._element)
+            rounded = (unit.inverse * part).to(self._element)
             if sinks.state:
                 sinks.state(row, channel, rounded)
             recalled = self._product(rounded, "read_keys", row, channel, recalled)
@@ -55,8 +86,8 @@ class State(Carried):
         assert recalled is not None
         return recalled, output
 
-    def _solve(self, row: Expr, recalled: Expr) -> Expr:
-        errors = self._left((self._values(row) - recalled).to(self._element))
+    def _solve(self, row: Expr, rounded: Expr) -> Expr:
+        errors = self._left(rounded)
         self._close("v")
         correction = None if self._op.remainder is None else self._product(errors, "remainder", row, 0, None)
         return self._product(errors, "solver", row, 0, correction).to(self._element)

@@ -16,10 +16,13 @@ from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Multiplier, afresh, full, keep
 from trilith.lowering.host import Host, Workgroup, allocate
+from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import StateBox, Strips
 from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
+from trilith.lowering.kda.units import lacks_range
 from trilith.lowering.products import WARP_ROWS, is_half, warp_multiplier
 
 _CHAIN_CHANNELS = 64
@@ -31,13 +34,15 @@ class Summaries:
     def __init__(self, schedule: ScanSchedule, values: Value, cu_seqlens: Value | None, key_width: int) -> None:
         self._values, self._key_width, (_, _, heads, width) = values, key_width, values.type.shape
         self._chunks, self.segments = Chunks(values, cu_seqlens), Segments(values, cu_seqlens)
+        self.attempt = Attempt(in_units=lacks_range(values.type.element_type))  # M is often tiny, and still matters.
         self.first_of_m = -(-width // schedule.values) * schedule.values
         self.strips = Strips(schedule, self.segments, heads, self.first_of_m + key_width)
         self.buffer = allocate(tensor_type([None, heads, self.strips.rows, key_width], f32()), [self.segments.count])
 
-    def chain(self, host: Host, initial_state: Value | None, v_first: bool) -> Value:
+    def chain(self, host: Host, initial_state: Value | None, v_first: bool, firsts: FirstDecays | None = None) -> Value:
         """The state that each segment starts from, V first."""
         (_, _, heads, width), element = self._values.type.shape, self._values.type.element_type
+        element = f32() if lacks_range(element) else element
         starts = allocate(kda.states_type(self._values, self._key_width, v_first=True), [self.segments.count])
         multiply, shape = replace(warp_multiplier(host.target, element), column_warps=4), (WARP_ROWS, _CHAIN_CHANNELS)
         tiles = -(-width // WARP_ROWS)
@@ -54,6 +59,8 @@ class Summaries:
             for channel, part in parts.items():
                 if initial_state is not None:
                     part.set(box(initial_state, v_first, whole.sequence, channel).load())
+                if firsts:
+                    part.set(firsts.applied(kernel, part, whole, head, channel))
                 box(starts, True, number, channel).store(part)
             with loop(whole.first + rows, whole.stop, rows, carry=[number, *parts.values()]):
                 before = {channel: part.snapshot() for channel, part in parts.items()}

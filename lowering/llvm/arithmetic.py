@@ -40,6 +40,7 @@ _FLOAT_OPS = {
     "arith.negf": "llvm.fneg",
     "arith.maxnumf": "llvm.intr.maxnum",
     "arith.minnumf": "llvm.intr.minnum",
+    "math.absf": "llvm.intr.fabs",
     "math.fma": "llvm.intr.fma",
 }
 _CASTS = {

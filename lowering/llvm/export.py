@@ -28,7 +28,7 @@ _FOLDED = _llvm_ops(
 )
 _PORTABLE = _FOLDED | _llvm_ops(
     "mlir.constant mlir.poison mlir.addressof ptrtoint getelementptr br cond_br return "
-    "intr.smin intr.smax intr.umin intr.umax intr.minnum intr.maxnum intr.fma"
+    "intr.smin intr.smax intr.umin intr.umax intr.minnum intr.maxnum intr.fma intr.fabs"
 )
 _POINTERS = ("!llvm.ptr", "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr<4>", "!llvm.ptr<8>")
 _LONGEST_VECTOR = 16  # the accumulator of the widest MFMA

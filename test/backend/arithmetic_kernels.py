@@ -40,6 +40,7 @@ def samples(half_types):
     for element in floats:
         yield from (Sample(f"arith.{name}", (element,) * count, element) for name, count in _FLOAT_OPS.items())
         yield from (Sample("arith.cmpf", (element,) * 2, "i1", {"predicate": number}) for number in range(16))
+        yield Sample("math.absf", (element,), element)
         yield Sample("math.fma", (element,) * 3, element)
         yield Sample("arith.bitcast", (element,), f"i{bits(element)}")
         yield Sample("arith.bitcast", (f"i{bits(element)}",), element)

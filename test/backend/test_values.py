@@ -99,6 +99,7 @@ MEANINGS = {
     "maxui": on_unsigned(np.maximum),
     "divf": np.divide,
     "negf": np.negative,
+    "absf": np.abs,
     "maxnumf": np.fmax,
     "minnumf": np.fmin,
     "fma": lambda a, b, c: a.astype(np.float64) * b + c,

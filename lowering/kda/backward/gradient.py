@@ -1,12 +1,17 @@
 """The state's gradient on its way from a sequence's last chunk to its first."""
 
-from trilith.dialect.arithmetic import Expr, ceil_div, loop, maximum
+from trilith.dialect.arithmetic import Expr, Variable, absolute, ceil_div, lift, loop, maximum, minimum
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.tile.builder import Shared, afresh, keep
+from trilith.dialect.kda.base import f32
+from trilith.dialect.tile.builder import Shared, afresh, full, keep, reduce
 from trilith.lowering.kda.carried import Carried
+from trilith.lowering.kda.chunk_units import RowUnits, query_unit
 from trilith.lowering.kda.schedules import crowds_registers
 from trilith.lowering.kda.staging import in_rows, transposed_in_rows
+from trilith.lowering.kda.units import Unit, peak, unit_for_f16
+
+_SPREAD = 0.25  # A query's norm is spread over its channels, so it adds about this much less to each.
 
 
 class Gradient(Carried):
@@ -16,22 +21,54 @@ class Gradient(Carried):
     def _is_crowded(self) -> bool:
         return crowds_registers(self._op.read_keys.type.shape[3])
 
-    def carry_back(self, d_states: Value | None = None, d_residuals: Value | None = None) -> None:
+    def carry_back(
+        self, d_states: Value | None = None, d_residuals: Value | None = None, units: RowUnits | None = None
+    ) -> None:
         """Stores the gradient at each chunk's end, and that of its residuals, if it is given their buffers."""
         overlaps = self._schedule.multiply.instruction == "wgmma" and not self._is_crowded
+        self._peaks = [Variable(full((self._shape[0], 1), 0.0))] if self._attempt.is_on_trial else []
         with self._scanning() as span:
             last = span.first + (ceil_div(maximum(span.stop - span.first, 0), CHUNK) - 1) * CHUNK
-            with loop(0 - last, 1 - span.first, CHUNK, carry=self._to_carry(last)) as negated:
+            with loop(0 - last, 1 - span.first, CHUNK, carry=[*self._to_carry(last), *self._peaks]) as negated:
                 if not self._schedule.workgroup.producer_registers:
                     afresh()  # or the addresses of all the copies would be held through the loop
                 row = 0 - negated
-                with self._opened("d_output", row) as copy:
-                    d_output = copy.T.load() if self._schedule.depth else copy.T  # Only a ring wants its room back.
+                d_output, unit = self._d_output(row)
+                if units:
+                    self.store_units(units, row, unit)
                 d_updates = self._d_updates(d_output, d_states, row)
                 if overlaps and d_residuals is not None:
                     self._finish_overlapped(d_updates, d_output, d_residuals, row)
                 else:
                     self._finish_in_turn(d_updates, d_output, d_residuals, row)
+                for part in self._parts.values():
+                    part.set(unit * part)
+
+    def _d_output(self, row: Expr) -> tuple[Expr | Shared, Unit]:
+        """Also gives the one unit of all the chunk's work, and brings the parts to it."""
+        norm = self._query_norm(row)
+        with self._opened("d_output", row) as copy:
+            if not self._attempt.in_units:
+                return copy.T.load() if self._schedule.depth else copy.T, Unit()  # Only a ring wants its room back.
+            d_output = copy.T.load().to(f32())
+        norm = lift(1.0) if norm is None else norm
+        of_queries, held, arriving = query_unit(norm), peak(*self._parts.values()), peak(d_output)
+        most = maximum(held, maximum(arriving * norm, of_queries * arriving))
+        unit = unit_for_f16(maximum(held, arriving * (norm * _SPREAD)), most)
+        for part in self._parts.values():
+            part.set(unit.inverse * part)
+        # The output's gradient takes on the queries' unit. That overflows only for a row of zeros.
+        factor = minimum(of_queries / unit * lift(1.0), 2.0**127)
+        return (d_output * factor).to(self._element), unit
+
+    def _store_residuals(self, d_residuals: Value, row: Expr, residuals: Expr) -> None:
+        """Nothing takes their overflow on to the gradient, so an attempt on trial looks out for it."""
+        self.rows(d_residuals, row).store(transposed_in_rows(residuals))
+        for each in self._peaks:
+            each.set(maximum(each, reduce(absolute(residuals), "max").to(f32())))
+
+    def _mean_magnitudes(self) -> Expr:
+        return super()._mean_magnitudes() + self._peaks[0] * 0.0  # which is NaN for an infinite peak
 
     def _d_updates(self, d_output: Expr | Shared, d_states: Value | None, row: Expr) -> Expr:
         """Each part of the gradient is stored, and then decays, under its product."""
@@ -60,7 +97,7 @@ class Gradient(Carried):
             with self._opened("queries", row, channel) as queries:
                 pending = multiply(d_output, queries, part)
                 if channel == 0:
-                    self.rows(d_residuals, row).store(transposed_in_rows(residuals))
+                    self._store_residuals(d_residuals, row, residuals)
                 part.set(pending.wait())
             self._add(d_recalled, "read_keys", row, channel)
 
@@ -72,7 +109,7 @@ class Gradient(Carried):
         if d_residuals is not None:
             with self._opened("inverse", row) as inverse:
                 residuals = self._settle(multiply(d_updates, inverse).wait())
-                self.rows(d_residuals, row).store(transposed_in_rows(residuals.to(element)))
+                self._store_residuals(d_residuals, row, residuals.to(element))
         with self._opened("solver", row) as solver:
             d_recalled = (0.0 - self._settle(multiply(d_updates, solver).wait())).to(element)
         for channel in self._parts:

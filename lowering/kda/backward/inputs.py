@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, when, where
+from trilith.dialect.arithmetic import LOG2_E, Expr, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.backward import gate_parameters
@@ -31,10 +31,13 @@ from trilith.lowering.kda.backward.padding import clear_padding
 from trilith.lowering.kda.backward.pairs import NOTHING, Ends, Pairs, Tokens, over_channels
 from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
 from trilith.lowering.kda.backward.schedules import InputsSchedule, for_inputs
-from trilith.lowering.kda.backward.through_states import ThroughStates, TokenSums
+from trilith.lowering.kda.backward.through_states import SCANNED, ThroughStates, TokenSums
+from trilith.lowering.kda.chunk_units import beside
 from trilith.lowering.kda.chunks import Chunks
-from trilith.lowering.kda.inputs import Gates, inverse_norm, strength
+from trilith.lowering.kda.first_decays import FirstDecays
+from trilith.lowering.kda.inputs import Gates, inverse_norm, inverse_norm_in_steps, strength
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.kda.units import Unit
 from trilith.lowering.products import is_half
 
 # A decay of 2^-64 leaves as little as any stronger one, and a sum of such gates still resolves the weak ones after it.
@@ -56,7 +59,12 @@ def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
         place = Place(kernel, span.first, span.stop, kernel.item % heads, heads)
         chunk = _Chunk(op, schedule, place, span.number, gradients | shares, finishes)
         with when(span.first < span.stop):
-            chunk.write()
+            found, firsts = (
+                {name: beside(host, kernel, getattr(op, name)) for name in SCANNED},
+                FirstDecays.beside(host, op.states),
+            )
+            units = {name: Unit(each and each.read(span.number, place.head)) for name, each in found.items()}
+            chunk.write(units, firsts and firsts.undecayed_rows(kernel, span))
         with when(span.first >= span.stop), columns(width, schedule.pairs.channels) as column:
             chunk.store_shares(dict.fromkeys(shares, full((1, schedule.pairs.channels), 0.0)), column)
     if not finishes:
@@ -81,11 +89,11 @@ class _Chunk:
         self._reader = Reader(op, place, self._depths)
         self._side, self._channels = schedule.pairs.block, schedule.pairs.channels
 
-    def write(self) -> None:
-        op, place = self._op, self._place
+    def write(self, units: dict[str, Unit], undecayed_rows: Expr | None) -> None:
+        op, place, self._undecayed_rows = self._op, self._place, undecayed_rows
         afresh()
         strengths = shared(strength(place.scalars(op.beta, CHUNK).load((1, CHUNK)), op.beta_form))
-        states = ThroughStates(op, self._schedule, self._reader, strengths, self._results["v"])
+        states = ThroughStates(op, self._schedule, self._reader, strengths, self._results["v"], units)
         with columns(op.q.type.shape[3], self._channels) as column, ExitStack() as held:
             afresh()
             gates = transforms.LoadedGates.of(Gates(place.kernel, op, place.head), column, self._channels)
@@ -115,9 +123,10 @@ class _Chunk:
             lambda number: rows["k"].T.part((0, number * side), pairs.shape).to(f32()),
             lambda number: strengths.part((0, number * side), (1, side)),
             [self._summed(each, gates.log_decays(raw_gates(each), column, LOG2_E)) for each in range(CHUNK // side)],
+            op.normalize,
         )
         afresh()
-        all_pairs = Pairs(pairs, tokens, sums.d_scores, sums.d_overlaps, ends)
+        all_pairs = Pairs(pairs, tokens, sums.triangles, ends)
         later, rows_shape, db = all_pairs.forwards(), (side, self._channels), list[Expr]()
         shares = dict.fromkeys(gate_parameters(op), full((self._channels, side // 2), NOTHING))
         for number, found in all_pairs.backwards():
@@ -141,16 +150,14 @@ class _Chunk:
 
     def _normalize(self, name: str, rows: Shared) -> Shared:
         """Does so in place, and gives each row's factor."""
-        x, tensor = rows.load().to(f32()), getattr(self._op, name)
-        if tensor.type.shape[3] <= self._channels:
-            squares = reduce(x * x, "sum")
+        x, tensor = rows.load(), getattr(self._op, name)
+        if (width := tensor.type.shape[3]) <= self._channels:
+            factors = inverse_norm(x)
         else:
-            squares = total = Variable(full((CHUNK, 1), 0.0))
-            with columns(tensor.type.shape[3], self._channels, total) as column:
-                other = self._place.box(tensor, column, rows.shape).load().to(f32())
-                total.set(total + reduce(other * other, "sum"))
-        factors = inverse_norm(squares)
-        rows.store((x * factors).to(tensor.type.element_type))
+            factors = inverse_norm_in_steps(
+                CHUNK, width, self._channels, lambda column: self._place.box(tensor, column, rows.shape).load()
+            )
+        rows.store((x.to(f32()) * factors).to(x.element))
         return shared(factors)
 
     def _raw_gates(self, copy: Shared | None, column: Expr, number: int) -> Expr:
@@ -162,6 +169,8 @@ class _Chunk:
         gates = transpose(log_decays)
         if not self._op.safe_gate:
             gates = where(gates < _FLOOR, _FLOOR, gates)
+        if number == 0 and self._undecayed_rows is not None:
+            gates = where(iota((1, self._side), 1) < self._undecayed_rows, 0.0, gates)
         return running_sum(where(self._before(number, self._place.stop), gates, 0.0))
 
     def _before(self, number: int, row: Expr) -> Expr:

@@ -11,7 +11,7 @@ from trilith.dialect.kda.base import f32
 from trilith.dialect.tile.builder import afresh, full, iota, pick, reduce
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.backward.padding import clear_padding
-from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Tokens, Triangle, over_channels
+from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Tokens, Triangles, over_channels
 from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
 from trilith.lowering.kda.backward.schedules import IntraSchedule, for_intra
 from trilith.lowering.kda.chunks import Chunks
@@ -49,7 +49,7 @@ class _Chunk:
         # What is used first is loaded first, so that no wait for it is a wait for every load.
         squares = [self._reader.load(name, 0, (length, length)) for name in ("d_scores", "d_overlaps")]
         beta, db = (place.scalars(each, length).load((1, length)).to(f32()) for each in (op.beta, op.db))
-        d_scores, d_overlaps = (Triangle.of(each, pairs.element) for each in squares)
+        triangles = Triangles.of(pairs, squares[0], squares[1])
         total, shape = Variable(full((1, length), NOTHING)), (pairs.block, pairs.channels)
 
         with columns(op.q.type.shape[3], pairs.channels, total) as column, ExitStack() as held:
@@ -64,7 +64,7 @@ class _Chunk:
                 lambda number: strengths.part((0, number * pairs.block), (1, pairs.block)),
                 gates,
             )
-            shares, all_pairs = list[Expr](), Pairs(pairs, tokens, d_scores, d_overlaps)
+            shares, all_pairs = list[Expr](), Pairs(pairs, tokens, triangles)
             all_pairs.forwards()
             for number, found in all_pairs.backwards():
                 shares.insert(0, found.db)

@@ -15,17 +15,21 @@ So both are formed from the same rounded operands, and the pairs i = j are kept 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, Variable, exp2, lift, loop, when, where
+from trilith.dialect.arithmetic import Expr, Variable, absolute, exp2, lift, loop, maximum, minimum, when, where
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.builder import Multiplier, Shared, afresh, concat, fold, full, iota, keep, part, pick, reduce
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.kda.units import Unit, lacks_range, magnitude, power_of_two
 from trilith.lowering.products import WARP_ROWS, is_half
 
 NOTHING = -0.0  # Adding this zero costs no instruction, since it changes no bit.
 _SAFE_RUN = 16  # tokens that can share a reference, if no log decay is below -5
 _SAFE_SHIFT = 54.0  # half of the 108 powers of two that such a run can lose, which keeps both factors well in range
+_MOST_OPERAND, _MOST_SUM = 2.0**55, 2.0**63  # beside which that shift, and a sum over the chunk, do not overflow
+_TOP_OF_F16 = 2.0**14
+_LEAST_UNIT = 2.0**-96  # in which what the states give stays finite
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Tokens:
     k: Callable[[int], Expr]
     beta: Callable[[int], Expr]  # one row
     gates: Sequence[Expr]  # G in base 2, summed from the start of each block, which keeps its rounding small
+    are_normalized: bool = False
 
     def total(self, number: int) -> Expr:
         """The block's last G, in every column."""
@@ -75,6 +80,29 @@ class Triangle:
 
 
 @dataclass(frozen=True)
+class Triangles:
+    """The gradients of a chunk's scores and overlaps. In f16 they share a unit, which takes them to its top."""
+
+    d_scores: Triangle
+    d_overlaps: Triangle
+    unit: Unit
+    sizes: Sequence[Shared]  # of each row of the two, if the schedule is bounded
+
+    @classmethod
+    def of(cls, schedule: PairSchedule, d_scores: Expr, d_overlaps: Expr, strict: bool = False) -> "Triangles":
+        """With `strict`, the overlaps have no diagonal."""
+        unit, element = Unit(), schedule.element
+        if lacks_range(element):
+            d_scores, d_overlaps = d_scores.to(f32()), d_overlaps.to(f32())
+            rows, columns = (iota((d_scores.shape[0], d_scores.shape[1]), axis) for axis in (0, 1))
+            sums = fold(where(columns <= rows, absolute(d_scores) + absolute(d_overlaps), 0.0), WARP_ROWS)
+            size = reduce(reduce(shared(sums).load(), "max", 0), "max")
+            unit = Unit(where(size > 0.0, maximum(power_of_two(size) * (1 / _TOP_OF_F16), _LEAST_UNIT), 1.0))
+        both = Triangle.of(unit.inverse * d_scores, element), Triangle.of(unit.inverse * d_overlaps, element, strict)
+        return cls(*both, unit, [shared(magnitude(each.below.load())) for each in both if schedule.bounded])
+
+
+@dataclass(frozen=True)
 class Sides:
     """A tile for each way that a token takes part in a pair: as q, as beta * k that reads, and as k that is read."""
 
@@ -85,7 +113,7 @@ class Sides:
 
 @dataclass(frozen=True)
 class Ends:
-    """What the states give, before any decay."""
+    """What the states give, before any decay, in the unit of the triangles."""
 
     sides: Sides  # gradients, of the whole chunk
     kept: Expr  # the gradient of the decay across the chunk, as one column
@@ -125,10 +153,16 @@ class _Block:
 
 
 class _Operands:
-    """A block's tokens, decayed to their references and rounded."""
+    """A block's tokens, decayed to their references and rounded.
 
-    def __init__(self, block: _Block, query_decay: Expr, key_decay: Expr, element: ir.Type) -> None:
-        self.query_decay, self.key_decay = query_decay, key_decay
+    They may be in some unit, and then so are their gradients. `key_decay` is given in that unit, and `query_decay`
+    times it. What is kept of each takes its gradient back to true values.
+    """
+
+    def __init__(self, block: _Block, query_decay: Expr, key_decay: Expr, element: ir.Type, unit: Unit) -> None:
+        self.squared_unit = unit * unit
+        self.query_decay, self.key_decay = query_decay, self.squared_unit * key_decay
+        query_decay = self.squared_unit.inverse * query_decay
         decayed = block.q * query_decay, block.k * block.beta * query_decay, block.k * key_decay
         self.queries, self.readers, self.keys = (each.to(element) for each in decayed)
 
@@ -145,20 +179,20 @@ class _Sums:
         self.dq.set(self.dq + found.queries * operands.query_decay)
         self.dk.set(self.dk + found.keys * operands.key_decay)
         self.d_read.set(self.d_read + found.readers * operands.query_decay)
-        self.dg.set(self.dg + found.queries * operands.queries.to(f32()) + found.readers * operands.readers.to(f32()))
-        self.dg.set(self.dg - decaying * operands.keys.to(f32()))
+        dg = found.queries * operands.queries.to(f32()) + found.readers * operands.readers.to(f32())
+        self.dg.set(self.dg + operands.squared_unit * (dg - decaying * operands.keys.to(f32())))
 
 
 class Pairs:
     """Sweeps the blocks twice: forwards for the gradients of queries and readers, then backwards for those of keys."""
 
-    def __init__(
-        self, schedule: PairSchedule, tokens: Tokens, d_scores: Triangle, d_overlaps: Triangle, ends: Ends | None = None
-    ) -> None:
-        self._schedule, self._tokens, self._ends = schedule, tokens, ends
-        self._d_scores, self._d_overlaps, self._count = d_scores, d_overlaps, len(tokens.gates)
+    def __init__(self, schedule: PairSchedule, tokens: Tokens, triangles: Triangles, ends: Ends | None = None) -> None:
+        self._schedule, self._tokens, self._ends, self._of_results = schedule, tokens, ends, triangles.unit
+        self._d_scores, self._d_overlaps, self._count = triangles.d_scores, triangles.d_overlaps, len(tokens.gates)
+        self._of_runs = _run_unit(tokens, triangles.sizes, ends) if schedule.bounded else Unit()
         # Where one reference serves both sides of a whole block, the sweeps take the pairs within it too.
         self._one_run = schedule.bounded and schedule.block == _SAFE_RUN
+        self._of_sweeps = self._of_runs if self._one_run else Unit()
         self._steps, self._key_decays = self._one_reference() if self._one_run else self._at_the_edges()
         self._d_queries, self._d_readers, self._d_keys = map(self._start, ("queries", "readers", "keys"))
 
@@ -175,14 +209,16 @@ class Pairs:
             if self._ends is not None:
                 d_last = d_last * step + reduce(self._decaying_keys(number) * keys.to(f32()), "sum")
         self._keep(*self._d_queries, *self._d_readers, d_last)
-        return d_last * self._steps[-1] if self._one_run else d_last
+        if self._one_run:
+            d_last *= self._of_sweeps * self._of_sweeps * self._steps[-1]
+        return self._of_results * d_last
 
     def backwards(self) -> Iterator[tuple[int, Gradients]]:
         """Gives each block as soon as it is complete: the last one first."""
         for number in reversed(range(self._count)):
             afresh()
             block, sums = _Block.of(self._tokens, number), _Sums(self._schedule)
-            operands = _Operands(block, *self._decays(number), self._schedule.element)
+            operands = _Operands(block, *self._decays(number), self._schedule.element, self._of_sweeps)
             for earlier in reversed(range(number + self._one_run)):
                 so_far = self._d_keys[earlier] * self._steps[number + self._one_run]
                 self._d_keys[earlier] = self._key_products(operands, number, earlier, so_far)
@@ -218,13 +254,13 @@ class Pairs:
 
     def _one_reference(self) -> tuple[list[Expr], list[Expr]]:
         """The decays from the chunk's start through each reference to its end, and those of each block's keys."""
-        steps, key_decays, rest = [], [], lift(NOTHING)
+        steps, key_decays, rest, into = [], [], lift(NOTHING), self._of_sweeps.inverse
         for number, gates in enumerate(self._tokens.gates):
             reference = _safe_reference(gates)
             steps.append(exp2(reference + rest))
-            key_decays.append(exp2(reference - gates))
+            key_decays.append(into * exp2(reference - gates))
             rest = self._tokens.total(number) - reference
-        return [*steps, exp2(rest)], key_decays
+        return [into * steps[0], *steps[1:], into * exp2(rest)], key_decays  # The ends start the sums in their unit.
 
     def _decays(self, number: int) -> tuple[Expr, Expr]:
         """Of a block's queries and of its keys. Only one tile a block is held from the first sweep to the second."""
@@ -248,13 +284,15 @@ class Pairs:
         if self._d_overlaps.diagonal is not None:
             own = self._d_overlaps.diagonal.part(*place)
             d_read, dk = d_read + block.k * own, dk + block.k * (block.beta * own)
-        return Gradients(dq, dk + d_read * block.beta, dg, fold(d_read * block.k, WARP_ROWS))
+        found = dq, dk + d_read * block.beta, dg, fold(d_read * block.k, WARP_ROWS)
+        return Gradients(*(self._of_results * each for each in found))
 
     def _within_runs(self, number: int, sums: _Sums) -> None:
         """The pairs within a block, for safe gates. One reference serves a whole run, though one factor then grows."""
         gates = self._tokens.gates[number]
         exponent = gates - _safe_reference(gates)
-        self._meet(number, sums, exp2(exponent), exp2(exponent * -1.0), lambda i, j: (i ^ j) < _SAFE_RUN)
+        decays = self._of_runs * exp2(exponent), self._of_runs.inverse * exp2(exponent * -1.0)
+        self._meet(number, sums, *decays, self._of_runs, lambda i, j: (i ^ j) < _SAFE_RUN)
         for width in bits_of(self._schedule.block - _SAFE_RUN):
             self._level(number, sums, lift(width), pick(gates, 2 * width, width - 1))
 
@@ -274,10 +312,10 @@ class Pairs:
         """In each run of twice `width` tokens, the later half meets the earlier."""
         sign = where((iota((1, self._schedule.block), 1) & width) == 0, -1.0, 1.0)
         decay = exp2((self._tokens.gates[number] - reference) * sign)
-        self._meet(number, sums, decay, decay, lambda i, j: ((i ^ j) >= width) & ((i ^ j) < 2 * width))
+        self._meet(number, sums, decay, decay, Unit(), lambda i, j: ((i ^ j) >= width) & ((i ^ j) < 2 * width))
 
-    def _meet(self, number: int, sums: _Sums, query_decay: Expr, key_decay: Expr, mask: Mask) -> None:
-        operands = _Operands(_Block.of(self._tokens, number), query_decay, key_decay, self._schedule.element)
+    def _meet(self, number: int, sums: _Sums, query_decay: Expr, key_decay: Expr, unit: Unit, mask: Mask) -> None:
+        operands = _Operands(_Block.of(self._tokens, number), query_decay, key_decay, self._schedule.element, unit)
         d_queries, d_readers = (
             self._product(operands.keys, matrix.below.T, number, number, None, mask)
             for matrix in (self._d_scores, self._d_overlaps)
@@ -301,6 +339,19 @@ class Pairs:
             # A product masks two halves at once. What lay above the diagonal, and may not be finite, is zero already.
             block *= where(mask(iota((side, side), 0), iota((side, side), 1)), 1.0, 0.0).to(block.element)
         return self._schedule.multiply(operand, block, total).wait()
+
+
+def _run_unit(tokens: Tokens, sizes: Sequence[Shared], ends: Ends | None) -> Unit:
+    """For each channel, the least in which nothing overflows. Then even the smallest terms survive a run's decay."""
+    q, k = (
+        lift(1.0) if tokens.are_normalized else maximum(magnitude(*map(blocks, range(len(tokens.gates)))), 1.0)
+        for blocks in (tokens.q, tokens.k)
+    )
+    operands, (d_scores, d_overlaps) = maximum(q, k), (reduce(each.T.load(), "max") for each in sizes)
+    sums = maximum(d_scores * operands, d_overlaps * k)
+    if ends is not None:
+        sums = maximum(sums, magnitude(ends.sides.queries, ends.sides.readers, ends.sides.keys))
+    return Unit(power_of_two(minimum(maximum(operands * (1 / _MOST_OPERAND), sums * (1 / _MOST_SUM)), _MOST_SUM)))
 
 
 def _safe_reference(gates: Expr) -> Expr:

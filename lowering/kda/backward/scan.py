@@ -7,11 +7,14 @@ from trilith.dialect.arithmetic import Expr, when
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
 from trilith.lowering.host import Host, KernelScope, allocate, insist, size
+from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.backward.gradient import Gradient
 from trilith.lowering.kda.backward.schedules import for_scan
 from trilith.lowering.kda.carried import Strip, Strips
+from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.summaries import Summaries
+from trilith.lowering.kda.units import lacks_range
 
 
 class _Scan:
@@ -29,19 +32,26 @@ class _Scan:
         )
         self.d_states = allocate(op.d_states.type, [chunks.count])
         self.d_residuals = allocate(op.d_residuals.type, [size(op.d_output, 0), size(op.d_output, 1)])
-        self.results = [self.d_initial_state, self.d_states, self.d_residuals]
+        self.units = RowUnits(chunks, heads, width) if lacks_range(op.d_output.type.element_type) else None
+
+    def results(self, op: kda.ScanBackward, host: Host) -> list[Value]:
+        if self.units:
+            self.units.align(host, stay_between_kernels(op.d_states, op.d_residuals), self.d_states, self.d_residuals)
+        return [self.d_initial_state, self.d_states, self.d_residuals]
 
 
 def scan_backward(op: kda.ScanBackward, host: Host) -> list[Value]:
     scan = _Scan(op, host)
-    with host.kernel("kda_scan_backward", scan.schedule.workgroup, scan.strips.count) as kernel:
-        gradient = Gradient(op, scan.strips, kernel)
-        if op.d_final_state is not None:
-            gradient.load(op.d_final_state, op.state_v_first, gradient.strip.number)
-        gradient.carry_back(scan.d_states, scan.d_residuals)
-        if scan.gives_initial:
-            gradient.store(scan.d_initial_state, op.state_v_first, gradient.strip.number)
-    return scan.results
+    for attempt in Attempt.all(op.d_output.type.element_type, scan.strips.count):
+        with attempt.kernel(host, "kda_scan_backward", scan.schedule.workgroup, scan.strips.count) as kernel:
+            gradient = Gradient(op, scan.strips, host, kernel, attempt)
+            if op.d_final_state is not None:
+                gradient.load(op.d_final_state, op.state_v_first, gradient.strip.number)
+            gradient.carry_back(scan.d_states, scan.d_residuals, scan.units)
+            if scan.gives_initial:
+                gradient.decay_by_first_token()
+                gradient.store(scan.d_initial_state, op.state_v_first, gradient.strip.number)
+    return scan.results(op, host)
 
 
 def split_scan_backward(op: kda.SplitScanBackward, host: Host) -> list[Value]:
@@ -54,7 +64,7 @@ def split_scan_backward(op: kda.SplitScanBackward, host: Host) -> list[Value]:
         return strip.number == segments.first_number(kernel, strip.whole.sequence)
 
     with host.kernel("kda_summarize_backward", scan.schedule.workgroup, summaries.strips.count) as kernel:
-        gradient = Gradient(op, summaries.strips, kernel)
+        gradient = Gradient(op, summaries.strips, host, kernel, summaries.attempt)
         gradient.set_identity(summaries.first_of_m)
         gradient.skip_if(is_first(kernel, gradient.strip))
         gradient.carry_back()
@@ -63,11 +73,13 @@ def split_scan_backward(op: kda.SplitScanBackward, host: Host) -> list[Value]:
             gradient.store(summaries.buffer, True, segments.mirrored(kernel, strip.number, strip.whole))
 
     ends, strips = summaries.chain(host, op.d_final_state, op.state_v_first), replace(scan.strips, pieces=segments)
-    with host.kernel("kda_scan_backward", scan.schedule.workgroup, strips.count) as kernel:
-        gradient = Gradient(op, strips, kernel)
-        gradient.load(ends, True, segments.mirrored(kernel, gradient.strip.number, gradient.strip.whole))
-        gradient.carry_back(scan.d_states, scan.d_residuals)
-        if scan.gives_initial:
-            with when(is_first(kernel, gradient.strip)):
-                gradient.store(scan.d_initial_state, op.state_v_first, gradient.strip.whole.sequence)
-    return scan.results
+    for attempt in Attempt.all(op.d_output.type.element_type, strips.count):
+        with attempt.kernel(host, "kda_scan_backward", scan.schedule.workgroup, strips.count) as kernel:
+            gradient = Gradient(op, strips, host, kernel, attempt)
+            gradient.load(ends, True, segments.mirrored(kernel, gradient.strip.number, gradient.strip.whole))
+            gradient.carry_back(scan.d_states, scan.d_residuals, scan.units)
+            if scan.gives_initial:
+                with when(is_first(kernel, gradient.strip)):
+                    gradient.decay_by_first_token()
+                    gradient.store(scan.d_initial_state, op.state_v_first, gradient.strip.whole.sequence)
+    return scan.results(op, host)

@@ -1,27 +1,29 @@
 """The sums over the value width that a chunk's gradients start from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable
+from trilith.dialect.arithmetic import Expr, Variable, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
 from trilith.dialect.tile.builder import Multiplier, Pending, Shared, full, reduce
-from trilith.lowering.kda.backward.pairs import Sides, Triangle
+from trilith.lowering.kda.backward.pairs import Sides, Triangles
 from trilith.lowering.kda.backward.place import Reader, columns
 from trilith.lowering.kda.backward.schedules import InputsSchedule
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.kda.units import Unit
+
+SCANNED = "states", "updates", "d_states", "d_residuals"
 
 
 @dataclass(frozen=True)
 class TokenSums:
     """What all channels share."""
 
-    d_scores: Triangle
-    d_overlaps: Triangle
+    triangles: Triangles
     d_strengths: Shared  # a row: each token's sum(d_residuals * v), to which the channels add their shares
 
 
@@ -53,8 +55,16 @@ class ThroughStates:
     tokens: TokenSums
 
     def __init__(
-        self, op: kda.InputsBackward, schedule: InputsSchedule, reader: Reader, strengths: Shared, dv: Value
+        self,
+        op: kda.InputsBackward,
+        schedule: InputsSchedule,
+        reader: Reader,
+        strengths: Shared,
+        dv: Value,
+        units: Mapping[str, Unit],
     ) -> None:
+        """`units` are those of the operands that the scans have left."""
+        self._units = units
         self._op, self._schedule, self._reader, self._strengths, self._dv = op, schedule, reader, strengths, dv
         self._together = op.q.type.shape[3] <= schedule.pairs.channels
         self._token_sums = [Variable(full((CHUNK, width), 0.0)) for width in (CHUNK, CHUNK, 1)]
@@ -80,7 +90,14 @@ class ThroughStates:
                 self._weigh_residuals(step)
         if self._together:
             self._share_tokens()
-        return Sides(queried * self._op.scale, read * -1.0, written), kept
+        of_state, of_updates, of_d_state, of_residuals = (self._units[name] for name in SCANNED)
+        of_state, of_updates = (each / self.tokens.triangles.unit for each in (of_state, of_updates))
+        sides = Sides(
+            queried * (of_state * lift(self._op.scale)),
+            read * (of_state * of_residuals * lift(-1.0)),
+            of_d_state * of_updates * written,
+        )
+        return sides, of_state * of_d_state * kept
 
     @contextmanager
     def _steps(self, *sums: Variable) -> Iterator[_Step]:
@@ -101,14 +118,14 @@ class ThroughStates:
 
     def _weigh_residuals(self, step: _Step) -> None:
         residuals, shape, d_strengths = step.d_residuals.load().to(f32()), step.d_residuals.shape, self._token_sums[2]
-        dv = (residuals * self._strengths.T.load()).to(self._schedule.pairs.element)
+        dv = (residuals * (self._units["d_residuals"] * self._strengths.T.load())).to(self._schedule.pairs.element)
         self._reader.place.box(self._dv, step.value, shape).store(dv)
         d_strengths.set(d_strengths + reduce(residuals * self._reader.load("v", step.value, shape).to(f32()), "sum"))
 
     def _share_tokens(self) -> None:
-        (d_scores, d_overlaps, d_strengths), element = self._token_sums, self._schedule.pairs.element
-        self.tokens = TokenSums(
-            Triangle.of(d_scores * self._op.scale, element),
-            Triangle.of(d_overlaps * -1.0, element, strict=True),
-            shared(d_strengths).T,
-        )
+        d_scores, d_overlaps, d_strengths = (each.snapshot() for each in self._token_sums)
+        of_updates, of_residuals = self._units["updates"], self._units["d_residuals"]
+        d_scores *= of_updates * lift(self._op.scale)
+        d_overlaps *= of_residuals * of_updates * lift(-1.0)
+        triangles = Triangles.of(self._schedule.pairs, d_scores, d_overlaps, strict=True)
+        self.tokens = TokenSums(triangles, shared(of_residuals * d_strengths).T)

@@ -12,7 +12,7 @@ from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.tile.builder import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
-from trilith.lowering.kda.inputs import Gates, inverse_norm, softplus
+from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, softplus
 
 _SUMMING = Workgroup(warps=8)
 _ELEMENTS_A_LANE = 16
@@ -72,9 +72,9 @@ def finish_keys(host: Host, op: kda.InputsBackward, x: Value, by_value_head: Val
         with loop(head * group, (head + 1) * group, carry=[total]) as value_head:
             total.set(total + kernel.buffer(by_value_head, 2).box([row, value_head, 0], extents).load())
         if op.normalize:
-            raw = kernel.buffer(x, 2).box([row, head, 0], extents).load().to(f32())
-            factors = inverse_norm(reduce(raw * raw, "sum"))
-            total.set(through_norm(total, raw * factors, factors))
+            raw = kernel.buffer(x, 2).box([row, head, 0], extents).load()
+            factors = inverse_norm_in_steps(rows, columns, columns, lambda _: raw)
+            total.set(through_norm(total, raw.to(f32()) * factors, factors))
         kernel.buffer(result, 2).box([row, head, 0], extents).store(total.to(x.type.element_type))
     return result
 

@@ -1,0 +1,56 @@
+"""A scan in f16 first rounds its tiles as they are, since finding their units would double its time.
+
+That fails only in ways which the strip's last state shows. An overflow leaves it without a finite sum, and what
+underflowed matters only if it is tiny too. A second launch scans those strips again, in units.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+from trilith.dialect.arithmetic import Expr, when
+from trilith.dialect.composite import tensor_type
+from trilith.dialect.definition import Value
+from trilith.dialect.kda.base import f32
+from trilith.dialect.mlir import ir
+from trilith.dialect.tile.builder import reduce
+from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
+from trilith.lowering.kda.staging import shared
+from trilith.lowering.kda.units import lacks_range
+
+_LEAST_NORMAL = 2.0**-14  # of f16
+
+
+@dataclass(frozen=True)
+class Attempt:
+    in_units: bool
+    sizes: Value | None = None  # for each strip, the mean magnitude of the state that the first attempt ends with
+
+    @classmethod
+    def all(cls, element: ir.Type, strips: Expr) -> list["Attempt"]:
+        if not lacks_range(element):
+            return [cls(in_units=False)]
+        sizes = allocate(tensor_type([None], f32()), [strips])
+        return [cls(False, sizes), cls(True, sizes)]
+
+    @property
+    def is_on_trial(self) -> bool:
+        return self.sizes is not None and not self.in_units
+
+    @contextmanager
+    def kernel(self, host: Host, name: str, workgroup: Workgroup, strips: Expr) -> Iterator[KernelScope]:
+        with (
+            host.kernel(f"{name}_in_units" if self.in_units else name, workgroup, strips) as kernel,
+            when(self._has_failed(kernel)) if self.in_units else nullcontext(),
+        ):
+            yield kernel
+
+    def report(self, kernel: KernelScope, means: Expr) -> None:
+        """`means` has the mean magnitude of each row of the last state."""
+        mean = reduce(shared(means).T.load(), "sum") * (1 / means.shape[0])
+        kernel.buffer(self.sizes).box([kernel.item], [1]).store(mean)
+
+    def _has_failed(self, kernel: KernelScope) -> Expr:
+        size = kernel.buffer(self.sizes).read(kernel.item)
+        return ~((size == 0.0) | ((size >= _LEAST_NORMAL) & (size < math.inf)))
