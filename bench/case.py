@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from bench.libraries import Library
-from trilith._reference.accuracy import Error as Error
 from trilith._tools.catalogue.problem import Draw as Draw
+from trilith._torch.accuracy import Error as Error
 
 TRILITH = "trilith"
 # A peer only has to show that it computes the same function. Most round to 16 bits between their kernels.

@@ -10,10 +10,10 @@ import torch
 from bench.case import Case, Contender, Entry
 from bench.jobs import prepare
 from trilith._cli.fill_cache import compile_calls
-from trilith._frontend.checks import DYNAMIC, Length, Rule
-from trilith._frontend.operator import Fields, Operator
-from trilith._frontend.recording import CallRecorder
 from trilith._tools.workers import Pool
+from trilith._torch.checks import DYNAMIC, Length, Rule
+from trilith._torch.operator import Fields, Operator
+from trilith._torch.recording import CallRecorder
 
 
 class _Use(NamedTuple):

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from trilith.dialect.mlir import ir
 
 _authoring = ContextVar("authoring", default=False)
-_BUILDERS = ("trilith.dialect.", "trilith._frontend.extension", "contextlib")
+_BUILDERS = ("trilith.dialect.", "trilith.language.", "trilith._driver.extension", "contextlib")
 
 
 @contextmanager

@@ -1,9 +1,10 @@
-"""Walking the IR, and what a module says about itself."""
+"""Building and walking the IR, and what a module says about itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from trilith.dialect.definition import InvalidError
+from trilith.dialect.locations import authored_location
 from trilith.dialect.mlir import ir
 from trilith.dialect.targets import ALL_TARGETS, Target
 
@@ -11,6 +12,11 @@ TARGET_ATTRIBUTE = "trilith.target"
 STAGE_ATTRIBUTE = "trilith.stage"
 
 OpT = TypeVar("OpT")
+
+
+def emit(name: str, operands: Sequence[Any], results: Sequence[ir.Type], regions: int = 0, **attributes: Any) -> Any:
+    """Creates an upstream op; this is several times faster than its generated builder."""
+    return ir.Operation.create(name, results, operands, attributes, regions=regions, loc=authored_location())
 
 
 def walk(root: Any) -> Iterator[Any]:

@@ -4,11 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from trilith.dialect.arithmetic import emit
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import name_of, producer
+from trilith.dialect.structure import emit, name_of, producer
 
 DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "i1": "bool", "ui8": "uint8"}
 DTYPES |= {"si8": "int8", "si16": "int16", "si32": "int32", "si64": "int64"}  # torch's names, by the IR's

@@ -17,10 +17,10 @@ from statistics import fmean
 import torch
 from torch import nn
 
-from trilith._reference import kda as kda_reference  # The public ops run the references only on the CPU.
-from trilith._reference import nsa as nsa_reference
 from trilith.kda import KimiDeltaAttention
+from trilith.kda._reference import forward as kda_reference  # The public ops run the references only on the CPU.
 from trilith.nsa import NativeSparseAttention, parallel_nsa
+from trilith.nsa._reference import forward as nsa_reference
 
 LAYERS = 2
 KDA_HEADS = 4

@@ -4,16 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trilith.dialect.arithmetic import emit
 from trilith.dialect.composite import Composite, size_of
 from trilith.dialect.definition import Value, require
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import HALF_TYPES, element_of
-from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, name_of
+from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, name_of
 from trilith.dialect.targets import ALL_TARGETS
 from trilith.lowering import dspark, kda, nsa
 from trilith.lowering.choices import OVERRIDES_ATTRIBUTE, choosing
-from trilith.lowering.host import Host, insist, memref_type, size
+from trilith.lowering.host import Host, memref_type, runtime_assert, size
 from trilith.passes.base import Pass, PassError
 
 _RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = nsa.RULES | kda.RULES | dspark.RULES
@@ -77,4 +76,4 @@ def _check_sizes(op: Composite) -> None:
         for value, axis, name in others:
             if size_of(value, axis) is None or size_of(first, first_axis) is None:
                 same = size(value, axis) == size(first, first_axis)
-                insist(same, f"'{name}' of {name_of(op)} must have the {dimension} of '{first_name}'")
+                runtime_assert(same, f"'{name}' of {name_of(op)} must have the {dimension} of '{first_name}'")

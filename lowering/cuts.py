@@ -7,9 +7,9 @@ clamped to the buffers.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import Buffer, as_index, unsigned
+from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
+from trilith.language.tiles import Buffer, as_index, unsigned
 from trilith.lowering.host import KernelScope, size
 
 

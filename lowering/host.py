@@ -7,14 +7,14 @@ from math import prod
 from typing import Any, TypeVar
 
 from trilith.dialect import plan, tile
-from trilith.dialect.arithmetic import Expr, Operand, clamp, emit, lift, loop, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.locations import authoring
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.structure import producer, target_of, users
-from trilith.dialect.tile.builder import Buffer, program_count, program_id, unsigned
+from trilith.dialect.structure import emit, producer, target_of, users
 from trilith.dialect.tile.signs import is_unsigned
+from trilith.language.arithmetic import Expr, Operand, clamp, lift, loop, minimum, where
+from trilith.language.tiles import Buffer, program_count, program_id, unsigned
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def is_last_reader(op: Any, buffer: Value) -> bool:
     return producer(buffer) is not None and later == [op]
 
 
-def insist(condition: Expr, message: str) -> None:
+def runtime_assert(condition: Expr, message: str) -> None:
     emit("cf.assert", [condition.value], [], msg=ir.StringAttr.get(message))
 
 

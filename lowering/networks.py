@@ -1,8 +1,8 @@
 """Moving elements along the rows of a tile by butterflies. A row must lie within one warp."""
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop, maximum, minimum, when, where
 from trilith.dialect.layout import bits_of, log2
-from trilith.dialect.tile.builder import iota, pick, reshape
+from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop, maximum, minimum, when, where
+from trilith.language.tiles import iota, pick, reshape
 
 
 def distances(values: Expr) -> tuple[int, ...]:

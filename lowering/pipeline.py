@@ -18,15 +18,15 @@ from trilith.passes.base import Pass, run_passes
 
 def _to_tile(target: str) -> Sequence[Pass | str]:
     from trilith.lowering.composite_to_tile import CompositeToTile
-    from trilith.passes.decompose import Decompose
-    from trilith.passes.dspark_decompose import DsparkDecompose
-    from trilith.passes.dspark_fuse_draft import DsparkFuseDraft
-    from trilith.passes.fuse_confidence import FuseConfidence
-    from trilith.passes.fuse_forced import FuseForced
-    from trilith.passes.fuse_gates import FuseGates
-    from trilith.passes.fuse_ranking import FuseRanking
-    from trilith.passes.kda_decompose import KdaDecompose
-    from trilith.passes.kda_fuse_inputs import KdaFuseInputs
+    from trilith.passes.dspark.decompose import DsparkDecompose
+    from trilith.passes.dspark.fuse_confidence import FuseConfidence
+    from trilith.passes.dspark.fuse_draft import DsparkFuseDraft
+    from trilith.passes.kda.decompose import KdaDecompose
+    from trilith.passes.kda.fuse_inputs import KdaFuseInputs
+    from trilith.passes.nsa.decompose import Decompose
+    from trilith.passes.nsa.fuse_forced import FuseForced
+    from trilith.passes.nsa.fuse_gates import FuseGates
+    from trilith.passes.nsa.fuse_ranking import FuseRanking
 
     fusions = FuseGates(), FuseRanking(), FuseForced(), FuseConfidence(), KdaFuseInputs()
     return [
@@ -42,10 +42,10 @@ def _to_tile(target: str) -> Sequence[Pass | str]:
 
 
 def _to_scheduled(target: str) -> Sequence[Pass | str]:
-    from trilith.passes.allocate import Allocate
-    from trilith.passes.infer_layouts import InferLayouts
-    from trilith.passes.pipeline_rings import PipelineRings
-    from trilith.passes.synchronize import Synchronize
+    from trilith.passes.tile.allocate import Allocate
+    from trilith.passes.tile.infer_layouts import InferLayouts
+    from trilith.passes.tile.pipeline_rings import PipelineRings
+    from trilith.passes.tile.synchronize import Synchronize
 
     return [InferLayouts(), PipelineRings(), "canonicalize,cse", Allocate(), Synchronize()]
 

@@ -6,7 +6,7 @@ from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
-from trilith.dialect.tile.builder import Multiplier
+from trilith.language.tiles import Multiplier
 
 WARP_ROWS = 16  # of every target's `warp_mma`
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from trilith.dialect.arithmetic import emit
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ancestors, name_of, producer, walk
+from trilith.dialect.structure import ancestors, emit, name_of, producer, walk
 
 Mapping: TypeAlias = dict[Value, Value]
 

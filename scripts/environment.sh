@@ -31,7 +31,7 @@ install_trilith() {
     echo "Installing trilith into $VIRTUAL_ENV. The first time takes some minutes." >&2
     rm -f "$VIRTUAL_ENV"/trilith-installed*
     python -m pip install --quiet --disable-pip-version-check --editable ".${1:+[$1]}"
-    find python dialect passes lowering -name '*.py' >"$sources"
+    find python dialect language passes lowering -name '*.py' >"$sources"
     echo "$inputs" >"$VIRTUAL_ENV/trilith-installed"
     for extra in $extras ${extras//,/ }; do
       echo "$inputs" >"$VIRTUAL_ENV/trilith-installed-$extra"

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 import trilith
 from bench.case import TRILITH, Case, Contender, Draw, Error, Timer, Trial
 from trilith import nsa
-from trilith._reference.accuracy import TOLERANCES, relative_error
 from trilith._runtime import program
+from trilith._torch.accuracy import TOLERANCES, relative_error
 
 _HEADS, _HEAD_WIDTH, _WINDOW = 4, 32, 16
 _WIDTH = _HEADS * _HEAD_WIDTH

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from bench.case import PEER_TOLERANCE, TRILITH, Case, Contender, Draw, Error, Trial, Work
 from bench.timers import COLD_L2, GRAPH, HOST
-from trilith._reference import dspark as reference
-from trilith._reference.accuracy import TOLERANCES, relative_error
-from trilith._tools.catalogue.dspark import weights
+from trilith._torch.accuracy import TOLERANCES, relative_error
+from trilith.dspark._cases import weights
+from trilith.dspark._reference import drafting as reference
 
 _RANK = 256
 
@@ -40,8 +40,8 @@ def _trilith(x: Inputs) -> Trial:
 
 
 def _scalar(x: Inputs) -> Trial:
-    from trilith._frontend.calls import call
-    from trilith._frontend.dspark.operators import SCALAR_MARKOV_LOGITS
+    from trilith._torch.calls import call
+    from trilith.dspark._operators import SCALAR_MARKOV_LOGITS
 
     return Trial(partial(call, SCALAR_MARKOV_LOGITS, *x), partial(_errors, x, TOLERANCES[x.base_logits.dtype]))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bench.case import TRILITH, Case, Contender, Draw, Error, Trial, Work
 from bench.timers import COLD_L2, GRAPH, HOST
-from trilith._tools.catalogue.dspark import weights
+from trilith.dspark._cases import weights
 
 _RANK, _LENGTH = 256, 7
 _SHORTFALL, _PEER_SHORTFALL = 1e-4, 0.07  # The peer compares logits that it has rounded to 16 bits.

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from bench.case import TRILITH, Case, Contender, Draw, Error, Trial, Work
 from bench.timers import COLD_L2, GRAPH, HOST
-from trilith._reference import dspark_scheduling as reference
-from trilith._reference.accuracy import relative_error
-from trilith._tools.catalogue.dspark import schedule_inputs
+from trilith._torch.accuracy import relative_error
+from trilith.dspark._cases import schedule_inputs
+from trilith.dspark._reference import scheduling as reference
 
 
 class Inputs(NamedTuple):

@@ -16,7 +16,7 @@ import trilith
 from bench.case import TRILITH, Case, Contender, Draw, Error, Timer, Trial
 from bench.timers import COLD_L2, GRAPH
 from trilith import nsa
-from trilith._reference.accuracy import relative_error
+from trilith._torch.accuracy import relative_error
 
 _Inputs = tuple[nn.Module, tuple[Tensor, ...]]
 

@@ -7,7 +7,7 @@ from bench.case import HALF_BYTES, PEER_TOLERANCE, TRILITH, Case, Contender, Tri
 from bench.cases.kda_contenders import Bind, fla_step, peers, trilith_chunks, trilith_step
 from bench.cases.kda_problem import SHAPES_AND_GATES, WIDTH, Inputs, Shape, inputs, output_errors
 from bench.timers import COLD_L2, GRAPH, HOST
-from trilith._tools.catalogue.kda import allowance
+from trilith.kda._cases import allowance
 
 _TOLERANCE = 0.005  # in float16
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from bench import libraries
 from bench.case import Contender, Trial
 from bench.cases.kda_problem import GATES, TOKEN_INPUTS, WIDTH, Inputs, boundaries
-from trilith._reference.kda import transformed
+from trilith.kda._reference.forward import transformed
 
 
 class Call(NamedTuple):

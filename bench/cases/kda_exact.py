@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trilith._reference.kda import transformed
+from trilith.kda._reference.forward import transformed
 
 _BLOCK = 64  # float64 has the range to undo the decay of this many of the benchmarks' gates
 

@@ -11,8 +11,8 @@ from bench import libraries
 from bench.case import TRILITH, Case, Contender, Draw, Error, Trial, Work
 from bench.cases.kda_problem import JUDGED_TOKENS, WIDTH, boundaries, error
 from bench.timers import COLD_L2
-from trilith._reference.kda_backward import intra_backward
-from trilith._tools.catalogue.kda import INTRA_TOLERANCES, intra_inputs
+from trilith.kda._cases import INTRA_TOLERANCES, intra_inputs
+from trilith.kda._reference.backward import intra_backward
 
 Inputs = dict[str, Any]
 

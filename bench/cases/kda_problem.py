@@ -9,9 +9,9 @@ from torch import Tensor
 
 from bench.case import Draw, Error
 from bench.cases import kda_exact
-from trilith._reference.accuracy import relative_error
-from trilith._reference.kda_backward import attention_backward
-from trilith._tools.catalogue.kda import allowance
+from trilith._torch.accuracy import relative_error
+from trilith.kda._cases import allowance
+from trilith.kda._reference.backward import attention_backward
 
 WIDTH = 128
 JUDGED_TOKENS = 512

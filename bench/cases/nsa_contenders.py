@@ -11,8 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from bench.case import PEER_TOLERANCE, Error, Trial
 from bench.cases import nsa_problem as problem
 from bench.cases.nsa_problem import BLOCK, BLOCKS, WINDOW, Inputs, Oracle
-from trilith._reference import nsa as reference
-from trilith._reference.accuracy import GRADIENT_TOLERANCES, TOLERANCES
+from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES
+from trilith.nsa._reference import forward as reference
 
 _SIZES: dict[str, Any] = {"block_counts": BLOCKS, "block_size": BLOCK, "window_size": WINDOW}
 

@@ -9,9 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.case import HALF_BYTES, PEER_TOLERANCE, TRILITH, Case, Contender, Draw, Error, Trial, Work
 from bench.timers import COLD_L2, GRAPH
-from trilith._reference import nsa as reference
-from trilith._reference.accuracy import TOLERANCES, relative_error, selection_error
-from trilith._tools.catalogue.nsa import queries_and_gates
+from trilith._torch.accuracy import TOLERANCES, relative_error, selection_error
+from trilith.nsa._cases import queries_and_gates
+from trilith.nsa._reference import forward as reference
 
 HEADS, KEY_HEADS, WIDTH = 64, 4, 128
 BLOCK, BLOCKS, WINDOW = 64, 16, 512

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from bench.case import Draw
-from trilith._reference import nsa as reference
-from trilith._reference.accuracy import relative_error, selection_error
-from trilith._tools.catalogue.nsa import queries_and_gates
+from trilith._torch.accuracy import relative_error, selection_error
+from trilith.nsa._cases import queries_and_gates
+from trilith.nsa._reference import forward as reference
 
 BLOCK, BLOCKS, WINDOW = 64, 16, 512
 ENTRY_LENGTH, STRIDE = 32, 16  # of the paper's variant

@@ -29,7 +29,7 @@ from trilith.dialect.simt.memory import (
     SharedStore,
     Store,
 )
-from trilith.dialect.simt.synchronisation import (
+from trilith.dialect.simt.synchronization import (
     Barrier,
     GridWait,
     LaunchDependents,

@@ -1,7 +1,7 @@
 """The `tile` dialect: one workgroup's program on whole tiles.
 
 As a kernel body is written it has a sequential meaning, with no layouts and no barriers. Scheduling adds layouts to
-its types, and the ops of `scheduled.py`. Bodies are written with `trilith.dialect.tile.builder`.
+its types, and the ops of `scheduled.py`. Bodies are written with `trilith.language.tiles`.
 """
 
 from trilith.dialect.tile.bound import Bound
@@ -19,7 +19,7 @@ from trilith.dialect.tile.compute import (
     Transpose,
     storage_of,
 )
-from trilith.dialect.tile.hints import Afresh, Keep, Uniform, Unsigned
+from trilith.dialect.tile.hints import Keep, Rematerialize, Uniform, Unsigned
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, StoreOp, View, view_of
 from trilith.dialect.tile.overlap import AdmitNext, AwaitPrevious
@@ -53,11 +53,69 @@ from trilith.dialect.tile.structure import (
 from trilith.dialect.tile.types import Tile
 
 __all__ = [
-    "UNPLACED", "WARPGROUP", "AdmitNext", "Afresh", "Alloc", "Arrive", "AsyncCopy", "AtomicAdd", "Await",
-    "AwaitPrevious", "Barrier", "Bound", "Broadcast", "Concat", "Consume", "Convert", "Copy", "CopyWait", "EmptyCopy",
-    "Fence", "Fold", "Gather", "IndexedOp", "Iota", "Keep", "Kernel", "Launch", "Load", "LoadPart", "LoadStrided",
-    "Lookup", "Mbarriers", "Mma", "NarrowingOp", "Pick", "Produce", "ProgramCount", "ProgramId", "Reduce", "Release",
-    "Reshape", "Ring", "RingOp", "Role", "Scan", "Scatter", "Size", "Slice", "Slot", "Splat", "Store", "StoreOp",
-    "StoreStrided", "TensorCopy", "Tile", "Transpose", "Uniform", "Unsigned", "View", "Wait", "kernel_of", "ring_of",
-    "storage_of", "view_of", "warps_of",
+    "UNPLACED",
+    "WARPGROUP",
+    "AdmitNext",
+    "Alloc",
+    "Arrive",
+    "AsyncCopy",
+    "AtomicAdd",
+    "Await",
+    "AwaitPrevious",
+    "Barrier",
+    "Bound",
+    "Broadcast",
+    "Concat",
+    "Consume",
+    "Convert",
+    "Copy",
+    "CopyWait",
+    "EmptyCopy",
+    "Fence",
+    "Fold",
+    "Gather",
+    "IndexedOp",
+    "Iota",
+    "Keep",
+    "Kernel",
+    "Launch",
+    "Load",
+    "LoadPart",
+    "LoadStrided",
+    "Lookup",
+    "Mbarriers",
+    "Mma",
+    "NarrowingOp",
+    "Pick",
+    "Produce",
+    "ProgramCount",
+    "ProgramId",
+    "Reduce",
+    "Release",
+    "Rematerialize",
+    "Reshape",
+    "Ring",
+    "RingOp",
+    "Role",
+    "Scan",
+    "Scatter",
+    "Size",
+    "Slice",
+    "Slot",
+    "Splat",
+    "Store",
+    "StoreOp",
+    "StoreStrided",
+    "TensorCopy",
+    "Tile",
+    "Transpose",
+    "Uniform",
+    "Unsigned",
+    "View",
+    "Wait",
+    "kernel_of",
+    "ring_of",
+    "storage_of",
+    "view_of",
+    "warps_of",
 ]  # fmt: skip

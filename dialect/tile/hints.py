@@ -5,7 +5,7 @@ from trilith.dialect.tile.structure import KernelOp
 from trilith.dialect.tile.types import Tile, element_type, require_i32, require_kind
 
 
-class Afresh(KernelOp, dialect=Tile, name="afresh"):
+class Rematerialize(KernelOp, dialect=Tile, name="rematerialize"):
     """The rest of the block works out its own addresses and coordinates, and repeats its loads.
 
     The back ends hoist whatever a loop does not change, and keep whatever is used twice. In a long body that spills.

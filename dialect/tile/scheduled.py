@@ -1,4 +1,4 @@
-"""The ops that scheduling adds: slots, asynchronous copies and synchronisation.
+"""The ops that scheduling adds: slots, asynchronous copies and synchronization.
 
 A `count` numbers the uses of a ring from 0. Use `count` takes slot `count % depth`.
 """

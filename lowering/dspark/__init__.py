@@ -11,8 +11,8 @@ from trilith.lowering.dspark.admission import admit
 from trilith.lowering.dspark.confidence import confidence
 from trilith.lowering.dspark.draft import draft
 from trilith.lowering.dspark.heads import head
-from trilith.lowering.dspark.judge import judge
 from trilith.lowering.dspark.markov import markov_logits, scalar_markov_logits
+from trilith.lowering.dspark.rejection_sampling import judge
 from trilith.lowering.dspark.shards import nominate
 from trilith.lowering.host import Host
 

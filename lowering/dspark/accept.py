@@ -1,11 +1,11 @@
 """Accepting the drafts that equal the target's tokens."""
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import as_index, full, iota, reduce
+from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
+from trilith.language.tiles import as_index, full, iota, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
 
 _TILE = 128

@@ -7,15 +7,15 @@ each candidate can tell from those whether it is admitted.
 from dataclasses import dataclass
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import Buffer, Shared, as_index, full, iota, reduce, reshape, running_sum, transpose
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, minimum, when, where
+from trilith.language.tiles import Buffer, Shared, as_index, full, iota, reduce, reshape, running_sum, transpose
 from trilith.lowering.dspark.buffers import as_column, workspace
 from trilith.lowering.dspark.sorting import COLUMNS, ROWS, SHAPE, TILE, WORKGROUP, count_ahead, merge_tiles, sort_tile
 from trilith.lowering.dspark.survival import survivals
-from trilith.lowering.host import Host, KernelScope, allocate, index, insist, size
+from trilith.lowering.host import Host, KernelScope, allocate, index, runtime_assert, size
 
 _ABOVE_ALL = 2.0  # survivals
 _NEVER = 2**31 - 1
@@ -119,7 +119,7 @@ class _Plan:
         self._caps = None if isinstance(op, dspark.Schedule) or op.caps is None else as_column(op.caps)
         if isinstance(op, dspark.Schedule):
             message = f"'step_curve' of dspark.schedule must have at least requests * {self.length + 1} + 1 entries"
-            insist(size(op.step_curve, 0) > self.count + self.requests, message)
+            runtime_assert(size(op.step_curve, 0) > self.count + self.requests, message)
             self._curve = as_column(op.step_curve)
 
     def candidates(self, kernel: KernelScope, first: Operand, first_time: bool) -> _Candidates:

@@ -3,10 +3,10 @@
 from math import prod
 
 from trilith.dialect import plan
-from trilith.dialect.arithmetic import Expr
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
+from trilith.language.arithmetic import Expr
 from trilith.lowering.host import allocate, index, memref_type, size
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, Variable, fma, loop, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Shared, as_index, full, iota, pick, reduce
+from trilith.language.arithmetic import Expr, Variable, fma, loop, where
+from trilith.language.tiles import Shared, as_index, full, iota, pick, reduce
 from trilith.lowering.dspark.buffers import as_column
 from trilith.lowering.dspark.survival import survivals
 from trilith.lowering.host import Host, Workgroup, allocate, size

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, where
-from trilith.dialect.tile.builder import Buffer, Ring, Shared, convert
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, where
+from trilith.language.tiles import Buffer, Ring, Shared, convert
 from trilith.lowering.dspark.schedules import Schedule
 from trilith.lowering.host import KernelScope, multiprocessors
 

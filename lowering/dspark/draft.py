@@ -7,17 +7,17 @@ of logits as it leaves the product. So the logits stay in registers, unless the 
 import math
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, ceil_div, loop, where
 from trilith.dialect.definition import Value
 from trilith.dialect.dspark_constants import Stream
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Ring, convert, iota
+from trilith.language.arithmetic import Expr, ceil_div, loop, where
+from trilith.language.tiles import Ring, convert, iota
 from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.heads import Head, own_rows
+from trilith.lowering.dspark.partial_argmax import Winners
 from trilith.lowering.dspark.sampling import Best, Noise, effective
 from trilith.lowering.dspark.schedules import Schedule, for_draft
-from trilith.lowering.dspark.winners import Winners
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
 from trilith.passes.rewriting import clone
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, loop, sigmoid, where
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Buffer, Ring, convert, iota
+from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, sigmoid, where
+from trilith.language.tiles import Buffer, Ring, convert, iota
 from trilith.lowering.dspark.buffers import reshaped, workspace
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
 from trilith.lowering.products import WARP_ROWS, warp_multiplier

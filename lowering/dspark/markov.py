@@ -1,10 +1,10 @@
 """One Markov correction, with its logits written out."""
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, Variable, fma, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Ring, as_index, convert
+from trilith.language.arithmetic import Expr, Variable, fma, loop
+from trilith.language.tiles import Ring, as_index, convert
 from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.schedules import Schedule, for_markov
 from trilith.lowering.host import Host, Workgroup, allocate, size

@@ -6,12 +6,13 @@ The noise is a hash of (seed, request, position, stream, token), so no tiling ca
 import math
 
 from trilith.dialect import dspark_constants as constants
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, Variable, emit, fma, lift, where
 from trilith.dialect.dspark_constants import LAST_COLUMN, Stream
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import Buffer, full, iota, reduce
+from trilith.dialect.structure import emit
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, fma, lift, where
+from trilith.language.tiles import Buffer, full, iota, reduce
 
 
 def log2(value: Expr) -> Expr:

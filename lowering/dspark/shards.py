@@ -3,25 +3,27 @@
 import math
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, constant, loop, maximum, minimum, where
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.dspark_constants import Stream
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Ring, convert, full, iota, reduce
+from trilith.language.arithmetic import Expr, Variable, ceil_div, constant, loop, maximum, minimum, where
+from trilith.language.tiles import Ring, convert, full, iota, reduce
 from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.sampling import Best, Noise, effective
 from trilith.lowering.dspark.schedules import for_draft
-from trilith.lowering.host import Host, Workgroup, allocate, insist, size
+from trilith.lowering.host import Host, Workgroup, allocate, runtime_assert, size
 
 _MERGED = 4, 128  # requests, and streams of each
 
 
 def nominate(op: dspark.Nominate, host: Host) -> list[Value]:
     requests, element, vocabulary = size(op.latent, 0), op.latent.type.element_type, op.logits.type.shape[1]
-    insist(Expr(op.position) < size(op.base_logits, 1), "'position' of dspark.nominate must lie within the block")
+    runtime_assert(
+        Expr(op.position) < size(op.base_logits, 1), "'position' of dspark.nominate must lie within the block"
+    )
     schedule = for_draft(host.target, element, op.latent.type.shape[1], vocabulary)[-1]
     grid, shape = Grid([schedule], requests, vocabulary), (schedule.rows, schedule.columns)
     by_stream = allocate(tensor_type([None, None], integer(64)), [requests, grid.streams])

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import Buffer, Shared, full, iota, pick, reshape
+from trilith.language.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, minimum, where
+from trilith.language.tiles import Buffer, Shared, full, iota, pick, reshape
 from trilith.lowering.dspark.buffers import as_column, workspace
 from trilith.lowering.host import Host, Workgroup, index, size
 

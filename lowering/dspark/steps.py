@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import Operand, ceil_div, clamp, loop, where
 from trilith.dialect.composite import Composite
 from trilith.dialect.definition import Value
 from trilith.dialect.dspark_constants import Stream
@@ -13,7 +12,8 @@ from trilith.dialect.layout import Shape, next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Box, convert, full, iota, reduce
+from trilith.language.arithmetic import Operand, ceil_div, clamp, loop, where
+from trilith.language.tiles import Box, convert, full, iota, reduce
 from trilith.lowering.dspark.buffers import as_column, reshaped
 from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.sampling import Best, Noise, column_of, effective

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from trilith.dialect import dspark
-from trilith.dialect.arithmetic import LOG2_E, Expr, clamp, exp2, lift, where
+from trilith.language.arithmetic import LOG2_E, Expr, clamp, exp2, lift, where
 from trilith.lowering.host import KernelScope
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, when
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import reduce
+from trilith.language.arithmetic import Expr, when
+from trilith.language.tiles import reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import lacks_range

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import Shape
-from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh, full, iota, keep, transpose, uniform, unsigned
+from trilith.language.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, where
+from trilith.language.tiles import Box, Buffer, Shared, full, iota, keep, rematerialize, transpose, uniform, unsigned
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit
@@ -141,9 +141,9 @@ class Carried:
     def _scanning(self) -> Iterator[Span]:
         """Goes around the loop over the chunks. No register holds the strip through it: it is found again after."""
         if self._op.cu_seqlens is not None:
-            self.strip = replace(self.strip, span=self.strip.span.held_once())
+            self.strip = replace(self.strip, span=self.strip.span.warp_uniform())
         yield self.strip.span
-        afresh()
+        rematerialize()
         self.strip = self._strips.at(self._kernel, uniform(self._kernel.item))
         if self._attempt.is_on_trial:
             self._attempt.report(self._kernel, self._mean_magnitudes())

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, exp2, lift, log, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Box, Multiplier, Ring, Shared, full
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, lift, log, loop
+from trilith.language.tiles import Box, Multiplier, Ring, Shared, full
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.chunks import Span

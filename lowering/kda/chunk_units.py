@@ -5,13 +5,13 @@ The composite ops speak of true values. Their kernels pass these numbers beside 
 """
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable, lift, loop, maximum, minimum, when, where
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.kda.chunked import Carrying
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Box, Buffer, full, reduce, transpose
+from trilith.language.arithmetic import Expr, Variable, lift, loop, maximum, minimum, when, where
+from trilith.language.tiles import Box, Buffer, full, reduce, transpose
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.staging import shared

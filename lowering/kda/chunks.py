@@ -6,12 +6,12 @@ clamped to the buffers.
 
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.tile.builder import Box, Buffer, full, uniform, unsigned
+from trilith.language.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
+from trilith.language.tiles import Box, Buffer, full, uniform, unsigned
 from trilith.lowering.cuts import boundary, last_at_most
-from trilith.lowering.host import KernelScope, insist, size
+from trilith.lowering.host import KernelScope, runtime_assert, size
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Span:
         """Of the chunk that starts at `row`. In this form a loop over the chunks holds one number, not two."""
         return self.number - self.first // CHUNK + row // CHUNK
 
-    def held_once(self) -> "Span":
+    def warp_uniform(self) -> "Span":
         """A packed sequence's span comes from loads, and so would take registers in every lane."""
         return Span(*map(uniform, (self.sequence, self.first, self.stop, self.number)))
 
@@ -52,9 +52,11 @@ class Chunks:
             self.sequences = size(cu_seqlens, 0) - 1
             self.count = self._length // CHUNK + self.sequences
 
-    def insist_on_states(self, initial_state: Value | None) -> None:
+    def assert_state_count(self, initial_state: Value | None) -> None:
         if initial_state is not None:
-            insist(size(initial_state, 0) == self.sequences, "'initial_state' must have one state for each sequence")
+            runtime_assert(
+                size(initial_state, 0) == self.sequences, "'initial_state' must have one state for each sequence"
+            )
 
     def sequence(self, kernel: KernelScope, sequence: Expr) -> Span:
         length = kernel.number(self._length)

@@ -11,10 +11,10 @@ these boundaries, and each row needs one factor for each width.
 
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, exp2, lift, where
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, Shared, concat, iota, keep, part, reduce
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, exp2, lift, where
+from trilith.language.tiles import Multiplier, Shared, concat, iota, keep, part, reduce
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.products import is_half

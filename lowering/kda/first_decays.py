@@ -7,12 +7,12 @@ made as if the token did not decay.
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, exp2, when, where
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.structure import users
+from trilith.language.arithmetic import LOG2_E, Expr, exp2, when, where
 from trilith.lowering.host import Host, KernelScope, allocate
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.inputs import Gates

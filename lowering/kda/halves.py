@@ -12,10 +12,10 @@ import math
 from collections.abc import Iterator
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, Variable, absolute, exp2, maximum, when, where
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import Shared, bound, concat, fold, full, iota, part, reshape
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, absolute, exp2, maximum, when, where
+from trilith.language.tiles import Shared, bound, concat, fold, full, iota, part, reshape
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.decay import row_numbers
 from trilith.lowering.kda.inputs import squares

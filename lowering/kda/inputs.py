@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import (
+from trilith.dialect.kda.base import f32
+from trilith.language.arithmetic import (
     LOG2_E,
     Expr,
     Operand,
@@ -20,8 +21,7 @@ from trilith.dialect.arithmetic import (
     when,
     where,
 )
-from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import bound, full, reduce
+from trilith.language.tiles import bound, full, reduce
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.units import lacks_range
 

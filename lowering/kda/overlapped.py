@@ -6,9 +6,9 @@ between them, and all other work runs under one or another.
 
 from typing import Any
 
-from trilith.dialect.arithmetic import Variable, loop
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.tile.builder import full
+from trilith.language.arithmetic import Variable, loop
+from trilith.language.tiles import full
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import Strips

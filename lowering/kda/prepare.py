@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable, lift, loop, when
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import afresh, full
+from trilith.language.arithmetic import Expr, Variable, lift, loop, when
+from trilith.language.tiles import full, rematerialize
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.chunk_units import allocate_beside, stay_between_kernels
@@ -57,7 +57,7 @@ def _prepare(chunk: Channels) -> None:
     betas = chunk.kernel.buffer(op.beta, 2).box([span.first, chunk.head], [CHUNK, 1], {0: span.stop}).load((1, CHUNK))
     scores, overlaps = sums or _pairs(chunk)
     if is_one_step and fits_halves(op) and chunk.multiply.instruction != "wgmma":
-        afresh()  # or earlier addresses would stay in the registers that the inverse needs
+        rematerialize()  # or earlier addresses would stay in the registers that the inverse needs
     strengths = shared(strength(betas, op.beta_form))
     chunk.store("scores", in_rows(scores.to(element)))
     lower = below_diagonal(overlaps * -strengths.T.load())
@@ -83,12 +83,12 @@ def _summed_pairs(chunk: Channels) -> tuple[Expr, Expr]:
     scores, overlaps = Variable(full(SQUARE, 0.0)), Variable(full(SQUARE, 0.0))
     parked = shared(scores) if chunk.schedule.scores_in_shared and chunk.schedule.channels <= CHUNK else None
     with loop(0, chunk.op.q.type.shape[3], chunk.schedule.channels, carry=[scores, overlaps]) as column:
-        afresh()
+        rematerialize()
         more_scores, more_overlaps = _pairs(replace(chunk, column=column))
         overlaps.set(overlaps + more_overlaps)
         if parked is None:
             scores.set(scores + more_scores.to(f32()))
         else:
             parked.store(parked.load() + more_scores.to(f32()))
-    afresh()
+    rematerialize()
     return scores if parked is None else parked.load(), overlaps

@@ -6,14 +6,14 @@ The time goes to moving the state, so it stays in the order in which it is store
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, Variable, clamp, exp2, fma, lift, loop, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Box, as_index, full, reduce, transpose
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, clamp, exp2, fma, lift, loop, when, where
+from trilith.language.tiles import Box, as_index, full, reduce, transpose
 from trilith.lowering.donation import take_over
-from trilith.lowering.host import Host, allocate, insist, size
+from trilith.lowering.host import Host, allocate, runtime_assert, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, normalized, strength
 from trilith.lowering.kda.schedules import for_recurrent
@@ -27,10 +27,10 @@ def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
     schedule = for_recurrent(op.q.type.shape[3], width)
     output, tiles = allocate(op.output.type, [size(op.v, 0), size(op.v, 1)]), -(-width // schedule.values)
     if op.slots is None:
-        chunks.insist_on_states(op.initial_state)
+        chunks.assert_state_count(op.initial_state)
         final_state = allocate(op.final_state.type, [chunks.sequences]) if users(op.final_state) else None
     else:
-        insist(size(op.slots, 0) == chunks.sequences, "'slots' must have an entry for each sequence")
+        runtime_assert(size(op.slots, 0) == chunks.sequences, "'slots' must have an entry for each sequence")
         final_state = take_over(op, "initial_state")
 
     with host.kernel("kda_recurrent", schedule.workgroup, chunks.sequences * (heads * tiles)) as kernel:

@@ -1,10 +1,10 @@
 """A chunk's decayed keys and queries, and their products, for any gate: a round of products for each width."""
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop, when, where
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import log2
-from trilith.dialect.tile.builder import Multiplier, Shared, afresh, full
+from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop, when, where
+from trilith.language.tiles import Multiplier, Shared, full, rematerialize
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.decay import SQUARE, Decays, columns_before, middle, row_numbers
 from trilith.lowering.kda.inputs import squares
@@ -22,11 +22,11 @@ def by_rounds(channels: Channels) -> tuple[Expr, Expr]:
     from_start, keys = in_rows(decays.factors(0).to(element)), k.load()
     channels.store("queries", q.load() * from_start)
     channels.store("read_keys", keys * from_start)
-    afresh()  # here and below, or the addresses and masks of all the steps would be held at once
+    rematerialize()  # here and below, or the addresses and masks of all the steps would be held at once
     channels.store("write_keys", keys * in_rows(decays.factors(channels.tokens).to(element)))
-    afresh()
+    rematerialize()
     pairs = _Pairs(channels.multiply, q, k, decays)
-    afresh()
+    rematerialize()
     return below_diagonal(pairs.scores.to(pairs.overlaps.element), inclusive=True), pairs.overlaps
 
 
@@ -47,7 +47,7 @@ class _Pairs:
         self.scores, self.overlaps = Variable(multiply(q, k.T).wait().to(q.element)), Variable(full(SQUARE, 0.0))
         with loop(0, log2(CHUNK), carry=[self.scores, self.overlaps]) as power:
             if multiply.instruction != "wgmma" and q.shape[1] > CHUNK:
-                afresh()  # or the addresses of all the operands' fragments would be held through the loop
+                rematerialize()  # or the addresses of all the operands' fragments would be held through the loop
             width = lift(1) << power
             with when(width < decays.tokens, carry=[self.scores, self.overlaps]):
                 self._across_middles(width)

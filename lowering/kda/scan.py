@@ -4,10 +4,10 @@ from functools import partial
 from typing import NamedTuple
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, when
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
 from trilith.dialect.targets import Target
+from trilith.language.arithmetic import Expr, when
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import Strips
@@ -39,7 +39,7 @@ def _schedule(op: kda.Scan | kda.SegmentStarts, target: Target) -> ScanSchedule:
 
 def scan(op: kda.Scan, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
-    chunks.insist_on_states(op.initial_state)
+    chunks.assert_state_count(op.initial_state)
     schedule = _schedule(op, host.target)
     strips = Strips(schedule, chunks if op.starts is None else Segments(op.v, op.cu_seqlens), heads, width)
     rows = [size(op.v, 0), size(op.v, 1)]
@@ -94,7 +94,7 @@ def _sinks(state: State, buffers: _Results, units: list[RowUnits]) -> Sinks:
 
 
 def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
-    Chunks(op.v, op.cu_seqlens).insist_on_states(op.initial_state)
+    Chunks(op.v, op.cu_seqlens).assert_state_count(op.initial_state)
     schedule = _schedule(op, host.target)
     summaries = Summaries(schedule, op.v, op.cu_seqlens, op.read_keys.type.shape[3])
 

@@ -6,7 +6,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.targets import Target
 from trilith.dialect.tile import WARPGROUP
-from trilith.dialect.tile.builder import Multiplier
+from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, warp_multiplier

@@ -1,8 +1,8 @@
 """Where long sequences are split, for when there are too few heads to fill the chip."""
 
-from trilith.dialect.arithmetic import Expr, ceil_div, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
+from trilith.language.arithmetic import Expr, ceil_div, maximum, minimum, where
 from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.host import KernelScope, size
 from trilith.lowering.kda.chunks import Chunks, Span

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
 
-from trilith.dialect.arithmetic import Expr
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Box, Ring, Shared
 from trilith.dialect.tile.types import contents, element_type
+from trilith.language.arithmetic import Expr
+from trilith.language.tiles import Box, Ring, Shared
 
 
 def shared(tile: Expr) -> Shared:

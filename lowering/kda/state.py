@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, loop, maximum, minimum
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import Pending, Shared, afresh
+from trilith.language.arithmetic import Expr, loop, maximum, minimum
+from trilith.language.tiles import Pending, Shared, rematerialize
 from trilith.lowering.kda.carried import Carried
 from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.staging import shared
@@ -34,7 +34,7 @@ class State(Carried):
     def scan(self, sinks: Sinks) -> None:
         """Takes the state through the strip's span."""
         with self._scanning() as span, loop(span.first, span.stop, CHUNK, carry=self._to_carry(span.first)) as row:
-            afresh()
+            rematerialize()
             entering, of_queries = self._unit(*self._parts.values()), self._query_unit(row)
             recalled, output = self._read(row, entering, sinks)
             errors, unit = self._errors(self._values(row), recalled, entering)

@@ -5,10 +5,10 @@ from math import prod
 from typing import NamedTuple
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Operand, lift, where
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import Box, Buffer
+from trilith.language.arithmetic import Expr, Operand, lift, where
+from trilith.language.tiles import Box, Buffer
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, KernelScope, allocate, index
 from trilith.passes.base import PassError

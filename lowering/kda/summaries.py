@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import cache
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable, loop
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, afresh, full, keep
+from trilith.language.arithmetic import Expr, Variable, loop
+from trilith.language.tiles import Multiplier, full, keep, rematerialize
 from trilith.lowering.host import Host, Workgroup, allocate
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import StateBox, Strips
@@ -79,7 +79,7 @@ def _exact_product(multiply: Multiplier, left: Expr, right: Expr, total: Expr, e
     """Rounding would add up along the chain, so each operand goes in as a rounded part and what that leaves."""
     if not is_half(element):
         keep(total := multiply(left, right, total).wait())
-        afresh()  # Otherwise the tiles of later products would wait in registers.
+        rematerialize()  # Otherwise the tiles of later products would wait in registers.
         return total
     (left_high, left_low), (right_high, right_low) = (
         (each.to(element), (each - each.to(element).to(f32())).to(element)) for each in (left, right)

@@ -1,9 +1,9 @@
 """The norm, the gate and beta's sigmoid as kernels of their own, for where no fusion takes them."""
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import ceil_div
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
+from trilith.language.arithmetic import ceil_div
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.kda import inputs
 

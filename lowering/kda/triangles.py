@@ -1,10 +1,10 @@
 """Lower triangles of a chunk's tokens, and the inverse that solves for what they do to each other."""
 
-from trilith.dialect.arithmetic import Expr, where
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import log2
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, afresh, iota
+from trilith.language.arithmetic import Expr, where
+from trilith.language.tiles import Multiplier, iota, rematerialize
 from trilith.lowering.kda.decay import SQUARE, columns_before, row_numbers
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.products import is_half
@@ -33,7 +33,7 @@ def unit_inverse(multiply: Multiplier, lower: Expr, element: ir.Type) -> Expr:
         inverse = multiply(left, right, inverse).wait()
     if not is_half(element):
         return inverse
-    afresh()  # or the identity would be kept since its first use
+    rematerialize()  # or the identity would be kept since its first use
     rounded = inverse.to(element)  # One Newton step takes out what the rounded operands have put in.
     widened = rounded.to(inverse.element)
     product, right = multiply(rounded, whole, _identity() - widened), shared(rounded)

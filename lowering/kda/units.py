@@ -9,11 +9,11 @@ from functools import reduce as combine
 from operator import add
 from typing import overload
 
-from trilith.dialect.arithmetic import Expr, absolute, clamp, maximum, where
 from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import reduce
+from trilith.language.arithmetic import Expr, absolute, clamp, maximum, where
+from trilith.language.tiles import reduce
 from trilith.lowering.kda.staging import shared
 
 _MANTISSA_BITS, _BIAS = 23, 127  # of f32

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from trilith.dialect.arithmetic import Variable, loop, when
-from trilith.dialect.tile.builder import Pending
+from trilith.language.arithmetic import Variable, loop, when
+from trilith.language.tiles import Pending
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr, Operand, fma
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of, users
-from trilith.dialect.tile.builder import Box, Buffer, Ring, convert, part, unsigned
-from trilith.lowering.host import KernelScope, allocate, insist, is_last_reader, size
+from trilith.language.arithmetic import Expr, Operand, fma
+from trilith.language.tiles import Box, Buffer, Ring, convert, part, unsigned
+from trilith.lowering.host import KernelScope, allocate, is_last_reader, runtime_assert, size
 from trilith.lowering.nsa.softmax import OnlineSoftmax
 from trilith.passes.base import PassError
 
@@ -59,7 +59,7 @@ class Rows:
 
 
 def check_lengths(op: Any, key_length: Expr) -> None:
-    insist(size(op.q, 1) <= key_length, f"'q' of {name_of(op)} must not be longer than the keys")
+    runtime_assert(size(op.q, 1) <= key_length, f"'q' of {name_of(op)} must not be longer than the keys")
 
 
 def allocate_like(like: Value, tensor: Value) -> Value:

@@ -1,13 +1,13 @@
 """The gated sum, for branches that could not take it into their epilogues, and its gradient."""
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Variable, ceil_div, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.tile.builder import full, reduce
+from trilith.language.arithmetic import Variable, ceil_div, loop
+from trilith.language.tiles import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
 
 _WARPS = 4

@@ -3,9 +3,9 @@
 from functools import partial
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import afresh, convert
+from trilith.language.arithmetic import Expr
+from trilith.language.tiles import convert, rematerialize
 from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import schedules, stretches
 from trilith.lowering.nsa.attention import Attention
@@ -77,6 +77,6 @@ def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
         walk.visit(kernel, place, partial(attention.step, softmax), softmax.state)
         attention.query.release()
         if schedule.stores_afresh:
-            afresh()
+            rematerialize()
         epilogue.finish(softmax)
     return results

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import as_index, full, iota, reduce, running_sum
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, minimum, where
+from trilith.language.tiles import as_index, full, iota, reduce, running_sum
 from trilith.lowering.cuts import Cut, last_at_most
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index
 from trilith.lowering.nsa.branch import allocate_sum

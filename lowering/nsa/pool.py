@@ -1,11 +1,11 @@
 """Mean pooling and its gradient. One warp serves one block, for a stretch of its heads' columns."""
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Variable, ceil_div, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import full, reduce, unsigned
+from trilith.language.arithmetic import Variable, ceil_div, loop, maximum, minimum, where
+from trilith.language.tiles import full, reduce, unsigned
 from trilith.lowering.cuts import Cut, boundary, last_at_most
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.nsa.branch import allocate_sum

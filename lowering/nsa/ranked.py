@@ -4,9 +4,9 @@ A block's importance needs each head's final lse, so the queries stay where they
 """
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import LOG2_E, Expr, exp2, fma, loop, maximum
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import fold
+from trilith.language.arithmetic import LOG2_E, Expr, exp2, fma, loop, maximum
+from trilith.language.tiles import fold
 from trilith.lowering.host import Host
 from trilith.lowering.nsa import schedules, stretches
 from trilith.lowering.nsa.attention import Attention

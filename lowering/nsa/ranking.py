@@ -10,12 +10,12 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, Variable, ceil_div, exp2, fma, loop, maximum, where
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Buffer, Ring, Shared, fold, full, iota, reduce
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, ceil_div, exp2, fma, loop, maximum, where
+from trilith.language.tiles import Buffer, Ring, Shared, fold, full, iota, reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
 from trilith.lowering.networks import preceding
 from trilith.lowering.nsa.branch import Heads, Rows, check_lengths

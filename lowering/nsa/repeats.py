@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from trilith.dialect.arithmetic import Variable, ceil_div, loop, minimum, where
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.nsa import DISTINCT
 from trilith.dialect.structure import producer
-from trilith.dialect.tile.builder import iota
+from trilith.language.arithmetic import Variable, ceil_div, loop, minimum, where
+from trilith.language.tiles import iota
 from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.nsa.branch import allocate_like
 

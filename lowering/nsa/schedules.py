@@ -7,7 +7,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.layout.fragments import INSTRUCTIONS
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
-from trilith.dialect.tile.builder import Multiplier
+from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import ALL_NEIGHBOURS, Workgroup
 from trilith.lowering.nsa.branch import Heads

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import as_index, full, reduce, running_sum, uniform
+from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, where
+from trilith.language.tiles import as_index, full, reduce, running_sum, uniform
 from trilith.lowering.cuts import Cut, boundary
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
 
@@ -50,7 +50,7 @@ def _key_rows(host: Host, op: Any, pooled: bool) -> tuple[Expr, Value | None]:
     return Expr(op.key_length), pooled_starts(host, op.cu_seqlens_k, Expr(op.key_length), op.stride)
 
 
-def held_once(boundaries: Value | None, *numbers: Expr) -> list[Expr]:
+def warp_uniform(boundaries: Value | None, *numbers: Expr) -> list[Expr]:
     """A span lives as long as its kernel, and that of a packed sequence would take registers in every lane."""
     return [number if boundaries is None else uniform(number) for number in numbers]
 
@@ -87,7 +87,7 @@ class Queries:
         _, key_length = _rows_of(kernel, piece.sequence, self._key_length, self._cu_seqlens_k)
         keys, _ = _rows_of(kernel, piece.sequence, self._key_rows, self._key_boundaries)
         position = key_length - (piece.end - piece.first)
-        return Span(*held_once(self._cu_seqlens_k, piece.first, piece.stop, position, keys))
+        return Span(*warp_uniform(self._cu_seqlens_k, piece.first, piece.stop, position, keys))
 
 
 @dataclass(frozen=True)
@@ -116,4 +116,4 @@ class Keys:
         first, queries = _rows_of(kernel, piece.sequence, self._length, self._op.cu_seqlens_q)
         stop = where(piece.stop > piece.first, first + queries, first)
         fields = piece.first, piece.stop, piece.position, first, stop, stop - key_length
-        return KeySpan(*held_once(self._op.cu_seqlens_k, *fields))
+        return KeySpan(*warp_uniform(self._op.cu_seqlens_k, *fields))

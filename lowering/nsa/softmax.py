@@ -2,9 +2,9 @@
 
 import math
 
-from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, exp2, fma, log, maximum, where
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import full, reduce
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, log, maximum, where
+from trilith.language.tiles import full, reduce
 
 HIDDEN = -math.inf
 

@@ -2,7 +2,7 @@
 
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Box, Ring
+from trilith.language.tiles import Box, Ring
 
 
 def stream(depth: int, shape: Shape, element: ir.Type) -> Ring:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, maximum, minimum, where
+from trilith.language.arithmetic import Expr, maximum, minimum, where
 
 Edge = Callable[[Expr], Expr]  # it never falls as its argument rises
 

@@ -2,12 +2,12 @@
 
 from itertools import pairwise
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, loop, maximum, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import Shape, next_power_of_two
 from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import as_index, bound, full, iota, keep, reduce, reshape, transpose
+from trilith.language.arithmetic import Expr, Operand, Variable, loop, maximum, minimum, when, where
+from trilith.language.tiles import as_index, bound, full, iota, keep, reduce, reshape, transpose
 from trilith.lowering.host import KernelScope
 from trilith.lowering.networks import ascending
 from trilith.lowering.nsa.branch import Rows

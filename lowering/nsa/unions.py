@@ -7,14 +7,14 @@ the union once. A warp passes over the blocks that none of its own tokens chose.
 from collections.abc import Sequence
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop, maximum, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import name_of
-from trilith.dialect.tile.builder import as_index, bound, iota, reduce, reshape, running_sum
-from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, insist, size
+from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop, maximum, minimum, when, where
+from trilith.language.tiles import as_index, bound, iota, reduce, reshape, running_sum
+from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, runtime_assert, size
 from trilith.lowering.networks import ascending, distances, partners, preceding
 from trilith.lowering.nsa.branch import Heads, Rows
 from trilith.lowering.nsa.schedules import Schedule
@@ -62,7 +62,7 @@ class Unions:
         shape = [ir.ShapedType.get_dynamic_size(), length, 2]
         unions = allocate(ir.MemRefType.get(shape, integer(32)), [self.items])
         most = _NO_BLOCK * self._op.block_size
-        insist(size(self._op.k, 1) <= most, f"'k' of {name_of(self._op)} must not be longer than {most}")
+        runtime_assert(size(self._op.k, 1) <= most, f"'k' of {name_of(self._op)} must not be longer than {most}")
         with host.kernel("nsa_merge_lists", Workgroup(warps=1), self.items) as kernel:
             choices = ascending(self._choices(kernel))
             blocks, tokens = choices // _MASK_BITS, choices % _MASK_BITS

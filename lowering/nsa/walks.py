@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from math import gcd
 from typing import Any
 
-from trilith.dialect.arithmetic import (
+from trilith.dialect.layout import Shape
+from trilith.dialect.nsa import FORCED_BLOCKS
+from trilith.language.arithmetic import (
     Expr,
     Operand,
     Variable,
@@ -21,9 +23,7 @@ from trilith.dialect.arithmetic import (
     when,
     where,
 )
-from trilith.dialect.layout import Shape
-from trilith.dialect.nsa import FORCED_BLOCKS
-from trilith.dialect.tile.builder import Buffer, Ring, Shared, as_index, convert, iota, unsigned
+from trilith.language.tiles import Buffer, Ring, Shared, as_index, convert, iota, unsigned
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa.branch import Heads, Rows
 from trilith.lowering.nsa.schedules import Schedule

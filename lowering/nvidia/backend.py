@@ -15,10 +15,11 @@ from trilith.lowering.llvm.backend import Backend, MachineCode
 from trilith.lowering.llvm.builder import attribute, integer_attribute, pointer
 from trilith.lowering.llvm.codegen import optimise
 from trilith.lowering.llvm.registers import round_separately
-from trilith.lowering.nvidia import matrix, memory, synchronisation, threads
+from trilith.lowering.nvidia import matrix, memory, threads
+from trilith.lowering.nvidia import synchronization as synchronization
 from trilith.lowering.nvidia.inline_ptx import check_inline_asm, mark_convergent
 
-_RULES = arithmetic.RULES | control.RULES | threads.RULES | memory.RULES | synchronisation.RULES | matrix.RULES
+_RULES = arithmetic.RULES | control.RULES | threads.RULES | memory.RULES | synchronization.RULES | matrix.RULES
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
 
 

@@ -8,10 +8,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from trilith.dialect import plan, tile
-from trilith.dialect.arithmetic import Expr, constant, emit
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, integer
+from trilith.dialect.structure import emit
+from trilith.language.arithmetic import Expr, constant
 from trilith.lowering.simt.equal_sizes import EqualSizes
 from trilith.lowering.simt.tensor_maps import TensorMap
 

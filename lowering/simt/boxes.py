@@ -7,13 +7,13 @@ from math import prod
 from operator import and_
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, compare, lift, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import constant_of
 from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import is_shared, shape_of
+from trilith.language.arithmetic import Expr, compare, lift, maximum, minimum, where
 from trilith.lowering.simt.registers import element_at, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate
 

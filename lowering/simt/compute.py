@@ -6,12 +6,12 @@ from operator import add, or_
 from typing import Any
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, emit, lift, maximum, minimum, where
 from trilith.dialect.layout import LinearMap, RegisterLayout, bits_of
 from trilith.dialect.layout.linear import axis_mask, transpose_index
 from trilith.dialect.scalars import element_bytes, integer
-from trilith.dialect.structure import name_of, producer
+from trilith.dialect.structure import emit, name_of, producer
 from trilith.dialect.tile.types import element_type, is_shared, is_tile, register_layout, shape_of
+from trilith.language.arithmetic import Expr, lift, maximum, minimum, where
 from trilith.lowering.simt.registers import Registers, element_at, join, shuffle, span, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate, rule, thread_type
 from trilith.passes.base import PassError

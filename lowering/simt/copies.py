@@ -4,12 +4,12 @@ from itertools import product
 from math import prod
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, clamp, lift
 from trilith.dialect.layout import LinearMap, log2
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.tile.copies import is_compact, is_plain, tensor_box
 from trilith.dialect.tile.types import bytes_of, shared_layout
+from trilith.language.arithmetic import Expr, clamp, lift
 from trilith.lowering.simt.boxes import BoxAccess, Room, all_of, listed_row, room
 from trilith.lowering.simt.registers import span
 from trilith.lowering.simt.synchronization import in_leader, in_one_lane, mbarrier_address

@@ -11,15 +11,15 @@ from dataclasses import replace
 from functools import cache
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, Variable, clamp, lift, loop
 from trilith.dialect.layout.stepping import step_length
 from trilith.dialect.scalars import integer
 from trilith.dialect.tile.types import register_layout
+from trilith.language.arithmetic import Expr, Variable, clamp, lift, loop
 from trilith.lowering.simt.fragments import fragments_of, multiply_fragments
 from trilith.lowering.simt.registers import Registers, span
 from trilith.lowering.simt.shared_memory import read_shared
 from trilith.lowering.simt.thread import Thread
-from trilith.passes.shared_memory import moves_of
+from trilith.passes.tile.shared_memory import moves_of
 
 Pieces = Sequence[Expr]  # the largest first
 Splitter = Callable[[Expr], Pieces]

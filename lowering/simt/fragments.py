@@ -1,9 +1,9 @@
 """The parts of a thread's tiles that one matrix instruction takes."""
 
 from trilith.dialect import simt
-from trilith.dialect.arithmetic import Expr
 from trilith.dialect.layout import RegisterLayout
 from trilith.dialect.layout.fragments import INSTRUCTIONS, Fragment
+from trilith.language.arithmetic import Expr
 
 
 def fragments_of(layout: RegisterLayout, fragment: Fragment) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -1,12 +1,12 @@
 """Loads and stores between global memory and registers."""
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, compare, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap, RegisterLayout
 from trilith.dialect.scalars import element_bytes, integer
 from trilith.dialect.tile.copies import aligned_run, is_compact, view_run
 from trilith.dialect.tile.types import element_type, is_tile, register_layout
+from trilith.language.arithmetic import Expr, compare, lift
 from trilith.lowering.simt.boxes import BoxAccess
 from trilith.lowering.simt.registers import Registers, element_at, join, span, vector_type
 from trilith.lowering.simt.thread import Thread, evaluate, rule

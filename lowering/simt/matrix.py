@@ -1,17 +1,17 @@
 """Matrix products by warp-level instructions, and by scalar arithmetic."""
 
 from trilith.dialect import tile
-from trilith.dialect.arithmetic import Expr, Variable, fma, lift, loop
 from trilith.dialect.layout import bits_of, log2
 from trilith.dialect.structure import producer
 from trilith.dialect.tile.types import is_shared, register_layout
+from trilith.language.arithmetic import Expr, Variable, fma, lift, loop
 from trilith.lowering.simt.f32_products import f32_product
 from trilith.lowering.simt.fragments import fragments_of, multiply_fragments
 from trilith.lowering.simt.registers import Registers, span
 from trilith.lowering.simt.shared_memory import read_shared
 from trilith.lowering.simt.thread import Thread, rule
 from trilith.lowering.simt.warpgroup import wait_for_warpgroup, warpgroup_product
-from trilith.passes.shared_memory import moves_of
+from trilith.passes.tile.shared_memory import moves_of
 
 
 @rule(tile.Mma)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from trilith.dialect.arithmetic import Expr, emit
 from trilith.dialect.layout import LinearMap
 from trilith.dialect.mlir import ir
+from trilith.dialect.structure import emit
+from trilith.language.arithmetic import Expr
 
 
 def vector_type(count: int, element: ir.Type) -> ir.Type:

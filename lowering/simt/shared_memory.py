@@ -1,7 +1,6 @@
 """Shared tiles: their addresses, and moves to and from registers."""
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, compare, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap, log2
 from trilith.dialect.scalars import element_bytes
@@ -14,12 +13,13 @@ from trilith.dialect.tile.types import (
     shape_of,
     shared_layout,
 )
+from trilith.language.arithmetic import Expr, compare, lift
 from trilith.lowering.simt.global_memory import first_holder, load_global, store_global, write_indexed
 from trilith.lowering.simt.registers import Registers, element_at, join, span, vector_type
 from trilith.lowering.simt.synchronization import lap_and_slot
 from trilith.lowering.simt.thread import Thread, evaluate, rule
 from trilith.passes.base import PassError
-from trilith.passes.shared_memory import Move, moves_of
+from trilith.passes.tile.shared_memory import Move, moves_of
 
 
 @rule(tile.Alloc, tile.Ring)

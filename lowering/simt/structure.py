@@ -5,12 +5,12 @@ from itertools import chain
 from typing import Any
 
 from trilith.dialect import plan, simt, tile
-from trilith.dialect.arithmetic import Expr, emit, lift, when
 from trilith.dialect.layout import log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, spelling
-from trilith.dialect.structure import ops_of, target_of, walk
+from trilith.dialect.structure import emit, ops_of, target_of, walk
+from trilith.language.arithmetic import Expr, lift, when
 from trilith.lowering.simt.arguments import Signature
 from trilith.lowering.simt.thread import Thread, rule, thread_type, uniform
 from trilith.passes.rewriting import blocks_of
@@ -103,8 +103,8 @@ def _control_flow(op: Any, thread: Thread) -> list[Expr]:
     return [Expr(result) for result in lowered.results]
 
 
-@rule(tile.Afresh)
-def _afresh(op: tile.Afresh, thread: Thread) -> Thread:
+@rule(tile.Rematerialize)
+def _afresh(op: tile.Rematerialize, thread: Thread) -> Thread:
     return replace(thread, number=thread.fresh_number(), zero=uniform(lift(0)))
 
 

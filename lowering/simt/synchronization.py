@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, lift, when
 from trilith.dialect.definition import Value
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import producer
+from trilith.language.arithmetic import Expr, lift, when
 from trilith.lowering.simt.thread import Thread, rule
-from trilith.passes.shared_memory import MBARRIER_BYTES
+from trilith.passes.tile.shared_memory import MBARRIER_BYTES
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect import plan
-from trilith.dialect.arithmetic import Expr, lift, maximum, where
 from trilith.dialect.mlir import ir
+from trilith.language.arithmetic import Expr, lift, maximum, where
 
 _EDGE = 2**30
 _ANY_COORDINATE = 2**31 - 2**16

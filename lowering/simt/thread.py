@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from trilith.dialect import simt
-from trilith.dialect.arithmetic import Expr, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap, bits_of, log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of
 from trilith.dialect.targets import Target
 from trilith.dialect.tile.types import element_type, is_tile, register_layout
+from trilith.language.arithmetic import Expr, lift
 from trilith.lowering.simt.arguments import Signature
 from trilith.lowering.simt.registers import Registers, element_at, vector_type
 from trilith.passes.base import PassError
@@ -43,7 +43,7 @@ class Thread:
     warp: Expr  # likewise, and known to be uniform
     warps: int
     barrier: int = 0  # the hardware barrier of its role
-    zero: Expr | None = None  # after `tile.afresh`, a uniform 0 that LLVM cannot fold
+    zero: Expr | None = None  # after `tile.rematerialize`, a uniform 0 that LLVM cannot fold
     values: dict[Value, Expr] = field(default_factory=dict)
 
     def __getitem__(self, value: Value) -> Expr:

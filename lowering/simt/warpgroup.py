@@ -1,7 +1,6 @@
 """Matrix products by wgmma."""
 
 from trilith.dialect import simt, tile
-from trilith.dialect.arithmetic import Expr, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap, RegisterLayout, log2
 from trilith.dialect.layout.shared import panel_columns
@@ -9,6 +8,7 @@ from trilith.dialect.scalars import integer
 from trilith.dialect.structure import constant_of, producer
 from trilith.dialect.tile.matrix import is_transposed
 from trilith.dialect.tile.types import element_type, is_shared, register_layout, shape_of, shared_layout
+from trilith.language.arithmetic import Expr, lift
 from trilith.lowering.simt.registers import Registers, span
 from trilith.lowering.simt.thread import Thread, evaluate
 from trilith.passes.base import PassError

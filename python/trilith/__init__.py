@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from trilith import kda as kda
     from trilith import nsa as nsa
     from trilith import tile as tile
-    from trilith._frontend.compile import compile
-    from trilith._frontend.fla import patch_fla
-    from trilith._frontend.loading import load
+    from trilith._driver.compile import compile
+    from trilith._driver.loading import load
+    from trilith._integrations.fla import patch_fla
     from trilith._runtime import Program, emulate, target
     from trilith.dialect.errors import CompileError
 
@@ -21,10 +21,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "CompileError": "trilith.dialect.errors",
     "Program": "trilith._runtime",
-    "compile": "trilith._frontend.compile",
+    "compile": "trilith._driver.compile",
     "emulate": "trilith._runtime",
-    "load": "trilith._frontend.loading",
-    "patch_fla": "trilith._frontend.fla",
+    "load": "trilith._driver.loading",
+    "patch_fla": "trilith._integrations.fla",
     "target": "trilith._runtime",
 }
 _MODULES = ("dspark", "kda", "nsa", "tile")

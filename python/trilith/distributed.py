@@ -2,10 +2,10 @@
 
 from torch.distributed.tensor import DTensor as _DTensor
 
-from trilith._distributed.dispatch import call_sharded as _call_sharded
-from trilith._distributed.dispatch import flatten_sharded as _flatten_sharded
-from trilith._frontend.calls import HANDLERS as _HANDLERS
-from trilith._frontend.calls import Handler as _Handler
+from trilith._integrations.distributed.dispatch import call_sharded as _call_sharded
+from trilith._integrations.distributed.dispatch import flatten_sharded as _flatten_sharded
+from trilith._torch.calls import HANDLERS as _HANDLERS
+from trilith._torch.calls import Handler as _Handler
 
 __all__: list[str] = []
 

@@ -3,10 +3,10 @@
 Only what that page lists is public. The objects have other members, which belong to the compiler and may change.
 """
 
-from trilith._frontend.extension import Box, Host, Tensor, TensorType, cast, compile, dot, staged
-from trilith.dialect.arithmetic import Expr as Value
-from trilith.dialect.arithmetic import Variable, ceil_div, exp2, log, loop, maximum, minimum, when, where
-from trilith.dialect.tile.builder import full, iota, reduce
+from trilith._driver.extension import Box, Host, Tensor, TensorType, cast, compile, dot, staged
+from trilith.language.arithmetic import Expr as Value
+from trilith.language.arithmetic import Variable, ceil_div, exp2, log, loop, maximum, minimum, when, where
+from trilith.language.tiles import full, iota, reduce
 
 __all__ = [
     "Box",

@@ -2,8 +2,19 @@
 
 import numpy as np
 import pytest
-from simt_writing import BUFFER, TENSOR_MAP, Number, branch, build, constant, emit, scalar, vector, write_kernel
 
+from test.lowering.simt_writing import (
+    BUFFER,
+    TENSOR_MAP,
+    Number,
+    branch,
+    build,
+    constant,
+    emit,
+    scalar,
+    vector,
+    write_kernel,
+)
 from trilith._emulator import HazardError, Statistics, TensorMap, load
 from trilith.dialect import simt
 from trilith.dialect.mlir import ir

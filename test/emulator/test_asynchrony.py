@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from emulating import barrier, bytes_of, elected, get, omissions, put, start_mbarriers, thread_id, verdict
-from simt_writing import branch, constant, emit, join, loop, vector
-from warpgroup_kernels import descriptor, fence, wait, wgmma
 
+from test.emulator.emulating import barrier, bytes_of, elected, get, omissions, put, start_mbarriers, thread_id, verdict
+from test.lowering.simt_writing import branch, constant, emit, join, loop, vector
+from test.lowering.warpgroup_kernels import descriptor, fence, wait, wgmma
 from trilith._emulator import TensorMap
 from trilith.dialect import simt
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from emulating import barrier, bytes_of, equal, get, put, read, run, start_mbarriers, thread_id, write
-from simt_writing import branch, emit, loop, scalar
 
+from test.emulator.emulating import barrier, bytes_of, equal, get, put, read, run, start_mbarriers, thread_id, write
+from test.lowering.simt_writing import branch, emit, loop, scalar
 from trilith._emulator import HazardError, Kernel, TensorMap
 from trilith.dialect import simt
 

@@ -7,9 +7,20 @@ import sys
 
 import numpy as np
 import pytest
-from emulating import barrier, bytes_of, get, put, read, run, run_ir, splat, thread_id, write
-from simt_writing import BUFFER, TENSOR_MAP, branch, build, constant, emit, loop, scalar, vector, write_kernel
 
+from test.emulator.emulating import barrier, bytes_of, get, put, read, run, run_ir, splat, thread_id, write
+from test.lowering.simt_writing import (
+    BUFFER,
+    TENSOR_MAP,
+    branch,
+    build,
+    constant,
+    emit,
+    loop,
+    scalar,
+    vector,
+    write_kernel,
+)
 from trilith._emulator import TensorMap
 from trilith._emulator.ops import RULES
 from trilith._emulator.ops.renaming import RENAMINGS

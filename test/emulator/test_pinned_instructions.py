@@ -7,10 +7,21 @@ import itertools
 
 import pytest
 import torch
-from emulating import barrier, get, read, start_mbarriers, thread_id, write
-from simt_writing import BUFFER, TENSOR_MAP, branch, build, constant, emit, join, scalar, vector, write_kernel
-from warpgroup_kernels import fence, wait
 
+from test.emulator.emulating import barrier, get, read, start_mbarriers, thread_id, write
+from test.lowering.simt_writing import (
+    BUFFER,
+    TENSOR_MAP,
+    branch,
+    build,
+    constant,
+    emit,
+    join,
+    scalar,
+    vector,
+    write_kernel,
+)
+from test.lowering.warpgroup_kernels import fence, wait
 from trilith._runtime import program_from_ir
 from trilith.dialect import simt
 

@@ -4,9 +4,22 @@ import re
 
 import numpy as np
 import pytest
-from emulating import barrier, equal, get, omissions, put, read, run, run_ir, splat, thread_id, verdict, write
-from simt_writing import branch, constant, emit, loop, scalar, vector, write_kernel
 
+from test.emulator.emulating import (
+    barrier,
+    equal,
+    get,
+    omissions,
+    put,
+    read,
+    run,
+    run_ir,
+    splat,
+    thread_id,
+    verdict,
+    write,
+)
+from test.lowering.simt_writing import branch, constant, emit, loop, scalar, vector, write_kernel
 from trilith._emulator import HazardError
 from trilith.dialect import simt
 

@@ -1,4 +1,4 @@
-"""Pipelined kernels give the right results, and are reported if any one of their synchronising ops is dropped."""
+"""Pipelined kernels give the right results, and are reported if any one of their synchronizing ops is dropped."""
 
 import re
 from functools import partial
@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from emulating import run_ir
-from warp_kernels import warp_gemm
-from warpgroup_kernels import warpgroup_attention, warpgroup_gemm
 
+from test.emulator.emulating import run_ir
+from test.lowering.warp_kernels import warp_gemm
+from test.lowering.warpgroup_kernels import warpgroup_attention, warpgroup_gemm
 from trilith._emulator import HazardError, TensorMap
 from trilith.dialect.context import mlir_context
 from trilith.dialect.parsing import parse_module
@@ -57,16 +57,16 @@ CASES = {
 
 
 def without_each(source):
-    """The name of each synchronising op, and the module without it."""
+    """The name of each synchronizing op, and the module without it."""
 
-    def synchronising(module):
+    def synchronizing(module):
         return [op for op in walk(module) if SYNCHRONISING.match(name_of(op))]
 
     variants = []
     with mlir_context():
-        for index in range(len(synchronising(parse_module(source)))):
+        for index in range(len(synchronizing(parse_module(source)))):
             module = parse_module(source)
-            op = synchronising(module)[index]
+            op = synchronizing(module)[index]
             name = f"{name_of(op)} ({index})"
             for result, operand in zip(op.results, op.operands, strict=False):
                 result.replace_all_uses_with(operand)
@@ -83,7 +83,7 @@ def test_results(case):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_every_synchronising_op_is_missed(case):
+def test_every_synchronizing_op_is_missed(case):
     source, arguments, result, _ = CASES[case]()
     variants, unreported = without_each(source), []
     for name, variant in variants:

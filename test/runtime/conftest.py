@@ -1,8 +1,8 @@
 """The stand-in GPUs, as a fixture."""
 
 import pytest
-from stand_in_gpu import Machine, build_driver, ensure_launcher
 
+from test.runtime.stand_in_gpu import Machine, build_driver, ensure_launcher
 from trilith._runtime.targeting import gpu_target
 
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from stand_in_hip import HipRuntime, find_headers
+
+from test.runtime.stand_in_hip import HipRuntime, find_headers
 
 HERE = Path(__file__).parent
 SOURCES = HERE.parents[1] / "launcher"

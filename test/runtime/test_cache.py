@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import simt_programs as programs
 
+from test.runtime import simt_programs as programs
 from trilith._runtime import cache, cached_program
 
 
@@ -84,7 +84,8 @@ def test_a_key_and_a_target_name_one_program(folder):
 
 
 _CLIENT = """
-import json, sys, simt_programs
+import json, sys
+from test.runtime import simt_programs
 from trilith._runtime import cached_program
 built = []
 program = cached_program("key", lambda: built.append(1) or simt_programs.add_twice(), "sm_80")
@@ -95,7 +96,7 @@ print(json.dumps([len(built), heavy, assembly]))
 
 
 def start_client():
-    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    path = os.pathsep.join(sys.path)
     return subprocess.Popen(
         [sys.executable, "-c", _CLIENT], env=os.environ | {"PYTHONPATH": path}, stdout=subprocess.PIPE
     )

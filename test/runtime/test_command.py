@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-import simt_programs as programs
 
 import trilith
+from test.runtime import simt_programs as programs
 from trilith._cli.main import main
 from trilith._cli.pass_names import describe_passes, parse_pass
 from trilith.lowering import pipeline

@@ -5,10 +5,10 @@ import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import simt_programs as programs
 import torch
-from stand_in_gpu import OnFirstGpu, OnSecondGpu
 
+from test.runtime import simt_programs as programs
+from test.runtime.stand_in_gpu import OnFirstGpu, OnSecondGpu
 from trilith import kda, nsa
 from trilith._runtime import program_from_ir
 
@@ -104,7 +104,7 @@ def test_an_op_keeps_its_place_in_a_green_context(green, within, op):
     x, context = source(), green()
     expected, late = op(x).cpu(), torch.zeros_like(x)
     with within(context):
-        for _ in range(2):  # The first round may synchronise, as it loads kernels and takes memory.
+        for _ in range(2):  # The first round may synchronize, as it loads kernels and takes memory.
             late.zero_()
             torch.cuda._sleep(BUSY_CYCLES)
             assert torch.equal(op(late.copy_(x)).cpu(), expected)

@@ -10,8 +10,9 @@ import trilith
 from trilith._cli.fill_cache import calls_of, compile_calls
 from trilith._cli.main import main
 from trilith._cli.shapes import read_shapes
-from trilith._frontend.calls import forget_calls
-from trilith._runtime import compiler, program, winners
+from trilith._runtime import compiler, program
+from trilith._runtime import tuned as winners
+from trilith._torch.calls import forget_calls
 from trilith.dspark import markov_logits
 from trilith.kda import fused_recurrent_kda
 from trilith.nsa import window_attention

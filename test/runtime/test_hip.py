@@ -6,12 +6,12 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-import simt_programs as programs
-import stand_in_gpu
 import torch
-from stand_in_gpu import OnFirstGpu, OnSecondGpu
 
 import trilith
+from test.runtime import simt_programs as programs
+from test.runtime import stand_in_gpu
+from test.runtime.stand_in_gpu import OnFirstGpu, OnSecondGpu
 from trilith._runtime import current_target, program_from_ir
 from trilith.dspark import draft
 

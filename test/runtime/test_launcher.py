@@ -5,13 +5,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import simt_programs as programs
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from stand_in_gpu import MULTIPROCESSORS, OnFirstGpu, OnSecondGpu
 
 import trilith
+from test.runtime import simt_programs as programs
+from test.runtime.stand_in_gpu import MULTIPROCESSORS, OnFirstGpu, OnSecondGpu
 from trilith._runtime import current_target, program_from_ir
 from trilith._runtime.plan import BINARY_OPERATIONS, Allocation, Plan, Result, Step
 

@@ -1,9 +1,9 @@
 """Reading a host function: its formulas, the limits added to it, and the faults that it may have."""
 
 import pytest
-import simt_programs as programs
 import torch
 
+from test.runtime import simt_programs as programs
 from trilith import CompileError
 from trilith._runtime import program_from_ir
 from trilith.dialect.context import mlir_context

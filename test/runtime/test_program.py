@@ -5,10 +5,10 @@ import pickle
 import threading
 
 import pytest
-import simt_programs as programs
 import torch
 
 import trilith
+from test.runtime import simt_programs as programs
 from trilith._runtime import current_target, program_from_ir
 from trilith.dspark import markov_logits
 from trilith.lowering.nvidia.ptxas import find_ptxas

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import simt_programs as programs
 import torch
-from stand_in_gpu import OnFirstGpu
 
 import trilith
+from test.runtime import simt_programs as programs
+from test.runtime.stand_in_gpu import OnFirstGpu
 from trilith._runtime import archive, current_target
 from trilith.dialect.targets import TARGETS
 from trilith.dspark import markov_logits

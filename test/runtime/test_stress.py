@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from stress_rigs import RealGpu, StandIn
 
+from test.runtime.stress_rigs import RealGpu, StandIn
 from trilith import dspark, kda, nsa
-from trilith._frontend import calls
 from trilith._runtime import program
+from trilith._torch import calls
 
 KDA = {"use_qk_l2norm_in_kernel": True, "use_gate_in_kernel": True, "lower_bound": -5.0, "output_final_state": True}
 VOCABULARY = 4096

@@ -1,17 +1,16 @@
 """The figures of `trilith explain`, against sums done by hand and against the emulator's counts."""
 
 import re
-import sys
 from contextlib import nullcontext
 from html.parser import HTMLParser
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 import torch
-from stand_ins import MARKOV, small
 
 import trilith
+from bench import estimates, publish
+from test.tools.stand_ins import MARKOV, small
 from trilith._cli.main import main
 from trilith._emulator import banks
 from trilith._runtime.overrides import overriding
@@ -24,10 +23,6 @@ from trilith._tools.explain.estimate import estimate
 from trilith._tools.explain.report import explain
 from trilith._tools.workers import Outcome
 from trilith.dialect.layout import RegisterLayout, SharedLayout
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
-
-from bench import estimates, publish
 
 
 @pytest.mark.parametrize(

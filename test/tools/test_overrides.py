@@ -3,8 +3,8 @@
 import torch
 
 import trilith
-from trilith._reference.accuracy import TOLERANCES, relative_error
 from trilith._runtime.overrides import overriding
+from trilith._torch.accuracy import TOLERANCES, relative_error
 from trilith.dspark import markov_logits
 
 EIGHT_WARPS = {"dspark.for_markov": {"0.workgroup.warps": 8}}

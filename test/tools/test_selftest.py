@@ -3,14 +3,14 @@
 import re
 
 import pytest
-import stand_ins
 import torch
-from stand_ins import small
 
+from test.tools import stand_ins
+from test.tools.stand_ins import small
 from trilith._cli.main import main
-from trilith._frontend.registration import OPERATORS
 from trilith._tools.capture import calls_of
 from trilith._tools.catalogue import ENTRIES, Case
+from trilith._torch.registration import OPERATORS
 
 each_entry = pytest.mark.parametrize("entry", ENTRIES.values(), ids=ENTRIES)
 OPTIONS = {"packed": 1, "sampled": 1, "split": 1, "initial": 1, "v_first": 1, "batch": 2, "heads": 10}
@@ -36,7 +36,7 @@ def test_the_judge_passes_the_reference_and_sees_a_fault_in_any_result(entry):
 
 @each_entry
 def test_the_checked_shape_runs_the_programs_of_the_timed_one(entry, monkeypatch):
-    monkeypatch.setattr("trilith._frontend.builder.tuned_program", lambda graph, *rest: graphs.append(graph))
+    monkeypatch.setattr("trilith._driver.builder.tuned_program", lambda graph, *rest: graphs.append(graph))
     case, graphs = Case(entry, entry.shape, torch.bfloat16, "sm_90a", "meta"), []
     for call in (*calls_of(case), *calls_of(case.shortened())):
         call.compile(case.target)

@@ -3,13 +3,24 @@
 from functools import partial
 
 import pytest
-import stand_ins
 import torch
-from stand_ins import CRASHES, DEEPER, FASTER, HANGS, SLOWER, TOO_LARGE, TREACHEROUS, WRONG, WRONG_WHEN_LONG, small
 
+from test.tools import stand_ins
+from test.tools.stand_ins import (
+    CRASHES,
+    DEEPER,
+    FASTER,
+    HANGS,
+    SLOWER,
+    TOO_LARGE,
+    TREACHEROUS,
+    WRONG,
+    WRONG_WHEN_LONG,
+    small,
+)
 from trilith._cli import tune
 from trilith._cli.main import main
-from trilith._runtime import winners
+from trilith._runtime import tuned as winners
 from trilith._tools.catalogue import ENTRIES
 from trilith._tools.tune import candidates, search, trial
 

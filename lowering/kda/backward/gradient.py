@@ -1,10 +1,10 @@
 """The state's gradient on its way from a sequence's last chunk to its first."""
 
-from trilith.dialect.arithmetic import Expr, Variable, absolute, ceil_div, lift, loop, maximum, minimum
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import Shared, afresh, full, keep, reduce
+from trilith.language.arithmetic import Expr, Variable, absolute, ceil_div, lift, loop, maximum, minimum
+from trilith.language.tiles import Shared, full, keep, reduce, rematerialize
 from trilith.lowering.kda.carried import Carried
 from trilith.lowering.kda.chunk_units import RowUnits, query_unit
 from trilith.lowering.kda.schedules import crowds_registers
@@ -31,7 +31,7 @@ class Gradient(Carried):
             last = span.first + (ceil_div(maximum(span.stop - span.first, 0), CHUNK) - 1) * CHUNK
             with loop(0 - last, 1 - span.first, CHUNK, carry=[*self._to_carry(last), *self._peaks]) as negated:
                 if not self._schedule.workgroup.producer_registers:
-                    afresh()  # or the addresses of all the copies would be held through the loop
+                    rematerialize()  # or the addresses of all the copies would be held through the loop
                 row = 0 - negated
                 d_output, unit = self._d_output(row)
                 if units:

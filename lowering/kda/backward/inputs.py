@@ -7,24 +7,13 @@ from contextlib import ExitStack
 from functools import partial
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import LOG2_E, Expr, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.backward import gate_parameters
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
-from trilith.dialect.tile.builder import (
-    Shared,
-    afresh,
-    full,
-    iota,
-    keep,
-    part,
-    pick,
-    reduce,
-    running_sum,
-    transpose,
-)
+from trilith.language.arithmetic import LOG2_E, Expr, when, where
+from trilith.language.tiles import Shared, full, iota, keep, part, pick, reduce, rematerialize, running_sum, transpose
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.backward import transforms
 from trilith.lowering.kda.backward.padding import clear_padding
@@ -91,11 +80,11 @@ class _Chunk:
 
     def write(self, units: dict[str, Unit], undecayed_rows: Expr | None) -> None:
         op, place, self._undecayed_rows = self._op, self._place, undecayed_rows
-        afresh()
+        rematerialize()
         strengths = shared(strength(place.scalars(op.beta, CHUNK).load((1, CHUNK)), op.beta_form))
         states = ThroughStates(op, self._schedule, self._reader, strengths, self._results["v"], units)
         with columns(op.q.type.shape[3], self._channels) as column, ExitStack() as held:
-            afresh()
+            rematerialize()
             gates = transforms.LoadedGates.of(Gates(place.kernel, op, place.head), column, self._channels)
             ends = Ends(*states.channels(self._number, column), lambda number: self._before(number, place.stop - 1))
             share = self._write_channels(column, gates, states.tokens, ends, strengths, held)
@@ -113,7 +102,7 @@ class _Chunk:
     ) -> Expr:
         """Gives these channels' part of beta's gradient."""
         op, pairs, side = self._op, self._schedule.pairs, self._side
-        afresh()
+        rematerialize()
         has_room = "g" in self._depths or all(is_half(each.type.element_type) for each in (op.q, op.g))
         rows = self._reader.hold("qkg" if has_room else "qk", column, (CHUNK, self._channels), held)
         norms = {name: self._normalize(name, rows[name]) for name in "qk" if op.normalize}
@@ -125,7 +114,7 @@ class _Chunk:
             [self._summed(each, gates.log_decays(raw_gates(each), column, LOG2_E)) for each in range(CHUNK // side)],
             op.normalize,
         )
-        afresh()
+        rematerialize()
         all_pairs = Pairs(pairs, tokens, sums.triangles, ends)
         later, rows_shape, db = all_pairs.forwards(), (side, self._channels), list[Expr]()
         shares = dict.fromkeys(gate_parameters(op), full((self._channels, side // 2), NOTHING))

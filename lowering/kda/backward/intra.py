@@ -5,10 +5,10 @@ from contextlib import ExitStack, nullcontext
 from itertools import pairwise
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import afresh, full, iota, pick, reduce
+from trilith.language.arithmetic import Expr, Variable, minimum, when, where
+from trilith.language.tiles import full, iota, pick, reduce, rematerialize
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.backward.padding import clear_padding
 from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Tokens, Triangles, over_channels
@@ -45,7 +45,7 @@ class _Chunk:
 
     def write(self, results: dict[str, Value]) -> None:
         op, place, pairs, length = self._op, self._place, self._schedule.pairs, self._length
-        afresh()
+        rematerialize()
         # What is used first is loaded first, so that no wait for it is a wait for every load.
         squares = [self._reader.load(name, 0, (length, length)) for name in ("d_scores", "d_overlaps")]
         beta, db = (place.scalars(each, length).load((1, length)).to(f32()) for each in (op.beta, op.db))
@@ -53,7 +53,7 @@ class _Chunk:
         total, shape = Variable(full((1, length), NOTHING)), (pairs.block, pairs.channels)
 
         with columns(op.q.type.shape[3], pairs.channels, total) as column, ExitStack() as held:
-            afresh()
+            rematerialize()
             gates = self._gates(column)
             q = self._blocks("q", column).__getitem__ if self._schedule.depths else self._held("q", column, held)
             k = self._held("k", column, held)

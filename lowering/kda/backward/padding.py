@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from trilith.dialect.arithmetic import ceil_div, lift, loop, maximum, minimum, when
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import full
+from trilith.language.arithmetic import ceil_div, lift, loop, maximum, minimum, when
+from trilith.language.tiles import full
 from trilith.lowering.cuts import boundary
 from trilith.lowering.host import Host, Workgroup, size
 

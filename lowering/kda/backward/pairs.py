@@ -15,11 +15,11 @@ So both are formed from the same rounded operands, and the pairs i = j are kept 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, Variable, absolute, exp2, lift, loop, maximum, minimum, when, where
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Multiplier, Shared, afresh, concat, fold, full, iota, keep, part, pick, reduce
+from trilith.language.arithmetic import Expr, Variable, absolute, exp2, lift, loop, maximum, minimum, when, where
+from trilith.language.tiles import Multiplier, Shared, concat, fold, full, iota, keep, part, pick, reduce, rematerialize
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit, lacks_range, magnitude, power_of_two
 from trilith.lowering.products import WARP_ROWS, is_half
@@ -216,7 +216,7 @@ class Pairs:
     def backwards(self) -> Iterator[tuple[int, Gradients]]:
         """Gives each block as soon as it is complete: the last one first."""
         for number in reversed(range(self._count)):
-            afresh()
+            rematerialize()
             block, sums = _Block.of(self._tokens, number), _Sums(self._schedule)
             operands = _Operands(block, *self._decays(number), self._schedule.element, self._of_sweeps)
             for earlier in reversed(range(number + self._one_run)):
@@ -229,7 +229,7 @@ class Pairs:
                 block = _Block.of(self._tokens, number)
             gradients = self._with_diagonal(block, sums)
             self._keep(gradients.dq, gradients.dk, gradients.dg, gradients.db, *self._d_keys[:number])
-            afresh()
+            rematerialize()
             yield number, gradients
 
     def _keep(self, *tiles: Expr) -> None:
@@ -301,7 +301,7 @@ class Pairs:
         gates, widths = self._tokens.gates[number], bits_of(self._schedule.block - 1)
         with loop(0, len(widths), carry=sums.all) as level:
             if not is_half(self._schedule.element):
-                afresh()  # or the addresses of the operands would be held through the loop
+                rematerialize()  # or the addresses of the operands would be held through the loop
             width, reference = lift(1) << level, Variable(gates)
             for each in widths:
                 with when(width == each, carry=[reference]):

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from trilith.dialect.arithmetic import Expr, Operand, Variable, lift, loop
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import Shape
-from trilith.dialect.tile.builder import Box, Buffer, Shared, afresh
+from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop
+from trilith.language.tiles import Box, Buffer, Shared, rematerialize
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.staging import Feed, Feeds
 
@@ -79,7 +79,7 @@ def columns(width: int, step: int, *carry: Variable) -> Iterator[Expr]:
     else:
         with loop(0, width, step, carry=carry) as column:
             yield column
-        afresh()  # or addresses from before the loop would be held through it
+        rematerialize()  # or addresses from before the loop would be held through it
 
 
 def turned(tiles: Sequence[Expr]) -> list[Expr]:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, when
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import users
-from trilith.lowering.host import Host, KernelScope, allocate, insist, size
+from trilith.language.arithmetic import Expr, when
+from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.backward.gradient import Gradient
 from trilith.lowering.kda.backward.schedules import for_scan
@@ -22,7 +22,7 @@ class _Scan:
         chunks, (_, _, heads, width) = Chunks(op.d_output, op.cu_seqlens), op.d_output.type.shape
         if op.d_final_state is not None:
             has_all = size(op.d_final_state, 0) == chunks.sequences
-            insist(has_all, "'d_final_state' must have one state for each sequence")
+            runtime_assert(has_all, "'d_final_state' must have one state for each sequence")
         shape = host.target, op.d_output.type.element_type, op.queries.type.shape[3]
         self.schedule = for_scan(*shape, width).fitted(*shape)
         self.strips = Strips(self.schedule, chunks, heads, width)

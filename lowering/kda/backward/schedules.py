@@ -9,7 +9,7 @@ from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, scalar
 from trilith.dialect.targets import Target
-from trilith.dialect.tile.builder import Multiplier
+from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.kda import schedules as forward

@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Variable, lift
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
-from trilith.dialect.tile.builder import Multiplier, Pending, Shared, full, reduce
+from trilith.language.arithmetic import Expr, Variable, lift
+from trilith.language.tiles import Multiplier, Pending, Shared, full, reduce
 from trilith.lowering.kda.backward.pairs import Sides, Triangles
 from trilith.lowering.kda.backward.place import Reader, columns
 from trilith.lowering.kda.backward.schedules import InputsSchedule

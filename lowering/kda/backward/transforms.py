@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop, sigmoid
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.backward import gate_parameters
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.tile.builder import full, reduce
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, sigmoid
+from trilith.language.tiles import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, softplus
 

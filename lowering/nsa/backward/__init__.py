@@ -4,8 +4,8 @@ Forming the scores twice spares atomic adds, and so every sum has a fixed order.
 """
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr
 from trilith.dialect.definition import Value
+from trilith.language.arithmetic import Expr
 from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import stretches
 from trilith.lowering.nsa.backward.keys import keys_along, keys_by_lists

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from math import gcd
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr, Operand, Variable, ceil_div, loop, maximum
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Buffer, Ring, Shared, convert, full, transpose, unsigned
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, maximum
+from trilith.language.tiles import Buffer, Ring, Shared, convert, full, transpose, unsigned
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads

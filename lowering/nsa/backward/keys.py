@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, lift, loop, maximum, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Buffer, Shared, afresh, full, iota, unsigned
+from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, lift, loop, maximum, minimum, when, where
+from trilith.language.tiles import Buffer, Shared, full, iota, rematerialize, unsigned
 from trilith.lowering.host import Host, Workgroup, allocate, index, multiprocessors, size
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.key_tile import Audience, QueryTile, key_gradients
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_sum, store_sum
 from trilith.lowering.nsa.inverted import Chunk, InvertedLists
-from trilith.lowering.nsa.sequences import Keys, KeySpan, held_once
+from trilith.lowering.nsa.sequences import Keys, KeySpan, warp_uniform
 from trilith.lowering.nsa.stretches import Reach
 
 _WAVES = 8  # of workgroups that a split aims at, so that uneven ones even out
@@ -48,7 +48,7 @@ def _reached(span: KeySpan, reach: Reach, keys: int) -> Audience:
 def _share_of(whole: Audience, part: Expr, parts: Expr, multiple: int, boundaries: Value | None) -> Audience:
     share = (maximum(whole.stop - whole.first, 0) // (parts * multiple) + 1) * multiple
     first, stop = whole.first + part * share, minimum(whole.first + (part + 1) * share, whole.stop)
-    first, stop = held_once(boundaries, first, stop)
+    first, stop = warp_uniform(boundaries, first, stop)
     return replace(whole, first=first, stop=stop)
 
 
@@ -98,7 +98,7 @@ def keys_along(
             totals = key_gradients(kernel, op, schedule, wanted, statistics, (span.first, group), audience)
             for each, total in totals.items():
                 if not schedule.workgroup.producer_registers:
-                    afresh()  # Warps that copied their own keys would hold those addresses all through the loop.
+                    rematerialize()  # Warps that copied their own keys would hold those addresses all through the loop.
                 if pooled:
                     extents = [1, schedule.keys, 1, total.shape[1]]
                     kernel.buffer(partials[each]).box([split, span.first, group, 0], extents, {1: span.stop}).store(

@@ -1,9 +1,9 @@
 """The gradient of the queries, by the same walks as the forward pass."""
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import Expr, Variable, when
 from trilith.dialect.definition import Value
-from trilith.dialect.tile.builder import Shared, afresh, full
+from trilith.language.arithmetic import Expr, Variable, when
+from trilith.language.tiles import Shared, full, rematerialize
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
@@ -61,7 +61,7 @@ class QueryGradient:
         self._d_output.release()
         self._query.release()
         if self._schedule.stores_afresh:
-            afresh()
+            rematerialize()
         addend = None if self._op.dq_addend is None else self._kernel.buffer(self._op.dq_addend, 2)
         ring = self._values if self._schedule.prefetch_addend else None
         store_sum(self._rows, self._kernel.buffer(dq, 2), self.total, self._op.scale, addend, ring)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from math import gcd
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, exp2, fma, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import concat, full, iota, part, reduce
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, where
+from trilith.language.tiles import concat, full, iota, part, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_like
 from trilith.lowering.nsa.sequences import Queries

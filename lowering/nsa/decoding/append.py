@@ -4,13 +4,13 @@ One warp serves one block that takes new tokens, for a stretch of its heads' col
 older rows in the cache and the new rows in its own registers, so no warp waits for another.
 """
 
-from trilith.dialect.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, minimum, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import CACHES, Append
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.tile.builder import full, reduce, unsigned
+from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, minimum, when, where
+from trilith.language.tiles import full, reduce, unsigned
 from trilith.lowering.cuts import last_at_most
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, Workgroup, size

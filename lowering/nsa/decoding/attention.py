@@ -8,13 +8,13 @@
 Split counts are formulas of the tensors' shapes alone, so a captured graph serves any lengths.
 """
 
-from trilith.dialect.arithmetic import LOG2_E, Expr, ceil_div, clamp, maximum, minimum, when, where
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import PagedAttention
 from trilith.dialect.structure import users
-from trilith.dialect.tile.builder import admit_next, await_previous
+from trilith.language.arithmetic import LOG2_E, Expr, ceil_div, clamp, maximum, minimum, when, where
+from trilith.language.tiles import admit_next, await_previous
 from trilith.lowering.host import Host, Workgroup, allocate, index, multiprocessors, size
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.partials import Partials, merge

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, exp2, log, maximum, when, where
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import Shape, next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import iota, reduce
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, exp2, log, maximum, when, where
+from trilith.language.tiles import iota, reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.schedules import Tuning

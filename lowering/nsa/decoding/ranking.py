@@ -4,11 +4,11 @@ To pick the best again and again would be a long chain of steps. Instead each ca
 is quadratic, so the search goes down a tree of maxima: the n best leaves lie under the n best nodes of any level.
 """
 
-from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, clamp, exp2, loop, minimum, when, where
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import Buffer, Shared, afresh, full, iota, part, reduce, reshape
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, clamp, exp2, loop, minimum, when, where
+from trilith.language.tiles import Buffer, Shared, full, iota, part, reduce, rematerialize, reshape
 from trilith.lowering.nsa.decoding.partials import whole_lse
 from trilith.lowering.nsa.decoding.schedules import Schedule
 
@@ -69,7 +69,7 @@ class Ranking:
         best, shape = Shared.allocate((2 * kept, 1), integer(64)), (stretch // _RUN, _RUN)
         with loop(0, own - 1, stretch) as first:
             importance = self._importance(first, stretch)
-            afresh()  # The logits leave no registers for the search's addresses.
+            rematerialize()  # The logits leave no registers for the search's addresses.
             blocks = first + iota(shape, 0) * _RUN + iota(shape, 1)
             keys = _keys(importance, blocks, (blocks > 0) & (blocks < own - 1))
             ranks, finalists = _ranked(self._finalists(reshape(keys, (stretch, 1)), stretch, kept), self._threads)

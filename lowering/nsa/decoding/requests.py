@@ -1,11 +1,11 @@
 """Which request a new token belongs to, and where that request's tokens lie. No tensor's value is trusted."""
 
-from trilith.dialect.arithmetic import Expr, compare, maximum, where
 from trilith.dialect.nsa.decoding import Paged
 from trilith.dialect.structure import name_of
-from trilith.dialect.tile.builder import as_index
+from trilith.language.arithmetic import Expr, compare, maximum, where
+from trilith.language.tiles import as_index
 from trilith.lowering.cuts import boundary, last_at_most
-from trilith.lowering.host import KernelScope, insist, size
+from trilith.lowering.host import KernelScope, runtime_assert, size
 
 MISSING = -2  # a row on a page that the cache does not have
 _LONGEST = 2**30  # so that a position plus a few tiles still fits an i32
@@ -13,8 +13,10 @@ _LONGEST = 2**30  # so that a position plus a few tiles still fits an i32
 
 def check_requests(op: Paged) -> None:
     served = size(op.operands[0], 0) if op.cu_seqlens is None else size(op.cu_seqlens, 0) - 1
-    insist(served == size(op.lengths, 0), f"{name_of(op)} needs new tokens for each request of 'lengths'")
-    insist(capacity(op) <= _LONGEST, f"'page_table' of {name_of(op)} must hold at most {_LONGEST} tokens a request")
+    runtime_assert(served == size(op.lengths, 0), f"{name_of(op)} needs new tokens for each request of 'lengths'")
+    runtime_assert(
+        capacity(op) <= _LONGEST, f"'page_table' of {name_of(op)} must hold at most {_LONGEST} tokens a request"
+    )
 
 
 def capacity(op: Paged) -> Expr:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from trilith.dialect.layout.fragments import INSTRUCTIONS
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
-from trilith.dialect.tile.builder import Multiplier
+from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.schedules import is_overcrowded, padded_widths, planned_widths

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trilith.dialect.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import PagedAttention
 from trilith.dialect.scalars import integer
-from trilith.dialect.tile.builder import Box, Buffer, Shared, iota
+from trilith.language.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
+from trilith.language.tiles import Box, Buffer, Shared, iota
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.partials import Partials

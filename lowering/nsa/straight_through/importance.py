@@ -5,10 +5,10 @@ counted by the strides that it shares with the entry, over the group's size.
 """
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import LOG2_E, Expr, Variable, exp2, fma, loop, maximum, minimum, where
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Shared, as_index, convert, full, iota, reduce, unsigned
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, loop, maximum, minimum, where
+from trilith.language.tiles import Shared, as_index, convert, full, iota, reduce, unsigned
 from trilith.lowering.host import Host, Workgroup
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_like, check_lengths
 from trilith.lowering.nsa.repeats import drop_repeats

@@ -1,11 +1,11 @@
 """The gradient of a block's weight: that of its scores, summed over its tokens and the group's heads."""
 
 from trilith.dialect import nsa
-from trilith.dialect.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, loop, when, where
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.tile.builder import Buffer, Shared, as_index, full, iota, reduce
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, loop, when, where
+from trilith.language.tiles import Buffer, Shared, as_index, full, iota, reduce
 from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_like, check_lengths
 from trilith.lowering.nsa.repeats import drop_repeats

@@ -76,7 +76,7 @@ def _read(arguments: argparse.Namespace) -> tuple[ir.Operation, str]:
 
 
 def _save(arguments: argparse.Namespace) -> None:
-    from trilith._graphs.sources import compile_module  # Like all that concerns graphs, it imports torch.
+    from trilith._driver.graphs.sources import compile_module  # Like all that concerns graphs, it imports torch.
 
     with mlir_context():
         program = compile_module(*_read(arguments), arguments.ordinary)
@@ -92,8 +92,8 @@ def _kernel_modules(module: ir.Operation, emit: str, ordinary: str) -> list[ir.O
     """A graph has one for each distinct part of composite ops. Its other parts are checked."""
     if not uses_torch(module):
         return [module]
-    from trilith._graphs.compiler import DistinctPart, raise_graph, split_graph
-    from trilith._graphs.iree.lowering import lower_ordinary
+    from trilith._driver.graphs.compiler import DistinctPart, raise_graph, split_graph
+    from trilith._driver.graphs.iree.lowering import lower_ordinary
 
     if emit == STAGES[0]:
         raise_graph(module)

@@ -9,7 +9,7 @@ import torch
 
 from trilith._cli.files import write_output
 from trilith._cli.options import choose_cases, make_parser, runnable_target
-from trilith._runtime import winners
+from trilith._runtime import tuned as winners
 from trilith._runtime.overrides import overriding
 from trilith._tools.catalogue import ENTRIES
 from trilith._tools.explain.chips import chip_for

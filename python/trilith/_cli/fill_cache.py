@@ -13,13 +13,14 @@ from torch.utils._pytree import tree_leaves
 from trilith._cli.files import read_input
 from trilith._cli.pass_names import UsageError
 from trilith._cli.shapes import Entry, read_shapes
-from trilith._frontend.builder import compile_call
-from trilith._frontend.checks import check_target
-from trilith._frontend.operator import Fields, Operator
-from trilith._frontend.recording import CallRecorder
-from trilith._runtime import cache, current_target, winners
+from trilith._driver.builder import compile_call
+from trilith._runtime import cache, current_target
+from trilith._runtime import tuned as winners
 from trilith._runtime.overrides import overriding
 from trilith._runtime.program import Program, programs_in_use
+from trilith._torch.checks import check_target
+from trilith._torch.operator import Fields, Operator
+from trilith._torch.recording import CallRecorder
 from trilith.dialect.targets import TARGETS
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from trilith.passes.base import Pass
 
 _PACKAGES = ("trilith.passes", "trilith.lowering")
-_OUTSIDE = "trilith._raising"  # which holds a pass, and modules that are too slow to import in a search
+_OUTSIDE = "trilith._driver.raising"  # which holds a pass, and modules that are too slow to import in a search
 _UPSTREAM = {
     "canonicalize": "Folds constants and simplifies upstream ops.",
     "cse": "Merges equal pure ops.",

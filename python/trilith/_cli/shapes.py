@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from trilith._frontend.checks import FLOATS, INTEGERS, mismatch
+from trilith._torch.checks import FLOATS, INTEGERS, mismatch
 
 VERSION = 1
 # The public functions that are not ops.

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch
 
 from trilith._cli.options import choose_cases, make_parser, positive
-from trilith._runtime import winners
+from trilith._runtime import tuned as winners
 from trilith._runtime.targeting import gpu_target
 from trilith._tools.catalogue import ENTRIES
 from trilith._tools.text import duration

@@ -1,7 +1,7 @@
 """Vector clocks: which of the other threads' events each thread is ordered after.
 
 Every event takes the next tick of one counter. A thread knows, for each agent, the time up to which that agent's
-events happen before its own next one, and learns more only by synchronising. So a verdict does not depend on the
+events happen before its own next one, and learns more only by synchronizing. So a verdict does not depend on the
 order in which the emulator happens to run the threads.
 
 The agents are the threads, then the warps (a warp's time is the least of its lanes'), in three planes:
@@ -36,7 +36,7 @@ class Clocks:
         self.known = np.zeros((self.warps + threads, self.agents), np.int32)
         self.row = np.arange(threads) // lanes
         self.own = np.zeros((_PLANES, threads), np.int32)  # how far each thread has come in the later planes
-        self.met = np.zeros(self.warps, np.int32)  # when each warp's lanes last synchronised
+        self.met = np.zeros(self.warps, np.int32)  # when each warp's lanes last synchronized
         self._apart = False
         self._common: dict[Team, Array] = {}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from trilith._runtime import winners
+from trilith._runtime import tuned as winners
 from trilith._runtime.program import Program, cached_program
 from trilith.dialect.errors import CompileError
 
@@ -21,7 +21,7 @@ _forced: "list[Overrides]" = []
 @contextmanager
 def overriding(overrides: "Overrides") -> Iterator[None]:
     """Within this block, every thread's ops use these overrides and no others."""
-    from trilith._frontend.calls import forget_calls
+    from trilith._torch.calls import forget_calls
 
     _forced.append(overrides)
     forget_calls()

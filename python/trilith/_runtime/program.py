@@ -139,7 +139,7 @@ class Program:
         return program_from_ir(self._stages["composite"], target)
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:
-        """Adds its members to a file, and gives the description from which `_frontend/loading.py` restores it."""
+        """Adds its members to a file, and gives the description from which `_driver/loading.py` restores it."""
         parts = {"plan": self._plan.to_json(), "stages": self._stages, "code": dict(self._code)}
         if "simt" in self._stages:
             parts["emulated"] = self._described_kernels()

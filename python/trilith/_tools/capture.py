@@ -4,12 +4,12 @@ import hashlib
 import re
 from typing import NamedTuple
 
-from trilith._frontend.builder import compile_call
-from trilith._frontend.checks import check_target
-from trilith._frontend.operator import Fields, Operator
-from trilith._frontend.recording import CallRecorder
+from trilith._driver.builder import compile_call
 from trilith._runtime import Program
 from trilith._tools.catalogue import Case
+from trilith._torch.checks import check_target
+from trilith._torch.operator import Fields, Operator
+from trilith._torch.recording import CallRecorder
 
 
 class Call(NamedTuple):

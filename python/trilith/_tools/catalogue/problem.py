@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from trilith._frontend.registration import OPERATORS
-from trilith._reference.accuracy import Error as Error
-from trilith._reference.accuracy import relative_error
+from trilith._torch.accuracy import Error as Error
+from trilith._torch.accuracy import relative_error
+from trilith._torch.registration import OPERATORS
 
 Tensors: TypeAlias = dict[str, Tensor]
 Errors: TypeAlias = dict[str, Error]  # by result

@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 from torch import Tensor
 
-from trilith._reference.accuracy import relative_error
 from trilith._runtime.overrides import overriding
 from trilith._tools.capture import build, calls_of
 from trilith._tools.catalogue import Case, Errors
 from trilith._tools.catalogue.problem import Error, worst
 from trilith._tools.kernels import launches_of
 from trilith._tools.tune.candidates import tunable_part
+from trilith._torch.accuracy import relative_error
 from trilith.lowering.choices import Overrides, Settings
 
 Timer: TypeAlias = Callable[[Callable[[], object]], float]

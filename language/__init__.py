@@ -1,0 +1,1 @@
+"""The language in which passes and kernel bodies build IR: Python's operators on values, and tiles."""

@@ -1,0 +1,283 @@
+"""Upstream arithmetic and structured control flow, written with Python's operators.
+
+One class serves sizes on the host, tiles in a kernel body, and a thread's vectors in the lowering.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_of, integer, is_float
+from trilith.dialect.structure import emit
+from trilith.dialect.tile.compute import Broadcast, Splat
+
+Operand: TypeAlias = "Expr | int | float"
+
+LOG2_E = math.log2(math.e)
+
+_INTEGER_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5, "below": 6}
+_FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13}
+_NEUTRAL: dict[str | None, int] = dict.fromkeys(("addi", "subi", "ori", "xori", "shli", "shrui"), 0)
+_NEUTRAL |= {"muli": 1, "divui": 1}
+
+
+def with_element(type_: ir.Type, element: ir.Type) -> ir.Type:
+    if isinstance(type_, ir.RankedTensorType):
+        return ir.RankedTensorType.get(type_.shape, element, type_.encoding)
+    return ir.VectorType.get(type_.shape, element) if isinstance(type_, ir.VectorType) else element
+
+
+def constant(value: float, type_: ir.Type) -> "Expr":
+    attribute = ir.FloatAttr.get(type_, float(value)) if is_float(type_) else ir.IntegerAttr.get(type_, int(value))
+    return Expr(emit("arith.constant", [], [type_], value=attribute).result)
+
+
+def lift(value: Operand, type_: ir.Type | None = None) -> "Expr":
+    """A Python number as a constant: of `type_`, or else i1, i32 or f32."""
+    if isinstance(value, Expr):
+        return value
+    if type_ is None:
+        type_ = ir.F32Type.get() if isinstance(value, float) else integer(1 if isinstance(value, bool) else 32)
+    return constant(value, type_)
+
+
+class Expr:
+    """An SSA value. Operands broadcast as in NumPy. `//`, `%` and `>>` are for values that are not negative."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.value = value
+
+    @property
+    def type(self) -> ir.Type:
+        return self.value.type
+
+    @property
+    def element(self) -> ir.Type:
+        return element_of(self.value.type)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        type_ = self.value.type
+        return tuple(type_.shape) if isinstance(type_, ir.ShapedType) else ()
+
+    def broadcast(self, shape: Sequence[int]) -> "Expr":
+        """To a vector if `shape` has one axis, to a tile if it has two."""
+        if self.shape == tuple(shape):
+            return self
+        if len(shape) == 1:
+            return Expr(emit("vector.broadcast", [self.value], [ir.VectorType.get(list(shape), self.element)]).result)
+        grow = Broadcast if self.shape else Splat
+        return Expr(grow(self.value, ir.RankedTensorType.get(list(shape), self.element)).result)
+
+    def to(self, element: ir.Type) -> "Expr":
+        """Converted to another element type. Integers are signed, but i1 counts as 0 or 1."""
+        source = self.element
+        if source == element:
+            return self
+        if is_float(source) != is_float(element):
+            name = "fptosi" if is_float(source) else "uitofp" if source.width == 1 else "sitofp"
+        elif source.width == element.width:
+            return self.to(ir.F32Type.get()).to(element)
+        elif is_float(source):
+            name = "extf" if source.width < element.width else "truncf"
+        else:
+            name = "trunci" if source.width > element.width else "extui" if source.width == 1 else "extsi"
+        return Expr(emit(f"arith.{name}", [self.value], [with_element(self.type, element)]).result)
+
+    def bitcast(self, element: ir.Type) -> "Expr":
+        return Expr(emit("arith.bitcast", [self.value], [with_element(self.type, element)]).result)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value in the IR has no truth value yet: use `when` or `where`")
+
+    def __add__(self, other: Operand) -> "Expr":
+        return binary("addi", "addf", self, other)
+
+    def __sub__(self, other: Operand) -> "Expr":
+        return binary("subi", "subf", self, other)
+
+    def __rsub__(self, other: Operand) -> "Expr":
+        return binary("subi", "subf", other, self)
+
+    def __neg__(self) -> "Expr":
+        return self * -1  # Unlike 0 - x, this is exact for floats, so it becomes a modifier of the operand.
+
+    def __mul__(self, other: Operand) -> "Expr":
+        return binary("muli", "mulf", self, other)
+
+    def __truediv__(self, other: Operand) -> "Expr":
+        return binary(None, "divf", self, other)
+
+    def __rtruediv__(self, other: Operand) -> "Expr":
+        return binary(None, "divf", other, self)
+
+    def __floordiv__(self, other: Operand) -> "Expr":
+        return binary("divui", None, self, other)
+
+    def __mod__(self, other: Operand) -> "Expr":
+        return binary("remui", None, self, other)
+
+    def __and__(self, other: Operand) -> "Expr":
+        return binary("andi", None, self, other)
+
+    def __or__(self, other: Operand) -> "Expr":
+        return binary("ori", None, self, other)
+
+    def __xor__(self, other: Operand) -> "Expr":
+        return binary("xori", None, self, other)
+
+    def __lshift__(self, other: Operand) -> "Expr":
+        return binary("shli", None, self, other)
+
+    def __rshift__(self, other: Operand) -> "Expr":
+        return binary("shrui", None, self, other)
+
+    def __invert__(self) -> "Expr":
+        return self ^ -1
+
+    def __lt__(self, other: Operand) -> "Expr":
+        return compare("lt", self, other)
+
+    def __le__(self, other: Operand) -> "Expr":
+        return compare("le", self, other)
+
+    def __gt__(self, other: Operand) -> "Expr":
+        return compare("gt", self, other)
+
+    def __ge__(self, other: Operand) -> "Expr":
+        return compare("ge", self, other)
+
+    def __eq__(self, other: Operand) -> "Expr":  # type: ignore[override]
+        return compare("eq", self, other)
+
+    def __ne__(self, other: Operand) -> "Expr":  # type: ignore[override]
+        return compare("ne", self, other)
+
+    __radd__, __rmul__, __rand__ = __add__, __mul__, __and__
+
+
+def _common(*operands: Operand, shape: tuple[int, ...] = ()) -> list[Expr]:
+    """The operands with one element type and one shape."""
+    element = next((operand.element for operand in operands if isinstance(operand, Expr)), None)
+    values = [lift(operand, element) for operand in operands]
+    shapes = {shape, *[value.shape for value in values]}
+    if len(shapes) == 1:
+        return values
+    largest = tuple(map(max, zip(*shapes - {()}, strict=True)))
+    return [value.broadcast(largest) for value in values]
+
+
+def binary(for_integers: str | None, for_floats: str | None, left: Operand, right: Operand) -> Expr:
+    if isinstance(left, Expr) and isinstance(right, int) and _NEUTRAL.get(for_integers) == right:
+        return Expr(left.value)
+    left, right = _common(left, right)
+    type_ = left.type
+    name = for_floats if is_float(type_) else for_integers
+    if name is None or element_of(type_) != right.element:
+        raise TypeError(f"no {for_integers or for_floats} for {left.type} and {right.type}")
+    return Expr(emit(f"arith.{name}", [left.value, right.value], [type_]).result)
+
+
+def compare(relation: str, left: Operand, right: Operand) -> Expr:
+    """`relation` is eq, ne, lt, le, gt, ge, or `below`: less as unsigned integers."""
+    left, right = _common(left, right)
+    name, predicates = ("cmpf", _FLOAT_PREDICATES) if is_float(left.type) else ("cmpi", _INTEGER_PREDICATES)
+    predicate = ir.IntegerAttr.get(integer(64), predicates[relation])
+    result = with_element(left.type, integer(1))
+    return Expr(emit(f"arith.{name}", [left.value, right.value], [result], predicate=predicate).result)
+
+
+def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    chosen, otherwise = _common(chosen, otherwise, shape=condition.shape)
+    operands = [condition.broadcast(chosen.shape).value, chosen.value, otherwise.value]
+    return Expr(emit("arith.select", operands, [chosen.type]).result)
+
+
+def maximum(left: Operand, right: Operand) -> Expr:
+    """Of floats, a NaN loses."""
+    return binary("maxsi", "maxnumf", left, right)
+
+
+def minimum(left: Operand, right: Operand) -> Expr:
+    return binary("minsi", "minnumf", left, right)
+
+
+def clamp(value: Operand, low: Operand, high: Operand) -> Expr:
+    return minimum(maximum(value, low), high)
+
+
+def ceil_div(value: Expr, divisor: Expr | int) -> Expr:
+    return (value + (divisor - 1)) // divisor
+
+
+def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
+    operands = _common(left, right, addend)
+    return Expr(emit("math.fma", [operand.value for operand in operands], [operands[0].type]).result)
+
+
+def absolute(value: Expr) -> Expr:
+    return Expr(emit("math.absf", [value.value], [value.type]).result)
+
+
+def exp2(value: Expr) -> Expr:
+    return Expr(emit("math.exp2", [value.value], [value.type]).result)
+
+
+def sigmoid(value: Expr) -> Expr:
+    return 1.0 / (1.0 + exp2(value * -LOG2_E))
+
+
+def log(value: Expr) -> Expr:
+    return Expr(emit("math.log2", [value.value], [value.type]).result) * math.log(2)
+
+
+class Variable(Expr):
+    """A name for one value after another. A `loop` or `when` in which it is set must carry it."""
+
+    def __init__(self, initial: Operand) -> None:
+        super().__init__(lift(initial).value)
+
+    def set(self, value: Operand) -> None:
+        self.value = lift(value, self.element).broadcast(self.shape).value
+
+    def snapshot(self) -> Expr:
+        return Expr(self.value)
+
+
+def _assign(variables: Sequence[Variable], values: Sequence[ir.Value]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.value = value
+
+
+def _yield(variables: Sequence[Variable]) -> None:
+    emit("scf.yield", [variable.value for variable in variables], [])
+
+
+@contextmanager
+def loop(start: Operand, stop: Operand, step: Operand = 1, *, carry: Sequence[Variable] = ()) -> Iterator[Expr]:
+    """An `scf.for` over i32, whose body is the `with` block."""
+    types = [variable.type for variable in carry]
+    bounds = [lift(bound).value for bound in (start, stop, step)]
+    op = emit("scf.for", bounds + [variable.value for variable in carry], types, regions=1)
+    body = op.regions[0].blocks.append(integer(32), *types)
+    counter, *carried = body.arguments
+    _assign(carry, carried)
+    with ir.InsertionPoint(body):
+        yield Expr(counter)
+        _yield(carry)
+    _assign(carry, op.results)
+
+
+@contextmanager
+def when(condition: Expr, *, carry: Sequence[Variable] = ()) -> Iterator[None]:
+    """An `scf.if`, whose body is the `with` block."""
+    op = emit("scf.if", [condition.value], [variable.type for variable in carry], regions=2)
+    if carry:
+        with ir.InsertionPoint(op.regions[1].blocks.append()):
+            _yield(carry)
+    with ir.InsertionPoint(op.regions[0].blocks.append()):
+        yield
+        _yield(carry)
+    _assign(carry, op.results)

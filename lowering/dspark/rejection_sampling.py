@@ -1,0 +1,202 @@
+"""The target's token at each position: its own choice, or what rejection sampling makes of the draft.
+
+Rows of logits are cut into pieces, a warp to each, so that a single request fills the chip. The first launch finds
+each piece's winner and its share of the softmax's denominator, and the second joins them and runs the acceptance tests.
+Two more sample the residual of each request's first rejected draft.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trilith.dialect import dspark
+from trilith.dialect.definition import Value
+from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
+from trilith.language.arithmetic import (
+    LOG2_E,
+    Expr,
+    Variable,
+    clamp,
+    compare,
+    exp2,
+    lift,
+    loop,
+    maximum,
+    minimum,
+    when,
+    where,
+)
+from trilith.language.tiles import Buffer, as_index, full, iota, reduce
+from trilith.lowering.dspark.buffers import workspace
+from trilith.lowering.dspark.sampling import Best, Noise, column_of, effective, is_possible, log2
+from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
+
+_WARP = Workgroup(1)
+_RUN, _MOST_PIECES, _LEAST_TILES = 16, 32, 2
+_LOWEST = -3e38  # stands in for a maximum of -inf, from which nothing can be subtracted
+
+
+def judge(op: dspark.Judge, host: Host) -> list[Value]:
+    judging = _Judge(op, host)
+    judging.scan()
+    judging.decide()
+    if judging.rejects:
+        judging.resample()
+    return [judging.tokens]
+
+
+class _Denominator:
+    """A softmax's running maximum, and the sum of the powers below it."""
+
+    def __init__(self, columns: int, temperature: Expr) -> None:
+        self._factor = _factor(temperature)
+        self._top, self._powers = Variable(full((1, 1), _LOWEST)), Variable(full((1, columns), 0.0))
+        self.carried = [self._top, self._powers]
+
+    def add(self, logits: Expr) -> None:
+        top = maximum(self._top, reduce(logits, "max"))
+        self._powers.set(self._powers * exp2((self._top - top) * self._factor) + exp2((logits - top) * self._factor))
+        self._top.set(top)
+
+    def parts(self) -> tuple[Expr, Expr]:
+        return self._top, reduce(self._powers, "sum")
+
+
+class _Judge:
+    def __init__(self, op: dspark.Judge, host: Host) -> None:
+        self._op, self._host, self._requests = op, host, size(op.draft_tokens, 0)
+        self._length, self._columns = op.draft_tokens.type.shape[1], host.target.lanes * _RUN
+        tiles = -(-op.valid_columns // self._columns)
+        self._span = max(-(-tiles // _MOST_PIECES), _LEAST_TILES) * self._columns
+        self._pieces, self._rows = -(-op.valid_columns // self._span), self._length + 1
+        self.rejects = op.draft_logits is not None and self._length > 0
+        self.tokens = allocate(op.result.type, [self._requests])
+        self._keys = workspace(integer(64), self._requests, self._rows, self._pieces)
+        # The target's and then the draft's: logits, temperatures, and for each piece its maximum and its sum.
+        self._sides = [(op.target_logits, op.temperature), (op.draft_logits, op.draft_temperature)] * self.rejects
+        self._parts = workspace(ir.F32Type.get(), self._requests, 2, 2, self._rows, self._pieces)
+        self._drafted = workspace(ir.F32Type.get(), self._requests, 2, self._rows)  # their logits of each draft
+        self._totals = workspace(ir.F32Type.get(), self._requests, 2, 2, self._rows)  # `_parts`, joined
+        self._rejected = workspace(integer(32), self._requests)  # the position whose residual is sampled, or -1
+
+    def scan(self) -> None:
+        op, pieces = self._op, self._pieces
+        with self._host.kernel("judge_scan", _WARP, self._requests * (self._rows * pieces)) as kernel:
+            request, position = kernel.item // (self._rows * pieces), kernel.item // pieces % self._rows
+            piece, best = kernel.item % pieces, Best((1, self._columns))
+            sums = [_Denominator(self._columns, _temperature(kernel, each, request)) for _, each in self._sides]
+            if op.temperature is not None:
+                noise = Noise(kernel.buffer(op.seed), request, position, Stream.TARGET)
+                temperature = _temperature(kernel, op.temperature, request)
+            verified, carried = (
+                self._verified(kernel, request),
+                [*best.carried, *(v for each in sums for v in each.carried)],
+            )
+            with self._tiles(piece, position <= verified, carried) as column:
+                logits = self._load(kernel.buffer(op.target_logits), request, position, column)
+                if self.rejects:
+                    sums[0].add(logits)
+                    sums[1].add(self._load(kernel.buffer(op.draft_logits), request, position, column))
+                if op.temperature is not None:
+                    logits = noise.perturb(logits, iota((1, self._columns), 1) + column, temperature)
+                best.offer(logits, column)
+            kernel.buffer(self._keys).box([request, position, piece], [1] * 3).store(best.key())
+            for side, (source, _) in enumerate(self._sides):
+                for kind, value in enumerate(sums[side].parts()):
+                    kernel.buffer(self._parts).box([request, side, kind, position, piece], [1] * 5).store(value)
+                with when(piece == 0):
+                    token = as_index(kernel.buffer(op.draft_tokens).read(request, position))
+                    drafted = kernel.buffer(source).box([request, position, token], [1] * 3).load()
+                    kernel.buffer(self._drafted).box([request, side, position], [1] * 3).store(_clean(drafted))
+
+    def decide(self) -> None:
+        rows, pieces = next_power_of_two(self._rows), next_power_of_two(self._pieces)
+        with self._host.kernel("judge_decide", _WARP, self._requests) as kernel:
+            request, position, out = kernel.item, iota((rows, 1), 0), kernel.buffer(self.tokens)
+            verified = self._verified(kernel, request)
+            tokens = column_of(reduce(kernel.buffer(self._keys).box([request, 0, 0], [1, rows, pieces]).load(), "max"))
+            if self.rejects:
+                drafts = as_index(kernel.buffer(self._op.draft_tokens).box([request, 0], [1, rows]).load((rows, 1)))
+                (target, target_sampled), (draft, draft_sampled) = (self._chances(kernel, side) for side in (0, 1))
+                tested = (position < verified) & compare("below", drafts, self._op.valid_columns)
+                tested &= target_sampled & draft_sampled
+                noise = Noise(kernel.buffer(self._op.seed), request, position, Stream.ACCEPTANCE)
+                passed = tested & (draft - target <= noise.exponential(0))
+                stop = reduce(where(passed, rows, position), "min", axis=0)
+                rejected = reduce(where(tested & (position == stop), position, -1), "max", axis=0)
+                kernel.buffer(self._rejected).box([request], [1]).store(rejected)
+                tokens = where(position < stop, drafts, tokens)
+            out.box([request, 0], [1, rows]).store(where(position <= verified, tokens, -1).to(out.element))
+
+    def _chances(self, kernel: KernelScope, side: int) -> tuple[Expr, Expr]:
+        """log2 of the probability that this side gives each draft, and whether it samples at all."""
+        request, rows, pieces = kernel.item, next_power_of_two(self._rows), next_power_of_two(self._pieces)
+        temperature = _temperature(kernel, self._sides[side][1], request)
+        parts, factor = kernel.buffer(self._parts), _factor(temperature)
+        tops, sums = (parts.box([request, side, kind, 0, 0], [1, 1, 1, rows, pieces]).load() for kind in (0, 1))
+        tops = where(iota((rows, pieces), 1) < self._pieces, tops, _LOWEST)
+        top = reduce(tops, "max")
+        total = log2(reduce(sums * exp2((tops - top) * factor), "sum"))
+        for kind, value in enumerate((top, total)):
+            kernel.buffer(self._totals).box([request, side, kind, 0], [1, 1, 1, rows]).store(value)
+        drafted = kernel.buffer(self._drafted).box([request, side, 0], [1, 1, rows]).load((rows, 1))
+        return (drafted - top) * factor - total, temperature > 0.0
+
+    def resample(self) -> None:
+        """Where rounding leaves no residual, the target's own choice stays."""
+        op, pieces = self._op, self._pieces
+        keys = workspace(integer(64), self._requests, pieces)
+        with self._host.kernel("judge_residual", _WARP, self._requests * pieces) as kernel:
+            request, piece, best = kernel.item // pieces, kernel.item % pieces, Best((1, self._columns))
+            position, totals = kernel.buffer(self._rejected).read(request), kernel.buffer(self._totals)
+            noise = Noise(kernel.buffer(op.seed), request, position, Stream.RESIDUAL)
+            factors = [_factor(_temperature(kernel, each, request)) for _, each in self._sides]
+            tops, sums = ([totals.read(request, side, kind, position) for side in (0, 1)] for kind in (0, 1))
+            with self._tiles(piece, position >= 0, best.carried) as column:
+                target, draft = (
+                    exp2((self._load(kernel.buffer(source), request, position, column) - top) * factor - total)
+                    for (source, _), top, factor, total in zip(self._sides, tops, factors, sums, strict=True)
+                )
+                # A draft row of nothing but -inf has no distribution, and its NaNs count as zeros.
+                residual = log2(maximum(target - maximum(draft, 0.0), 0.0))
+                best.offer(residual - log2(noise.exponential(iota((1, self._columns), 1) + column)), column)
+            kernel.buffer(keys).box([request, piece], [1, 1]).store(best.key())
+
+        with self._host.kernel("judge_replace", _WARP, self._requests) as kernel:
+            request, out = kernel.item, kernel.buffer(self.tokens)
+            key = reduce(kernel.buffer(keys).box([request, 0], [1, next_power_of_two(pieces)]).load(), "max")
+            place = out.box([request, kernel.buffer(self._rejected).read(request)], [1, 1])
+            place.store(where(is_possible(key), column_of(key).to(out.element), place.load()))
+
+    def _verified(self, kernel: KernelScope, request: Expr) -> Expr:
+        if self._op.lengths is None:
+            return lift(self._length)
+        return clamp(as_index(kernel.buffer(self._op.lengths).read(request)), 0, self._length)
+
+    @contextmanager
+    def _tiles(self, piece: Expr, wanted: Expr, carried: list[Variable]) -> Iterator[Expr]:
+        stop = where(wanted, minimum((piece + 1) * self._span, self._op.valid_columns), 0)
+        with loop(piece * self._span, stop, self._columns, carry=carried) as column:
+            yield column
+
+    def _load(self, logits: Buffer, request: Expr, position: Expr, column: Expr) -> Expr:
+        loaded = _clean(logits.box([request, position, column], [1, 1, self._columns]).load())
+        return where(iota((1, self._columns), 1) < self._op.valid_columns - column, loaded, -math.inf)
+
+
+def _clean(logits: Expr) -> Expr:
+    """In f32, with -inf for NaN."""
+    wide = logits.to(ir.F32Type.get())
+    return where(wide == wide, wide, -math.inf)
+
+
+def _temperature(kernel: KernelScope, temperatures: Value, request: Expr) -> Expr:
+    return effective(kernel.buffer(temperatures).read(request))
+
+
+def _factor(temperature: Expr) -> Expr:
+    """What turns a logit into a power of two. A greedy request's is never used."""
+    return LOG2_E / where(temperature > 0.0, temperature, 1.0)

@@ -1,0 +1,1 @@
+"""DSpark's passes."""

@@ -1,0 +1,1 @@
+"""KDA's passes."""

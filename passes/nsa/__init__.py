@@ -1,0 +1,1 @@
+"""NSA's passes."""

@@ -1,0 +1,27 @@
+"""Turns rings into slots, copies and waits: on a producer's own warps (`roles`), or issued ahead (`look_ahead`)."""
+
+from dataclasses import dataclass
+
+from trilith.dialect import tile
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import ops_of, outer_ops_of
+from trilith.passes.base import Pass
+from trilith.passes.tile.pipeline_rings.look_ahead import issue_ahead
+from trilith.passes.tile.pipeline_rings.roles import split_roles
+from trilith.passes.tile.pipeline_rings.uses import copy_through_registers, find_uses
+
+
+@dataclass(frozen=True)
+class PipelineRings(Pass):
+    """Runs the producers of rings ahead of their consumers, with the target's asynchronous copies."""
+
+    name = "tile-pipeline"
+
+    def run(self, module: ir.Operation) -> None:
+        for kernel in outer_ops_of(module, tile.Kernel):
+            if uses := find_uses(kernel):
+                (split_roles if kernel.producer_registers else issue_ahead)(kernel, uses)
+            elif not ops_of(kernel, tile.Role):
+                kernel.producer_registers = 0
+            for copy in ops_of(kernel, tile.Copy):
+                copy_through_registers(copy)

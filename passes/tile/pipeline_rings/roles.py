@@ -1,0 +1,141 @@
+"""Warp specialisation: one role fills the rings and another uses them, in step through full and empty mbarriers."""
+
+from typing import Any
+
+from trilith.dialect import tile
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import name_of, target_of, users, walk
+from trilith.dialect.tile.types import is_shared, is_tile
+from trilith.passes.base import PassError
+from trilith.passes.rewriting import Slice, contains, definer, erase, terminator
+from trilith.passes.tile.pipeline_rings.uses import Use, declare_mbarriers, reads_own_output
+
+_REGISTER_FILE = 65536
+_MOST_REGISTERS = 240
+_EFFECTS = (
+    tile.StoreOp,
+    tile.IndexedOp,
+    tile.Copy,
+    tile.TensorCopy,
+    tile.Await,
+    tile.Arrive,
+    tile.Fence,
+    tile.Barrier,
+    tile.Wait,
+    tile.Rematerialize,
+    tile.Keep,
+)
+
+
+def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:
+    by_tma = {use.ring.result: use.transport == "tma" for use in uses}
+    signals = {
+        ring: tuple(
+            declare_mbarriers(tile.ring_of(ring), warps) for warps in (1 if tma else tile.WARPGROUP, kernel.warps)
+        )
+        for ring, tma in by_tma.items()
+    }
+    producing: set[ir.Operation] = set()
+    for use in uses:
+        _check_self_contained(use.produce)
+        before = set(use.produce.operation.block.operations)
+        _signal_production(use, *signals[use.ring.result])
+        added = [op for op in use.produce.operation.block.operations if op not in before]
+        producing |= {op.operation for outer in added for op in (outer, *walk(outer))}
+        _signal_consumption(use, *signals[use.ring.result])
+        use.dissolve()
+
+    _merge_releases(kernel)
+    declarations = [op for op in kernel.block.operations if isinstance(op, tile.Ring | tile.Mbarriers)]
+    body = [op for op in kernel.block.operations if op not in declarations]
+    effects = [op for op in walk(kernel) if isinstance(op, _EFFECTS)]
+    consumer = Slice(kernel.block, (op for op in effects if op.operation not in producing))
+    filler = Slice(kernel.block, (op for op in effects if op.operation in producing))
+    if any(is_tile(value) and definer(value).operation not in producing for value in filler.values):
+        raise PassError(kernel, "has a producer that depends on what its consumers compute")
+    if reads_own_output(kernel, filler):
+        raise PassError(kernel, "has a producer that reads a buffer which the kernel writes")
+
+    budgets = _register_budgets(kernel)
+    filling_warps = 1 if all(by_tma.values()) else tile.WARPGROUP
+    for needed, first, warps, registers in zip(
+        (consumer, filler), (0, kernel.warps), (kernel.warps, filling_warps), budgets, strict=True
+    ):
+        needed.ops -= {op.operation for op in declarations}
+        with ir.InsertionPoint(kernel.block), kernel.location:
+            block = tile.Role(first, warps, registers).body.blocks.append()
+        with ir.InsertionPoint(block):
+            needed.copy({})
+    erase(body)
+
+
+def _check_self_contained(produce: tile.Produce) -> None:
+    for op in walk(produce):
+        if any(is_shared(value) and not contains(produce, definer(value)) for value in op.operands):
+            raise PassError(op, "runs on the producer's warps, and so cannot use the consumers' shared tiles")
+
+
+def _signal_production(use: Use, full: Value, empty: Value) -> None:
+    with ir.InsertionPoint(use.produce), use.produce.location:
+        tile.Await(empty, use.count, previous=True, leader=use.transport == "tma")
+        if use.copy is not None and use.transport == "tma":
+            mapping: dict[Value, Value] = {}
+            Slice(use.produce.block, values=[use.copy.source]).copy(mapping)
+            box = mapping.get(use.copy.source, use.copy.source)
+            tile.TensorCopy(box, use.first_slot.result, full, use.count)
+            return
+        use.inline_producer()
+        if any(map(_is_warpgroup_product, _readers(use.consume.result))):
+            tile.Fence()
+        tile.Barrier(within_warp=True)
+        tile.Arrive(full, use.count)
+
+
+def _signal_consumption(use: Use, full: Value, empty: Value) -> None:
+    with ir.InsertionPoint(use.consume), use.consume.location:
+        tile.Await(full, use.count, previous=False, leader=False)
+    readers = [op for op in _readers(use.consume.result) if not _is_warpgroup_product(op)]
+    if use.transport == "tma" and readers:
+        # A warp that branches past all the readers has nothing to order before the next copy.
+        branch = readers[0].operation.parent.opview
+        skippable = name_of(branch) == "scf.if" and not contains(branch, use.release)
+        together = all(op.operation.block == readers[0].operation.block for op in readers)
+        place = terminator(readers[0].operation.block) if skippable and together else use.release
+        with ir.InsertionPoint(place), use.release.location:
+            tile.Fence()
+    with ir.InsertionPoint(use.release), use.release.location:
+        tile.Barrier(within_warp=True)
+        tile.Arrive(empty, use.count)
+
+
+def _merge_releases(kernel: tile.Kernel) -> None:
+    """Of releases that follow each other, the first one's fence and barrier serve all."""
+    for block in dict.fromkeys(op.operation.block for op in walk(kernel) if isinstance(op, tile.Arrive | tile.Fence)):
+        done: set[type] = set()
+        for op in list(block.operations):
+            if not isinstance(op, tile.Fence | tile.Barrier | tile.Arrive):
+                done.clear()
+            elif type(op) in done:
+                op.operation.erase()
+            elif isinstance(op, tile.Fence):
+                done = {tile.Fence}
+            elif isinstance(op, tile.Barrier):
+                done.add(tile.Barrier)
+
+
+def _readers(shared: Value) -> list[Any]:
+    return [each for op in users(shared) for each in (_readers(op.result) if isinstance(op, tile.Transpose) else [op])]
+
+
+def _is_warpgroup_product(op: Any) -> bool:
+    return isinstance(op, tile.Mma) and op.instruction == "wgmma"
+
+
+def _register_budgets(kernel: tile.Kernel) -> tuple[int, int]:
+    """What a consumer thread and a producer thread may use; zeros where there is nothing to gain by trading."""
+    threads = kernel.all_warps * target_of(kernel).lanes * kernel.resident
+    at_entry = _REGISTER_FILE // threads // 8 * 8
+    spare = at_entry * kernel.all_warps - kernel.producer_registers * tile.WARPGROUP
+    consumer = min(spare // kernel.warps // 8 * 8, _MOST_REGISTERS)
+    return (consumer, kernel.producer_registers) if consumer > at_entry else (0, 0)

@@ -1,0 +1,201 @@
+"""Inserts the barriers and proxy fences that shared memory needs, and no others.
+
+Copies and signals are already in place, so what is left is to order accesses that overlap. The pass follows every
+path through the kernel, puts a barrier before the first access that is not ordered after an earlier one, and repeats.
+It then takes out each barrier that later ones have made needless.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+from trilith.dialect import tile
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.structure import ancestors, ops_of, outer_ops_of
+from trilith.passes.base import Pass, PassError, mark_stage
+from trilith.passes.rewriting import blocks_of, contains, is_loop
+from trilith.passes.tile.shared_memory import footprint, moves_of, owner_of, shared_lists, shared_operands
+
+
+@dataclass(frozen=True)
+class Synchronize(Pass):
+    """Puts a barrier, and a proxy fence where one is needed, between shared accesses that would race."""
+
+    name = "tile-synchronize"
+
+    def run(self, module: ir.Operation) -> None:
+        for kernel in outer_ops_of(module, tile.Kernel):
+            for op, sync in _plan(kernel).items():
+                with ir.InsertionPoint(op), op.location:
+                    if sync.fence:
+                        tile.Fence()
+                    tile.Barrier(within_warp=sync.scope == _Scope.WARP)
+        mark_stage(module, "scheduled")
+
+
+class _Scope(IntEnum):
+    NONE = 0
+    WARP = 1
+    ALL = 2
+
+
+class _Sync(NamedTuple):
+    scope: _Scope
+    fence: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Access:
+    op: Any
+    owner: Any
+    span: range
+    writes: bool
+    asynchronous: bool  # by wgmma or TMA, which see ordinary accesses only through a proxy fence
+    warps: object  # equal for accesses in which each warp touches the same part, and a part of its own
+    turn: Value | None  # the one slot that it concerns, where mbarriers order the turns of a ring
+    begins: bool = True  # it must be ordered after earlier accesses
+    ends: bool = True  # later accesses must be ordered after it
+    _needed: "dict[_Access, _Sync]" = field(default_factory=dict)  # Each search for a hazard asks again.
+
+    def needs(self, earlier: "_Access") -> _Sync:
+        if earlier not in self._needed:
+            self._needed[earlier] = self._compare(earlier)
+        return self._needed[earlier]
+
+    def _compare(self, earlier: "_Access") -> _Sync:
+        overlap = self.span.start < earlier.span.stop and earlier.span.start < self.span.stop
+        overlap = overlap and {self.turn} == {earlier.turn}
+        same_threads = (self is earlier and not isinstance(self.op, tile.Scatter)) or (
+            self.owner == earlier.owner
+            and isinstance(self.op, tile.AsyncCopy)
+            and isinstance(earlier.op, tile.CopyWait)
+        )
+        if not overlap or same_threads or not (self.writes or earlier.writes) or _are_apart(self.op, earlier.op):
+            return _Sync(_Scope.NONE, False)
+        private = self.warps is not None and self.warps == earlier.warps
+        return _Sync(_Scope.WARP if private else _Scope.ALL, self.asynchronous and not earlier.asynchronous)
+
+
+class _Past(NamedTuple):
+    """An access on some path to here, with the widest barrier since, and the widest since a fence."""
+
+    access: _Access
+    ordered: _Scope = _Scope.NONE
+    fenced: _Scope = _Scope.NONE
+
+    def after(self, sync: _Sync) -> "_Past":
+        fenced = max(self.fenced, sync.scope) if sync.fence or self.fenced else _Scope.NONE
+        return _Past(self.access, max(self.ordered, sync.scope), fenced)
+
+
+@dataclass(frozen=True)
+class _Step:
+    op: Any
+    accesses: list[_Access]
+    bodies: list[list["_Step"]]
+
+
+_Hazard: TypeAlias = tuple[_Access, _Access]
+
+
+def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
+    for value in [op.result] if isinstance(op, tile.Mbarriers) else shared_operands(op):
+        owner = owner_of(value)
+        assert owner is not None
+        if owner.offset == tile.UNPLACED:
+            raise PassError(owner, "has no offset: run tile-allocate first")
+        span = range(owner.offset, owner.offset + footprint(owner))
+        if value in shared_lists(op):
+            yield _Access(op, owner, span, False, False, "one" if kernel.all_warps == 1 else None, None)
+            continue
+        signal = isinstance(owner, tile.Mbarriers)
+        copies = isinstance(op, tile.TensorCopy | tile.AsyncCopy)
+        warpgroup = isinstance(op, tile.Wait) or (isinstance(op, tile.Mma) and op.instruction == "wgmma")
+        yield _Access(
+            op,
+            owner,
+            span,
+            writes=copies or isinstance(op, tile.Mbarriers | tile.StoreOp | tile.Scatter | tile.CopyWait),
+            asynchronous=not signal and (warpgroup or isinstance(op, tile.TensorCopy)),
+            warps="one" if kernel.all_warps == 1 else _warp_parts(op, value, owner),
+            turn=tile.storage_of(value) if isinstance(owner, tile.Ring) and kernel.producer_registers else None,
+            begins=not isinstance(op, tile.CopyWait | tile.Wait),
+            ends=not copies,
+        )
+
+
+def _are_apart(first: Any, second: Any) -> bool:
+    """Whether two ops reach different rows of one tile."""
+    if not all(isinstance(op, tile.LoadStrided | tile.StoreStrided) for op in (first, second)):
+        return False
+    one, other = first.stride, second.stride
+    return bool(one.whole == other.whole and one.run == other.run and one.member != other.member)
+
+
+def _warp_parts(op: Any, shared: Any, owner: Any) -> object:
+    if not isinstance(op, tile.Load | tile.LoadStrided | tile.StoreOp):
+        return None
+    bases = moves_of(op)[0].layout.warps
+    return (owner.offset, shared.type, bases) if all(bases) else None
+
+
+def _steps(block: ir.Block, kernel: tile.Kernel) -> list[_Step]:
+    steps = (
+        _Step(op, list(_accesses(op, kernel)), [_steps(inner, kernel) for inner in blocks_of(op)])
+        for op in block.operations
+    )
+    return [step for step in steps if step.accesses or any(step.bodies)]
+
+
+def _follow(
+    steps: list[_Step], past: list[_Past], syncs: dict[Any, _Sync], fences: bool
+) -> Generator[_Hazard, None, list[_Past]]:
+    """Carries the accesses made so far through `steps`, and yields each pair that is left unordered.
+
+    An access is forgotten once all are ordered after it, by a fence too if the kernel may need `fences`.
+    """
+    for step in steps:
+        if sync := syncs.get(step.op):
+            past = [each.after(sync) for each in past]
+            past = [each for each in past if (each.fenced if fences else each.ordered) < _Scope.ALL]
+        for access in step.accesses:
+            for each in past if access.begins else ():
+                needed = access.needs(each.access)
+                if needed.scope > (each.fenced if needed.fence else each.ordered):
+                    yield each.access, access
+        past = past + [_Past(access) for access in step.accesses if access.ends]
+        for _ in range(2 if is_loop(step.op) else 1):
+            ends = []
+            for body in step.bodies:
+                ends += yield from _follow(body, past, syncs, fences)
+            past = past if isinstance(step.op, tile.Role) else list(dict.fromkeys(past + ends))
+    return past
+
+
+def _any_asynchronous(steps: list[_Step]) -> bool:
+    own = any(access.asynchronous for step in steps for access in step.accesses)
+    return own or any(_any_asynchronous(body) for step in steps for body in step.bodies)
+
+
+def _plan(kernel: tile.Kernel) -> dict[Any, _Sync]:
+    """The synchronization to put before each op."""
+    steps = _steps(kernel.block, kernel)
+    fences = _any_asynchronous(steps)
+
+    def first_hazard(syncs: dict[Any, _Sync]) -> _Hazard | None:
+        return next(_follow(steps, [], syncs, fences), None)
+
+    syncs: dict[Any, _Sync] = {}
+    while found := first_hazard(syncs):
+        earlier, later = found
+        apart = [op for op in (later.op, *ancestors(later.op)) if not contains(op, earlier.op)]
+        place = ops_of(kernel, tile.Role)[0] if isinstance(apart[-1], tile.Role) else apart[-1]
+        needed, present = later.needs(earlier), syncs.get(place, _Sync(_Scope.NONE, False))
+        syncs[place] = _Sync(max(needed.scope, present.scope), needed.fence or present.fence)
+    for place in list(syncs):
+        without = {op: sync for op, sync in syncs.items() if op != place}
+        if not first_hazard(without):
+            syncs = without
+    return syncs

@@ -1,0 +1,1 @@
+"""From a function, a graph, IR or a file to a program."""

@@ -1,0 +1,94 @@
+"""Builds the composite ops for one `torch.operator`, with the builders that a direct call of the op would use."""
+
+from typing import Any
+
+from trilith import dspark, kda, nsa  # noqa: F401  Each registers its ops.
+from trilith._driver.emit import apply
+from trilith._torch.checks import DYNAMIC, Length, Rule, mismatch
+from trilith._torch.operator import Fields, Operator
+from trilith._torch.registration import OPERATORS
+from trilith._torch.updates import Update
+from trilith.dialect import torch
+from trilith.dialect.composite import tensor_size
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import FLOAT_TYPES
+from trilith.dialect.structure import name_of
+from trilith.dialect.torch import TensorType, literal, operands_of, type_of
+from trilith.passes.raising import readers
+
+_INT8 = 1  # in torch's numbering of dtypes
+
+
+def raise_call(call: Any, name: str) -> list[Any]:
+    """Gives the ops that are no longer needed."""
+    operator = next((each for each in OPERATORS.values() if each.name == name), None)
+    if operator is None:
+        raise ValueError("no kernel of trilith computes it")
+    if len(call.operands) != len(operator.parameters):
+        raise ValueError(f"found {len(call.operands)} operands, expected {len(operator.parameters)}")
+    fields = _fields(operator, dict(zip(operator.parameters, call.operands, strict=True)))
+    results = list(apply(operator.name, **fields))[: operator.count_results(fields)]
+    listed = not all(map(torch.is_tensor, call.results))
+    unpacking = readers(call.results[0]) if listed else []
+    for reader in unpacking:
+        if name_of(reader) != "torch.prim.ListUnpack":
+            raise ValueError(f"found its results read by '{name_of(reader)}', expected 'torch.prim.ListUnpack'")
+    for holder in unpacking if listed else [call]:
+        if len(holder.results) != len(results):
+            advice = ", since updated tensors are results too: run the program's decompositions first"
+            raise ValueError(
+                f"found {len(holder.results)} results, expected {len(results)}{advice * isinstance(operator, Update)}"
+            )
+        for old, new in zip(holder.results, results, strict=True):
+            declared = _compatible(old, new)
+            if readers(old):
+                old.replace_all_uses_with(torch.to_torch(new, declared))
+    return [call, *unpacking]
+
+
+def _compatible(declared: Value, built: Value) -> TensorType:
+    found, expected = type_of(declared), torch.known_type(built)
+    alike = found and found.element == expected.element and len(found.sizes) == len(expected.sizes)
+    if found and alike and all(None in pair or len({*pair}) == 1 for pair in zip(found[0], expected[0], strict=True)):
+        return found
+    raise ValueError(f"found a result of type {declared.type}, expected {expected.torch}")
+
+
+def _fields(operator: Operator, operands: dict[str, Value]) -> Fields:
+    fields: Fields = {}
+    for name, parameter in operator.parameters.items():
+        operand = operands[name]
+        if isinstance(parameter, Length) and isinstance(literal(operand), ir.Value):
+            fields[name] = _length(operand)
+        elif not isinstance(parameter, Rule) and isinstance(literal(operand), ir.Value):
+            raise TypeError(mismatch(name, f"a value of type {operand.type}", "a constant"))
+        elif not isinstance(parameter, Rule) or torch.is_literal(operand, None):
+            fields[name] = parameter.accept(name, literal(operand))
+        elif parameter.many:
+            fields[name] = [_tensor(name, each, parameter) for each in operands_of(operand, "prim.ListConstruct")]
+        else:
+            if parameter.either_order and (stored := torch.transposed_matrix(operand)) is not None:
+                operand, fields["transposed"] = stored, True
+            fields[name] = _tensor(name, operand, parameter)
+    return fields
+
+
+def _tensor(name: str, value: Value, rule: Rule) -> Value:
+    found = type_of(value)
+    if found is None or len(found.sizes) != len(rule.axes):
+        raise TypeError(mismatch(name, value.type, f"a tensor of shape [{', '.join(rule.axes)}]"))
+    for axis, size in zip(rule.axes, found.sizes, strict=True):
+        if size is None and axis not in DYNAMIC:
+            raise ValueError(mismatch(name, f"a dynamic {axis} in {value.type}", "a static one"))
+    return torch.to_builtin(value)
+
+
+def _length(value: Value) -> Value:
+    """A program takes nothing but tensors, so any other length travels as the size of one."""
+    found = operands_of(value, "aten.size.int")
+    source = type_of(found[0]) if found else None
+    if source and source.element in FLOAT_TYPES and isinstance(axis := literal(found[1]), int):
+        return tensor_size(torch.to_builtin(found[0]), axis % len(source.sizes))
+    carrier = torch.create("aten.zeros", [[value], _INT8, None, None, None], TensorType((None,), "si8"))
+    return tensor_size(torch.to_builtin(carrier), 0)

@@ -1,1 +1,0 @@
-"""DSpark's operators, and the functions and modules that `trilith.dspark` publishes."""

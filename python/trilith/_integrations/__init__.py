@@ -1,0 +1,1 @@
+"""What joins trilith to other libraries."""

@@ -1,0 +1,1 @@
+"""What makes an op a PyTorch op: checks, dispatch, autocast and autograd."""

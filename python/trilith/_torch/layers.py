@@ -1,0 +1,41 @@
+"""What the attention layers share: the rules on their inputs, padding, and positions in packed sequences."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trilith._torch.checks import mismatch, tensor
+
+
+def check_inputs(x: Tensor, hidden_size: int, mask: Tensor | None, cache: object, cu_seqlens: Tensor | None) -> None:
+    if tensor("hidden_states", x).dim() != 3 or x.shape[2] != hidden_size:
+        expected = f"[batch, length, {hidden_size}]"
+        raise ValueError(mismatch("hidden_states", f"shape {list(x.shape)}", expected))
+    if cache is not None:
+        raise TypeError(mismatch("past_key_values", type(cache).__name__, "None: this layer keeps no cache"))
+    if mask is not None and tensor("attention_mask", mask).shape != x.shape[:2]:
+        raise ValueError(mismatch("attention_mask", f"shape {list(mask.shape)}", list(x.shape[:2])))
+    if cu_seqlens is not None and tensor("cu_seqlens", cu_seqlens).dim() != 1:
+        raise ValueError(mismatch("cu_seqlens", f"shape {list(cu_seqlens.shape)}", "[boundary count]"))
+    if mask is not None and cu_seqlens is not None:
+        raise ValueError(mismatch("attention_mask", "a tensor", "None, since packed sequences have no padding"))
+
+
+def without_padding(
+    transform: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, mask: Tensor | None, cu_seqlens: Tensor | None
+) -> Tensor:
+    """Applies a causal `transform` as if the tokens that `mask` leaves out were not there. Their rows are zeros."""
+    if mask is None:
+        return transform(x, cu_seqlens)
+    # Padding that follows its sequence is never seen, so a stable sort takes the place of a mask.
+    padding = (mask == 0)[..., None]
+    order = padding.to(torch.uint8).argsort(dim=1, stable=True)
+    # Not take_along_dim, which ties a torch.compile graph to one batch size and length.
+    output = transform(x.masked_fill(padding, 0).gather(1, order.expand_as(x)), None)
+    return output.gather(1, order.argsort(dim=1).expand_as(output)).masked_fill(padding, 0)
+
+
+def token_positions(x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
+    tokens = torch.arange(x.shape[1], device=x.device)
+    return tokens if cu_seqlens is None else tokens - cu_seqlens[torch.bucketize(tokens, cu_seqlens, right=True) - 1]

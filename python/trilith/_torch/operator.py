@@ -1,0 +1,59 @@
+"""What the front end knows of an op: its parameters, its checks, the shapes of its results and its reference."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+
+from torch import Tensor
+
+from trilith._torch.checks import Operand, Parameter, Rule, check_operands
+
+Fields: TypeAlias = dict[str, Any]  # a call's arguments, by parameter name
+Results: TypeAlias = Any  # a tensor, or a tuple of several
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """`torch.ops.trilith.<name>`. The first parameter is a tensor, or a list of them, and decides the device."""
+
+    name: str
+    parameters: dict[str, Parameter]
+    result_count: int | Callable[[Fields], int]  # a function if the call decides, and then the results are a list
+    allocate: Callable[[Fields], Results]  # unwritten results
+    reference: Callable[..., Results]  # takes the fields by name
+    check_sizes: Callable[[Fields], None] | None = None  # what the parameters' rules cannot say
+    check_values: Callable[[Fields], None] | None = None  # reads tensors on the host, and so runs only on request
+    _: KW_ONLY
+    compile: Callable[["Operator", Fields, str], Callable[..., Results]] | None = None  # in place of `compile_call`
+
+    @property
+    def schema(self) -> str:
+        parameters = ", ".join(f"{parameter.schema} {name}" for name, parameter in self.parameters.items())
+        results = "Tensor[]" if callable(self.result_count) else ", ".join(["Tensor"] * self.result_count)
+        return f"{self.name}({parameters}) -> ({results})"
+
+    def count_results(self, fields: Fields) -> int:
+        return self.result_count(fields) if callable(self.result_count) else self.result_count
+
+    def bind(self, arguments: Sequence[object]) -> Fields:
+        """Names the arguments and checks what kind of thing each is, without looking at any size."""
+        pairs = zip(self.parameters.items(), arguments, strict=True)
+        return {name: parameter.accept(name, value) for (name, parameter), value in pairs}
+
+    def operands(self, fields: Fields) -> list[Operand]:
+        found: list[Operand] = []
+        for name, rule in self.parameters.items():
+            if isinstance(rule, Rule) and rule.many:
+                found += [(f"{name}[{number}]", each, rule) for number, each in enumerate(fields[name])]
+            elif isinstance(rule, Rule) and fields[name] is not None:
+                found.append((name, fields[name], rule))
+        return found
+
+    def check(self, fields: Fields) -> None:
+        check_operands(self.operands(fields))
+        if self.check_sizes:
+            self.check_sizes(fields)
+
+
+def as_tuple(results: Results) -> tuple[Tensor, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)

@@ -1,0 +1,67 @@
+"""The operators as `torch.ops.trilith.*`, which is how autograd, torch.compile and torch.export see them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from trilith._runtime import current_target
+from trilith._torch import autocast
+from trilith._torch.autograd import DERIVATIVES, record
+from trilith._torch.calls import checked, in_forward_mode, run
+from trilith._torch.forward_only import forward_only, forward_only_update, refuse_transforms
+from trilith._torch.functional import give_functional_form
+from trilith._torch.library import LIBRARY, define_op
+from trilith._torch.operator import Operator, Results
+
+OPERATORS: dict[object, Operator] = {}  # by the torch op that stands for each
+
+
+def register(operator: Operator) -> Operator:
+    def fake(*arguments: object) -> Results:
+        return operator.allocate(checked(operator, arguments))
+
+    define(operator, operator.schema, partial(run, operator), fake)
+    return operator
+
+
+def define(operator: Operator, schema: str, kernel: Callable[..., Results], fake: Callable[..., Results]) -> None:
+    """Gives the dispatcher all that it needs of an operator."""
+    op = define_op(schema, kernel, fake)
+    LIBRARY.impl(operator.name, partial(_differentiate, operator, op), "Autograd")
+    for device_type, key in autocast.KEYS.items():
+        LIBRARY.impl(operator.name, partial(autocast.cast_and_call, operator, op, device_type), key)
+    if op._schema.is_mutable:
+        give_functional_form(operator.name, LIBRARY)
+    OPERATORS[op] = operator
+
+
+def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
+    def forward() -> Results:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*arguments)
+
+    fields = operator.bind(arguments)
+    tensors = [value for _, value, _ in operator.operands(fields)]
+    wanted = in_forward_mode() or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
+    if not wanted:
+        return forward()
+    if op._schema.is_mutable:
+        updated = [fields[each.name] for each in op._schema.arguments if each.alias_info]
+        return forward_only_update(operator.name, forward, tensors, updated)
+    if _runs_the_reference(tensors):
+        return run(operator, *arguments)
+    if operator in DERIVATIVES:
+        refuse_transforms(operator.name)
+        return record(operator, DERIVATIVES[operator], fields)
+    return forward_only(operator.name, forward, tensors)
+
+
+def _runs_the_reference(tensors: list[Tensor]) -> bool:
+    """Whether autograd can follow the reference's own ops. A trace must keep the op whole."""
+    real = all(type(each) in (Tensor, Parameter) and each.is_cpu for each in tensors)
+    traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    return real and not traced and current_target(tensors[0].device) is None

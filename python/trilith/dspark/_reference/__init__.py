@@ -1,0 +1,1 @@
+"""DSpark in plain PyTorch, for CPU tensors and for judging the kernels."""

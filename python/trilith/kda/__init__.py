@@ -1,0 +1,170 @@
+"""Kimi Delta Attention, with the names and arguments of flash-linear-attention 0.6.2. docs/kda.md defines it."""
+
+from torch import Tensor
+from torch import dtype as _dtype
+
+from trilith._integrations.fla import replace_ops as _replace_ops
+from trilith._torch.calls import call as _call
+from trilith.kda import _arguments, _backward, _decoding, _operators
+from trilith.kda._layer import KimiDeltaAttention
+
+__all__ = [
+    "KimiDeltaAttention",
+    "chunk_kda",
+    "chunk_kda_bwd_intra",
+    "fused_kda_gate",
+    "fused_recurrent_kda",
+    "patch_fla",
+]
+
+
+def chunk_kda(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    safe_gate: bool = False,
+    lower_bound: float | None = None,
+    disable_recompute: bool = False,
+    return_intermediate_states: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    cp_context: None = None,
+    use_graph: bool = False,
+    max_num_seqs: int | None = None,
+    *,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    chunk_size: int = 64,
+    transpose_state_layout: bool | None = None,
+    split_sequences: bool | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """KDA over whole sequences, for training and prefill. Gives the output, and the final state or None.
+
+    q and k are [B, T, H, K], v is [B, T, HV, V], g is [B, T, HV, K] and beta is [B, T, HV]. States are float32 and
+    [N, HV, K, V], or with `state_v_first` [N, HV, V, K]. `A_log` has HV elements and `dt_bias` HV * K, in any shape.
+
+    `split_sequences` scans each sequence in several segments at once, which is exact. By default long sequences with
+    few heads are split. `disable_recompute`, `cu_seqlens_cpu`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's
+    kernels and change nothing here.
+    """
+    _arguments.refuse_unsupported(return_intermediate_states, cp_context, chunk_size)
+    A_log, dt_bias, lower_bound = _arguments.gate_arguments(use_gate_in_kernel, A_log, dt_bias, lower_bound)
+    results = _call(
+        _operators.CHUNK,
+        *(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens, scale),
+        _arguments.flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
+        use_gate_in_kernel,
+        lower_bound,
+        _arguments.beta_factor(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        _arguments.state_layout(state_v_first, transpose_state_layout),
+        _arguments.wants_state(output_final_state),
+        safe_gate,
+        _arguments.splits(split_sequences, v),
+    )
+    return _arguments.output_and_state(results)
+
+
+def fused_recurrent_kda(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    lower_bound: float | None = None,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    *,
+    transpose_state_layout: bool | None = None,
+    ssm_state_indices: Tensor | None = None,
+    num_accepted_tokens: Tensor | None = None,
+    null_slot: int = -1,
+) -> tuple[Tensor, Tensor | None]:
+    """KDA a token at a time, for decoding. It gives what `chunk_kda` gives, and has no backward pass.
+
+    With `ssm_state_indices`, `initial_state` is a pool of states that is updated in place, and is the second result.
+    Indices of shape [N] name the slot that each sequence starts from and ends in. With [N, W], sequence n starts from
+    the slot at [n, num_accepted_tokens[n] - 1], or at [n, 0], and the state after its token t goes to the slot at
+    [n, t]. `null_slot` and negative slots are never written; a sequence that starts from one has the output zero.
+    """
+    A_log, dt_bias, lower_bound = _arguments.gate_arguments(use_gate_in_kernel, A_log, dt_bias, lower_bound)
+    shared = (
+        *(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens, scale),
+        _arguments.flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
+        use_gate_in_kernel,
+        lower_bound,
+        _arguments.beta_factor(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        _arguments.state_layout(state_v_first, transpose_state_layout),
+    )
+    if ssm_state_indices is None and num_accepted_tokens is None:
+        results = _call(_decoding.RECURRENT, *shared, _arguments.wants_state(output_final_state))
+        return _arguments.output_and_state(results)
+    indices = _arguments.slots_and_drafts(ssm_state_indices)
+    return _decoding.decode_in_pool(*shared, *indices, num_accepted_tokens, null_slot), initial_state
+
+
+def fused_kda_gate(
+    g: Tensor,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    lower_bound: float | None = None,
+    output_dtype: _dtype | None = None,
+) -> Tensor:
+    """The log decays that `use_gate_in_kernel` makes of a raw g of shape [B, T, HV, K]; in float32 by default."""
+    gates: Tensor = _call(_operators.GATE, g, *_arguments.gate_arguments(True, A_log, dt_bias, lower_bound))
+    return gates if output_dtype in (None, gates.dtype) else gates.to(output_dtype)
+
+
+def patch_fla() -> None:
+    """Makes FLA's KDA layers, and code that imports from `fla.ops.kda` afterwards, call the two ops of this module."""
+    _replace_ops("fla.ops.kda", chunk_kda, fused_recurrent_kda)
+
+
+def chunk_kda_bwd_intra(
+    q: Tensor,
+    k: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    dAqk: Tensor,
+    dAkk: Tensor,
+    dq: Tensor,
+    dk: Tensor,
+    db: Tensor,
+    dg: Tensor,
+    cu_seqlens: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
+    chunk_size: int = 64,
+    safe_gate: bool = False,
+    lower_bound: float | None = None,
+    use_graph: bool = False,
+    *,
+    output_dtype: _dtype | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """One stage of FLA's backward pass: new dq, dk, db and dg, with what flows through the pairs within each chunk.
+
+    `g` is each chunk's running sum of log decays in base 2. docs/kda-training.md has the formulas. db and dg come back
+    in float32, and dq and dk in `output_dtype`, which is float32 or the dtype of q; by default in their own.
+    `chunk_indices`, `lower_bound` and `use_graph` steer FLA's kernel and change nothing here.
+    """
+    _backward.check_options(dAqk, chunk_indices, chunk_size, lower_bound if safe_gate is True else None)
+    operands = q, k, g, beta, dAqk, dAkk, dq, dk, db, dg, cu_seqlens
+    dq, dk, db, dg = _call(_backward.INTRA_BACKWARD, *operands, safe_gate, _backward.output_bits(q, output_dtype))
+    return dq, dk, db, dg

@@ -1,0 +1,1 @@
+"""KDA in plain PyTorch, for CPU tensors and for judging the kernels."""

@@ -1,0 +1,140 @@
+"""An attention layer around NSA, with the parameters of flash-linear-attention's."""
+
+import torch
+from torch import Tensor, nn
+
+from trilith._torch.calls import call
+from trilith._torch.checks import integer, mismatch
+from trilith._torch.layers import check_inputs, token_positions, without_padding
+from trilith._torch.precision import wide_type
+from trilith.nsa._cache import PagedCache
+from trilith.nsa._operators import ATTENTION
+
+
+class NativeSparseAttention(nn.Module):
+    """Projections, rotary position encoding, sigmoid gates and `parallel_nsa`. It loads the state dict of FLA's layer.
+
+    The arguments are FLA's. `num_kv_heads=None` gives each query head its own keys, and `window_size=None` leaves the
+    window out. `max_position_embeddings` and `layer_idx` are only kept: there are no tables, and each layer
+    has a cache of its own.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int = 2048,
+        num_heads: int = 64,
+        num_kv_heads: int | None = 4,
+        head_dim: int = 64,
+        qkv_bias: bool = False,
+        block_size: int = 64,
+        block_counts: int = 16,
+        window_size: int | None = 512,
+        rope_theta: float = 10000.0,
+        max_position_embeddings: int | None = None,
+        layer_idx: int | None = None,
+        *,
+        straight_through: bool = False,
+    ) -> None:
+        super().__init__()
+        self.hidden_size = integer("hidden_size", hidden_size, 1)
+        self.num_heads = integer("num_heads", num_heads, 1)
+        self.num_kv_heads = num_heads if num_kv_heads is None else integer("num_kv_heads", num_kv_heads, 1)
+        self.head_dim = integer("head_dim", head_dim, 2)
+        self.block_size = integer("block_size", block_size, 1)
+        self.block_counts = integer("block_counts", block_counts, 1)
+        self.window_size = 0 if window_size is None else integer("window_size", window_size, 0)
+        self.rope_theta, self.straight_through = rope_theta, straight_through
+        self.max_position_embeddings, self.layer_idx = max_position_embeddings, layer_idx
+        if num_heads % self.num_kv_heads:
+            raise ValueError(mismatch("num_heads", num_heads, f"a multiple of the {num_kv_heads} of num_kv_heads"))
+        if head_dim % 2:
+            raise ValueError(mismatch("head_dim", head_dim, "an even number, since the encoding rotates pairs"))
+
+        self.q_proj = nn.Linear(hidden_size, num_heads * head_dim, bias=qkv_bias)
+        self.k_proj = nn.Linear(hidden_size, self.num_kv_heads * head_dim, bias=qkv_bias)
+        self.v_proj = nn.Linear(hidden_size, self.num_kv_heads * head_dim, bias=qkv_bias)
+        self.g_proj = nn.Linear(hidden_size, num_heads * 3, bias=False)
+        self.o_proj = nn.Linear(num_heads * head_dim, hidden_size, bias=False)
+
+    def forward(
+        self,
+        hidden_states: Tensor,
+        attention_mask: Tensor | None = None,
+        past_key_values: PagedCache | None = None,
+        output_attentions: bool = False,
+        use_cache: bool = False,
+        *,
+        cu_seqlens: Tensor | None = None,
+    ) -> tuple[Tensor, None, PagedCache | None]:
+        """Takes [B, T, hidden_size], and returns the like first in FLA's triple of output, weights and cache.
+
+        `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
+        With a cache, the tokens follow those that it holds, and are added to it. A backward pass then raises.
+        """
+        check_inputs(hidden_states, self.hidden_size, attention_mask, None, cu_seqlens)
+        if past_key_values is None:
+            return without_padding(self._transform, hidden_states, attention_mask, cu_seqlens), None, None
+        if cu_seqlens is not None:
+            raise ValueError(mismatch("cu_seqlens", "a tensor", "None, since a cache has a row for each request"))
+        return self._generate(hidden_states, attention_mask, past_key_values, afresh=False), None, past_key_values
+
+    def prefill(
+        self, hidden_states: Tensor, past_key_values: PagedCache, attention_mask: Tensor | None = None
+    ) -> Tensor:
+        """Starts the cache afresh with these prompts, and returns their output, from the kernels of `parallel_nsa`."""
+        check_inputs(hidden_states, self.hidden_size, attention_mask, None, None)
+        return self._generate(hidden_states, attention_mask, past_key_values, afresh=True)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, gates: tuple[Tensor, ...], cu_seqlens: Tensor | None) -> Tensor:
+        """The op alone, for a subclass to replace. The gates are the compressed, selection and window branches'."""
+        sizes = (self.block_counts, self.block_size, self.window_size)
+        output: Tensor = call(ATTENTION, q, k, v, *gates, None, *sizes, self.straight_through, None, cu_seqlens, None)[
+            0
+        ]
+        return output
+
+    def extra_repr(self) -> str:
+        return f"block_size={self.block_size}, block_counts={self.block_counts}, window_size={self.window_size}"
+
+    def _transform(self, x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
+        q, k, v, gates = self._project(x, token_positions(x, cu_seqlens))
+        output: Tensor = self.o_proj(self.attend(q, k, v, gates, cu_seqlens).flatten(2))
+        return output
+
+    def _generate(self, x: Tensor, mask: Tensor | None, cache: PagedCache, afresh: bool) -> Tensor:
+        if not isinstance(cache, PagedCache):
+            raise TypeError(mismatch("past_key_values", type(cache).__name__, "a trilith.nsa.PagedCache"))
+        if (found := (len(cache.lengths), cache.block_size)) != (expected := (len(x), self.block_size)):
+            raise ValueError(mismatch("past_key_values", f"a batch and block size of {found}", expected))
+        if mask is None and x.shape[1] > (capacity := cache.page_table.shape[1] * cache.block_size):
+            raise ValueError(mismatch("hidden_states", f"{x.shape[1]} tokens", f"at most the cache's {capacity}"))
+        counts = None if mask is None else (mask != 0).sum(1)
+        return without_padding(lambda x, _: self._transform_cached(x, counts, cache, afresh), x, mask, None)
+
+    def _transform_cached(self, x: Tensor, counts: Tensor | None, cache: PagedCache, afresh: bool) -> Tensor:
+        """The first `counts` rows of each request are tokens, and the rest padding."""
+        held = torch.zeros_like(cache.lengths) if afresh else cache.lengths
+        q, k, v, gates = self._project(x, held[:, None] + token_positions(x, None))
+        with torch.no_grad():
+            step = cache._append(k, v, held, counts)
+            if afresh:
+                heads = self.attend(q, k, v, gates, None)
+            else:
+                heads = cache._attend(step, q, gates, block_counts=self.block_counts, window_size=self.window_size)
+        cache._note_origins((x, *self.k_proj.parameters(), *self.v_proj.parameters()), afresh)
+        output: Tensor = self.o_proj(cache._refusing_backward(heads, q, k, v, *gates).flatten(2))
+        return output
+
+    def _project(self, x: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor, tuple[Tensor, ...]]:
+        q, k, v = (each(x).unflatten(2, (-1, self.head_dim)) for each in (self.q_proj, self.k_proj, self.v_proj))
+        gates = self.g_proj(x).unflatten(2, (-1, 3)).movedim(3, 0).contiguous().sigmoid().unbind()
+        exponents = torch.arange(0, self.head_dim, 2, dtype=wide_type(q), device=q.device) / self.head_dim
+        angles = positions[..., None, None] / self.rope_theta**exponents
+        q, k = (_rotate(each, angles.cos(), angles.sin()) for each in (q, k))
+        return q, k, v, gates
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Element i of a head pairs with element i + head_dim / 2."""
+    first, second = x.chunk(2, -1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)

@@ -1,0 +1,1 @@
+"""NSA in plain PyTorch, for CPU tensors and for judging the kernels."""

@@ -1,0 +1,102 @@
+"""KDA on DTensors. Every rank runs each check."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.distributed import get_world_size
+from torch.distributed.tensor import Shard
+
+from test.backends import in_float64
+from test.integrations.distributed.sharding import (
+    BATCH,
+    HEADS,
+    TOKENS,
+    WHOLE,
+    assert_as_in_one_process,
+    results_and_gradients,
+    sharded,
+    spread,
+)
+from test.kda.cases import TOLERANCES, Case
+from trilith.kda import chunk_kda, fused_kda_gate, fused_recurrent_kda
+
+BY_TOKEN = ("q", "k", "v", "g", "beta")
+RAW = Case("raw", (14, 14, 14), heads=4, value_heads=8, key_width=6, value_width=5, gate="softplus", fused=True)
+# A state survives these gates from the first rank to the last. One head leaves most ranks with no chain to work out.
+SLOW = Case("slow", (14,), key_width=6, value_width=5, gate=0.01, state=False)
+# At four ranks the cuts are at 4, 8 and 12: sequences end on one, pass through a rank, and are empty on one.
+PACKED = replace(RAW, name="packed", lengths=(0, 3, 1, 0, 9, 0, 1, 0), packed=True, v_first=True)
+
+
+def inputs(case, *placements):
+    return sharded(in_float64(case.inputs()), BY_TOKEN, *placements)
+
+
+def check_kda_by_batch():
+    assert_as_in_one_process(chunk_kda, sharded(inputs(RAW, BATCH), ["initial_state"], BATCH))
+    assert_as_in_one_process(fused_recurrent_kda, inputs(RAW, BATCH))
+
+
+def check_kda_by_heads():
+    parameters = sharded(inputs(RAW, HEADS), ["A_log", "dt_bias"], Shard(0))
+    assert_as_in_one_process(chunk_kda, sharded(parameters, ["initial_state"], Shard(1)))
+    assert_as_in_one_process(chunk_kda, inputs(PACKED, HEADS))
+    assert [each.placements for each in fused_recurrent_kda(**parameters)] == [(HEADS,), (Shard(1),)]
+
+
+def check_kda_by_tokens():
+    for case in (RAW, SLOW, PACKED, replace(PACKED, lengths=(14,), state=False)):
+        assert_as_in_one_process(chunk_kda, inputs(case, TOKENS))
+    assert_as_in_one_process(chunk_kda, inputs(RAW, TOKENS) | {"output_final_state": False})
+    assert_as_in_one_process(lambda **given: chunk_kda(**given)[1] + given["q"].sum(), inputs(SLOW, TOKENS))
+
+
+def check_kda_by_tokens_with_padding():
+    bounds = torch.tensor([1, 6, 10])
+    assert_as_in_one_process(chunk_kda, inputs(replace(PACKED, lengths=(7, 7)), TOKENS) | {"cu_seqlens": bounds})
+
+
+def check_kda_on_two_dimensions():
+    for placements in [(HEADS, TOKENS), (TOKENS, BATCH), (BATCH, HEADS)]:
+        assert_as_in_one_process(chunk_kda, sharded(inputs(RAW, *placements), ["A_log"], Shard(0), Shard(0)))
+
+
+def check_kda_gate():
+    given = in_float64({name: RAW.inputs()[name] for name in ("g", "A_log", "dt_bias")})
+    for placement in (BATCH, TOKENS, HEADS):
+        assert_as_in_one_process(fused_kda_gate, sharded(given, ["g"], placement))
+
+
+def check_kda_parameters_in_any_shape():
+    given = inputs(RAW, HEADS)
+    given |= {"A_log": given["A_log"].view(1, 1, 8, 1), "dt_bias": given["dt_bias"].view(8, 6)}
+    assert_as_in_one_process(chunk_kda, given)
+    for rates, biases in ((Shard(2), Shard(0)), (Shard(0), Shard(1)), (WHOLE, WHOLE)):
+        assert_as_in_one_process(chunk_kda, sharded(sharded(given, ["A_log"], rates), ["dt_bias"], biases))
+
+
+def check_kda_under_autocast():
+    given = replace(SLOW, dtype=torch.bfloat16).inputs()
+    expected = results_and_gradients(chunk_kda, sharded(given, BY_TOKEN, TOKENS))
+    with torch.autocast("cpu", torch.bfloat16):
+        found = results_and_gradients(chunk_kda, sharded(given | {"q": given["q"].float()}, BY_TOKEN, TOKENS))
+    assert all(torch.equal(found[name].to(each.dtype), each) for name, each in expected.items())
+
+
+def check_kda_refusals():
+    with pytest.raises(ValueError, match=r"q: found the placement Shard\(dim=1\), expected .* for its heads$"):
+        fused_recurrent_kda(**inputs(RAW, TOKENS))
+    with pytest.raises(ValueError, match=f"q: found 1 heads, expected a multiple of the {get_world_size()} ranks"):
+        chunk_kda(**inputs(replace(RAW, heads=1), HEADS))
+    with pytest.raises(TypeError, match="q: found a DTensor, expected its local tensor, since kda_pooled has no"):
+        fused_recurrent_kda(**inputs(RAW, HEADS), ssm_state_indices=torch.arange(3))
+    given = inputs(SLOW, TOKENS)
+    output, _ = chunk_kda(**given | {"v": given["v"].requires_grad_()})
+    with pytest.raises(NotImplementedError, match="cannot be differentiated"):
+        torch.autograd.grad(output, given["v"], spread(torch.ones(output.shape).double(), TOKENS), create_graph=True)
+
+
+def check_kda_kernels_by_tokens():
+    case = Case("kernels", (3, 12), packed=True, heads=2, value_heads=2, gate=0.05)
+    assert_as_in_one_process(chunk_kda, sharded(case.inputs(), BY_TOKEN, TOKENS), "gfx950", TOLERANCES[case.dtype])

@@ -1,6 +1,0 @@
-"""The kernels here run on the op suite's backends."""
-
-import sys
-from pathlib import Path
-
-sys.path.append(str(Path(__file__).parents[1] / "ops"))
