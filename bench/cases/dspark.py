@@ -40,10 +40,9 @@ def _trilith(x: Inputs) -> Trial:
 
 
 def _scalar(x: Inputs) -> Trial:
-    from trilith._torch.calls import call
-    from trilith.dspark._operators import SCALAR_MARKOV_LOGITS
+    from bench.cases.scalar_markov import scalar_markov
 
-    return Trial(partial(call, SCALAR_MARKOV_LOGITS, *x), partial(_errors, x, TOLERANCES[x.base_logits.dtype]))
+    return Trial(scalar_markov(*x), partial(_errors, x, TOLERANCES[x.base_logits.dtype]))
 
 
 def _gather_and_addmm(x: Inputs) -> Trial:

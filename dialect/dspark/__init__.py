@@ -4,7 +4,7 @@ docs/dspark.md has the formulas.
 """
 
 from trilith.dialect.dspark.base import Dspark
-from trilith.dialect.dspark.drafting import Draft, FusedSteps, MarkovLogits, ScalarMarkovLogits
+from trilith.dialect.dspark.drafting import Draft, FusedSteps, MarkovLogits
 from trilith.dialect.dspark.scheduling import Admission, Allocate, Confidence, ConfidenceSurvival, Schedule
 from trilith.dialect.dspark.shards import Nominate
 from trilith.dialect.dspark.steps import Add, Gather, Head, Pick, Primitive, Project, Slice, Stack
@@ -28,7 +28,6 @@ __all__ = [
     "Pick",
     "Primitive",
     "Project",
-    "ScalarMarkovLogits",
     "Schedule",
     "Slice",
     "Stack",

@@ -29,7 +29,7 @@ from trilith.dialect.mlir import ir
 HEADS = ("vanilla", "gated", "rnn")
 
 
-class Correction(Composite):
+class MarkovLogits(Composite, dialect=Dspark, name="markov_logits", pure=True):
     """base_logits + token_embedding[previous_token_ids] @ projection, formed in f32 and rounded once.
 
     An id outside the embedding gives no correction, and nothing is read for it.
@@ -53,14 +53,6 @@ class Correction(Composite):
     def check(self) -> None:
         super().check()
         require_type(self.result, "result", self.base_logits.type)
-
-
-class MarkovLogits(Correction, dialect=Dspark, name="markov_logits", pure=True):
-    """The correction, on matrix instructions that read the projection once for a tile of requests."""
-
-
-class ScalarMarkovLogits(Correction, dialect=Dspark, name="scalar_markov_logits", pure=True):
-    """The correction by a deliberately naive kernel, which benchmarks take as their baseline."""
 
 
 class Drafting(Composite):

@@ -11,14 +11,13 @@ from trilith.lowering.dspark.admission import admit
 from trilith.lowering.dspark.confidence import confidence
 from trilith.lowering.dspark.draft import draft
 from trilith.lowering.dspark.heads import head
-from trilith.lowering.dspark.markov import markov_logits, scalar_markov_logits
+from trilith.lowering.dspark.markov import markov_logits
 from trilith.lowering.dspark.rejection_sampling import judge
 from trilith.lowering.dspark.shards import nominate
 from trilith.lowering.host import Host
 
 RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {
     dspark.MarkovLogits: markov_logits,
-    dspark.ScalarMarkovLogits: scalar_markov_logits,
     dspark.FusedSteps: draft,
     dspark.Slice: steps.slice_block,
     dspark.Stack: steps.stack,

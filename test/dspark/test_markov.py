@@ -6,11 +6,10 @@ import pytest
 import torch
 
 import trilith
+from bench.cases.scalar_markov import scalar_markov
 from test.backends import everywhere, on_kernels, over
 from test.dspark.markov_cases import Markov, assert_corrected
-from trilith._torch.calls import call
 from trilith.dspark import markov_logits
-from trilith.dspark._operators import SCALAR_MARKOV_LOGITS
 
 BF16, FP32 = {"dtype": torch.bfloat16}, {"dtype": torch.float32}
 
@@ -79,7 +78,7 @@ def test_worked_example():
 @pytest.mark.parametrize("checkpoint_order", [False, True])
 def test_the_scalar_baseline(backend, checkpoint_order):
     arguments = backend.place(Markov(checkpoint_order=checkpoint_order).arguments())
-    assert_corrected(backend.run(call, SCALAR_MARKOV_LOGITS, *arguments.values()), **arguments)
+    assert_corrected(backend.run(lambda *x: scalar_markov(*x)(), *arguments.values()), **arguments)
 
 
 @pytest.mark.slow

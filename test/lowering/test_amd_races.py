@@ -90,10 +90,9 @@ def rare_calls(empty):
     output, _ = kda.chunk_kda(q, q, v, v, v[..., 0], use_qk_l2norm_in_kernel=True)
     output.backward(torch.empty_like(output))
     operators = {operator.name: op for op, operator in OPERATORS.items()}
-    base, table, projection, ids = empty(2, 3, 136), empty(136, 32), empty(32, 136), empty(2, dtype=torch.int64)
+    base, table, projection = empty(2, 3, 136), empty(136, 32), empty(32, 136)
     sampling = empty(2, dtype=torch.float32), empty(1, dtype=torch.int64), True
     operators[shards.NOMINATE.name](base, table[:2], projection, 1, 136, 300, *sampling)
-    operators["_scalar_markov_logits"](base[:, 0], ids, table, projection)
 
 
 # Only IR that uses their results keeps these ops from fusing.

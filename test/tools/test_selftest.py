@@ -44,8 +44,8 @@ def test_the_checked_shape_runs_the_programs_of_the_timed_one(entry, monkeypatch
 
 
 def test_the_catalogue_has_every_operator():
-    """Those left out are a baseline for the benchmarks, and other ways in to kernels that are in it."""
-    left_out = {"_scalar_markov_logits", "dspark_stack_rows", "kda_recurrent"}
+    """Those left out are other ways in to kernels that are in it."""
+    left_out = {"dspark_stack_rows", "kda_recurrent"}
     left_out |= {"nsa_attention_with_indices", "nsa_general_attention"}
     called = {call.operator.name for entry in ENTRIES.values() for call in calls_of(small(entry))}
     assert {operator.name for operator in OPERATORS.values()} - called == left_out

@@ -67,7 +67,6 @@ def operator_samples():
     draft = BY_NAME["draft"].arguments()
     rows, sampling = draft["token_embedding"][:2].clone(), (draft["temperature"], draft["seed"], True)
     return samples | {  # No public call on one device reaches these.
-        "_scalar_markov_logits": samples["markov_logits"],
         shards.NOMINATE.name: (draft["base_logits"], rows, draft["projection_t"], 1, 136, 300, *sampling),
         shards.HEAD.name: (rows, draft["hidden_states"][:, 0], None, draft["joint_weight"], draft["joint_bias"], True),
     }

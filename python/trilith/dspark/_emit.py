@@ -11,11 +11,9 @@ from trilith.dialect.dspark.scheduling import block_type
 from trilith.dialect.scalars import integer
 
 
-def _markov_logits(
-    kind: type[Op], base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any
-) -> Op:
+def _markov_logits(base_logits: Value, projection_t: Value, transposed: bool = False, **rest: Any) -> Op:
     result = base_logits.type
-    return kind(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
+    return dspark.MarkovLogits(base_logits, projection=projection_t, vocabulary_major=transposed, result=result, **rest)
 
 
 def _draft(
@@ -99,8 +97,7 @@ def _verify(
 
 
 BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
-    "markov_logits": partial(_markov_logits, dspark.MarkovLogits),
-    "_scalar_markov_logits": partial(_markov_logits, dspark.ScalarMarkovLogits),
+    "markov_logits": _markov_logits,
     "dspark_draft": _draft,
     "dspark_embed": _embed,
     "dspark_project": _project,

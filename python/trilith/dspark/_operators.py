@@ -73,8 +73,6 @@ MARKOV_LOGITS = register(
         reference=reference.markov_logits,
     )
 )
-# The benchmark's baseline: the same function, by the simplest kernel.
-SCALAR_MARKOV_LOGITS = register(replace(MARKOV_LOGITS, name="_scalar_markov_logits"))
 
 DRAFT = register(
     Operator(
