@@ -3,6 +3,7 @@
     class Shift(Op, dialect=Demo, name="shift", pure=True):
         source: Value               # an operand; also `Value | None` and `Sequence[Value]`
         amount: int                 # an attribute; also bool, float, str, Ints, Floats, Symbol and ElementType
+        signed: bool = False        # an attribute with a default
         result: Result              # a result; also `Sequence[Result]`
 
         def check(self) -> None:
@@ -11,7 +12,8 @@
     Shift(x, 3, result=x.type).result
 
 The constructor takes the fields in order or by name, with a type for each result. Attributes go in and come out as
-Python values. Optional and variadic operands may be left out.
+Python values. Optional and variadic operands may be left out. So may an attribute with a default, and the IR holds it
+only while it has another value.
 """
 
 import inspect
@@ -85,15 +87,18 @@ class Op(MixedOperation):
 
     if TYPE_CHECKING:
         declared: ClassVar[dict[str, object]]
+        defaults: ClassVar[dict[str, Any]]
         _field_counts: ClassVar[Counter[object]]
         _attribute_kinds: ClassVar[dict[str, _AttributeKind]]
 
     def __init_subclass__(cls, *, pure: bool = False, traits: Sequence[object] = (), **options: Any) -> None:
         own = inspect.get_annotations(cls)
         cls.declared = getattr(cls, "declared", {}) | own
-        # Several attribute classes have no IRDL name, so `verify_invariants` checks the kinds instead.
-        cls.__annotations__ = {name: Any if hint in _ATTRIBUTE_KINDS else hint for name, hint in own.items()}
+        cls.defaults = getattr(cls, "defaults", {}) | {name: vars(cls)[name] for name in own if name in vars(cls)}
+        # IRDL has no optional attributes and no name for several kinds, so only `verify_invariants` knows of them.
+        cls.__annotations__ = {name: hint for name, hint in own.items() if hint not in _ATTRIBUTE_KINDS}
         super().__init_subclass__(traits=[*traits, *([ext.Pure] if pure else [])], **options)
+        cls.__annotations__ = own
         if "name" in options:
             del cls.__init__  # The generated constructor is slower than ours, and takes no Python values.
             cls._field_counts = Counter(cls.declared.values())
@@ -113,7 +118,8 @@ class Op(MixedOperation):
             if hint is Region:
                 regions += 1
             elif kind := self._attribute_kinds.get(name):
-                attributes[name] = kind.encode(given[name])
+                if name not in self.defaults or (name in given and not self._is_default(name, given[name])):
+                    attributes[name] = kind.encode(given[name])
             elif hint in (Result, _RESULTS):
                 results.append(given[name] if hint == Result else list(given[name]))
             else:
@@ -143,6 +149,20 @@ class Op(MixedOperation):
                 found[name] = getattr(self, name)
         return found
 
+    def all_attributes(self) -> dict[str, ir.Attribute]:
+        """Those that the IR holds, and those that it leaves out at their defaults."""
+        omitted = {name: self._attribute_kinds[name].encode(value) for name, value in self.defaults.items()}
+        return omitted | dict(self.attributes.items())
+
+    def drop_defaults(self) -> None:
+        """For a parsed op, whose text may spell them out."""
+        for name in self.defaults:
+            setattr(self, name, getattr(self, name))
+
+    def _is_default(self, name: str, value: object) -> bool:
+        encode = self._attribute_kinds[name].encode
+        return name in self.defaults and bool(encode(value) == encode(self.defaults[name]))
+
     def check(self) -> None:
         """Raises InvalidError, through `require`, where the op breaks one of its own rules."""
 
@@ -161,8 +181,9 @@ class Op(MixedOperation):
         for region in self.regions:
             require(len(region.blocks) == 1, f"needs one block in its region, found {len(region.blocks)}")
         for name, kind in self._attribute_kinds.items():
-            require(name in attributes, f"needs the attribute '{name}'")
-            if not isinstance(found := attributes[name], kind.stored_as):
+            if name not in attributes:
+                require(name in self.defaults, f"needs the attribute '{name}'")
+            elif not isinstance(found := attributes[name], kind.stored_as):
                 raise InvalidError(f"attribute '{name}' must be {kind.stored_as.__name__}, found {found}")
 
     def _check_count(self, what: str, found: int, expected: int, segments: list[int] | None) -> None:
@@ -210,7 +231,13 @@ class Op(MixedOperation):
 
 
 def _attribute_property(name: str, kind: _AttributeKind) -> property:
-    def write(op: Op, value: object) -> None:
-        op.attributes[name] = kind.encode(value)
+    def read(op: Op) -> Any:
+        return kind.decode(op.attributes[name]) if name in op.attributes else op.defaults[name]
 
-    return property(lambda op: kind.decode(op.attributes[name]), write)
+    def write(op: Op, value: object) -> None:
+        if not op._is_default(name, value):
+            op.attributes[name] = kind.encode(value)
+        elif name in op.attributes:
+            del op.attributes[name]
+
+    return property(read, write)

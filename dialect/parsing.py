@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NoReturn
 
-from trilith.dialect.definition import trusting
+from trilith.dialect.definition import Op, trusting
 from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
 from trilith.dialect.formats import BYTECODE_MAGIC
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import name_of, walk
+from trilith.dialect.structure import name_of, ops_of, walk
 
 # MLIR's parser and printer recurse without a limit, and our own walks have Python's.
 MAX_NESTING = 200
@@ -38,7 +38,13 @@ _TOKEN = re.compile(
 
 def parse_module(source: str | bytes, filename: str = "<input>") -> ir.Operation:
     """Parses and verifies a module's text or bytecode, inside `mlir_context()`. Any fault raises a CompileError."""
-    filename = filename.encode(errors="replace").decode()
+    module = _parse(source, filename.encode(errors="replace").decode())
+    for op in ops_of(module, Op):
+        op.drop_defaults()
+    return module
+
+
+def _parse(source: str | bytes, filename: str) -> ir.Operation:
     if isinstance(source, bytes) and source.startswith(BYTECODE_MAGIC):
         module = _parse_bytecode(source, filename)
         _check_parsed(module, filename)

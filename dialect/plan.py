@@ -62,7 +62,7 @@ class EncodeTensorMap(Op, dialect=Plan, name="encode_tensor_map", pure=True):
     sizes: Sequence[Value]
     strides: Sequence[Value]
     box: Ints
-    swizzle: int  # 0, 32, 64 or 128 bytes
+    swizzle: int = 0  # 0, 32, 64 or 128 bytes
     result: Result
 
     def check(self) -> None:
@@ -90,7 +90,7 @@ class Launch(Op, dialect=Plan, name="launch"):
     arguments: Sequence[Value]
     kernel: Symbol
     threads: int
-    shared_bytes: int
+    shared_bytes: int = 0
 
     def check(self) -> None:
         _require_indices([self.blocks], "the block count")

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,8 +23,9 @@ _INTRODUCTION = """\
 fit together, and [`trilith-opt`](commands.md#trilith-opt) runs the passes.
 
 Ops are written in MLIR's generic form, with operands and results in the order given here. `x?` is optional and `x...`
-is variadic; an op with such operands also takes `operandSegmentSizes`. Every attribute is required. A pure op is
-dropped if nothing uses it. Each op's name leads to its source, whose verifier has the rules on its types."""
+is variadic; an op with such operands also takes `operandSegmentSizes`. An attribute with a default may be left out.
+A pure op is dropped if nothing uses it. Each op's name leads to its source, whose verifier has the rules on its
+types."""
 
 # For each annotation of a field: where the field is listed, and how.
 _FIELDS: dict[object, tuple[str, str]] = {
@@ -74,7 +76,8 @@ def _op(op: type[Op]) -> Iterator[str]:
     lists: dict[str, list[str]] = {title: [] for title, _ in _FIELDS.values()}
     for name, hint in op.declared.items():
         title, form = _FIELDS[hint]
-        lists[title].append(f"`{form.format(name)}`" + (f" ({notes[name]})" if name in notes else ""))
+        default = f" = {json.dumps(op.defaults[name])}" if name in op.defaults else ""
+        lists[title].append(f"`{form.format(name)}{default}`" + (f" ({notes[name]})" if name in notes else ""))
     yield "\n".join(f"- {title}: {', '.join(fields)}" for title, fields in lists.items() if fields)
 
 

@@ -22,8 +22,8 @@ class Kernel(Op, dialect=Simt, name="kernel", traits=[ir.IsIsolatedFromAboveTrai
 
     sym_name: str
     threads: int
-    shared_bytes: int
-    resident: int  # workgroups that should fit on one multiprocessor, which bounds the registers
+    shared_bytes: int = 0
+    resident: int = 1  # workgroups that should fit on one multiprocessor, which bounds the registers
     body: Region
 
     def check(self) -> None:

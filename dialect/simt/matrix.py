@@ -76,8 +76,8 @@ class Wgmma(WarpgroupOp, dialect=Simt, name="wgmma"):
     c: Value
     accumulate: Value
     element: ElementType
-    transpose_a: bool
-    transpose_b: bool
+    transpose_a: bool = False
+    transpose_b: bool = False
     result: Result
 
     def check(self) -> None:

@@ -42,7 +42,7 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
     b: Value
     accumulator: Value | None
     instruction: str
-    column_warps: int
+    column_warps: int = 1
     result: Result
 
     @property

@@ -62,7 +62,7 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
     origins: Sequence[Value]
     limits: Sequence[Value]
     rows: Value | None
-    limited: Ints
+    limited: Ints = ()
     result: Result
 
     @property
@@ -120,7 +120,7 @@ def require_fits(place: Value, tile: Value) -> None:
 class Alloc(KernelOp, dialect=Tile, name="alloc"):
     """A tile of shared memory, unwritten."""
 
-    offset: int
+    offset: int = UNPLACED
     result: Result
 
     def check(self) -> None:

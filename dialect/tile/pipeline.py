@@ -13,13 +13,14 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ancestors, lies_between, producer, users
 from trilith.dialect.tile.compute import Transpose
 from trilith.dialect.tile.matrix import Mma
+from trilith.dialect.tile.memory import UNPLACED
 from trilith.dialect.tile.structure import Kernel, KernelOp, Role
 from trilith.dialect.tile.types import RingType, SharedType, Tile, bytes_of, contents, element_type, require_kind
 
 
 class Ring(KernelOp, dialect=Tile, name="ring"):
     depth: int
-    offset: int
+    offset: int = UNPLACED
     result: Result
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from trilith.dialect.definition import Result, Value, require
 from trilith.dialect.structure import producer, target_of
 from trilith.dialect.tile.copies import async_copy_obstacle, tensor_copy_obstacle
-from trilith.dialect.tile.memory import CopyOp
+from trilith.dialect.tile.memory import UNPLACED, CopyOp
 from trilith.dialect.tile.pipeline import require_slot
 from trilith.dialect.tile.structure import KernelOp, warps_of
 from trilith.dialect.tile.types import MbarriersType, SharedType, Tile, require_i32, require_kind
@@ -31,7 +31,7 @@ class Mbarriers(KernelOp, dialect=Tile, name="mbarriers"):
 
     depth: int
     arrivals: int
-    offset: int
+    offset: int = UNPLACED
     result: Result
 
     def check(self) -> None:
@@ -66,8 +66,8 @@ class Await(KernelOp, dialect=Tile, name="await"):
 
     mbarriers: Value
     count: Value
-    previous: bool
-    leader: bool
+    previous: bool = False
+    leader: bool = False
 
     def check(self) -> None:
         _require_signal(self.mbarriers, self.count)
@@ -122,7 +122,7 @@ class CopyWait(KernelOp, dialect=Tile, name="copy_wait"):
 class Barrier(KernelOp, dialect=Tile, name="barrier"):
     """Orders shared accesses among the warps that run it, or with `within_warp` among the lanes of each."""
 
-    within_warp: bool
+    within_warp: bool = False
 
 
 class Fence(KernelOp, dialect=Tile, name="fence"):

@@ -28,9 +28,9 @@ class Kernel(Op, dialect=Tile, name="kernel", traits=[ir.IsIsolatedFromAboveTrai
 
     sym_name: str
     warps: int  # those that run the body, producers apart
-    producer_registers: int  # if not 0, one more warpgroup with this many registers a thread fills the rings
-    resident: int  # workgroups that should fit on one multiprocessor
-    shared_bytes: int  # set when shared memory is allocated
+    producer_registers: int = 0  # if not 0, one more warpgroup with this many registers a thread fills the rings
+    resident: int = 1  # workgroups that should fit on one multiprocessor
+    shared_bytes: int = 0  # set when shared memory is allocated
     body: Region
 
     @property
@@ -142,7 +142,7 @@ class Role(KernelOp, dialect=Tile, name="role", traits=[ir.NoTerminatorTrait]):
 
     first_warp: int
     warps: int
-    registers: int  # what each thread of its warpgroups may use; 0 keeps the kernel's own budget
+    registers: int = 0  # what each thread of its warpgroups may use; 0 keeps the kernel's own budget
     body: Region
 
     def check(self) -> None:

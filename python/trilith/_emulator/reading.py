@@ -10,6 +10,7 @@ from trilith._emulator.program import Node, Program, Region
 from trilith._emulator.values import Array, Type, round_to
 from trilith.dialect import simt
 from trilith.dialect.context import mlir_context
+from trilith.dialect.definition import Op
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, parse_module, parse_verified
 from trilith.dialect.structure import name_of, target_of
@@ -54,7 +55,8 @@ class _Reader:
         operands = [self._slots[value] for value in op.operands]
         regions = [self._region(region) for region in op.regions]
         results = [self._define(value) for value in op.results]
-        attributes = {key: self._attribute(value) for key, value in op.attributes.items()}
+        stated = op.all_attributes() if isinstance(op, Op) else op.attributes
+        attributes = {key: self._attribute(value) for key, value in stated.items()}
         site = Site(name, *self._line(op.location.attr))
         operand_types, result_types = [self._types[slot] for slot in operands], [self._types[slot] for slot in results]
         return Node(name, operands, operand_types, results, result_types, attributes, regions, site)

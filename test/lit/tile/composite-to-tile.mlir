@@ -8,12 +8,13 @@
 // CHECK:  "tile.gather"
 // CHECK:  scf.for
 // CHECK:  "tile.produce"
-// HOPPER: "tile.mma"{{.*}} instruction = "wgmma"
-// CDNA:   "tile.mma"{{.*}} instruction = "mfma_16x16x32"
+// HOPPER: "tile.mma"{{.*}}instruction = "wgmma"
+// CDNA:   "tile.mma"{{.*}}instruction = "mfma_16x16x32"
 // CHECK:  "tile.wait"
 // CHECK:  "tile.store"
 // HOPPER: producer_registers = {{[1-9][0-9]*}} : {{.*}} sym_name = "markov_logits"
-// CDNA:   producer_registers = 0 : {{.*}} sym_name = "markov_logits"
+// CDNA-NOT: producer_registers
+// CDNA:   sym_name = "markov_logits"
 
 // Tensors become buffers, and sizes that the verifier could not compare are compared at each call.
 // CHECK:      func.func @head(%[[BASE:[^:]*]]: memref<?x512xf16>, %[[IDS:[^:]*]]: memref<?xi64>,

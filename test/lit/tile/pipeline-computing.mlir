@@ -33,7 +33,7 @@ module attributes {trilith.target = "TARGET"} {
 // ROLES:      %[[EMPTY:.*]] = "tile.mbarriers"() {arrivals = 8 :
 // ROLES-NOT:  arith.mulf
 // ROLES:      {first_warp = 0 : i64, registers = 224 : i64, warps = 8 : i64}
-// ROLES:      "tile.await"(%[[EMPTY]], %[[FILL:.*]]) {leader = false, previous = true}
+// ROLES:      "tile.await"(%[[EMPTY]], %[[FILL:.*]]) {previous = true}
 // ROLES:      arith.mulf
 // ROLES-NEXT: "tile.store"
 // ROLES-NEXT: "tile.barrier"() {within_warp = true}

@@ -37,7 +37,7 @@ module attributes {trilith.target = "TARGET"} {
 // ROLES:      %[[EMPTY:.*]] = "tile.mbarriers"() {arrivals = 8 : i64, depth = 2
 // ROLES:      "tile.role"
 // ROLES:      scf.for {{.*}} iter_args(%[[USE:.*]] = %c0_i32)
-// ROLES:      "tile.await"(%[[FULL]], %[[USE]]) {leader = false, previous = false}
+// ROLES:      "tile.await"(%[[FULL]], %[[USE]]) :
 // ROLES-NEXT: "tile.load"
 // ROLES-NEXT: "tile.fence"
 // ROLES-NEXT: "tile.barrier"() {within_warp = true}

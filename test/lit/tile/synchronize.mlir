@@ -4,7 +4,7 @@
 module attributes {trilith.target = "sm_90a"} {
   // A read waits for other warps' writes, and not for other reads.
   // CHECK: "tile.store"
-  // CHECK-NEXT: "tile.barrier"() {within_warp = false}
+  // CHECK-NEXT: "tile.barrier"() :
   // CHECK-NEXT: "tile.load"
   // CHECK-NEXT: "tile.load"
   // CHECK: sym_name = "read_after_write"
@@ -31,9 +31,9 @@ module attributes {trilith.target = "sm_90a"} {
 
   // In a loop the write also waits for the read of the iteration before.
   // CHECK: scf.for
-  // CHECK: "tile.barrier"() {within_warp = false}
+  // CHECK: "tile.barrier"() :
   // CHECK-NEXT: "tile.store"
-  // CHECK-NEXT: "tile.barrier"() {within_warp = false}
+  // CHECK-NEXT: "tile.barrier"() :
   // CHECK-NEXT: "tile.load"
   // CHECK: sym_name = "round_a_loop"
   "tile.kernel"() ({
@@ -50,7 +50,7 @@ module attributes {trilith.target = "sm_90a"} {
   // wgmma sees ordinary writes only through a fence, which stays outside a loop that only reads.
   // CHECK: "tile.store"
   // CHECK-NEXT: "tile.fence"
-  // CHECK-NEXT: "tile.barrier"() {within_warp = false}
+  // CHECK-NEXT: "tile.barrier"() :
   // CHECK-NEXT: scf.for
   // CHECK-NOT: tile.barrier
   // CHECK: sym_name = "fenced"
@@ -68,7 +68,7 @@ module attributes {trilith.target = "sm_90a"} {
 
   // A tile waits for the one whose bytes it takes over.
   // CHECK: "tile.load"
-  // CHECK-NEXT: "tile.barrier"() {within_warp = false}
+  // CHECK-NEXT: "tile.barrier"() :
   // CHECK-NEXT: "tile.store"
   // CHECK: sym_name = "reused_bytes"
   "tile.kernel"() ({
