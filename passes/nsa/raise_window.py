@@ -54,18 +54,17 @@ def _with_hidden_nans(output: Value, k: Value, v: Value) -> Value:
     """PyTorch computes with the tokens that its mask hides, so a NaN in any of them reaches every query of the head."""
     like, (batch, groups, _, width) = known_type(output), known_type(v).sizes
 
-    def nans(tensor: Value, axes: list[int], columns: int | None) -> Value:
-        """NaN where the axes hold one or an infinity, and 0 elsewhere."""
-        zeros = torch.create("aten.mul.Scalar", [tensor, 0], known_type(tensor))
-        summed = like._replace(sizes=(batch, groups, 1, columns))
-        return torch.create("aten.sum.dim_IntList", [zeros, axes, True, None], summed)
+    def mean(tensor: Value, axes: list[int], columns: int | None) -> Value:
+        reduced = like._replace(sizes=(batch, groups, 1, columns))
+        return torch.create("aten.mean.dim", [tensor, axes, True, None], reduced)
 
-    of_values = nans(v, [2], width)
-    found = torch.create("aten.add.Tensor", [of_values, nans(k, [2, 3], 1), 1], known_type(of_values))
+    # A term times 0 adds nothing, unless it is NaN or infinite.
+    of_values = mean(v, [2], width)
+    found = torch.create("aten.add.Tensor", [of_values, mean(k, [2, 3], 1), 0], known_type(of_values))
     if (heads := like.sizes[1]) and groups and groups not in (1, heads):
         each = like._replace(sizes=(batch, heads, 1, width))
         found = torch.create("aten.repeat_interleave.self_int", [found, heads // groups, 1, None], each)
-    return torch.create("aten.add.Tensor", [output, found, 1], like)
+    return torch.create("aten.add.Tensor", [output, found, 0], like)
 
 
 def _fits(attention: _Attention, side: Extent) -> bool:

@@ -20,6 +20,7 @@ def test_on_the_cpu_and_compiled_for_gfx950(tmp_path, monkeypatch, capsys):
     path = tmp_path / "block.trilith"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr("sys.argv", [EXAMPLE.name, "--target=gfx950", "--save", str(path)])
+    monkeypatch.setattr("trilith._driver.retracing._MOST_TRACES", 0)  # Those for small sizes take seconds each.
     example = runpy.run_path(str(EXAMPLE), run_name="__main__")
     assert re.search("launches: kda_.* nsa_.* markov_logits", capsys.readouterr().out)
     loaded = trilith.load(path)

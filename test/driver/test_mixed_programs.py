@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import re
 import weakref
 from pathlib import Path
@@ -151,18 +152,34 @@ def test_buffers_and_what_was_assumed_of_the_sizes():
     assert torch.equal(program(x, x[:1]), (x + x[:1]).sum(0)) and module.calls == 2
 
 
-def test_sizes_of_0_and_1_are_traced_again_or_refused(tmp_path):
+def test_sizes_of_0_and_1_are_traced_again(tmp_path):
     def step(x):
-        return x * (2 if x.shape[1] > 1 else 3) + (x.shape[0] == 0)
+        return (x + 1) * (2 if x.shape[1] > 1 else 3), x.sum() + (x.shape[0] == 0)
 
     program = trilith.compile(step, half(2, 8, 4), target=TARGET)
+    assert program.launches(half(0, 8, 4)) == ()
+    torch.testing.assert_close(program(x := half(2, 1, 4)), step(x), rtol=0, atol=0)
     program.save(tmp_path / "step")
-    loaded = trilith.load(tmp_path / "step", target=TARGET)
-    assert torch.equal(loaded(x := half(1, 5, 4)), step(x)) and program.launches(x[:0]) == ()
-    for x, assumed in (half(2, 1, 4), r"x.size\(1\) >= 2"), (half(0, 8, 4), r"x.size\(0\) >= 1"):
-        assert torch.equal(program(x), step(x))
-        with pytest.raises(ValueError, match=assumed):
-            loaded(x)
+    for each in program, trilith.load(tmp_path / "step", target=TARGET), copy.deepcopy(program):
+        for batch, length in itertools.product((0, 1, 3), repeat=2):
+            torch.testing.assert_close(each(x := half(batch, length, 4)), step(x), rtol=0, atol=0)
+
+
+def test_an_exported_program_takes_a_size_of_1_only_if_its_branches_were_recorded():
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x * (2 if x.shape[0] > 1 else 3)
+
+    def export(module, size):
+        return torch.export.export(module, (torch.ones(4),), dynamic_shapes=[{0: size}])
+
+    torch.export.save(exported := export(Branching(), torch.export.Dim("n")), file := io.BytesIO())
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        recorded, plain = (export(each, torch.export.Dim.AUTO) for each in (Branching(), nn.ReLU()))
+    for each in exported, torch.export.load(io.BytesIO(file.getvalue())), recorded:
+        with pytest.raises(ValueError, match=r"x.size\(0\) >= 2"):
+            trilith.compile(each, target=TARGET)(torch.ones(1))
+    assert trilith.compile(plain, target=TARGET)(-torch.ones(1)).tolist() == [0]
 
 
 def test_an_updated_input_may_share_no_memory():

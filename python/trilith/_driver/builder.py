@@ -136,6 +136,7 @@ class _AdaptedProgram(Program):
         self, program: Program, names: tuple[str, ...], constants: tuple[Kept, ...], transposed: tuple[int, ...]
     ) -> None:
         self._program, self._names, self._kept, self._transposed = program, names, constants, transposed
+        self._updates = program._updates
 
     def __call__(self, *inputs: Tensor) -> Any:
         return self._program(*self._adapt(inputs))
@@ -191,4 +192,4 @@ class _CompiledFunction(_AdaptedProgram):
     """One for a user's hands, which drops no gradient in silence."""
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return run_checked(self._program, self._names, self._adapt(inputs))
+        return run_checked(self._program, self._names, self._adapt(inputs), self._updates)

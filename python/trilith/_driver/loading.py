@@ -1,4 +1,4 @@
-"""`trilith.load`. Nothing here imports MLIR or LLVM.
+"""`trilith.load`. It needs neither MLIR nor LLVM.
 
 A file's index is {"programs": {target: description}}. A description is what a program's `_store` gave: a JSON object
 whose "kind" names a row of `_KINDS`, and which may hold members of the file and other descriptions.
@@ -12,8 +12,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from trilith._driver.builder import _CompiledFunction
+from trilith._driver.retracing import TracedProgram
 from trilith._runtime import Program, archive, current_target
 from trilith._runtime.aten import Call
 from trilith._runtime.iree_program import IreeProgram
@@ -21,7 +23,10 @@ from trilith._runtime.mixed import MixedProgram
 from trilith._runtime.targeting import gpu_target
 from trilith._runtime.wiring import Wiring
 from trilith._torch.gradients import CheckedKernels
+from trilith.dialect.errors import CompileError
 from trilith.dialect.targets import ALL_TARGETS, find_target
+
+_COPIES: Any = WeakIdKeyDictionary()
 
 
 def load(path: str | os.PathLike[str], *, target: str | None = None) -> Program:
@@ -105,10 +110,19 @@ class _LoadedFunction(_CompiledFunction):
         if not inputs or not isinstance(inputs[0], Tensor):
             return self._constants
         if (device := inputs[0].device) not in self._copies:
-            with torch.inference_mode(False):  # A later call may update them outside that mode.
-                moved = {each: each.to(device) for each in set(self._constants)}  # Tied weights stay one tensor.
-            self._copies.setdefault(device, tuple(moved[each] for each in self._constants))
+            self._copies.setdefault(device, tuple(_copy_on(device, each) for each in self._constants))
         return self._copies[device]
+
+
+def _copy_on(device: torch.device, tensor: Tensor) -> Tensor:
+    """One for each tensor, so that tied weights stay tied, and a program's traces share their weights and buffers."""
+    if tensor.device == device:
+        return tensor
+    if device not in (copies := _COPIES.setdefault(tensor, {})):
+        with torch.inference_mode(False):  # A later call may update it outside that mode.
+            copies.setdefault(device, tensor.to(device))
+    moved: Tensor = copies[device]
+    return moved
 
 
 def _restore_kernels(description: Any, reader: archive.Reader) -> Program:
@@ -121,8 +135,18 @@ def _restore_function(description: Any, reader: archive.Reader) -> Program:
     return _LoadedFunction(program, tuple(description["names"]), constants, tuple(description["transposed"]))
 
 
+def _restore_traces(description: Any, reader: archive.Reader) -> Program:
+    small = {tuple(map(tuple, sizes)): restore(each, reader) for sizes, each in description["small"]}
+    return TracedProgram(restore(description["main"], reader), small)
+
+
 def _restore_mixed(description: Any, reader: archive.Reader) -> Program:
     graph, wiring = archive.unpack(reader.bytes(description["graph"])), Wiring.from_json(description["wiring"])
+    if reader.version == 1:  # Nobody chose IREE's code, which is the last resort. The graph takes MLIR to read.
+        with suppress(ImportError, CompileError):
+            from trilith._driver.graphs.sources import compile_source
+
+            return compile_source(graph, "<saved>", description["target"], None, "torch")
     parts = [_restore_call(each) if each["kind"] == "call" else restore(each, reader) for each in description["parts"]]
     return MixedProgram(description["target"], graph, wiring, parts)
 
@@ -144,6 +168,7 @@ def _restore_ordinary(description: Any, reader: archive.Reader) -> Program:
 _KINDS: dict[str, Callable[[Any, archive.Reader], Program]] = {
     "kernels": _restore_kernels,
     "function": _restore_function,
+    "traces": _restore_traces,
     "mixed": _restore_mixed,
     "ordinary": _restore_ordinary,
 }

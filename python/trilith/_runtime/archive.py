@@ -85,8 +85,8 @@ class Writer:
 class Reader:
     """It reads only while its file is open."""
 
-    def __init__(self, file: BinaryIO, index: Member) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, version: int, index: Member) -> None:
+        self._file, self.version = file, version
         self._tensors: dict[tuple[object, ...], Tensor] = {}
         self.index = unpack(self.bytes(index))
 
@@ -132,13 +132,13 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
     """A file that is not whole, or not of a known version, raises a ValueError that says so."""
     with open(os.fspath(path), "rb") as file:
         try:
-            index = _verify(file)
+            version, index = _verify(file)
         except ValueError as error:
             raise ValueError(f"{os.fspath(path)}: {error}") from None
-        yield Reader(file, index)
+        yield Reader(file, version, index)
 
 
-def _verify(file: BinaryIO) -> Member:
+def _verify(file: BinaryIO) -> tuple[int, Member]:
     header, found = file.read(_HEADER_BYTES), file.seek(0, os.SEEK_END)
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise ValueError(f"not a trilith program: found {header[:16]!r} at the start, expected {MAGIC!r}")
@@ -152,7 +152,7 @@ def _verify(file: BinaryIO) -> Member:
         raise ValueError("the file was altered or damaged: its contents do not match its checksum")
     if version > VERSION:
         raise ValueError(f"a newer trilith saved this file: found format version {version}, expected {VERSION} or less")
-    return offset, size - offset
+    return version, (offset, size - offset)
 
 
 def _digest(file: Any) -> bytes:

@@ -14,7 +14,7 @@ from trilith._runtime.aten import Call
 from trilith._runtime.iree_program import IreeProgram
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.program import Launch, Program
-from trilith._runtime.wiring import Part, Task, Wiring, schedule
+from trilith._runtime.wiring import Dataflow, Part, Task, Wiring
 
 _Bound: TypeAlias = tuple[Callable[..., Any], tuple[int, ...], range, tuple[int, ...]]  # a task, with its function
 
@@ -37,7 +37,8 @@ class MixedProgram(Program):
     def __init__(self, target: str, graph: str, wiring: Wiring, parts: Sequence[Part]) -> None:
         self._target, self._graph, self._wiring, self._parts = target, graph, wiring, tuple(parts)
         self._programs = [part for part in parts if not isinstance(part, Call | IreeProgram)]
-        self._tasks = schedule(wiring, parts)
+        dataflow = Dataflow(wiring, parts)
+        self._tasks, self._updates = dataflow.tasks(), dataflow.sources()
         self._bound: dict[torch.device, tuple[list[_Bound], list[_Bound]]] = {}
         self._prepared: dict[object, tuple[list[Any], list[_Bound]]] = {}  # by signature
 
@@ -45,14 +46,14 @@ class MixedProgram(Program):
         sizes, tasks = self._prepare(inputs)
         values = [*inputs, *sizes]
         if self._wiring.updates:
-            check_updated(self._wiring.arguments, inputs, dict(self._wiring.updates))
-        with torch.no_grad(), torch._C._DisableAutocast():  # The graph states its own types.
+            check_updated(self._wiring.arguments, inputs, self._updates)
+        with torch._C._DisableAutocast():  # The graph states its own types.
             _run(tasks, values)
             for argument, value in self._wiring.updates:
                 if values[value].is_set_to(inputs[argument]):
                     increment_version(inputs[argument])
                 else:
-                    inputs[argument].copy_(values[value])
+                    inputs[argument].copy_(_apart(values[value], inputs[argument]))
         results = [None if value is None else values[value] for value in self._wiring.results]
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -123,11 +124,18 @@ class MixedProgram(Program):
             bound: tuple[list[_Bound], list[_Bound]] = [], []
             for task in self._tasks:
                 function: Any = functions[task.part]
-                if task.writes:
+                if task.writes and isinstance(call := self._parts[task.part], Call):
+                    function = partial(self._write, function, call.bind_in_place(), task)
+                elif task.writes:
                     function = partial(self._overwrite, function, task)
                 bound[not task.on_sizes].append((function, task.inputs, task.outputs, task.dead))
             self._bound[device] = bound
         return self._bound[device]
+
+    def _write(self, copying: Callable[..., Any], in_place: Callable[..., Any], task: Task, *given: Any) -> Any:
+        """The elements of a view, such as an expanded one, may share their memory."""
+        is_apart = given[0].is_contiguous() or (task.updates and 0 not in given[0].stride())
+        return (in_place if is_apart else copying)(*given)
 
     def _overwrite(self, function: Callable[..., Any], task: Task, *given: Tensor) -> Any:
         """A part that updates a tensor in place gets a copy, unless nothing needs the old contents."""
@@ -148,6 +156,10 @@ class MixedProgram(Program):
             for each in self._parts
         ]
         return {"kind": "mixed", "target": self._target, "graph": graph, "wiring": self._wiring, "parts": parts}
+
+
+def _apart(tensor: Tensor, other: Tensor) -> Tensor:
+    return tensor.clone() if tensor.untyped_storage() is other.untyped_storage() else tensor
 
 
 def _run(tasks: Iterable[_Bound], values: list[Any]) -> None:

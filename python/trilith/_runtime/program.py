@@ -131,6 +131,12 @@ class Program:
         with archive.writing(path) as writer:
             writer.index["programs"] = {name: program._store(writer) for name, program in programs.items()}
 
+    @cached_property
+    def _updates(self) -> Mapping[int, Iterable[int]]:
+        """The arguments that a call overwrites, each with those from which its new contents are computed."""
+        arguments = self._plan.arguments
+        return {number: range(len(arguments)) for number, each in enumerate(arguments) if each.donated}
+
     def _for_target(self, target: str) -> "Program":
         """The same program, compiled for another target."""
         if "composite" not in self._stages:

@@ -4,7 +4,7 @@ An argument that needs a gradient is refused. Weights need one by default, even 
 them a call succeeds, and it is the backward pass that raises.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -19,13 +19,15 @@ class CheckedKernels(Program):
     """A program of kernels alone, for a user's hands."""
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return run_checked(super().__call__, (each.name for each in self._plan.arguments), inputs)
+        return run_checked(super().__call__, (each.name for each in self._plan.arguments), inputs, self._updates)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CheckedKernels, (self._lowered,)
 
 
-def run_checked(run: Callable[..., Any], names: Iterable[str], tensors: Sequence[Tensor]) -> Any:
+def run_checked(
+    run: Callable[..., Any], names: Iterable[str], tensors: Sequence[Tensor], updates: Mapping[int, Iterable[int]]
+) -> Any:
     """`names` are those of the first tensors, which the caller gave. The rest are weights."""
     if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
         _refuse("a tensor with a tangent")
@@ -34,7 +36,14 @@ def run_checked(run: Callable[..., Any], names: Iterable[str], tensors: Sequence
     for name, tensor in zip(names, tensors, strict=False):
         if getattr(tensor, "requires_grad", False) and not _comes_from_programs(tensor):
             _refuse(name)
-    return _NoBackward.apply(lambda: run(*tensors), *needing)  # type: ignore[no-untyped-call]
+    results = _NoBackward.apply(lambda: run(*tensors), *needing)  # type: ignore[no-untyped-call]
+    for number, sources in updates.items():
+        written, wanting = tensors[number], [tensors[each] for each in sources if tensors[each].requires_grad]
+        base = written if written._base is None else written._base
+        # autograd lets a parameter be written only where it does not look.
+        if wanting and written.is_floating_point() and not (base.is_leaf and base.requires_grad):
+            _NoBackward.apply(None, written, wanting[0])  # type: ignore[no-untyped-call]
+    return results
 
 
 def _has_tangent(tensor: Tensor) -> bool:
@@ -61,7 +70,11 @@ def _comes_from_programs(tensor: Tensor) -> bool:
 
 class _NoBackward(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, run: Callable[[], Any], *weights: Tensor) -> Any:
+    def forward(context: Any, run: Callable[[], Any] | None, *weights: Tensor) -> Any:
+        """With nothing to run, the first tensor has been overwritten."""
+        if run is None:
+            context.mark_dirty(weights[0])
+            return weights[0]
         results = run()  # autograd would forbid writing to one that is a view.
         return results.detach() if isinstance(results, Tensor) else tree_map_only(Tensor, Tensor.detach, results)
 

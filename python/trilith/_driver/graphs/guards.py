@@ -25,14 +25,13 @@ _BOOLEANS = {"Equality": "aten.eq.int", "Unequality": "aten.ne.int", "LessThan":
 _BOOLEANS |= {"StrictLessThan": "aten.lt.int", "GreaterThan": "aten.ge.int", "StrictGreaterThan": "aten.gt.int"}
 _BOOLEANS |= {"And": "aten.__and__.bool", "Or": "aten.__or__.bool"}
 
+_ADVICE = ", as torch.export assumes. To run smaller ones, compile the module with example inputs"
+
 
 def add_guards(
-    function: Any, names: Sequence[str], inputs: Sequence[Tensor], ranges: Mapping[Any, Any], may_be_empty: bool
+    function: Any, names: Sequence[str], inputs: Sequence[Tensor], ranges: Mapping[Any, Any], is_own: bool
 ) -> None:
-    """`inputs` are the traced tensors of the function's first arguments.
-
-    Export takes a dynamic size to be positive and records nothing of that, so only its user can vouch for a size of 0.
-    """
+    """`inputs` are the traced tensors of the function's first arguments, and `is_own` says that trilith traced them."""
     block = function.regions[0].blocks[0]
     with ir.InsertionPoint.at_block_begin(block), ir.Location.unknown():
         sizes: list[tuple[Any, Value, sympy.Symbol]] = []
@@ -44,19 +43,29 @@ def add_guards(
         values = {shown: value for _, value, shown in sizes}
         renaming = {node.expr: shown for node, _, shown in reversed(sizes) if node.expr.is_Symbol}
         conditions = [sympy.Eq(shown, node.expr.xreplace(renaming)) for node, _, shown in sizes]
-        for symbol, shown in renaming.items():
-            conditions += _bounds(shown, ranges.get(symbol), 0 if may_be_empty else 1)
+        advised = set()
         for environment in {node.shape_env for node, _, _ in sizes}:
+            for symbol, shown in renaming.items():
+                least = 1 if is_own or _guards_size_one(environment, symbol) else 2
+                conditions += _bounds(shown, ranges.get(symbol), least)
+                advised |= set() if is_own else {shown >= least}
             conditions += [environment.replace(guard.expr).xreplace(renaming) for guard in environment.guards]
         for condition in dict.fromkeys(conditions):
             if condition is not sympy.true and condition.free_symbols <= values.keys():
-                message = ir.StringAttr.get(f"{TRACED_FOR} {_shown(condition)}")
+                message = ir.StringAttr.get(f"{TRACED_FOR} {_shown(condition)}{_ADVICE * (condition in advised)}")
                 emit("torch.runtime.assert", [_build(condition, values)], [], message=message)
 
 
+def _guards_size_one(environment: Any, symbol: sympy.Symbol) -> bool:
+    """Export takes a dynamic size to be 2 or more, whatever range it is given, and records no branch that this decides.
+
+    With `backed_size_oblivious` it takes it to be 1 or more. A program that was read from a file does not say which.
+    """
+    return symbol in environment.var_to_sources and bool(environment.var_to_range[symbol].lower < 2)
+
+
 def _bounds(size: sympy.Symbol, allowed: Any, least: int) -> list[Any]:
-    least = least if allowed is None else max(least, allowed.lower)
-    lower = [size >= least] if least else []
+    lower = [size >= (least if allowed is None else max(least, allowed.lower))]
     upper = [size <= allowed.upper] if allowed is not None and isinstance(allowed.upper, sympy.Integer) else []
     return lower + upper
 

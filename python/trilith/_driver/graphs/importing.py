@@ -122,6 +122,8 @@ class _Importer:
             return self._arithmetic(target.__name__.strip("_").removeprefix("sym_"), given, traced)
         if target is _aten.slice.Tensor and tuple(given[2:]) == (0, 2**63 - 1):
             return self.values[given[0]]
+        if target is _aten.slice_scatter.default and tuple(given[3:]) == (0, 2**63 - 1):
+            return self.values[given[1]]
         if target is _aten._to_copy.default and (plain := self._conversion(node)):
             return plain
         if target.overloadpacket in _ON_STRIDES and given[0].meta["val"].is_contiguous():

@@ -1,5 +1,7 @@
 """The programs that `trilith.compile` gives for each kind of graph."""
 
+import copy
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,8 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, TensorArgument
+from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from trilith._driver.builder import Kept, _CompiledFunction
@@ -36,10 +40,12 @@ def compile_exported(
     follow: Callable[[Tensor], Kept] | None = None,
 ) -> Program:
     """It keeps the weights by reference. `follow` says where a function's own trace should look for each."""
-    from trilith._driver.graphs.guards import add_guards  # It needs sympy, which is slow to import.
+    from trilith._driver.graphs.exporting import guarding_size_one  # These need sympy, which is slow to import.
+    from trilith._driver.graphs.guards import add_guards
     from trilith._driver.graphs.importing import import_program
 
-    functional = _functionalize(exported, ordinary)
+    with guarding_size_one():
+        functional = _functionalize(exported, ordinary)
     nodes = {node.name: node for node in functional.graph.find_nodes(op="placeholder")}
     given, kept, literals = _sort_inputs(functional, nodes)
     traced = [nodes[spec.arg.name].meta["val"] for spec in given]
@@ -48,7 +54,7 @@ def compile_exported(
     named = [*own, *(str(spec.target).removeprefix("function.") for spec in (*kept, *literals))]
     with mlir_context():
         module = import_program(functional, [*given, *kept, *literals], named)
-        add_guards(function_of(module), named, traced, functional.range_constraints, may_be_empty=follow is None)
+        add_guards(function_of(module), named, traced, functional.range_constraints, is_own=follow is not None)
         graph = split_graph(module, ordinary)
         program: Program = compile_parts(graph, target)
     state: dict[Any, Any] = functional.state_dict | functional.constants
@@ -75,13 +81,36 @@ def _functionalize(exported: ExportedProgram, ordinary: str) -> ExportedProgram:
     table = torch_decompositions() if ordinary == "iree" else {}
     table.pop(_aten.addmm.default, None)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        functional: ExportedProgram = exported.run_decompositions(table)
+        functional: ExportedProgram = _with_constants_as_buffers(exported).run_decompositions(table)
     if ordinary == "iree":
         fx_importer().rewrite_as_strided(functional.graph)
         for node in functional.graph.nodes:
             if node.target is _aten._assert_scalar.default or fx_importer().node_canonicalize(node) is None:
                 functional.graph.erase_node(node)
     return functional
+
+
+def _with_constants_as_buffers(exported: ExportedProgram) -> ExportedProgram:
+    """torch lets a graph write to a buffer, and to no other tensor that it keeps, such as a closed-over cache."""
+    changed = copy.copy(exported)
+    changed._graph_signature = copy.deepcopy(exported.graph_signature)
+    nodes = {node.name: node for node in exported.graph.find_nodes(op="placeholder")}
+    for spec in changed.graph_signature.input_specs:
+        if spec.kind == InputKind.CONSTANT_TENSOR and _is_written(nodes[spec.arg.name]):
+            spec.kind, spec.persistent = InputKind.BUFFER, False
+    return changed
+
+
+def _is_written(node: Node) -> bool:
+    """Whether an op writes to it, or to a view of it."""
+    for user in node.users:
+        parameters = user.target._schema.arguments if isinstance(user.target, OpOverload) else []
+        given = dict(zip((each.name for each in parameters), user.args, strict=False)) | user.kwargs
+        if any(each.is_write and node in tree_leaves(given.get(each.name)) for each in parameters):
+            return True
+        if getattr(user.target, "is_view", user.target is operator.getitem) and _is_written(user):
+            return True
+    return False
 
 
 def _sort_inputs(exported: ExportedProgram, nodes: dict[str, Any]) -> tuple[list[InputSpec], ...]:
