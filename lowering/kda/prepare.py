@@ -81,7 +81,7 @@ def _summed_pairs(chunk: Channels) -> tuple[Expr, Expr]:
     """For a head that has several tiles of channels."""
     chunk = chunk.with_norms_of_all()
     scores, overlaps = Variable(full(SQUARE, 0.0)), Variable(full(SQUARE, 0.0))
-    parked = shared(scores) if chunk.schedule.scores_in_shared and chunk.schedule.channels <= CHUNK else None
+    parked = shared(scores) if chunk.schedule.scores_in_shared else None
     with loop(0, chunk.op.q.type.shape[3], chunk.schedule.channels, carry=[scores, overlaps]) as column:
         rematerialize()
         more_scores, more_overlaps = _pairs(replace(chunk, column=column))

@@ -33,8 +33,7 @@ class _Results(NamedTuple):
 
 
 def _schedule(op: kda.Scan | kda.SegmentStarts, target: Target) -> ScanSchedule:
-    shape = target, op.v.type.element_type, op.read_keys.type.shape[3]
-    return for_scan(*shape, op.v.type.shape[3]).fitted(*shape)
+    return for_scan(target, op.v.type.element_type, op.read_keys.type.shape[3], op.v.type.shape[3])
 
 
 def scan(op: kda.Scan, host: Host) -> list[Value]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.targets import Target
-from trilith.dialect.tile import WARPGROUP
 from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
@@ -34,13 +33,6 @@ class ScanSchedule:
     def values(self) -> int:
         """How much of the value width a workgroup takes."""
         return self.workgroup.warps // self.multiply.column_warps * WARP_ROWS
-
-    def fitted(self, target: Target, element: ir.Type, key_width: int) -> "ScanSchedule":
-        """A tuned file may set only the warps or the channels. Other fields that do not suit those give way."""
-        warps, is_wgmma = self.workgroup.warps, self.multiply.instruction == "wgmma"
-        if warps < (WARPGROUP if is_wgmma else self.multiply.column_warps):
-            return ScanSchedule(Workgroup(warps), warp_multiplier(target, element), self.channels, 0, in_turn=True)
-        return replace(self, depth=min(self.depth, 2)) if crowds_registers(key_width) and self.channels > 64 else self
 
 
 @dataclass(frozen=True)

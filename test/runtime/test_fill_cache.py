@@ -10,8 +10,9 @@ import trilith
 from trilith._cli.fill_cache import calls_of, compile_calls
 from trilith._cli.main import main
 from trilith._cli.shapes import read_shapes
-from trilith._runtime import compiler, program
-from trilith._runtime import tuned as winners
+from trilith._driver.builder import compile_call
+from trilith._runtime import compiler, program, tuned
+from trilith._runtime.sites import read_sites
 from trilith._torch.calls import forget_calls
 from trilith.dspark import markov_logits
 from trilith.kda import fused_recurrent_kda
@@ -79,11 +80,13 @@ def test_later_calls_of_any_batch_and_length_compile_nothing(fill, monkeypatch, 
 
 
 def test_the_schedules_tuned_for_this_gpu_are_compiled(fill, monkeypatch):
-    tuned = {"dspark.for_markov": {"0.workgroup.warps": 8}}
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(winners, "for_device", lambda device, target: tuned if device.type == "cuda" else {})
     [entry] = read_shapes(HEAD.encode())
-    *_, last = compile_calls(calls_of(entry, "sm_80"), "sm_80")
+    [(operator, fields)] = calls = calls_of(entry, "sm_80")
+    [site] = read_sites(compile_call(operator, fields, "sm_80"))
+    schedules = [tuned.TunedSchedule(site, {"0.workgroup.warps": 8})]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(tuned, "for_device", lambda device, target: schedules if device.type == "cuda" else [])
+    *_, last = compile_calls(calls, "sm_80")
     assert "trilith.overrides" in last.ir("composite")
 
 

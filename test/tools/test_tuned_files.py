@@ -1,4 +1,4 @@
-"""Later calls use the stored winners, and no file, however wrong, harms them."""
+"""Later calls use the stored schedules, and no file, however wrong, harms them."""
 
 import json
 from pathlib import Path
@@ -6,20 +6,20 @@ from pathlib import Path
 import pytest
 import torch
 
+import trilith
 from test.tools.stand_ins import MARKOV, small
-from trilith._runtime import tuned as winners
+from trilith._runtime import older_files, tuned
+from trilith._runtime.tuned import TunedSchedule
 from trilith._tools.capture import calls_of
-from trilith._tools.catalogue import ENTRIES, Case
+from trilith._tools.catalogue import ENTRIES
 from trilith._tools.kernels import launches_of
+from trilith._tools.tune.trial import tuned_schedules
 from trilith._torch.calls import forget_calls
-from trilith.dialect import tile
+from trilith.dialect import simt
 from trilith.dialect.context import mlir_context
 from trilith.dialect.parsing import parse_module
 from trilith.dialect.structure import ops_of
-from trilith.dialect.targets import find_target
-from trilith.lowering.choices import choice_of, set_overrides
-from trilith.lowering.pipeline import lower
-from trilith.passes.rewriting import erase
+from trilith.dspark import markov_logits
 
 SAMPLE = (Path(__file__).parent / "tuned-version-1.json").read_bytes()
 CARD, CASE = "NVIDIA A100-SXM4-80GB", small(MARKOV)
@@ -28,7 +28,7 @@ CARD, CASE = "NVIDIA A100-SXM4-80GB", small(MARKOV)
 @pytest.fixture
 def path(monkeypatch, tmp_path):
     monkeypatch.setenv("TRILITH_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(winners, "card_of", lambda device: CARD)
+    monkeypatch.setattr(tuned, "card_of", lambda device: CARD)
     (tmp_path / "tuned").mkdir()
     forget_calls()
     yield tmp_path / "tuned/NVIDIA-A100-SXM4-80GB.sm_80.json"
@@ -42,44 +42,93 @@ def choice(case=CASE):
     return launch.choice
 
 
+def deeper(case=CASE):
+    return tuned_schedules(case, {choice(case).site: {"0.depth": 3}})
+
+
+def overridden(case):
+    launches = [each for call in calls_of(case) for each in launches_of(call, call.compile(case.target), 3)]
+    return {field for each in launches if each.choice for field in each.choice.overridden}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_the_sample_is_read_and_written(path, encoding):
+def test_version_1_is_read_and_rewritten_whole(path, encoding):
     path.write_bytes(SAMPLE.decode().replace("\n", "\r\n").encode(encoding))
-    winners.write(path, CARD, "sm_80", winners.for_device(torch.device("cpu"), "sm_80"))
-    assert path.read_bytes() == SAMPLE
+    tuned.write(path, CARD, "sm_80", tuned.for_device(torch.device("cpu"), "sm_80"))
+    assert tuned.read(path, CARD, "sm_80") == [TunedSchedule(*each) for each in json.loads(SAMPLE)["winners"].items()]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("op", "fields"), [("markov", {"0.depth"}), ("nsa", {"keys", "workgroup.warps"}), ("kda", {"depth"})]
+    ("op", "fields"), [("markov", {"0.depth"}), ("nsa", {"keys", "workgroup.warps"}), ("kda", set())]
 )
-def test_the_winners_of_the_first_release_still_apply(path, op, fields):
+def test_version_1_applies_to_the_kernels_that_have_not_changed(path, op, fields):
     path.write_bytes(SAMPLE)
     case = small(ENTRIES[op])
-    [call] = calls_of(case)
-    launches = launches_of(call, call.compile(case.target), 3)
-    assert {field for each in launches if each.choice for field in each.choice.overridden} == fields
-    assert all(error.passes for error in case.errors().values())
+    assert overridden(case) == fields
+    assert not fields or all(error.passes for error in case.errors().values())
 
 
-def test_a_winner_serves_only_the_kernel_that_was_tuned(path):
-    winners.write(path, CARD, "sm_80", {choice().site: {"0.depth": 3}})
-    tuned = choice(CASE.resized({"requests": 3}))
-    assert (tuned.overridden, tuned.settings["0.depth"]) == (("0.depth",), 3)
+# Threads, shared bytes and simt ops, from the release that wrote version 1.
+FIRST_KERNELS = {
+    "dspark.for_markov/dspark.markov_logits/2820d03d0ec1": (128, 16384, 67),
+    "dspark.for_draft/dspark.fused_steps/fe603f91e911": (128, 16384, 88),
+    "nsa.for_sweep/nsa.ranked_attention/c0fc63df8a99": (128, 32768, 249),
+    "nsa.for_sweep/nsa.local_attention/3ee869623828": (128, 32768, 451),
+    "nsa.for_selection/nsa.selected_attention/24718d54ff92": (32, 8192, 139),
+    "nsa.for_sweep_gradient/nsa.compressed_attention_backward/b9163fc3afc0": (128, 16384, 120),
+    "nsa.for_sweep_gradient/nsa.window_attention_backward/401ef81d4db4": (128, 16384, 126),
+}
+
+
+@pytest.mark.slow
+def test_the_kernels_that_version_1_applies_to_have_not_changed():
+    """When one does, its function leaves both lists."""
+    found = {}
+    for call in (call for op in ("markov", "draft", "nsa-training") for call in calls_of(small(ENTRIES[op]))):
+        launches = launches_of(call, program := call.compile("sm_80"), 3)
+        with mlir_context():
+            module = parse_module(program.ir("simt"), "<simt>")
+            kernels = {each.sym_name: each for each in ops_of(module, simt.Kernel)}
+            for site, kernel in ((each.choice.site, kernels[each.kernel]) for each in launches if each.choice):
+                found[site] = kernel.threads, kernel.shared_bytes, str(kernel).count('"simt.')
+    assert {site: found.get(site) for site in FIRST_KERNELS} == FIRST_KERNELS
+    assert {site.partition("/")[0] for site in FIRST_KERNELS} == older_files.UNCHANGED_SINCE_VERSION_1
+
+
+def test_a_schedule_serves_only_the_kernel_that_was_tuned(path):
+    tuned.write(path, CARD, "sm_80", deeper())
+    found = choice(CASE.resized({"requests": 3}))
+    assert (found.overridden, found.settings["0.depth"]) == (("0.depth",), 3)
     assert choice(CASE.resized({"vocabulary": 128})).overridden == ()
 
 
-def test_a_winner_that_does_not_compile_is_ignored(path):
-    winners.write(path, CARD, "sm_80", {choice().site: {"0.depth": 20}})
-    with pytest.warns(UserWarning, match="does not compile"):
+def test_a_kernel_is_known_in_another_program(path):
+    tuned.write(path, CARD, "sm_80", deeper())
+
+    def twice(logits, ids, embedding, projection):
+        return markov_logits(markov_logits(logits, ids, embedding, projection), ids, embedding, projection)
+
+    [call] = calls_of(CASE)
+    program = trilith.compile(twice, *(torch.empty_like(x, device="cpu") for x in call.fields.values()), target="sm_80")
+    assert "trilith.overrides" in program.ir("composite")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stale", [{"usual": "0"}, {"tuned": "0"}, {"changes": {"gone": 1}}])
+def test_a_changed_kernel_loses_its_schedule_and_leaves_the_others(path, stale):
+    case, changes = small(ENTRIES["nsa"]), {"local_attention": {"keys": 32}, "selected_attention": {"depth": 1}}
+    [call] = calls_of(case)
+    sites = [each.choice.site for each in launches_of(call, call.compile("sm_80"), 3) if each.choice]
+    one, other = tuned_schedules(case, {site: changes[op] for site in sites for op in changes if op in site})
+    tuned.write(path, CARD, "sm_80", [one._replace(**stale), other])
+    assert overridden(case) == set(other.changes)
+
+
+def test_a_schedule_that_does_not_compile_is_ignored(path):
+    tuned.write(path, CARD, "sm_80", [deeper()[0]._replace(changes={"0.depth": 20})])
+    with pytest.warns(UserWarning, match="do not compile"):
         assert choice().overridden == ()
-
-
-def test_a_winner_that_does_not_compile_leaves_the_others(path):
-    site = choice().site
-    winners.write(path, CARD, "sm_80", {site: {"0.depth": 3}, site.partition("/")[0]: {"0.columns": 4096}})
-    with pytest.warns(UserWarning, match="does not compile"):
-        assert choice().overridden == ("0.depth",)
 
 
 FAULTS = {
@@ -89,18 +138,18 @@ FAULTS = {
         lambda text: b"\xff\x00\x80",
         lambda text: b"[" * 10**5,
     ],
-    "not a file of tuned": [lambda text: b"[]", lambda text: text.replace(b'"version": 1', b'"version": "1"')],
-    "found version 2, expected 1": [lambda text: text.replace(b'"version": 1', b'"version": 2')],
+    "not a file of tuned": [lambda text: b"[]", lambda text: text.replace(b'"version": 2', b'"version": "2"')],
+    "found version 3, expected 2": [lambda text: text.replace(b'"version": 2', b'"version": 3')],
     "changed or damaged": [
         lambda text: text.replace(b'depth": 3', b'depth": 4'),
-        lambda text: json.dumps(json.loads(text) | {"winners": None}).encode(),
+        lambda text: json.dumps(json.loads(text) | {"schedules": None}).encode(),
     ],
 }
 
 
 @pytest.mark.parametrize(("message", "damage"), [(message, each) for message in FAULTS for each in FAULTS[message]])
 def test_a_faulty_file_is_ignored(path, message, damage):
-    winners.write(path, CARD, "sm_80", {choice().site: {"0.depth": 3}})
+    tuned.write(path, CARD, "sm_80", deeper())
     path.write_bytes(damage(path.read_bytes()))
     with pytest.warns(UserWarning, match=message) as caught:
         assert choice().overridden == ()
@@ -109,35 +158,6 @@ def test_a_faulty_file_is_ignored(path, message, damage):
 
 @pytest.mark.parametrize(("other", "card", "target"), [("card", "T4", "sm_80"), ("target", CARD, "sm_75")])
 def test_a_file_for_another_chip_is_ignored(path, other, card, target):
-    winners.write(path, card, target, {choice().site: {"0.depth": 3}})
+    tuned.write(path, card, target, deeper())
     with pytest.warns(UserWarning, match=f"another {other}"):
         assert choice().overridden == ()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("target", "width", "site", "change"),
-    [
-        ("sm_90a", 256, "kda.backward.for_scan", {"workgroup.warps": 2}),
-        ("sm_90a", 256, "kda.backward.for_scan", {"channels": 128}),
-        ("sm_80", 256, "kda.for_scan", {"workgroup.warps": 1}),
-        ("sm_80", 256, "kda.for_prepare", {"channels": 128}),
-        ("gfx950", 128, "kda.backward.for_inputs", {"values": 128}),
-    ],
-)
-def test_winners_that_do_not_suit_a_later_default_still_fit(monkeypatch, target, width, site, change):
-    """Each leaves too few warps, or too little shared memory, for another field's usual value."""
-    entry = ENTRIES["kda-training"]
-    backward = calls_of(Case(entry, entry.shape | {"width": width}, torch.bfloat16, target, "cpu"))[-1]
-    monkeypatch.setattr("trilith._driver.builder.tuned_program", lambda key, build, *_: build())
-    with mlir_context():
-        module = parse_module(backward.compile(target), "<built>")
-        set_overrides(module, {site: change})
-        lower(module, "tile", target)
-        kernels = {each.sym_name: (each, choice_of(each)) for each in ops_of(module, tile.Kernel)}
-        tuned = [name for name, (_, choice) in kernels.items() if choice and choice.overridden == tuple(change)]
-        assert len(tuned) == 1
-        erase([each for each in ops_of(module, tile.Launch) if each.kernel not in tuned])
-        erase([kernel for name, (kernel, _) in kernels.items() if name not in tuned])
-        lower(module, "scheduled")
-        assert 0 < ops_of(module, tile.Kernel)[0].shared_bytes <= find_target(target).shared_bytes

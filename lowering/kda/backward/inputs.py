@@ -74,7 +74,7 @@ class _Chunk:
     ) -> None:
         self._op, self._schedule, self._place, self._number = op, schedule, place, number
         self._results, self._finishes = results, finishes
-        self._depths = schedule.all_depths(op)
+        self._depths = schedule.depths
         self._reader = Reader(op, place, self._depths)
         self._side, self._channels = schedule.pairs.block, schedule.pairs.channels
 

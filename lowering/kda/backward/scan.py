@@ -23,8 +23,7 @@ class _Scan:
         if op.d_final_state is not None:
             has_all = size(op.d_final_state, 0) == chunks.sequences
             runtime_assert(has_all, "'d_final_state' must have one state for each sequence")
-        shape = host.target, op.d_output.type.element_type, op.queries.type.shape[3]
-        self.schedule = for_scan(*shape, width).fitted(*shape)
+        self.schedule = for_scan(host.target, op.d_output.type.element_type, op.queries.type.shape[3], width)
         self.strips = Strips(self.schedule, chunks, heads, width)
         self.gives_initial = bool(users(op.d_initial_state))
         self.d_initial_state = (

@@ -46,15 +46,6 @@ class InputsSchedule:
     multiply_tokens: Multiplier  # with a token in each
     values: int  # columns taken at a time
     depths: Mapping[str, int] = field(default_factory=dict)  # by operand
-    ring_bytes: int = 0  # Without a producer, the operands have rings if those of the value width fit in this.
-
-    def all_depths(self, op: kda.InputsBackward) -> Mapping[str, int]:
-        """In two slots of each, one fills while the other is multiplied."""
-        slot_bytes = 2 * self.values * (2 * self.pairs.channels + 4 * kda.CHUNK)
-        if op.q.type.shape[3] > self.pairs.channels or 2 * slot_bytes > self.ring_bytes:
-            return self.depths
-        by_key = "qkg" if is_half(op.g.type.element_type) else "qk"  # Gates of f32 would not fit beside the others.
-        return {**dict.fromkeys((*_BY_VALUE, "v"), 2), **dict.fromkeys(by_key, 1), **self.depths}
 
 
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
@@ -112,7 +103,10 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
     is_direct = target.transport != "registers" and rows_are_aligned(element, key_width, value_width)
     if not (is_direct and is_half(element) and key_width <= pairs.channels):
         return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
-    values = pairs.warps * target.lanes * VECTOR_BYTES // (kda.CHUNK * 2)  # so that each thread copies one vector
-    return InputsSchedule(
-        Workgroup(pairs.warps), pairs, *products, max(values, 32), ring_bytes=target.shared_bytes * 4 // 5
-    )
+    values = max(pairs.warps * target.lanes * VECTOR_BYTES // (kda.CHUNK * 2), 32)  # Each thread copies one vector.
+    slot_bytes = 2 * values * (2 * pairs.channels + 4 * kda.CHUNK)
+    if 2 * slot_bytes > target.shared_bytes * 4 // 5:
+        return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
+    by_key = "qkg" if is_half(op.g.type.element_type) else "qk"  # Gates of f32 would not fit beside the others.
+    depths = dict.fromkeys((*_BY_VALUE, "v"), 2) | dict.fromkeys(by_key, 1)
+    return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, depths)

@@ -9,7 +9,7 @@ import torch
 
 from trilith._cli.files import write_output
 from trilith._cli.options import choose_cases, make_parser, runnable_target
-from trilith._runtime import tuned as winners
+from trilith._runtime import tuned
 from trilith._runtime.overrides import overriding
 from trilith._tools.catalogue import ENTRIES
 from trilith._tools.explain.chips import chip_for
@@ -31,8 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     [case] = choose_cases(parser, options, [options.op], target, "meta")
     device = torch.device("cuda" if runnable_target(target) else "cpu")
     try:
-        with overriding(winners.for_device(device, target)):
-            report = explain(case, chip_for(target, winners.card_of(device) or ""))
+        with overriding(device):
+            report = explain(case, chip_for(target, tuned.card_of(device) or ""))
     except ValueError as error:  # The compiler or the plan refuses the shape.
         print(error, file=sys.stderr)
         return 1

@@ -15,7 +15,6 @@ from trilith._cli.pass_names import UsageError
 from trilith._cli.shapes import Entry, read_shapes
 from trilith._driver.builder import compile_call
 from trilith._runtime import cache, current_target
-from trilith._runtime import tuned as winners
 from trilith._runtime.overrides import overriding
 from trilith._runtime.program import Program, programs_in_use
 from trilith._torch.checks import check_target
@@ -61,7 +60,7 @@ def compile_calls(calls: list[tuple[Operator, Fields]], target: str) -> list[Pro
     """The programs that these calls need, and no earlier one did. Their machine code waits for `kernels`."""
     known = len(programs_in_use())
     # Meta tensors would go without the schedules that `trilith tune` has found for this machine's GPU.
-    with overriding(winners.for_device(torch.device("cuda" if torch.cuda.is_available() else "cpu"), target)):
+    with overriding(torch.device("cuda" if torch.cuda.is_available() else "cpu")):
         for operator, fields in calls:
             (operator.compile or compile_call)(operator, fields, target)
     return programs_in_use()[known:]

@@ -1,4 +1,4 @@
-"""Searches for faster schedules on the GPU at hand, and keeps the winners for later calls.
+"""Searches for faster schedules on the GPU at hand, and keeps them for later calls.
 
 Every candidate is checked against the reference before it is timed. Ctrl-C ends the search and keeps what it has found.
 """
@@ -12,8 +12,9 @@ from collections.abc import Sequence
 import torch
 
 from trilith._cli.options import choose_cases, make_parser, positive
-from trilith._runtime import tuned as winners
+from trilith._runtime import tuned
 from trilith._runtime.targeting import gpu_target
+from trilith._runtime.tuned import TunedSchedule
 from trilith._tools.catalogue import ENTRIES
 from trilith._tools.text import duration
 from trilith._tools.tune.search import Search, Tuning, merged
@@ -40,11 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ValueError as error:
         parser.error(str(error))
     cases = choose_cases(parser, options, options.ops or _USUAL_OPS, target, device)
-    path = winners.path_of(card, target)
+    path = tuned.path_of(card, target)
     try:
         earlier = _earlier(card, target)
-        winners.write(path, card, target, earlier)  # A file that cannot be written should not cost a whole search.
-    except (winners.NewerError, OSError) as error:
+        tuned.write(path, card, target, earlier)  # A file that cannot be written should not cost a whole search.
+    except (tuned.NewerError, OSError) as error:
         parser.error(f"cannot write {error}")
 
     print(f"Tuning {target} on {card}, for at most {options.seconds:g} s", flush=True)
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         search = Search(options.jobs, options.timeout, multiprocessors, earlier, progress=progress.show)
         tunings = search.run(cases, options.seconds)
     kept = merged(_earlier(card, target), tunings)
-    winners.write(path, card, target, kept)
+    tuned.write(path, card, target, kept)
     for tuning in tunings:
         print("", *_report(tuning, options.verbose), sep="\n")
     print(f"\n{path} holds {len(kept)} tuned schedule{'s' * (len(kept) != 1)}.")
@@ -66,14 +67,14 @@ def _gpu(chosen: str | None) -> tuple[str, str, str, int]:
     return "cuda", properties.name, gpu_target(index, chosen), properties.multi_processor_count
 
 
-def _earlier(card: str, target: str) -> Overrides:
+def _earlier(card: str, target: str) -> list[TunedSchedule]:
     try:
-        return winners.read(winners.path_of(card, target), card, target)
-    except winners.NewerError:
+        return tuned.read(tuned.path_of(card, target), card, target)
+    except tuned.NewerError:
         raise
-    except winners.UnusableError as error:
+    except tuned.UnusableError as error:
         print(f"Replacing {error}", file=sys.stderr)
-        return {}
+        return []
 
 
 def _report(tuning: Tuning, verbose: bool) -> list[str]:
@@ -82,14 +83,14 @@ def _report(tuning: Tuning, verbose: bool) -> list[str]:
     if tuning.usual is None:
         return [str(tuning.case), "  not reached in the time"]
     usual, fates = tuning.usual.usual_seconds, Counter(attempt.fate for attempt in tuning.attempts)
-    gain = f"{duration(usual * tuning.ratio)} tuned, {1 / tuning.ratio:.2f}x" if tuning.winners else "nothing faster"
+    gain = f"{duration(usual * tuning.ratio)} tuned, {1 / tuning.ratio:.2f}x" if tuning.best else "nothing faster"
     tally = ", ".join(f"{count} {fate}" for fate, count in fates.most_common()) or "none"
     lines = [str(tuning.case), f"  {duration(usual)} as shipped; {gain}", f"  candidates: {tally}"]
     for overrides, fate, detail in tuning.attempts:
         if verbose or fate in ("wrong", "failed"):
             reason = detail.partition("\n")[0]
             lines.append(f"    {fate}: {_described(overrides)}{f' ({reason})' if reason else ''}")
-    return lines + [f"  kept {_described({site: changes})}" for site, changes in tuning.winners.items()]
+    return lines + [f"  kept {_described({site: changes})}" for site, changes in tuning.best.items()]
 
 
 def _described(overrides: Overrides) -> str:
@@ -115,7 +116,7 @@ class _Progress:
         spent = time.monotonic() - self._start
         filled = round(_BAR_WIDTH * min(max(spent / self._seconds, done / max(known, 1)), 1))
         text = f"[{'#' * filled:<{_BAR_WIDTH}}] {spent:.0f} s, {done} of {known} candidates"
-        text += ", checking the winners" * (spent > self._seconds)
+        text += ", checking the best" * (spent > self._seconds)
         if self._live:
             print(f"\r{text[: shutil.get_terminal_size().columns - 1]}\033[K", end="", file=sys.stderr, flush=True)
         elif spent >= self._next_line:

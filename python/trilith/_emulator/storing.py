@@ -1,7 +1,4 @@
-"""Kernels as JSON values, from which the emulator runs them without MLIR.
-
-Saved programs hold these values, so a new field or attribute needs a default that gives an older kernel its meaning.
-"""
+"""Kernels as JSON values, from which the emulator runs them without MLIR. Saved programs hold them."""
 
 import functools
 from typing import Any

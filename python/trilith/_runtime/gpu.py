@@ -11,6 +11,7 @@ import torch
 
 from trilith._runtime.arguments import torch_dtype
 from trilith._runtime.kernel import Kernel
+from trilith._runtime.older_files import may_start_early, refuse_races
 from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
 from trilith.dialect.targets import ALL_TARGETS
 
@@ -45,9 +46,7 @@ class Gpu:
         """A kernel is loaded once and for good, since a captured graph may outlive its program."""
         key = (kernel._image, kernel.name, self.dynamic_bytes(kernel.shared_bytes))
         if key not in self._functions:
-            if kernel._races:
-                found = f"code for {kernel.name} that uses a load before it arrives, in `{kernel._races[0]}`"
-                raise ValueError(f"program: found {found}, expected none: compile the program again, and save that")
+            refuse_races(kernel)
             self._functions[key] = self.driver.load(*key)
         return self._functions[key]
 
@@ -92,7 +91,7 @@ def _words(plan: Plan, kernels: Mapping[str, Kernel], gpu: Gpu) -> Iterator[int]
     yield len(plan.launches)
     for name, blocks, threads, shared_bytes, parameters in plan.launches:
         kernel = kernels[name]
-        yield from (gpu.function(kernel), kernel._waits, blocks, threads, gpu.dynamic_bytes(shared_bytes))
+        yield from (gpu.function(kernel), may_start_early(kernel), blocks, threads, gpu.dynamic_bytes(shared_bytes))
         yield from _counted([word for parameter in parameters for word in _parameter_words(parameter)])
     yield len(plan.results)
     for buffer, view in plan.results:

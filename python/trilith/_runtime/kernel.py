@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from trilith.dialect.targets import ALL_TARGETS
-from trilith.lowering.amd.races import find_races
 from trilith.lowering.nvidia.ptxas import PtxasReport, find_ptxas, run_ptxas
 
 
@@ -38,16 +37,6 @@ class Kernel:
     @property
     def _is_ptx(self) -> bool:
         return ALL_TARGETS[self._target].vendor == "nvidia"
-
-    @cached_property
-    def _waits(self) -> bool:
-        """Whether it waits for the grids ahead of it, and so may start early. Saved code may be older than the wait."""
-        return b"griddepcontrol.wait;" in self._image
-
-    @cached_property
-    def _races(self) -> list[str]:
-        """Saved code may be older than the waits around this load."""
-        return find_races(self.assembly) if "global_load_lds" in self.assembly and not self._is_ptx else []
 
     @cached_property
     def _ptxas_report(self) -> PtxasReport:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
+from trilith._runtime.tuned import TunedSchedule
 from trilith._tools.catalogue import Case
 from trilith._tools.timing import gpu_seconds
 from trilith._tools.tune import candidates, trial
@@ -36,6 +37,7 @@ class Attempt(NamedTuple):
 class Site:
     name: str
     settings: Settings  # the usual ones
+    kernels: set[str]  # their digests
     best: Settings = field(default_factory=dict)  # the changes to them
     ratio: float = 1.0
     seen: set[frozenset[object]] = field(default_factory=lambda: {frozenset()})
@@ -51,7 +53,8 @@ class Tuning:
     failure: str | None = None  # of the usual schedules
     attempts: list[Attempt] = field(default_factory=list)
     digests: set[str] = field(default_factory=set)
-    winners: Overrides = field(default_factory=dict)  # once they have passed a last trial together
+    best: Overrides = field(default_factory=dict)  # once they have passed a last trial together
+    schedules: list[TunedSchedule] = field(default_factory=list)  # the same, for the file
     ratio: float = 1.0
 
 
@@ -68,7 +71,7 @@ class Search:
     jobs: int
     timeout: float
     multiprocessors: int
-    earlier: Overrides = field(default_factory=dict)  # winners, which are tried first
+    earlier: Sequence[TunedSchedule] = ()  # which are tried first
     timer: trial.Timer = gpu_seconds
     neighbours: Callable[[Settings], Iterable[Settings]] = candidates.neighbours
     progress: Callable[[int, int], None] = lambda done, known: None  # counts candidates
@@ -78,7 +81,7 @@ class Search:
         self._numbers, self._tunings, self._known = itertools.count(), list[Tuning](), 0
 
     def run(self, cases: Sequence[Case], seconds: float) -> list[Tuning]:
-        """An interrupt ends the search as the time does. The winners' last trial comes after that."""
+        """An interrupt ends the search as the time does. The best schedules' last trial comes after that."""
         deadline, self._tunings = time.monotonic() + seconds, [Tuning(case) for case in cases]
         for tuning in self._tunings:
             survey = partial(trial.survey, tuning.case, self.multiprocessors)
@@ -128,13 +131,14 @@ class Search:
         if outcome.failure:
             tuning.failure = outcome.failure
             return
-        digest, sites = outcome.value
-        taken = {site.name for other in self._tunings for site in other.sites}  # Two ops may share a kernel.
-        tuning.sites = [Site(name, settings) for name, settings in sites.items() if name not in taken]
+        digest, settings, kernels = outcome.value
+        sites = (Site(name, settings[name], {each for site, each in kernels if site == name}) for name in settings)
+        taken = [(site.name, site.kernels) for other in self._tunings for site in other.sites]  # Two ops may share one.
+        tuning.sites = [site for site in sites if (site.name, site.kernels) not in taken]
         tuning.digests.add(digest)
         self._queue_trial(tuning, 0, {}, measured)
         for site in tuning.sites:
-            self._offer(tuning, site, [self.earlier.get(site.name, {}), *self.neighbours(site.settings)])
+            self._offer(tuning, site, [*starting_points(self.earlier, site), *self.neighbours(site.settings)])
 
     def _offer(self, tuning: Tuning, site: Site, steps: Iterable[Settings]) -> None:
         ranks = itertools.count()
@@ -178,15 +182,25 @@ class Search:
 
 def _confirm(tuning: Tuning, best: Overrides, ratio: float) -> bool:
     if faster := ratio < _GAIN:
-        tuning.winners, tuning.ratio = best, ratio
+        tuning.best, tuning.schedules, tuning.ratio = best, trial.tuned_schedules(tuning.case, best), ratio
     return faster
 
 
-def merged(earlier: Overrides, tunings: Iterable[Tuning]) -> Overrides:
-    """An earlier winner stays unless it has been tried again, or its site has a new one."""
-    kept = dict(earlier)
-    for tuning in tunings:
-        for overrides, _, _ in tuning.attempts:
-            kept = {site: changes for site, changes in kept.items() if overrides.get(site) != changes}
-        kept |= tuning.winners
-    return kept
+def starting_points(earlier: Sequence[TunedSchedule], site: Site) -> list[Settings]:
+    """The site's own earlier schedules, or else those of its op at other shapes, in the fields that it has."""
+    op = site.name.split("/")[1:2]
+    related = [each for each in earlier if each.site == site.name]
+    related = related or [each for each in earlier if each.site.split("/")[1:2] == op]
+    return [{path: value for path, value in each.changes.items() if path in site.settings} for each in related]
+
+
+def merged(earlier: Sequence[TunedSchedule], tunings: Sequence[Tuning]) -> list[TunedSchedule]:
+    """An earlier schedule stays unless it has been tried again in its kernels, or those have a new one."""
+
+    def is_superseded(old: TunedSchedule, tuning: Tuning) -> bool:
+        is_reached = any(site.name == old.site and old.usual in (None, *site.kernels) for site in tuning.sites)
+        is_tried = any(attempt.overrides.get(old.site) == old.changes for attempt in tuning.attempts)
+        return is_reached and (is_tried or old.site in tuning.best)
+
+    kept = [old for old in earlier if not any(is_superseded(old, tuning) for tuning in tunings)]
+    return kept + [each for tuning in tunings for each in tuning.schedules]

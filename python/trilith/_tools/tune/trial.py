@@ -7,7 +7,9 @@ from typing import NamedTuple, TypeAlias
 from torch import Tensor
 
 from trilith._runtime.overrides import overriding
-from trilith._tools.capture import build, calls_of
+from trilith._runtime.sites import read_sites
+from trilith._runtime.tuned import TunedSchedule
+from trilith._tools.capture import build, calls_of, programs_of
 from trilith._tools.catalogue import Case, Errors
 from trilith._tools.catalogue.problem import Error, worst
 from trilith._tools.kernels import launches_of
@@ -28,15 +30,26 @@ class Verdict(NamedTuple):
     trial_seconds: float = 0.0
 
 
-def survey(case: Case, multiprocessors: int) -> tuple[str, dict[str, Settings]]:
-    """The digest of the usual code, and the fields that may be tuned at each site."""
+def survey(case: Case, multiprocessors: int) -> tuple[str, dict[str, Settings], list[tuple[str, str]]]:
+    """The digest of the usual code, the fields that may be tuned at each site, and its kernels' digests."""
     sites: dict[str, Settings] = {}
     with overriding({}):
         for call in calls_of(case):
             for launch in launches_of(call, call.compile(case.target), multiprocessors):
                 if launch.choice:
                     sites[launch.choice.site] = tunable_part(launch.choice.settings, launch.warps)
-        return build(case), sites
+        return build(case), sites, _kernels(case, {})
+
+
+def tuned_schedules(case: Case, overrides: Overrides) -> list[TunedSchedule]:
+    pairs = dict.fromkeys(zip(_kernels(case, {}), _kernels(case, overrides), strict=True))
+    return [TunedSchedule(site, overrides[site], old, new) for (site, old), (_, new) in pairs if site in overrides]
+
+
+def _kernels(case: Case, overrides: Overrides) -> list[tuple[str, str]]:
+    """A site that is in several programs may have other kernels in each."""
+    with overriding(overrides):
+        return [(site, digest) for each in programs_of(case) for site, (digest, _) in sorted(read_sites(each).items())]
 
 
 def compile_candidate(case: Case, overrides: Overrides) -> str:
