@@ -14,6 +14,8 @@
 The constructor takes the fields in order or by name, with a type for each result. Attributes go in and come out as
 Python values. Optional and variadic operands may be left out. So may an attribute with a default, and the IR holds it
 only while it has another value.
+
+An op that is not pure states its effects, or inherits them: `effects=Effects(reads="source", writes="destination")`.
 """
 
 import inspect
@@ -24,6 +26,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NewType, TypeAlias
 
+from trilith.dialect.effects import PURE, Effects
 from trilith.dialect.locations import authored_location
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.variadic import MixedOperation
@@ -88,15 +91,22 @@ class Op(MixedOperation):
     if TYPE_CHECKING:
         declared: ClassVar[dict[str, object]]
         defaults: ClassVar[dict[str, Any]]
+        declared_effects: ClassVar[Effects]
         _field_counts: ClassVar[Counter[object]]
         _attribute_kinds: ClassVar[dict[str, _AttributeKind]]
 
-    def __init_subclass__(cls, *, pure: bool = False, traits: Sequence[object] = (), **options: Any) -> None:
+    def __init_subclass__(
+        cls, *, pure: bool = False, effects: Effects | None = None, traits: Sequence[object] = (), **options: Any
+    ) -> None:
         own = inspect.get_annotations(cls)
         cls.declared = getattr(cls, "declared", {}) | own
         cls.defaults = getattr(cls, "defaults", {}) | {name: vars(cls)[name] for name in own if name in vars(cls)}
         # IRDL has no optional attributes and no name for several kinds, so only `verify_invariants` knows of them.
         cls.__annotations__ = {name: hint for name, hint in own.items() if hint not in _ATTRIBUTE_KINDS}
+        if pure or effects:
+            cls.declared_effects = effects or PURE
+        if "name" in options:
+            cls._check_effects(pure or ext.Pure in getattr(cls, "_traits", ()))
         super().__init_subclass__(traits=[*traits, *([ext.Pure] if pure else [])], **options)
         cls.__annotations__ = own
         if "name" in options:
@@ -106,6 +116,16 @@ class Op(MixedOperation):
             cls._attribute_kinds = {name: _ATTRIBUTE_KINDS[hint] for name, hint in hints if hint in _ATTRIBUTE_KINDS}
             for name, kind in cls._attribute_kinds.items():
                 setattr(cls, name, _attribute_property(name, kind))
+
+    @classmethod
+    def _check_effects(cls, pure: bool) -> None:
+        effects = getattr(cls, "declared_effects", PURE)
+        if pure != (effects == PURE):
+            found = "both" if pure else "neither"
+            raise TypeError(f"{cls.__name__}: expected pure=True or effects=Effects(...), found {found}")
+        for name in effects.fields:
+            if cls.declared.get(name) not in (Value, Value | None, _VALUES, Result, _RESULTS):
+                raise TypeError(f"{cls.__name__}: effects: found {name!r}, expected an operand or a result")
 
     def __init__(self, *positional: Any, **named: Any) -> None:
         given = dict(zip(self.declared, positional, strict=False), **named)
@@ -162,6 +182,20 @@ class Op(MixedOperation):
     def _is_default(self, name: str, value: object) -> bool:
         encode = self._attribute_kinds[name].encode
         return name in self.defaults and bool(encode(value) == encode(self.defaults[name]))
+
+    def effects(self) -> Effects:
+        """An op whose effects depend on its attributes refines the declared ones here."""
+        return self.declared_effects
+
+    def reads(self) -> list[Value]:
+        return self._values(self.effects().reads)
+
+    def writes(self) -> list[Value]:
+        return self._values(self.effects().writes)
+
+    def _values(self, names: str) -> list[Value]:
+        fields = (getattr(self, name) for name in names.split())
+        return [each for field in fields for each in ([field] if isinstance(field, ir.Value) else field or ())]
 
     def check(self) -> None:
         """Raises InvalidError, through `require`, where the op breaks one of its own rules."""
@@ -228,6 +262,15 @@ class Op(MixedOperation):
     def verify_region_invariants(cls, operation: ir.Operation) -> bool:
         op: Op = operation.opview
         return cls.is_trusted() or op._passes(op.check_body)
+
+
+def effects_of(op: ir.OpView) -> Effects:
+    """For any op of a kernel, where those from upstream are arithmetic and control flow."""
+    return op.effects() if isinstance(op, Op) else PURE
+
+
+def written_by(op: ir.OpView) -> list[Value]:
+    return op.writes() if isinstance(op, Op) else []
 
 
 def _attribute_property(name: str, kind: _AttributeKind) -> property:

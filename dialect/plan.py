@@ -8,6 +8,7 @@ contiguous memrefs whose first element is 16-byte aligned. Besides the ops here,
 from collections.abc import Sequence
 
 from trilith.dialect.definition import Ints, Op, Result, Symbol, Value, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import element_bytes
 
@@ -79,7 +80,7 @@ class EncodeTensorMap(Op, dialect=Plan, name="encode_tensor_map", pure=True):
         require(fits, f"a box row must be a multiple of 16 bytes within the swizzle, found {row} bytes")
 
 
-class Launch(Op, dialect=Plan, name="launch"):
+class Launch(Op, dialect=Plan, name="launch", effects=Effects(reads="arguments", writes="arguments")):
     """Runs a kernel on a one-dimensional grid. With no blocks it does nothing, and its tensor maps are not encoded.
 
     A memref is passed as a pointer, an index as an i32 (a call whose sizes do not fit is refused), and a tensor map

@@ -16,12 +16,13 @@ class Target:
     shared_bytes: int  # the most that one workgroup may use
     transport: Transport
     half_types: tuple[str, ...]  # the 16-bit types that its matrix instructions take
-    warp_mma: str  # the matrix instruction that one warp issues
-    warpgroup_mma: bool  # wgmma, and with it warp roles and register reallocation
+    warp_mma: str  # the matrix instruction that one warp issues, by its name in `instructions.py`
     matrix_loads: tuple[str, ...]
     matrix_stores: tuple[str, ...] = ()
     warp_reductions: bool = False  # one instruction combines an integer from every lane
     wide_mma: str | None = None  # a second instruction for one warp, whose larger tile reads B half as often
+    warpgroup_mma: str | None = None  # one that several warps issue together
+    warp_roles: bool = False  # a warpgroup can fill the rings, and give its registers to the others
     f32_mma: str | None = None  # one whose operands are f32
     buffer_resources: bool = False  # loads and stores take a uniform base, and drop lanes that are out of its range
     l2_caches: int = 1  # which consecutive workgroups go to in rotation
@@ -44,17 +45,17 @@ _BOTH = ("f16", "bf16")
 _TF32 = "m16n8k8_tf32"
 _PORTABLE = "-portable"
 
-_HOPPER = Target("sm_90a", "nvidia", 32, 227 * 1024, "tma", _BOTH, "m16n8k16", True, _LDMATRIX, _STMATRIX, True)
+_HOPPER = Target("sm_90a", "nvidia", 32, 227 * 1024, "tma", _BOTH, "m16n8k16", _LDMATRIX, _STMATRIX, True)
 # 99 KB, not the A100's 163, so that the same code serves Ada and consumer Blackwell.
-_AMPERE = Target("sm_80", "nvidia", 32, 99 * 1024, "cp.async", _BOTH, "m16n8k16", False, _LDMATRIX, (), True)
-_CDNA4 = Target("gfx950", "amd", 64, 160 * 1024, "registers", _BOTH, "mfma_16x16x32", False, (), buffer_resources=True)
+_AMPERE = Target("sm_80", "nvidia", 32, 99 * 1024, "cp.async", _BOTH, "m16n8k16", _LDMATRIX, (), True)
+_CDNA4 = Target("gfx950", "amd", 64, 160 * 1024, "registers", _BOTH, "mfma_16x16x32", (), buffer_resources=True)
 
 TARGETS = {
     target.name: target
     for target in (
-        replace(_HOPPER, f32_mma=_TF32, dependent_launch=True),
+        replace(_HOPPER, warpgroup_mma="wgmma", warp_roles=True, f32_mma=_TF32, dependent_launch=True),
         replace(_AMPERE, f32_mma=_TF32),
-        Target("sm_75", "nvidia", 32, 64 * 1024, "registers", ("f16",), "m16n8k8", False, _LDMATRIX),
+        Target("sm_75", "nvidia", 32, 64 * 1024, "registers", ("f16",), "m16n8k8", _LDMATRIX),
         replace(
             _CDNA4,
             transport="lds",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import prod
 
 from trilith.dialect import tile
+from trilith.dialect.instructions import METHODS, Method
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
@@ -274,6 +275,10 @@ class Multiplier:
 
     instruction: str
     column_warps: int = 1
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.instruction]
 
     def __call__(self, a: Expr | Shared, b: Expr | Shared, accumulator: Expr | Pending | None = None) -> Pending:
         result = _tensor((a.shape[0], b.shape[1]), ir.F32Type.get())

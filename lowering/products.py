@@ -1,7 +1,7 @@
 """What every schedule needs to know about a target's matrix products."""
 
+from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.layout.fragments import INSTRUCTIONS
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
@@ -40,4 +40,4 @@ def rows_are_aligned(element: ir.Type, *widths: int) -> bool:
 
 
 def suits_warpgroups(target: Target, element: ir.Type, *widths: int) -> bool:
-    return target.warpgroup_mma and is_half(element) and rows_are_aligned(element, *widths)
+    return target.warpgroup_mma is not None and is_half(element) and rows_are_aligned(element, *widths)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Value, written_by
 from trilith.dialect.mlir import ir, skip_builders, upstream
 from trilith.dialect.plan import Launch, Reshape
 from trilith.dialect.scalars import integer
-from trilith.dialect.simt import AtomicAdd, BufferStore, GridWait, Kernel, Store
+from trilith.dialect.simt import GridWait, Kernel
 from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, ops_of, producer, target_of, users
 from trilith.dialect.targets import Target
 from trilith.lowering.amd.backend import amd_backend
@@ -94,8 +94,7 @@ def _read_only_buffers(kernel: Kernel, launches: list[Launch]) -> frozenset[Valu
     if any(isinstance(op, GridWait) for op in kernel.body.blocks[0].operations):
         return frozenset()
     arguments = list(kernel.body.blocks[0].arguments)
-    writers = Store, BufferStore, AtomicAdd
-    written = {each for each in arguments if any(isinstance(user, writers) for user in users(each))}
+    written = {each for each in arguments if any(each in written_by(user) for user in users(each))}
     for launch in launches:
         if launch.kernel == kernel.sym_name:
             passed = dict(zip(arguments, map(_allocation, launch.arguments), strict=False))

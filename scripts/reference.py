@@ -12,6 +12,7 @@ from typing import Any
 from trilith._cli.pass_names import _UPSTREAM, _all_passes, _options
 from trilith.dialect.context import _DIALECTS
 from trilith.dialect.definition import ElementType, Floats, Ints, Op, Region, Result, Symbol, Value
+from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ext
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
@@ -78,7 +79,17 @@ def _op(op: type[Op]) -> Iterator[str]:
         title, form = _FIELDS[hint]
         default = f" = {json.dumps(op.defaults[name])}" if name in op.defaults else ""
         lists[title].append(f"`{form.format(name)}{default}`" + (f" ({notes[name]})" if name in notes else ""))
+    lists["Effects"] = list(_effects(op.declared_effects))
     yield "\n".join(f"- {title}: {', '.join(fields)}" for title, fields in lists.items() if fields)
+
+
+def _effects(effects: Effects) -> Iterator[str]:
+    for verb in ("allocates", "reads", "writes"):
+        yield from (f"{verb} `{name}`" for name in getattr(effects, verb).split())
+    if effects.synchronizes:
+        yield f"synchronizes its {effects.synchronizes.name.lower()}"
+    if effects.recursive:
+        yield "those of its body"
 
 
 def _passes() -> Iterator[str]:

@@ -1,75 +1,11 @@
-"""The matrix instructions' fragments, and the layouts that they impose on a whole product.
-
-A fragment names the basis of each register and lane bit: "m3" is row 8 of the product, "k0" the next step of the sum.
-"""
+"""The layouts that a matrix instruction's fragments impose on a whole product."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trilith.dialect.instructions import Instruction
 from trilith.dialect.layout.linear import Shape, bits_of, log2
 from trilith.dialect.layout.registers import RegisterLayout
-
-
-@dataclass(frozen=True)
-class Fragment:
-    registers: str
-    lanes: str
-
-
-@dataclass(frozen=True)
-class Instruction:
-    """C[m, n] += A[m, k] B[k, n], as one warp sees it."""
-
-    m: int
-    n: int
-    k: int
-    a: Fragment
-    b: Fragment
-    c: Fragment
-    swapped: bool = False  # the hardware computes the transpose, so it takes B as its first operand
-
-
-_NVIDIA_A, _NVIDIA_B = "k1 k2 m0 m1 m2", "k1 k2 n0 n1 n2"
-_NVIDIA_C = Fragment("n0 m3", "n1 n2 m0 m1 m2")
-_M16N8K16 = Instruction(16, 8, 16, Fragment("k0 m3 k3", _NVIDIA_A), Fragment("k0 k3", _NVIDIA_B), _NVIDIA_C)
-
-INSTRUCTIONS = {
-    "m16n8k16": _M16N8K16,
-    "m16n8k8": Instruction(16, 8, 8, Fragment("k0 m3", _NVIDIA_A), Fragment("k0", _NVIDIA_B), _NVIDIA_C),
-    "m16n8k8_tf32": Instruction(
-        16, 8, 8, Fragment("m3 k2", "k0 k1 m0 m1 m2"), Fragment("k2", "k0 k1 n0 n1 n2"), _NVIDIA_C
-    ),
-    # Each warp of a warpgroup holds 16 rows just as it would for mma.sync. B never enters registers.
-    "wgmma": _M16N8K16,
-    # Issued transposed, so that a lane owns part of one row and the result can be the next product's A.
-    "mfma_16x16x32": Instruction(
-        16,
-        16,
-        32,
-        Fragment("k0 k1 k2", "m0 m1 m2 m3 k3 k4"),
-        Fragment("k0 k1 k2", "n0 n1 n2 n3 k3 k4"),
-        Fragment("n0 n1", "m0 m1 m2 m3 n2 n3"),
-        swapped=True,
-    ),
-    "mfma_16x16x4": Instruction(
-        16,
-        16,
-        4,
-        Fragment("", "m0 m1 m2 m3 k0 k1"),
-        Fragment("", "n0 n1 n2 n3 k0 k1"),
-        Fragment("n0 n1", "m0 m1 m2 m3 n2 n3"),
-        swapped=True,
-    ),
-    "mfma_32x32x16": Instruction(
-        32,
-        32,
-        16,
-        Fragment("k0 k1 k2", "m0 m1 m2 m3 m4 k3"),
-        Fragment("k0 k1 k2", "n0 n1 n2 n3 n4 k3"),
-        Fragment("n0 n1 n3 n4", "m0 m1 m2 m3 m4 n2"),
-        swapped=True,
-    ),
-}
 
 
 def _bases(names: str, **axes: tuple[int, ...]) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 
 from trilith.dialect.composite import INDEX_TYPES, Axis, Composite, Tensor, require_type, size_of
 from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.nsa import shapes
 from trilith.dialect.nsa.base import Nsa, require_at_least, require_one_batch
 
@@ -65,7 +66,9 @@ class Paged(Composite):
         require(agree, f"needs new tokens for each of its {requests} requests, found them for {served}")
 
 
-class Append(Paged, dialect=Nsa, name="append"):
+class Append(
+    Paged, dialect=Nsa, name="append", effects=Effects(writes="key_pages value_pages pooled_keys pooled_values")
+):
     """The caches with the new tokens written, and with the mean of each block that one of them completes.
 
     Each result takes the memory of its operand, which no later op may read. The operand is an earlier `append`'s

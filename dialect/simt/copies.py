@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trilith.dialect.definition import Value, require
+from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.simt.kernel import Simt, ThreadOp, TmaOp
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, require_range, require_types, spelling
 from trilith.dialect.targets import Target
@@ -22,7 +23,9 @@ class _DirectLoadOp(ThreadOp):
         return target.transport == "lds"
 
 
-class AsyncCopy(_CpAsyncOp, dialect=Simt, name="async_copy"):
+class AsyncCopy(
+    _CpAsyncOp, dialect=Simt, name="async_copy", effects=Effects(reads="buffer", writes="address", starts=True)
+):
     """cp.async of 16 bytes; zeros, and no global access, where `mask` is false."""
 
     address: Value
@@ -34,11 +37,11 @@ class AsyncCopy(_CpAsyncOp, dialect=Simt, name="async_copy"):
         require_types(self, address="i32", buffer=BUFFER, offset="i64", mask="i1")
 
 
-class AsyncCommit(_CpAsyncOp, dialect=Simt, name="async_commit"):
+class AsyncCommit(_CpAsyncOp, dialect=Simt, name="async_commit", effects=Effects(synchronizes=Scope.THREAD)):
     """cp.async.commit_group."""
 
 
-class AsyncWait(_CpAsyncOp, dialect=Simt, name="async_wait"):
+class AsyncWait(_CpAsyncOp, dialect=Simt, name="async_wait", effects=Effects(synchronizes=Scope.THREAD)):
     """cp.async.wait_group: all but this thread's latest `pending` groups have landed."""
 
     pending: int
@@ -47,7 +50,9 @@ class AsyncWait(_CpAsyncOp, dialect=Simt, name="async_wait"):
         require_range(self, "pending", 0, _MOST_PENDING)
 
 
-class LoadToShared(_DirectLoadOp, dialect=Simt, name="load_to_shared"):
+class LoadToShared(
+    _DirectLoadOp, dialect=Simt, name="load_to_shared", effects=Effects(reads="buffer", writes="address", starts=True)
+):
     """A 16-byte buffer load straight into LDS: lane l copies from `base + offset` to `address + 16 l`.
 
     `address` and the i64 `base` are uniform. The buffer resource spans 2^31 bytes from `base`, so a lane whose i32
@@ -63,7 +68,9 @@ class LoadToShared(_DirectLoadOp, dialect=Simt, name="load_to_shared"):
         require_types(self, address="i32", buffer=BUFFER, base="i64", offset="i32")
 
 
-class GatherToShared(_DirectLoadOp, dialect=Simt, name="gather_to_shared"):
+class GatherToShared(
+    _DirectLoadOp, dialect=Simt, name="gather_to_shared", effects=Effects(reads="buffer", writes="address", starts=True)
+):
     """As `load_to_shared`, but a lane's `offset` reaches the whole buffer. It writes zeros where `mask` is false."""
 
     address: Value
@@ -75,7 +82,7 @@ class GatherToShared(_DirectLoadOp, dialect=Simt, name="gather_to_shared"):
         require_types(self, address="i32", buffer=BUFFER, offset="i64", mask="i1")
 
 
-class LoadWait(_DirectLoadOp, dialect=Simt, name="load_wait"):
+class LoadWait(_DirectLoadOp, dialect=Simt, name="load_wait", effects=Effects(synchronizes=Scope.THREAD)):
     """s_waitcnt vmcnt: all but this wave's latest `pending` (at most 63) loads into LDS have landed."""
 
     pending: int
@@ -84,7 +91,12 @@ class LoadWait(_DirectLoadOp, dialect=Simt, name="load_wait"):
         require_range(self, "pending", 0, _MOST_PENDING)
 
 
-class TensorCopy(TmaOp, dialect=Simt, name="tensor_copy"):
+class TensorCopy(
+    TmaOp,
+    dialect=Simt,
+    name="tensor_copy",
+    effects=Effects(reads="tensor_map", writes="address barrier", starts=True, async_proxy=True),
+):
     """A TMA load of one box, which completes on the mbarrier at `barrier`. Coordinates run innermost first."""
 
     address: Value

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from trilith.dialect.definition import InvalidError, Op, Region, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, fits_registers, require_range, spelling
 from trilith.dialect.simt.upstream import RESTRICTIONS, UPSTREAM_OPS
@@ -17,7 +18,13 @@ class Simt(ext.Dialect, name="simt"):  # type: ignore[call-arg]
     pass
 
 
-class Kernel(Op, dialect=Simt, name="kernel", traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait]):
+class Kernel(
+    Op,
+    dialect=Simt,
+    name="kernel",
+    traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait],
+    effects=Effects(recursive=True),
+):
     """Arguments are `!llvm.ptr<1>` (a buffer), `i32`, and `!llvm.ptr` (a tensor map passed by value)."""
 
     sym_name: str
@@ -88,11 +95,11 @@ class ThreadOp(Op):
 
 
 class WarpgroupOp(ThreadOp):
-    """An op that came with wgmma."""
+    """An op that came with warpgroups."""
 
     @staticmethod
     def exists_on(target: Target) -> bool:
-        return target.warpgroup_mma
+        return target.warpgroup_mma is not None
 
 
 class TmaOp(ThreadOp):

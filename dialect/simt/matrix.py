@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from trilith.dialect.definition import ElementType, Result, Value, require
+from trilith.dialect.effects import Effects, Scope
+from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.scalars import HALF_TYPES
 from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, WarpgroupOp, require_warpgroups
 from trilith.dialect.simt.types import contents, require_range, require_types, spelling
 from trilith.dialect.targets import Target
 
-# How many elements of A, of B and of C a lane holds.
-_FOR_F32 = {"m16n8k8_tf32": (4, 2, 4), "mfma_16x16x4": (1, 1, 4)}
-_FRAGMENTS = {"m16n8k16": (8, 4, 4), "m16n8k8": (4, 2, 4), "mfma_16x16x32": (8, 8, 4), "mfma_32x32x16": (8, 8, 16)}
-_FRAGMENTS |= _FOR_F32
+_BY_ONE_WARP = [name for name, row in INSTRUCTIONS.items() if row.warps == 1]
 
 
 def _require_half(element: str) -> None:
@@ -23,7 +22,7 @@ def _require_passed_through(values: Sequence[Value], results: Sequence[Value]) -
     require(same, "needs one result for each operand, of the same type")
 
 
-class Mma(ThreadOp, dialect=Simt, name="mma"):
+class Mma(ThreadOp, dialect=Simt, name="mma", effects=Effects(synchronizes=Scope.WARP)):
     """D = A B + C by one warp, with fragments in the ISA's own order and an f32 accumulator.
 
     `instruction` is m16n8k16 or m16n8k8 (mma.sync, row by column), mfma_16x16x32 or mfma_32x32x16, all for
@@ -38,12 +37,15 @@ class Mma(ThreadOp, dialect=Simt, name="mma"):
 
     def check(self) -> None:
         instruction, element = self.instruction, contents(self.a.type).element
-        require(instruction in _FRAGMENTS, f"instruction must be one of {', '.join(_FRAGMENTS)}, found '{instruction}'")
-        if instruction in _FOR_F32:
+        require(
+            instruction in _BY_ONE_WARP, f"instruction must be one of {', '.join(_BY_ONE_WARP)}, found '{instruction}'"
+        )
+        row = INSTRUCTIONS[instruction]
+        if row.takes_f32:
             element = "f32"
         else:
             _require_half(element)
-        a, b, c = _FRAGMENTS[instruction]
+        a, b, c = row.a.length, row.b.length, row.c.length
         sums = f"vector<{c}xf32>"
         require_types(self, a=f"vector<{a}x{element}>", b=f"vector<{b}x{element}>", c=sums, result=sums)
 
@@ -63,7 +65,12 @@ class SharedAddress(WarpgroupOp, dialect=Simt, name="shared_address", pure=True)
         require_types(self, offset="i32", result="i32")
 
 
-class Wgmma(WarpgroupOp, dialect=Simt, name="wgmma"):
+class Wgmma(
+    WarpgroupOp,
+    dialect=Simt,
+    name="wgmma",
+    effects=Effects(reads="a b", synchronizes=Scope.WORKGROUP, async_proxy=True),
+):
     """wgmma m64nNk16, where `c` is a vector<N/2 x f32> that counts only if the i1 `accumulate` is true.
 
     `b` is an i64 matrix descriptor; `a` is one too, or a vector of 8 elements. A transposed operand has its m or n
@@ -94,7 +101,7 @@ class Wgmma(WarpgroupOp, dialect=Simt, name="wgmma"):
         require_warpgroups(kernel)
 
 
-class WgmmaFence(WarpgroupOp, dialect=Simt, name="wgmma_fence"):
+class WgmmaFence(WarpgroupOp, dialect=Simt, name="wgmma_fence", effects=Effects(synchronizes=Scope.WORKGROUP)):
     """wgmma.fence. The registers that the next wgmma ops read pass through it, so that no write sinks below it."""
 
     values: Sequence[Value]
@@ -104,11 +111,11 @@ class WgmmaFence(WarpgroupOp, dialect=Simt, name="wgmma_fence"):
         _require_passed_through(self.values, self.fenced)
 
 
-class WgmmaCommit(WarpgroupOp, dialect=Simt, name="wgmma_commit"):
+class WgmmaCommit(WarpgroupOp, dialect=Simt, name="wgmma_commit", effects=Effects(synchronizes=Scope.WORKGROUP)):
     """wgmma.commit_group."""
 
 
-class WgmmaWait(WarpgroupOp, dialect=Simt, name="wgmma_wait"):
+class WgmmaWait(WarpgroupOp, dialect=Simt, name="wgmma_wait", effects=Effects(synchronizes=Scope.WORKGROUP)):
     """wgmma.wait_group: all but the latest `pending` groups are complete. Their results pass through it."""
 
     values: Sequence[Value]

@@ -1,6 +1,7 @@
 """Loads and stores, between a thread's registers and global or shared memory."""
 
 from trilith.dialect.definition import InvalidError, Result, Value, require
+from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp
 from trilith.dialect.simt.types import BUFFER, contents, require_types
 from trilith.dialect.targets import Target
@@ -21,7 +22,7 @@ def _require_matrices(instruction: str, known: tuple[str, ...], value: Value, ta
         raise InvalidError(f"moves {count} 16-bit elements with {instruction}, found {value.type}")
 
 
-class Load(ThreadOp, dialect=Simt, name="load"):
+class Load(ThreadOp, dialect=Simt, name="load", effects=Effects(reads="buffer")):
     """A vector of 1, 2, 4, 8 or 16 bytes from global memory; zeros, and no access, where `mask` is false."""
 
     buffer: Value
@@ -34,7 +35,7 @@ class Load(ThreadOp, dialect=Simt, name="load"):
         _require_access(self.result)
 
 
-class Store(ThreadOp, dialect=Simt, name="store"):
+class Store(ThreadOp, dialect=Simt, name="store", effects=Effects(writes="buffer")):
     value: Value
     buffer: Value
     offset: Value
@@ -51,7 +52,7 @@ class _BufferOp(ThreadOp):
         return target.buffer_resources
 
 
-class BufferLoad(_BufferOp, dialect=Simt, name="buffer_load"):
+class BufferLoad(_BufferOp, dialect=Simt, name="buffer_load", effects=Effects(reads="buffer")):
     """A vector from `base + offset`, through a buffer resource that spans 2^31 bytes from the uniform i64 `base`.
 
     A lane whose i32 `offset` is negative is out of range, and reads zeros.
@@ -67,7 +68,7 @@ class BufferLoad(_BufferOp, dialect=Simt, name="buffer_load"):
         _require_access(self.result)
 
 
-class BufferStore(_BufferOp, dialect=Simt, name="buffer_store"):
+class BufferStore(_BufferOp, dialect=Simt, name="buffer_store", effects=Effects(writes="buffer")):
     """The counterpart of `buffer_load`. A lane that is out of range writes nothing."""
 
     value: Value
@@ -80,7 +81,7 @@ class BufferStore(_BufferOp, dialect=Simt, name="buffer_store"):
         _require_access(self.value)
 
 
-class AtomicAdd(ThreadOp, dialect=Simt, name="atomic_add"):
+class AtomicAdd(ThreadOp, dialect=Simt, name="atomic_add", effects=Effects(reads="buffer", writes="buffer")):
     """Adds to an i32 in global memory and gives what it held; 0, and no access, where `mask` is false.
 
     It is indivisible across the device, and orders no other access.
@@ -96,7 +97,7 @@ class AtomicAdd(ThreadOp, dialect=Simt, name="atomic_add"):
         require_types(self, value="vector<1xi32>", buffer=BUFFER, offset="i64", mask="i1", result="vector<1xi32>")
 
 
-class SharedLoad(ThreadOp, dialect=Simt, name="shared_load"):
+class SharedLoad(ThreadOp, dialect=Simt, name="shared_load", effects=Effects(reads="address")):
     """A vector of 1, 2, 4, 8 or 16 bytes."""
 
     address: Value
@@ -107,7 +108,7 @@ class SharedLoad(ThreadOp, dialect=Simt, name="shared_load"):
         _require_access(self.result)
 
 
-class SharedStore(ThreadOp, dialect=Simt, name="shared_store"):
+class SharedStore(ThreadOp, dialect=Simt, name="shared_store", effects=Effects(writes="address")):
     value: Value
     address: Value
     mask: Value
@@ -117,7 +118,7 @@ class SharedStore(ThreadOp, dialect=Simt, name="shared_store"):
         _require_access(self.value)
 
 
-class MatrixLoad(ThreadOp, dialect=Simt, name="matrix_load"):
+class MatrixLoad(ThreadOp, dialect=Simt, name="matrix_load", effects=Effects(reads="address", synchronizes=Scope.WARP)):
     """One of the target's `matrix_loads`. The result lists its 16-bit elements in register order, low half first."""
 
     address: Value
@@ -131,7 +132,9 @@ class MatrixLoad(ThreadOp, dialect=Simt, name="matrix_load"):
         _require_matrices(self.instruction, target.matrix_loads, self.result, target)
 
 
-class MatrixStore(ThreadOp, dialect=Simt, name="matrix_store"):
+class MatrixStore(
+    ThreadOp, dialect=Simt, name="matrix_store", effects=Effects(writes="address", synchronizes=Scope.WARP)
+):
     """One of the target's `matrix_stores`."""
 
     value: Value

@@ -1,6 +1,7 @@
 """Barriers, fences, mbarriers, and the order of grids."""
 
 from trilith.dialect.definition import Value, require
+from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, TmaOp
 from trilith.dialect.simt.types import require_range, require_types
 from trilith.dialect.targets import Target
@@ -8,7 +9,7 @@ from trilith.dialect.targets import Target
 _MBARRIER_LIMIT = 2**20 - 1  # on both its arrivals and its bytes
 
 
-class Barrier(ThreadOp, dialect=Simt, name="barrier"):
+class Barrier(ThreadOp, dialect=Simt, name="barrier", effects=Effects(synchronizes=Scope.WORKGROUP)):
     """Barrier `id` among `threads` threads, which orders their ordinary shared accesses and waits for no copy.
 
     Barrier 0 is the whole workgroup's, and the only one on gfx950.
@@ -25,15 +26,15 @@ class Barrier(ThreadOp, dialect=Simt, name="barrier"):
         require(self.id or threads == everyone, f"with id 0 joins all {everyone} threads, found {threads}")
 
 
-class WarpBarrier(ThreadOp, dialect=Simt, name="warp_barrier"):
+class WarpBarrier(ThreadOp, dialect=Simt, name="warp_barrier", effects=Effects(synchronizes=Scope.WARP)):
     """Orders the shared accesses of one warp's lanes."""
 
 
-class ProxyFence(TmaOp, dialect=Simt, name="proxy_fence"):
+class ProxyFence(TmaOp, dialect=Simt, name="proxy_fence", effects=Effects(synchronizes=Scope.THREAD)):
     """fence.proxy.async: orders this thread's ordinary shared accesses before later ones by wgmma or TMA."""
 
 
-class MbarrierInit(TmaOp, dialect=Simt, name="mbarrier_init"):
+class MbarrierInit(TmaOp, dialect=Simt, name="mbarrier_init", effects=Effects(writes="address")):
     address: Value
     count: int
 
@@ -42,11 +43,11 @@ class MbarrierInit(TmaOp, dialect=Simt, name="mbarrier_init"):
         require_range(self, "count", 1, _MBARRIER_LIMIT)
 
 
-class MbarrierInitFence(TmaOp, dialect=Simt, name="mbarrier_init_fence"):
+class MbarrierInitFence(TmaOp, dialect=Simt, name="mbarrier_init_fence", effects=Effects(synchronizes=Scope.THREAD)):
     """fence.mbarrier_init: lets TMA see the mbarriers that this thread has initialised."""
 
 
-class MbarrierExpect(TmaOp, dialect=Simt, name="mbarrier_expect"):
+class MbarrierExpect(TmaOp, dialect=Simt, name="mbarrier_expect", effects=Effects(writes="address")):
     """Arrives, and adds `bytes` to what the current phase waits for."""
 
     address: Value
@@ -57,14 +58,16 @@ class MbarrierExpect(TmaOp, dialect=Simt, name="mbarrier_expect"):
         require_range(self, "bytes", 0, _MBARRIER_LIMIT)
 
 
-class MbarrierArrive(TmaOp, dialect=Simt, name="mbarrier_arrive"):
+class MbarrierArrive(TmaOp, dialect=Simt, name="mbarrier_arrive", effects=Effects(writes="address")):
     address: Value
 
     def check(self) -> None:
         require_types(self, address="i32")
 
 
-class MbarrierWait(TmaOp, dialect=Simt, name="mbarrier_wait"):
+class MbarrierWait(
+    TmaOp, dialect=Simt, name="mbarrier_wait", effects=Effects(reads="address", synchronizes=Scope.WORKGROUP)
+):
     """Waits until the current phase's parity differs from the i32 `parity`."""
 
     address: Value
@@ -74,7 +77,7 @@ class MbarrierWait(TmaOp, dialect=Simt, name="mbarrier_wait"):
         require_types(self, address="i32", parity="i32")
 
 
-class _GridOp(ThreadOp):
+class _GridOp(ThreadOp, effects=Effects(synchronizes=Scope.GRID)):
     @staticmethod
     def exists_on(target: Target) -> bool:
         return target.dependent_launch

@@ -1,6 +1,7 @@
 """A thread's place in the grid, and its dealings with the other lanes of its warp."""
 
 from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, WarpgroupOp, require_warpgroups
 from trilith.dialect.simt.types import contents, require_range, require_types, spelling
 from trilith.dialect.targets import Target
@@ -23,7 +24,7 @@ class BlockCount(_GridOp, dialect=Simt, name="block_count", pure=True):
     result: Result
 
 
-class Uniform(ThreadOp, dialect=Simt, name="uniform"):
+class Uniform(ThreadOp, dialect=Simt, name="uniform", effects=Effects(synchronizes=Scope.WARP)):
     """An i32 on which the whole warp agrees, stated so that it may live in a scalar register."""
 
     value: Value
@@ -33,7 +34,7 @@ class Uniform(ThreadOp, dialect=Simt, name="uniform"):
         require_types(self, value="i32", result="i32")
 
 
-class Keep(ThreadOp, dialect=Simt, name="keep"):
+class Keep(ThreadOp, dialect=Simt, name="keep", effects=Effects(synchronizes=Scope.THREAD)):
     """A use of a vector that changes nothing, so that the back end computes it no later than here."""
 
     value: Value
@@ -42,7 +43,7 @@ class Keep(ThreadOp, dialect=Simt, name="keep"):
         require(contents(self.value.type).element == "f32", f"needs f32 elements, found {self.value.type}")
 
 
-class Elect(WarpgroupOp, dialect=Simt, name="elect"):
+class Elect(WarpgroupOp, dialect=Simt, name="elect", effects=Effects(synchronizes=Scope.WARP)):
     """True in one lane of the warp, always the same one."""
 
     result: Result
@@ -51,7 +52,7 @@ class Elect(WarpgroupOp, dialect=Simt, name="elect"):
         require_types(self, result="i1")
 
 
-class ShuffleXor(ThreadOp, dialect=Simt, name="shuffle_xor"):
+class ShuffleXor(ThreadOp, dialect=Simt, name="shuffle_xor", effects=Effects(synchronizes=Scope.WARP)):
     """The vector that lane `lane ^ mask` holds: one instruction for each 32 bits. The whole warp takes part.
 
     A mask of 0 gives the lane's own vector, in a way that no optimiser sees through.
@@ -68,7 +69,7 @@ class ShuffleXor(ThreadOp, dialect=Simt, name="shuffle_xor"):
         require_range(self, "mask", 0, target.lanes - 1)
 
 
-class WarpReduce(ThreadOp, dialect=Simt, name="warp_reduce"):
+class WarpReduce(ThreadOp, dialect=Simt, name="warp_reduce", effects=Effects(synchronizes=Scope.WARP)):
     """Each i32 element's sum, signed max or signed min over the whole warp: one instruction for each element."""
 
     value: Value
@@ -85,7 +86,7 @@ class WarpReduce(ThreadOp, dialect=Simt, name="warp_reduce"):
         require_types(self, result=spelling(self.value.type))
 
 
-class SetRegisters(WarpgroupOp, dialect=Simt, name="set_registers"):
+class SetRegisters(WarpgroupOp, dialect=Simt, name="set_registers", effects=Effects(synchronizes=Scope.WORKGROUP)):
     """setmaxnreg, for a whole warpgroup."""
 
     count: int

@@ -1,10 +1,8 @@
 """Letting each warp skip the work that its own rows do not need."""
 
-from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.definition import Result, Value, effects_of, require
+from trilith.dialect.effects import Scope
 from trilith.dialect.structure import name_of, users, walk
-from trilith.dialect.tile.matrix import Mma
-from trilith.dialect.tile.pipeline import RingOp
-from trilith.dialect.tile.scheduled import Arrive, Await, Barrier
 from trilith.dialect.tile.structure import KernelOp
 from trilith.dialect.tile.types import Tile, element_type, has_layout, is_tile, register_layout, require_kind, shape_of
 
@@ -31,8 +29,5 @@ class Bound(KernelOp, dialect=Tile, name="bound", pure=True):
                 )
                 require(spread, f"needs its rows in the same warps as those of {result.type}")
             for op in walk(user):
-                together = isinstance(op, RingOp | Arrive | Await) or (
-                    isinstance(op, Mma) and op.instruction == "wgmma"
-                )
-                together = together or (isinstance(op, Barrier) and not op.within_warp)
+                together = effects_of(op).synchronizes > Scope.WARP
                 require(not together, f"cannot decide whether '{name_of(op)}' runs, which takes other warps")

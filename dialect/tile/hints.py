@@ -1,18 +1,19 @@
 """Ops that pass their operands through, and only shape the machine code."""
 
 from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.tile.structure import KernelOp
 from trilith.dialect.tile.types import Tile, element_type, require_i32, require_kind
 
 
-class Rematerialize(KernelOp, dialect=Tile, name="rematerialize"):
+class Rematerialize(KernelOp, dialect=Tile, name="rematerialize", effects=Effects(synchronizes=Scope.THREAD)):
     """The rest of the block works out its own addresses and coordinates, and repeats its loads.
 
     The back ends hoist whatever a loop does not change, and keep whatever is used twice. In a long body that spills.
     """
 
 
-class Keep(KernelOp, dialect=Tile, name="keep"):
+class Keep(KernelOp, dialect=Tile, name="keep", effects=Effects(synchronizes=Scope.THREAD)):
     """The tile is computed by this point.
 
     The back ends move arithmetic down to its first use, and so would hold the terms of a running sum, not the sum.

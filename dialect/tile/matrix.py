@@ -1,16 +1,18 @@
 """Matrix products."""
 
+from dataclasses import replace
 from typing import Any
 
-from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.definition import Result, Value, require, written_by
+from trilith.dialect.effects import Effects, Scope
+from trilith.dialect.instructions import INSTRUCTIONS, METHODS, Method
 from trilith.dialect.layout import SharedLayout, is_power_of_two
-from trilith.dialect.layout.fragments import INSTRUCTIONS, Product
+from trilith.dialect.layout.fragments import Product
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import ancestors, lies_between, name_of, producer, target_of, users
 from trilith.dialect.tile.compute import storage_of
-from trilith.dialect.tile.memory import CopyOp, StoreOp
-from trilith.dialect.tile.structure import WARPGROUP, KernelOp, warps_of
+from trilith.dialect.tile.structure import KernelOp, warps_of
 from trilith.dialect.tile.types import (
     SharedType,
     Tile,
@@ -30,10 +32,10 @@ _FOR_F32 = ("fma", "mma_f32")
 _FRESH = ("tile.load", "tile.load_part", "tile.gather", "tile.wait", "scf.for", "scf.if")
 
 
-class Mma(KernelOp, dialect=Tile, name="mma"):
+class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
     """Starts `a @ b + accumulator` in f32. Only a `wait`, or the next `mma` as its accumulator, may use the result.
 
-    `instruction` is the target's warp-level instruction or "wgmma", for 16-bit operands. For f32 it is "fma",
+    `instruction` is one of the target's matrix instructions, for 16-bit operands. For f32 it is "fma",
     which is scalar arithmetic, or "mma_f32", which keeps f32's accuracy on matrix units that take f32 or tf32.
     `column_warps` of the warps split the columns, and the others the rows.
     """
@@ -46,14 +48,19 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
     result: Result
 
     @property
-    def takes_f32(self) -> bool:
-        return self.instruction in _FOR_F32
+    def method(self) -> Method:
+        return METHODS[self.instruction]
+
+    def effects(self) -> Effects:
+        method = self.method
+        scope = Scope.WORKGROUP if method.warps > 1 else Scope.NONE
+        return replace(self.declared_effects, synchronizes=scope, async_proxy=method.asynchronous)
 
     @property
     def machine_instruction(self) -> str:
         """Whose fragments it has. For f32 their sums lie as `warp_mma`'s do, so the rest of a body is the same."""
         target = target_of(self)
-        return target.f32_mma or target.warp_mma if self.takes_f32 else self.instruction
+        return target.f32_mma or target.warp_mma if self.method.takes_f32 else self.instruction
 
     @property
     def product(self) -> Product:
@@ -90,49 +97,50 @@ class Mma(KernelOp, dialect=Tile, name="mma"):
         return user.end() if isinstance(user, Mma) and user is not self else user
 
     def _check_operands_stay(self) -> None:
-        for operand in filter(is_shared, (self.a, self.b)):
-            for user in users(storage_of(operand)):
-                if isinstance(user, StoreOp | CopyOp):
+        for storage in map(storage_of, filter(is_shared, (self.a, self.b))):
+            for user in users(storage):
+                if storage in written_by(user):
                     require(not lies_between(user, self, self.end()), "has an operand overwritten before its wait")
 
     def _check_instruction(self) -> None:
         target, warps = target_of(self), warps_of(self)
         for_f32 = _FOR_F32 if target.f32_mma else _FOR_F32[:1]
-        offered = [*for_f32, *target.warp_mmas, *(["wgmma"] if target.warpgroup_mma else [])]
+        offered = [*for_f32, *target.warp_mmas, *([target.warpgroup_mma] if target.warpgroup_mma else [])]
         require(self.instruction in offered, f"on {target.name} takes one of {offered}, found '{self.instruction}'")
-        types = ("f32",) if self.takes_f32 else target.half_types
+        types = ("f32",) if self.method.takes_f32 else target.half_types
         element = str(element_type(self.a))
         require(
             element in types, f"with {self.instruction} on {target.name} takes {' or '.join(types)}, found {element}"
         )
-        together = WARPGROUP if self.instruction == "wgmma" else 1
-        splits = is_power_of_two(self.column_warps) and self.column_warps * together <= warps
+        splits = is_power_of_two(self.column_warps) and self.column_warps * self.method.warps <= warps
         require(splits, f"cannot split {warps} warps {self.column_warps} ways for {self.instruction}")
         product = self.product
         found, least = (product.m, product.n, product.k), product.least_shape
         require(all(map(int.__ge__, found, least)), f"needs m, n, k of at least {least}, found {found}")
-        if self.instruction == "wgmma":
-            require(product.n // self.column_warps <= 256, "takes at most 256 columns in a warpgroup")
+        if most := self.method.most_columns:
+            require(product.n // self.column_warps <= most, f"takes at most {most} columns in a warpgroup")
 
     def _check_layouts(self) -> None:
         require_layout(self.result, "the result", self.product.c().canonical())
         for name, operand in (("a", self.a), ("b", self.b)):
             if self.needs_shared(name):
                 require(is_shared(operand), f"with {self.instruction} needs {name} in shared memory")
-            if self.instruction == "wgmma" and is_shared(operand):
-                require(is_transposed(operand) is not None, f"needs {name} swizzled as wgmma reads it")
-        order = None if self.instruction == "wgmma" else self.k_order()
+            if self.method.asynchronous and is_shared(operand):
+                require(is_transposed(operand) is not None, f"needs {name} swizzled as {self.instruction} reads it")
+        order = None if self.method.asynchronous else self.k_order()
         if is_tile(self.a):
             require_layout(self.a, "a", self.product.a(order).canonical())
         if is_tile(self.b):
             require_layout(self.b, "b", self.product.b(order).canonical())
 
     def needs_shared(self, operand: str) -> bool:
-        if self.instruction != "wgmma":
-            return self.takes_f32
+        if operand in self.method.shared_operands:
+            return True
+        if not self.method.asynchronous:
+            return False
         # ptxas 13.0 may reuse the registers of an A that a loop does not change, which silently gives wrong results.
         loop = next((op for op in ancestors(self) if name_of(op) == "scf.for"), None)
-        return operand == "b" or (loop is not None and not _changes_in(loop, self.a))
+        return loop is not None and not _changes_in(loop, self.a)
 
 
 def _changes_in(loop: Any, value: Value) -> bool:
@@ -158,11 +166,22 @@ def is_transposed(shared: Value) -> bool | None:
     return None
 
 
-class Wait(KernelOp, dialect=Tile, name="wait"):
+class Wait(KernelOp, dialect=Tile, name="wait", effects=Effects(synchronizes=Scope.THREAD, completes=True)):
     """The finished result of an `mma`. Later products stay in flight; with synchronous products it does nothing."""
 
     product: Value
     result: Result
+
+    def effects(self) -> Effects:
+        return replace(self.declared_effects, async_proxy=producer(self.product).method.asynchronous)
+
+    def reads(self) -> list[Value]:
+        """An asynchronous product goes on reading until here, and so do those that it accumulates."""
+        operands, op = [], producer(self.product)
+        while isinstance(op, Mma) and op.method.asynchronous:
+            operands += op.reads()
+            op = None if op.accumulator is None else producer(op.accumulator)
+        return operands
 
     def check(self) -> None:
         require(isinstance(producer(self.product), Mma), "needs the result of a 'tile.mma'")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from trilith.dialect.definition import Ints, Result, Value, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import producer
 from trilith.dialect.tile.structure import KernelOp, kernel_of
@@ -117,7 +118,7 @@ def require_fits(place: Value, tile: Value) -> None:
     require(fits, f"cannot move {contents(tile.type)} to or from {place.type}")
 
 
-class Alloc(KernelOp, dialect=Tile, name="alloc"):
+class Alloc(KernelOp, dialect=Tile, name="alloc", effects=Effects(allocates="result")):
     """A tile of shared memory, unwritten."""
 
     offset: int = UNPLACED
@@ -127,7 +128,7 @@ class Alloc(KernelOp, dialect=Tile, name="alloc"):
         require_kind(self.result, "the result", SharedType)
 
 
-class Load(KernelOp, dialect=Tile, name="load"):
+class Load(KernelOp, dialect=Tile, name="load", effects=Effects(reads="source")):
     """A box or a shared tile, into registers. A box of one element may be loaded as a scalar."""
 
     source: Value
@@ -143,7 +144,7 @@ class Load(KernelOp, dialect=Tile, name="load"):
             require(single, f"cannot load {self.result.type} from {self.source.type}")
 
 
-class Gather(KernelOp, dialect=Tile, name="gather"):
+class Gather(KernelOp, dialect=Tile, name="gather", effects=Effects(reads="buffer")):
     """Row i of the result is `buffer[rows[i], column:]`, with zeros for what lies outside the buffer."""
 
     buffer: Value
@@ -164,7 +165,7 @@ class Gather(KernelOp, dialect=Tile, name="gather"):
             require_layout(self.rows, "rows", register_layout(self.result).resized(shape_of(self.rows)))
 
 
-class StoreOp(KernelOp):
+class StoreOp(KernelOp, effects=Effects(writes="destination")):
     value: Value
     destination: Value
 
@@ -181,7 +182,7 @@ class Store(StoreOp, dialect=Tile, name="store"):
         require_fits(self.destination, self.value)
 
 
-class CopyOp(KernelOp):
+class CopyOp(KernelOp, effects=Effects(reads="source", writes="destination")):
     source: Value
     destination: Value
 

@@ -1,12 +1,13 @@
 """Overlapping a launch with the one before it, on a target that can. Elsewhere these ops do nothing."""
 
 from trilith.dialect.definition import require
+from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.structure import ops_of
 from trilith.dialect.tile.structure import KernelOp, kernel_of
 from trilith.dialect.tile.types import Tile
 
 
-class _OverlapOp(KernelOp):
+class _OverlapOp(KernelOp, effects=Effects(synchronizes=Scope.GRID)):
     def check(self) -> None:
         require(not kernel_of(self).producer_registers, "cannot stand in a kernel with a producer")
 

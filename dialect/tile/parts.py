@@ -1,13 +1,14 @@
 """Reading part of a tile: a block of shared memory, or one member of each group of rows or columns."""
 
 from trilith.dialect.definition import Ints, Result, Value, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.layout import RegisterLayout, is_power_of_two
 from trilith.dialect.tile.compute import NarrowingOp
 from trilith.dialect.tile.structure import KernelOp
 from trilith.dialect.tile.types import SharedType, Tile, require_kind, require_same_element, shape_of
 
 
-class LoadPart(KernelOp, dialect=Tile, name="load_part"):
+class LoadPart(KernelOp, dialect=Tile, name="load_part", effects=Effects(reads="source")):
     """The part of a shared tile that starts at `offsets`, which are multiples of its extents, into registers."""
 
     source: Value

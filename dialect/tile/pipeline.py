@@ -9,6 +9,7 @@ from itertools import cycle
 from typing import Any
 
 from trilith.dialect.definition import Region, Result, Value, require
+from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ancestors, lies_between, producer, users
 from trilith.dialect.tile.compute import Transpose
@@ -18,7 +19,7 @@ from trilith.dialect.tile.structure import Kernel, KernelOp, Role
 from trilith.dialect.tile.types import RingType, SharedType, Tile, bytes_of, contents, element_type, require_kind
 
 
-class Ring(KernelOp, dialect=Tile, name="ring"):
+class Ring(KernelOp, dialect=Tile, name="ring", effects=Effects(allocates="result")):
     depth: int
     offset: int = UNPLACED
     result: Result
@@ -44,7 +45,7 @@ def require_slot(ring: Value, slot: Value) -> None:
     require(fits, f"has a slot of type {slot.type}, which does not fit {contents(largest.type)}")
 
 
-class RingOp(KernelOp):
+class RingOp(KernelOp, effects=Effects(synchronizes=Scope.WORKGROUP)):
     ring: Value
 
     def turns(self) -> list["RingOp"]:
@@ -58,7 +59,13 @@ class RingOp(KernelOp):
         require(in_turn and len(turns) % 3 == 0, "needs produce, consume and release to follow in turn in one block")
 
 
-class Produce(RingOp, dialect=Tile, name="produce", traits=[ir.NoTerminatorTrait]):
+class Produce(
+    RingOp,
+    dialect=Tile,
+    name="produce",
+    traits=[ir.NoTerminatorTrait],
+    effects=Effects(writes="ring", synchronizes=Scope.WORKGROUP, recursive=True),
+):
     """Fills the next slot, which is the body's argument: by one `copy`, or by any computation that stores to it."""
 
     body: Region

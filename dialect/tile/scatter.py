@@ -1,6 +1,7 @@
 """Accesses to computed places in a one-dimensional buffer or a shared column. A write outside it is skipped."""
 
 from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ir
 from trilith.dialect.tile.memory import require_buffer
 from trilith.dialect.tile.structure import KernelOp
@@ -24,7 +25,7 @@ def _require_column(shared: Value, element: ir.Type) -> None:
     require(fits, f"needs a shared column of {element}, found {shared.type}")
 
 
-class Lookup(KernelOp, dialect=Tile, name="lookup"):
+class Lookup(KernelOp, dialect=Tile, name="lookup", effects=Effects(reads="column")):
     """The elements of a shared column at `places`, a tile or one i32. A place is taken modulo the column's length."""
 
     column: Value
@@ -67,11 +68,11 @@ class IndexedOp(KernelOp):
         _require_places(self.places, self.values)
 
 
-class Scatter(IndexedOp, dialect=Tile, name="scatter"):
+class Scatter(IndexedOp, dialect=Tile, name="scatter", effects=Effects(writes="buffer")):
     """Of several values for one place of a buffer, any may be kept. In a shared column they would race."""
 
 
-class AtomicAdd(IndexedOp, dialect=Tile, name="atomic_add"):
+class AtomicAdd(IndexedOp, dialect=Tile, name="atomic_add", effects=Effects(reads="buffer", writes="buffer")):
     """Adds i32 values, and gives what each place held before; 0 for a place that is skipped."""
 
     result: Result

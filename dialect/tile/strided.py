@@ -4,6 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.layout import RegisterLayout
 from trilith.dialect.tile.memory import StoreOp
 from trilith.dialect.tile.structure import KernelOp
@@ -46,7 +47,7 @@ class Stride(NamedTuple):
         require(0 <= self.member < self.run, f"has no member {self.member} in a run of {self.run}")
 
 
-class LoadStrided(KernelOp, dialect=Tile, name="load_strided"):
+class LoadStrided(KernelOp, dialect=Tile, name="load_strided", effects=Effects(reads="source")):
     """Row `member` of each run of a shared tile's rows. There are as many runs as the result has rows."""
 
     source: Value

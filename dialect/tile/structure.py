@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trilith.dialect.definition import Op, Region, Result, Symbol, Value, require
+from trilith.dialect.effects import Effects
 from trilith.dialect.layout import is_power_of_two, log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_of
@@ -23,7 +24,13 @@ _UPSTREAM_DIALECTS = ("arith.", "math.")
 _CONTROL_FLOW = ("scf.for", "scf.if", "scf.yield")
 
 
-class Kernel(Op, dialect=Tile, name="kernel", traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait]):
+class Kernel(
+    Op,
+    dialect=Tile,
+    name="kernel",
+    traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait],
+    effects=Effects(recursive=True),
+):
     """One workgroup's program. Its arguments are contiguous, 16-byte aligned memrefs, and i32s."""
 
     sym_name: str
@@ -47,7 +54,7 @@ class Kernel(Op, dialect=Tile, name="kernel", traits=[ir.IsIsolatedFromAboveTrai
         require(fits, f"needs a power of two of warps and at most 1024 threads, found {self.warps} warps")
         require(self.resident >= 1, f"resident must be at least 1, found {self.resident}")
         if self.producer_registers:
-            require(target.warpgroup_mma, f"cannot have a producer role on {target.name}")
+            require(target.warp_roles, f"cannot have a producer role on {target.name}")
             whole = self.warps % WARPGROUP == 0 and self.producer_registers in range(24, 257, 8)
             require(whole, "with a producer needs whole warpgroups, and 24 to 256 producer registers in steps of 8")
         for argument in self.block.arguments:
@@ -115,7 +122,7 @@ def warps_of(op: Any) -> int:
     return kernel.warps
 
 
-class Launch(Op, dialect=Tile, name="launch"):
+class Launch(Op, dialect=Tile, name="launch", effects=Effects(reads="arguments", writes="arguments")):
     """On the host: runs `blocks` workgroups of a kernel. An index argument arrives as an i32."""
 
     blocks: Value
@@ -137,7 +144,7 @@ class Launch(Op, dialect=Tile, name="launch"):
         require(passed == taken, f"passes ({', '.join(passed)}) to a kernel that takes ({', '.join(taken)})")
 
 
-class Role(KernelOp, dialect=Tile, name="role", traits=[ir.NoTerminatorTrait]):
+class Role(KernelOp, dialect=Tile, name="role", traits=[ir.NoTerminatorTrait], effects=Effects(recursive=True)):
     """Code for some of the kernel's warps. Roles end the kernel and run side by side."""
 
     first_warp: int

@@ -20,7 +20,7 @@ from trilith.lowering.kda.units import Unit
 def new_state(op: Any, strips: Strips, host: Host, kernel: KernelScope, attempt: Attempt) -> State:
     schedule = strips.schedule
     is_one_part = op.read_keys.type.shape[3] <= schedule.channels
-    overlaps = is_one_part and schedule.depth > 0 and schedule.multiply.instruction == "wgmma"
+    overlaps = is_one_part and schedule.depth > 0 and schedule.multiply.method.asynchronous
     return (_Overlapped if overlaps else State)(op, strips, host, kernel, attempt)
 
 

@@ -56,7 +56,7 @@ def _prepare(chunk: Channels) -> None:
     sums = None if is_one_step else _summed_pairs(chunk)
     betas = chunk.kernel.buffer(op.beta, 2).box([span.first, chunk.head], [CHUNK, 1], {0: span.stop}).load((1, CHUNK))
     scores, overlaps = sums or _pairs(chunk)
-    if is_one_step and fits_halves(op) and chunk.multiply.instruction != "wgmma":
+    if is_one_step and fits_halves(op) and not chunk.multiply.method.asynchronous:
         rematerialize()  # or earlier addresses would stay in the registers that the inverse needs
     strengths = shared(strength(betas, op.beta_form))
     chunk.store("scores", in_rows(scores.to(element)))

@@ -46,7 +46,7 @@ class _Pairs:
         # Rounding the scores early, and taking one product at a time, leave registers for a third workgroup.
         self.scores, self.overlaps = Variable(multiply(q, k.T).wait().to(q.element)), Variable(full(SQUARE, 0.0))
         with loop(0, log2(CHUNK), carry=[self.scores, self.overlaps]) as power:
-            if multiply.instruction != "wgmma" and q.shape[1] > CHUNK:
+            if not multiply.method.asynchronous and q.shape[1] > CHUNK:
                 rematerialize()  # or the addresses of all the operands' fragments would be held through the loop
             width = lift(1) << power
             with when(width < decays.tokens, carry=[self.scores, self.overlaps]):

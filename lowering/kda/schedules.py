@@ -42,7 +42,11 @@ class RecurrentSchedule:
 
 
 def _multiplier(target: Target, element: ir.Type) -> Multiplier:
-    return Multiplier("wgmma") if target.warpgroup_mma and is_half(element) else warp_multiplier(target, element)
+    return (
+        Multiplier(target.warpgroup_mma)
+        if target.warpgroup_mma and is_half(element)
+        else warp_multiplier(target, element)
+    )
 
 
 def _channels(target: Target, element: ir.Type, key_width: int) -> int:
@@ -59,7 +63,7 @@ def crowds_registers(key_width: int) -> bool:
 def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
     multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
     if key_width <= channels:
-        return PrepareSchedule(Workgroup(4, resident=3 if multiply.instruction == "wgmma" else 2), multiply, channels)
+        return PrepareSchedule(Workgroup(4, resident=3 if multiply.method.asynchronous else 2), multiply, channels)
     channels = max(channels // 2, 32)  # The sums over the tiles of channels take registers too.
     return PrepareSchedule(Workgroup(4, resident=2), multiply, channels, channels > 32 and target.lanes == 32)
 
@@ -69,7 +73,7 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
     """A large state leaves few registers for what passes through it, so then its parts are small."""
     multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
     is_crowded, is_aligned = crowds_registers(key_width), rows_are_aligned(element, key_width, value_width)
-    if multiply.instruction == "wgmma" and is_aligned:
+    if multiply.method.asynchronous and is_aligned:
         channels, depth = (32, 3) if is_crowded else (channels, 2)
         return ScanSchedule(Workgroup(4, producer_registers=24), multiply, channels, depth)
     # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.

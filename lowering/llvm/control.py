@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Value, effects_of
+from trilith.dialect.effects import Scope
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import constant_of, name_of, walk
 from trilith.lowering.llvm.builder import attribute, integer_attribute
@@ -14,8 +15,6 @@ RULES = Rules()
 
 _SIGNED_LESS, _UNSIGNED_LESS = 2, 6
 _NO_SIGNED_WRAP = 1
-# The ops that mark a main loop, whose body is laid out by its schedule.
-_SCHEDULED = {"simt.mma", "simt.wgmma", "simt.barrier", "simt.mbarrier_wait", "scf.for"}
 _SCALAR_PRODUCT, _SHORT_PRODUCT = {"simt.shared_load", "math.fma"}, 16
 
 
@@ -51,15 +50,19 @@ def _for(kernel: KernelBuilder, op: Any) -> None:
     kernel.enter(after)
 
 
+def _marks_main_loop(op: ir.OpView) -> bool:
+    """The body of such a loop is laid out by its schedule."""
+    return name_of(op) in ("simt.mma", "scf.for") or effects_of(op).synchronizes == Scope.WORKGROUP
+
+
 def _loop_attributes(loop: Any) -> dict[str, ir.Attribute]:
     """LLVM unrolls only when told. ptxas may unroll a plain inner loop to batch loads, but would spill a main loop.
 
     It would also unroll a short scalar product whole, and then keep every step's addresses for the next product.
     """
-    names = {name_of(op) for op in walk(loop)}
-    if names & _SCHEDULED:
+    if any(map(_marks_main_loop, walk(loop))):
         return {"loop_annotation": attribute("#llvm.loop_annotation<unroll = <disable = true>>")}
-    if names >= _SCALAR_PRODUCT and constant_of(loop.operands[1]) == _SHORT_PRODUCT:
+    if set(map(name_of, walk(loop))) >= _SCALAR_PRODUCT and constant_of(loop.operands[1]) == _SHORT_PRODUCT:
         return {"loop_annotation": attribute("#llvm.loop_annotation<unroll = <count = 4 : i32>>")}
     return {}
 

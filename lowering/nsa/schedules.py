@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from math import gcd
 
+from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.layout.fragments import INSTRUCTIONS
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier

@@ -31,7 +31,7 @@ _LARGEST_TF32 = (2 - 2**-10) * 2.0**127
 
 def f32_product(op: tile.Mma, initial: Expr, thread: Thread) -> Expr:
     sums = Variable(initial)
-    (_by_tf32 if op.machine_instruction.endswith("_tf32") else _by_f32)(_Steps(op, thread), sums)
+    (_by_tf32 if op.product.instruction.truncates_to_tf32 else _by_f32)(_Steps(op, thread), sums)
     return sums.snapshot()
 
 
@@ -76,7 +76,7 @@ class _Steps:
         return sorted(corners, key=lambda corner: corner[a.layout.count <= b.layout.count])
 
     def sum_of(self, *pairs: tuple[Expr, Expr], onto: Expr | None = None) -> Expr:
-        total = lift(0.0).broadcast([1 << len(self._product.instruction.c.registers.split())]) if onto is None else onto
+        total = lift(0.0).broadcast([self._product.instruction.c.length]) if onto is None else onto
         for a, b in pairs:
             total = multiply_fragments(self._op.machine_instruction, a, b, total)
         return total

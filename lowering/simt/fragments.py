@@ -1,8 +1,8 @@
 """The parts of a thread's tiles that one matrix instruction takes."""
 
 from trilith.dialect import simt
+from trilith.dialect.instructions import INSTRUCTIONS, Fragment
 from trilith.dialect.layout import RegisterLayout
-from trilith.dialect.layout.fragments import INSTRUCTIONS, Fragment
 from trilith.language.arithmetic import Expr
 
 

@@ -16,7 +16,7 @@ from trilith.passes.tile.shared_memory import moves_of
 
 @rule(tile.Mma)
 def _mma(op: tile.Mma, thread: Thread) -> Expr | Registers:
-    if op.instruction == "wgmma":
+    if op.method.asynchronous:
         return warpgroup_product(op, thread)
     initial = lift(0.0).broadcast([op.product.c().count]) if op.accumulator is None else thread[op.accumulator]
     return {"mma_f32": f32_product, "fma": _scalar_product}.get(op.instruction, _warp_product)(op, initial, thread)
@@ -24,7 +24,7 @@ def _mma(op: tile.Mma, thread: Thread) -> Expr | Registers:
 
 @rule(tile.Wait)
 def _wait(op: tile.Wait, thread: Thread) -> Expr:
-    return wait_for_warpgroup(op, thread) if producer(op.product).instruction == "wgmma" else thread[op.product]
+    return wait_for_warpgroup(op, thread) if producer(op.product).method.asynchronous else thread[op.product]
 
 
 def _warp_product(op: tile.Mma, initial: Expr, thread: Thread) -> Registers:

@@ -81,6 +81,6 @@ def warpgroup_product(op: tile.Mma, thread: Thread) -> Registers:
 def wait_for_warpgroup(op: tile.Wait, thread: Thread) -> Expr:
     ops = list(op.operation.block.operations)
     since = ops[ops.index(producer(op.product)) + 1 : ops.index(op)]
-    pending = sum(isinstance(each, tile.Mma) and each.instruction == "wgmma" for each in since)
+    pending = sum(isinstance(each, tile.Mma) and each.method.asynchronous for each in since)
     product = thread[op.product]
     return Expr(simt.WgmmaWait([product.value], pending, [product.type]).ready[0])

@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from trilith.dialect import tile
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Op, Value
 from trilith.dialect.layout import RegisterLayout, SharedAccess, SharedLayout, plan_access
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.layout.stepping import Operands, fragment_steps, outer_steps
+from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import producer, target_of, users
 from trilith.dialect.tile.types import (
@@ -47,25 +48,17 @@ def footprint(owner: Owner) -> int:
     return bytes_of(owner.result) * (owner.depth if isinstance(owner, tile.Ring) else 1)
 
 
-def shared_operands(op: Any) -> list[Value]:
-    """The shared memory that `op` touches. A wgmma goes on reading until its `wait`."""
-    if isinstance(op, tile.Slot | tile.Transpose | tile.View):
+def shared_operands(op: ir.OpView) -> list[Value]:
+    """The shared memory that `op` reads or writes."""
+    if not isinstance(op, Op):
         return []
-    if isinstance(op, tile.Wait):
-        return _in_flight(producer(op.product))
-    return [value for value in op.operands if owner_of(value) is not None] + shared_lists(op)
+    return [value for value in (*op.reads(), *op.writes()) if owner_of(value) is not None] + shared_lists(op)
 
 
 def shared_lists(op: Any) -> list[Value]:
     """What `op` reads to find the rows of its box."""
     views = (tile.view_of(value) for value in op.operands if isinstance(value.type, BoxType))
     return [view.shared_list for view in views if view.shared_list is not None]
-
-
-def _in_flight(op: Any) -> list[Value]:
-    if not isinstance(op, tile.Mma) or op.instruction != "wgmma":
-        return []
-    return shared_operands(op) + ([] if op.accumulator is None else _in_flight(producer(op.accumulator)))
 
 
 class Move(NamedTuple):
@@ -100,7 +93,7 @@ def moves_of(op: Any) -> list[Move]:
             layout = _in_order_of_use(op.value)
             offered = target_of(op).matrix_stores if all(layout.threads.bases) else ()  # A matrix store has no mask.
             return [Move(op.destination, layout, True, offered)]
-        case tile.Mma() if op.instruction != "wgmma":
+        case tile.Mma() if not op.method.asynchronous:
             layouts = _operand_layouts(op)
             return [read(each, layout) for each, layout in zip((op.a, op.b), layouts, strict=True) if is_shared(each)]
     return []
@@ -117,6 +110,6 @@ def _operand_layouts(op: tile.Mma) -> Operands:
 def _in_order_of_use(value: Value) -> RegisterLayout:
     """A product and a matrix load or store both take runs of registers. In two orders, they would need copies."""
     for user in users(value):
-        if isinstance(user, tile.Mma) and user.a == value and not user.takes_f32:
+        if isinstance(user, tile.Mma) and user.a == value and not user.method.takes_f32:
             return user.product.a(user.k_order())
     return register_layout(value)

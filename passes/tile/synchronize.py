@@ -52,7 +52,7 @@ class _Access:
     owner: Any
     span: range
     writes: bool
-    asynchronous: bool  # by wgmma or TMA, which see ordinary accesses only through a proxy fence
+    asynchronous: bool  # through the async proxy, which sees ordinary accesses only through a proxy fence
     warps: object  # equal for accesses in which each warp touches the same part, and a part of its own
     turn: Value | None  # the one slot that it concerns, where mbarriers order the turns of a ring
     begins: bool = True  # it must be ordered after earlier accesses
@@ -101,7 +101,7 @@ _Hazard: TypeAlias = tuple[_Access, _Access]
 
 
 def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
-    for value in [op.result] if isinstance(op, tile.Mbarriers) else shared_operands(op):
+    for value in shared_operands(op):
         owner = owner_of(value)
         assert owner is not None
         if owner.offset == tile.UNPLACED:
@@ -110,19 +110,17 @@ def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
         if value in shared_lists(op):
             yield _Access(op, owner, span, False, False, "one" if kernel.all_warps == 1 else None, None)
             continue
-        signal = isinstance(owner, tile.Mbarriers)
-        copies = isinstance(op, tile.TensorCopy | tile.AsyncCopy)
-        warpgroup = isinstance(op, tile.Wait) or (isinstance(op, tile.Mma) and op.instruction == "wgmma")
+        effects = op.effects()
         yield _Access(
             op,
             owner,
             span,
-            writes=copies or isinstance(op, tile.Mbarriers | tile.StoreOp | tile.Scatter | tile.CopyWait),
-            asynchronous=not signal and (warpgroup or isinstance(op, tile.TensorCopy)),
+            writes=value in op.writes(),
+            asynchronous=effects.async_proxy and not isinstance(owner, tile.Mbarriers),
             warps="one" if kernel.all_warps == 1 else _warp_parts(op, value, owner),
             turn=tile.storage_of(value) if isinstance(owner, tile.Ring) and kernel.producer_registers else None,
-            begins=not isinstance(op, tile.CopyWait | tile.Wait),
-            ends=not copies,
+            begins=not effects.completes,
+            ends=not effects.starts,
         )
 
 

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import strategies as st
 
 from test.dialect.layout_strategies import covers, for_all, held, powers_of_two, register_layouts
+from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import bits_of
-from trilith.dialect.layout.fragments import INSTRUCTIONS, Product
+from trilith.dialect.layout.fragments import Product
 
 # The row and column of element i in a lane, as the PTX and CDNA4 manuals give them. MFMA is issued transposed.
 MANUALS = {

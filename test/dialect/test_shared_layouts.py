@@ -17,8 +17,9 @@ from test.dialect.layout_strategies import (
     xor_table,
 )
 from trilith._emulator.banks import count_conflicts
+from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import LinearMap, RegisterLayout, SharedAccess, SharedLayout, plan_access
-from trilith.dialect.layout.fragments import INSTRUCTIONS, Product
+from trilith.dialect.layout.fragments import Product
 from trilith.dialect.layout.swizzle_search import untangled
 from trilith.dialect.targets import TARGETS
 

@@ -25,7 +25,7 @@ class Gradient(Carried):
         self, d_states: Value | None = None, d_residuals: Value | None = None, units: RowUnits | None = None
     ) -> None:
         """Stores the gradient at each chunk's end, and that of its residuals, if it is given their buffers."""
-        overlaps = self._schedule.multiply.instruction == "wgmma" and not self._is_crowded
+        overlaps = self._schedule.multiply.method.asynchronous and not self._is_crowded
         self._peaks = [Variable(full((self._shape[0], 1), 0.0))] if self._attempt.is_on_trial else []
         with self._scanning() as span:
             last = span.first + (ceil_div(maximum(span.stop - span.first, 0), CHUNK) - 1) * CHUNK

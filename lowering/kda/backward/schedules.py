@@ -75,7 +75,7 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
         depths |= dict.fromkeys(("q", "k"), 1)
     if target.warpgroup_mma:
         depths |= dict.fromkeys(("d_scores", "d_overlaps"), 1) | dict.fromkeys(("dq", "dk", "dg"), 3) | {"k": 2}
-    workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS * target.warpgroup_mma, persistent=True)
+    workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS * target.warp_roles, persistent=True)
     return IntraSchedule("kda_intra_persistent", workgroup, pairs, depths)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from trilith.dialect.layout.fragments import INSTRUCTIONS
+from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier

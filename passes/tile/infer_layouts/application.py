@@ -134,7 +134,7 @@ class _Supplier:
 
     def _serve_product(self, op: tile.Mma) -> None:
         product = op.product
-        flexible = op.instruction != "wgmma" and is_tile(op.a) and op.a not in self._free
+        flexible = not op.method.asynchronous and is_tile(op.a) and op.a not in self._free
         order = op.k_order() if flexible else None
         for number, (name, layout) in enumerate((("a", product.a(order)), ("b", product.b(order)))):
             operand = op.operands[number]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trilith.dialect import tile
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Value, effects_of
 from trilith.dialect.layout import RegisterLayout, SharedLayout
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.layout.shared import BANK_BYTES, Contenders
@@ -25,7 +25,7 @@ class _Storage:
     views: dict[Value, bool] = field(default_factory=dict)  # each with whether it is transposed
     moves: list[Move] = field(default_factory=list)
     is_copied_to: bool = False
-    is_fixed: bool = False  # by TMA or wgmma, or as a box's list
+    is_fixed: bool = False  # by the async proxy, or as a box's list
 
 
 def fit_swizzles(kernel: tile.Kernel) -> None:
@@ -40,7 +40,7 @@ def fit_swizzles(kernel: tile.Kernel) -> None:
         for operand in filter(is_shared, op.operands):
             storage = storages[_source(operand)[0]]
             storage.is_copied_to |= isinstance(op, CopyOp)
-            storage.is_fixed |= isinstance(op, tile.View) or (isinstance(op, tile.Mma) and op.instruction == "wgmma")
+            storage.is_fixed |= isinstance(op, tile.View) or effects_of(op).async_proxy
     for key, storage in storages.items():
         is_ring = isinstance(key, tuple)  # TMA fills nothing else.
         if not storage.is_fixed and not (storage.is_copied_to and is_ring and target.transport == "tma"):

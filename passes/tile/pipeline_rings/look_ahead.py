@@ -15,11 +15,10 @@ from itertools import groupby
 from typing import Any
 
 from trilith.dialect import tile
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Value, written_by
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import name_of, ops_of, producer, target_of, users, walk
-from trilith.dialect.tile.memory import CopyOp
+from trilith.dialect.structure import name_of, producer, target_of, users, walk
 from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import bytes_of, is_shared
 from trilith.language.arithmetic import Expr, compare, when, where
@@ -71,8 +70,7 @@ def _emptied_unless(wanted: Expr, view: tile.View) -> Value:
 
 def _is_settled(shared: Value, loop: Any) -> bool:
     """Whether a shared tile has all its elements before the loop, and keeps them through it."""
-    places = [op.destination for op in walk(loop) if isinstance(op, tile.StoreOp | CopyOp)]
-    places += [op.buffer for op in ops_of(loop, tile.Scatter)]
+    places = [place for op in walk(loop) for place in written_by(op)]
     return not contains(loop, producer(shared)) and shared not in map(tile.storage_of, places)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trilith.dialect import tile
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Value, effects_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of, target_of, users, walk
 from trilith.dialect.tile.types import is_shared, is_tile
@@ -13,19 +13,6 @@ from trilith.passes.tile.pipeline_rings.uses import Use, declare_mbarriers, read
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 240
-_EFFECTS = (
-    tile.StoreOp,
-    tile.IndexedOp,
-    tile.Copy,
-    tile.TensorCopy,
-    tile.Await,
-    tile.Arrive,
-    tile.Fence,
-    tile.Barrier,
-    tile.Wait,
-    tile.Rematerialize,
-    tile.Keep,
-)
 
 
 def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:
@@ -49,7 +36,7 @@ def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:
     _merge_releases(kernel)
     declarations = [op for op in kernel.block.operations if isinstance(op, tile.Ring | tile.Mbarriers)]
     body = [op for op in kernel.block.operations if op not in declarations]
-    effects = [op for op in walk(kernel) if isinstance(op, _EFFECTS)]
+    effects = [op for op in walk(kernel) if effects_of(op).is_observable]
     consumer = Slice(kernel.block, (op for op in effects if op.operation not in producing))
     filler = Slice(kernel.block, (op for op in effects if op.operation in producing))
     if any(is_tile(value) and definer(value).operation not in producing for value in filler.values):
@@ -86,7 +73,7 @@ def _signal_production(use: Use, full: Value, empty: Value) -> None:
             tile.TensorCopy(box, use.first_slot.result, full, use.count)
             return
         use.inline_producer()
-        if any(map(_is_warpgroup_product, _readers(use.consume.result))):
+        if any(effects_of(op).async_proxy for op in _readers(use.consume.result)):
             tile.Fence()
         tile.Barrier(within_warp=True)
         tile.Arrive(full, use.count)
@@ -95,7 +82,7 @@ def _signal_production(use: Use, full: Value, empty: Value) -> None:
 def _signal_consumption(use: Use, full: Value, empty: Value) -> None:
     with ir.InsertionPoint(use.consume), use.consume.location:
         tile.Await(full, use.count, previous=False, leader=False)
-    readers = [op for op in _readers(use.consume.result) if not _is_warpgroup_product(op)]
+    readers = [op for op in _readers(use.consume.result) if not effects_of(op).async_proxy]
     if use.transport == "tma" and readers:
         # A warp that branches past all the readers has nothing to order before the next copy.
         branch = readers[0].operation.parent.opview
@@ -126,10 +113,6 @@ def _merge_releases(kernel: tile.Kernel) -> None:
 
 def _readers(shared: Value) -> list[Any]:
     return [each for op in users(shared) for each in (_readers(op.result) if isinstance(op, tile.Transpose) else [op])]
-
-
-def _is_warpgroup_product(op: Any) -> bool:
-    return isinstance(op, tile.Mma) and op.instruction == "wgmma"
 
 
 def _register_budgets(kernel: tile.Kernel) -> tuple[int, int]:

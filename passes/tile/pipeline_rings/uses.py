@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect import tile
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Value, written_by
 from trilith.dialect.layout import RegisterLayout
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.structure import ops_of, producer, target_of, walk
+from trilith.dialect.structure import ops_of, target_of, walk
 from trilith.dialect.targets import Transport
 from trilith.dialect.tile.copies import async_copy_obstacle, tensor_copy_obstacle
-from trilith.dialect.tile.types import MbarriersType, element_type, shape_of, tile_type
+from trilith.dialect.tile.types import BoxType, MbarriersType, element_type, shape_of, tile_type
 from trilith.language.arithmetic import Expr, lift
 from trilith.passes.rewriting import (
     Slice,
@@ -111,7 +111,7 @@ def _shared_out(groups: list[list[Value]], counters: list[Value]) -> dict[Value,
 
 
 def _sole_copy(produce: tile.Produce) -> tile.Copy | None:
-    writers = [op for op in walk(produce) if isinstance(op, tile.StoreOp | tile.Copy | tile.IndexedOp)]
+    writers = [op for op in walk(produce) if written_by(op)]
     if len(writers) != 1 or not isinstance(copy := writers[0], tile.Copy):
         return None
     return copy if copy.destination == produce.slot and copy.operation.block == produce.block else None
@@ -149,6 +149,6 @@ def copy_through_registers(copy: tile.Copy) -> None:
 
 def reads_own_output(kernel: tile.Kernel, needed: Slice) -> bool:
     """Whether a slice reads a buffer that the kernel writes, in which case it must not run early."""
-    places = (producer(store.destination) for store in ops_of(kernel, tile.StoreOp))
-    writers = [*(place for place in places if isinstance(place, tile.View)), *ops_of(kernel, tile.IndexedOp)]
-    return any(writer.buffer in needed.values for writer in writers)
+    places = (place for op in walk(kernel) for place in written_by(op))
+    buffers = (tile.view_of(place).buffer if isinstance(place.type, BoxType) else place for place in places)
+    return any(isinstance(buffer.type, ir.MemRefType) and buffer in needed.values for buffer in buffers)
