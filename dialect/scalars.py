@@ -1,9 +1,32 @@
-"""Scalar and vector types by their MLIR names, and their sizes."""
+"""The element types, as rows of data, and scalar types by their MLIR names."""
+
+from dataclasses import dataclass
 
 from trilith.dialect.mlir import ir
 
-HALF_TYPES = ("f16", "bf16")
-FLOAT_TYPES = (*HALF_TYPES, "f32")
+
+@dataclass(frozen=True)
+class ElementInfo:
+    exponent_bits: int = 0  # none in an integer
+    native_mma: bool = False  # the matrix units take it as it is, at their full rate
+
+    @property
+    def lacks_range(self) -> bool:
+        """Whether it is a float that overflows or underflows where f32 does not."""
+        return 0 < self.exponent_bits < ELEMENTS["f32"].exponent_bits
+
+
+# What a tile can hold. MLIR knows their widths.
+ELEMENTS = {
+    "i1": ElementInfo(),
+    "i32": ElementInfo(),
+    "i64": ElementInfo(),
+    "f16": ElementInfo(exponent_bits=5, native_mma=True),
+    "bf16": ElementInfo(exponent_bits=8, native_mma=True),
+    "f32": ElementInfo(exponent_bits=8),
+}
+FLOAT_TYPES = tuple(name for name, row in ELEMENTS.items() if row.exponent_bits)
+MMA_TYPES = tuple(name for name, row in ELEMENTS.items() if row.native_mma)
 
 
 def integer(bits: int) -> ir.Type:
@@ -17,6 +40,10 @@ def scalar(name: str) -> ir.Type:
 def element_of(type_: ir.Type) -> ir.Type:
     """The element type of a vector, tensor or memref; a scalar type itself."""
     return type_.element_type if isinstance(type_, ir.ShapedType) else type_
+
+
+def element_info(type_: ir.Type) -> ElementInfo:
+    return ELEMENTS[str(element_of(type_))]
 
 
 def is_float(type_: ir.Type) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from trilith.dialect.composite import Composite, size_of
 from trilith.dialect.definition import Value, require
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import HALF_TYPES, element_of
+from trilith.dialect.scalars import MMA_TYPES, element_of
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, name_of
 from trilith.dialect.targets import ALL_TARGETS
 from trilith.lowering import dspark, kda, nsa
@@ -63,7 +63,7 @@ def _lower_op(op: Any, host: Host) -> Sequence[Value]:
         raise PassError(op, "has no kernel: only the primitive ops of the nsa, kda and dspark dialects have")
     for operand in op.operands:
         element = str(element_of(operand.type))
-        if element in HALF_TYPES and element not in host.target.half_types:
+        if element in MMA_TYPES and element not in host.target.half_types:
             expected = " or ".join((*host.target.half_types, "f32"))
             raise PassError(op, f"has an operand of {element}, and {host.target.name} takes {expected}")
     _check_sizes(op)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trilith.dialect.definition import ElementType, Result, Value, require
 from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.instructions import INSTRUCTIONS
-from trilith.dialect.scalars import HALF_TYPES
+from trilith.dialect.scalars import MMA_TYPES
 from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, WarpgroupOp, require_warpgroups
 from trilith.dialect.simt.types import contents, require_range, require_types, spelling
 from trilith.dialect.targets import Target
@@ -13,8 +13,8 @@ from trilith.dialect.targets import Target
 _BY_ONE_WARP = [name for name, row in INSTRUCTIONS.items() if row.warps == 1]
 
 
-def _require_half(element: str) -> None:
-    require(element in HALF_TYPES, f"multiplies f16 or bf16, found {element}")
+def _require_native(element: str) -> None:
+    require(element in MMA_TYPES, f"multiplies f16 or bf16, found {element}")
 
 
 def _require_passed_through(values: Sequence[Value], results: Sequence[Value]) -> None:
@@ -44,7 +44,7 @@ class Mma(ThreadOp, dialect=Simt, name="mma", effects=Effects(synchronizes=Scope
         if row.takes_f32:
             element = "f32"
         else:
-            _require_half(element)
+            _require_native(element)
         a, b, c = row.a.length, row.b.length, row.c.length
         sums = f"vector<{c}xf32>"
         require_types(self, a=f"vector<{a}x{element}>", b=f"vector<{b}x{element}>", c=sums, result=sums)
@@ -89,7 +89,7 @@ class Wgmma(
 
     def check(self) -> None:
         element, a, c = spelling(self.element), spelling(self.a.type), self.c.type
-        _require_half(element)
+        _require_native(element)
         fragment = f"vector<8x{element}>"
         require(a in ("i64", fragment), f"a must be i64 or {fragment}, found {a}")
         require(a == "i64" or not self.transpose_a, "cannot transpose an operand in registers")

@@ -11,9 +11,9 @@ from typing import Any
 from trilith.dialect.definition import InvalidError, Value, require
 from trilith.dialect.layout import RegisterLayout, Shape, SharedLayout, is_power_of_two
 from trilith.dialect.mlir import ext, ir
-from trilith.dialect.scalars import element_bytes, integer
+from trilith.dialect.scalars import ELEMENTS, element_bytes, integer
 
-ELEMENT_TYPES = ("i1", "i32", "i64", "f16", "bf16", "f32")
+ELEMENT_TYPES = tuple(ELEMENTS)
 _MOST_ELEMENTS = 2**18  # more than any chip keeps in a multiprocessor
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
-from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, suits_warpgroups, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, padded, rows_are_aligned, suits_warpgroups, warp_multiplier
 
 _LONGEST_CHUNK = 256  # a tensor map's box has no longer side
 _ROOMY_SHARED_BYTES = 160 * 1024
@@ -41,8 +42,9 @@ def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> 
 @tunable
 def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:
     chunk, multiply = min(padded(rank, target), _LONGEST_CHUNK), warp_multiplier(target, element)
-    if not is_half(element) or rank > 2 * _LONGEST_CHUNK or not rows_are_aligned(element, rank):
-        return (Schedule(Workgroup(4, resident=2), multiply, 32, min(chunk, 64), 1, 1, not is_half(element)),)
+    in_f32 = not element_info(element).native_mma
+    if in_f32 or rank > 2 * _LONGEST_CHUNK or not rows_are_aligned(element, rank):
+        return (Schedule(Workgroup(4, resident=2), multiply, 32, min(chunk, 64), 1, 1, in_f32),)
     if suits_warpgroups(target, element, rank, vocabulary):
         # The ring is deep so that memory stays busy while the consumers find the previous token and gather its row.
         depth = 4 if rank <= chunk else 3

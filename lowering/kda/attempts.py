@@ -13,11 +13,11 @@ from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, when
 from trilith.language.tiles import reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.kda.units import lacks_range
 
 _LEAST_NORMAL = 2.0**-14  # of f16
 
@@ -29,7 +29,7 @@ class Attempt:
 
     @classmethod
     def all(cls, element: ir.Type, strips: Expr) -> list["Attempt"]:
-        if not lacks_range(element):
+        if not element_info(element).lacks_range:
             return [cls(in_units=False)]
         sizes = allocate(tensor_type([None], f32()), [strips])
         return [cls(False, sizes), cls(True, sizes)]

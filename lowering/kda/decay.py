@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, exp2, lift, where
 from trilith.language.tiles import Multiplier, Shared, concat, iota, keep, part, reduce
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.products import is_half
 
 _MAGNIFIED = 256  # lifts the slowest gates clear of f16's subnormal numbers
 _FLOOR = -250.0 * _MAGNIFIED  # decays to exactly 0, and is finite in f16
@@ -41,7 +41,7 @@ def middle(width: Operand) -> Expr:
 
 def fine_type(element: ir.Type) -> ir.Type:
     """For operands of a known range: the most precise type that the products on `element` take."""
-    return ir.F16Type.get() if is_half(element) else element
+    return ir.F16Type.get() if element_info(element).native_mma else element
 
 
 def _within_threads(sums: Expr) -> Expr:

@@ -7,6 +7,7 @@ from typing import Any
 
 from trilith.dialect import kda
 from trilith.dialect.kda.base import f32
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import (
     LOG2_E,
     Expr,
@@ -23,7 +24,6 @@ from trilith.language.arithmetic import (
 )
 from trilith.language.tiles import bound, full, reduce
 from trilith.lowering.host import KernelScope
-from trilith.lowering.kda.units import lacks_range
 
 _SERIES_BELOW = 2**-4
 _SHRINK = 2.0**-70  # after which the squares of any row have a finite sum
@@ -50,7 +50,7 @@ def inverse_norm(*parts: Expr) -> Expr:
     """Of rows that each lie in one warp. Their squares seldom overflow, so what that needs stands in a branch."""
     total = squares(*parts)
     result = Variable(_inverse_root(total + kda.NORM_EPSILON))
-    if not lacks_range(parts[0].element):
+    if not element_info(parts[0].element).lacks_range:
         with when(bound(total == math.inf), carry=[result]):
             result.set(_unless_overflown(total, result, squares(*parts, factor=_SHRINK)))
     return result.snapshot()

@@ -6,6 +6,7 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
+from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, lift, loop, when
 from trilith.language.tiles import full, rematerialize
@@ -21,7 +22,6 @@ from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
 from trilith.lowering.kda.staging import in_rows, shared
 from trilith.lowering.kda.triangles import below_diagonal, unit_inverse
-from trilith.lowering.kda.units import lacks_range
 
 
 def prepare(op: kda.Prepare, host: Host) -> list[Value]:
@@ -33,7 +33,7 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
         sizes = [chunks.count] if name == "decays" else [size(op.q, 0), size(op.q, 1)]
         results[name] = allocate(result.type, sizes) if users(result) else None
     query_norms = firsts = None
-    if lacks_range(op.q.type.element_type) and stay_between_kernels(*op.results):
+    if element_info(op.q.type).lacks_range and stay_between_kernels(*op.results):
         query_norms = allocate_beside(host, chunks, heads, results["queries"])
         if firsts := FirstDecays.for_prepare(op, chunks):
             firsts.attach(host, results["decays"])

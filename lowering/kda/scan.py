@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
+from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import users
 from trilith.dialect.targets import Target
 from trilith.language.arithmetic import Expr, when
@@ -20,7 +21,7 @@ from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 from trilith.lowering.kda.state import Sinks, State
 from trilith.lowering.kda.summaries import Summaries
-from trilith.lowering.kda.units import Unit, lacks_range
+from trilith.lowering.kda.units import Unit
 
 
 class _Results(NamedTuple):
@@ -48,7 +49,7 @@ def scan(op: kda.Scan, host: Host) -> list[Value]:
             for result, sizes in zip(op.results, (rows, [chunks.sequences], [chunks.count], rows), strict=True)
         )
     )
-    has_units = lacks_range(op.v.type.element_type) and not (buffers.states is None and buffers.updates is None)
+    has_units = element_info(op.v.type).lacks_range and not (buffers.states is None and buffers.updates is None)
     units = [RowUnits(chunks, heads, width) for _ in range(2 * has_units)]
 
     for attempt in Attempt.all(op.v.type.element_type, strips.count):

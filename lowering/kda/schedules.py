@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.host import Workgroup
-from trilith.lowering.products import WARP_ROWS, is_half, padded, rows_are_aligned, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, padded, rows_are_aligned, warp_multiplier
 
 _SMALL_SHARED_BYTES = 64 * 1024
 
@@ -42,15 +43,13 @@ class RecurrentSchedule:
 
 
 def _multiplier(target: Target, element: ir.Type) -> Multiplier:
-    return (
-        Multiplier(target.warpgroup_mma)
-        if target.warpgroup_mma and is_half(element)
-        else warp_multiplier(target, element)
-    )
+    if target.warpgroup_mma and element_info(element).native_mma:
+        return Multiplier(target.warpgroup_mma)
+    return warp_multiplier(target, element)
 
 
 def _channels(target: Target, element: ir.Type, key_width: int) -> int:
-    most = 32 if not is_half(element) else 64 if target.shared_bytes <= _SMALL_SHARED_BYTES else 128
+    most = 32 if element_bytes(element) > 2 else 64 if target.shared_bytes <= _SMALL_SHARED_BYTES else 128
     return min(padded(key_width, target), most)
 
 
@@ -78,7 +77,7 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
         return ScanSchedule(Workgroup(4, producer_registers=24), multiply, channels, depth)
     # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
     workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
-    if is_crowded or not (is_aligned and is_half(element)):
+    if is_crowded or not (is_aligned and element_info(element).native_mma):
         return _general_scan(target, workgroup, multiply, channels)
     if target.transport == "registers":
         return ScanSchedule(workgroup, multiply, min(channels, 64), 0)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, loop, maximum, minimum
 from trilith.language.tiles import Pending, Shared, rematerialize
 from trilith.lowering.kda.carried import Carried
 from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit, peak, unit_for_f16
-from trilith.lowering.products import is_half
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class State(Carried):
 
     def _left(self, tile: Expr) -> Expr | Shared:
         """An operand of several products. Those of f32 take it from shared memory, so it goes there once."""
-        return tile if is_half(self._element) else shared(tile)
+        return tile if element_info(self._element).native_mma else shared(tile)
 
     def _read(self, row: Expr, unit: Unit, sinks: Sinks) -> tuple[Expr, Expr | None]:
         """What the state gives to the chunk's keys and, if there is an output, to its queries."""

@@ -13,6 +13,7 @@ from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, Variable, loop
 from trilith.language.tiles import Multiplier, full, keep, rematerialize
 from trilith.lowering.host import Host, Workgroup, allocate
@@ -22,8 +23,7 @@ from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
-from trilith.lowering.kda.units import lacks_range
-from trilith.lowering.products import WARP_ROWS, is_half, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, warp_multiplier
 
 _CHAIN_CHANNELS = 64
 
@@ -34,7 +34,7 @@ class Summaries:
     def __init__(self, schedule: ScanSchedule, values: Value, cu_seqlens: Value | None, key_width: int) -> None:
         self._values, self._key_width, (_, _, heads, width) = values, key_width, values.type.shape
         self._chunks, self.segments = Chunks(values, cu_seqlens), Segments(values, cu_seqlens)
-        self.attempt = Attempt(in_units=lacks_range(values.type.element_type))  # M is often tiny, and still matters.
+        self.attempt = Attempt(in_units=element_info(values.type).lacks_range)  # M is often tiny, and still matters.
         self.first_of_m = -(-width // schedule.values) * schedule.values
         self.strips = Strips(schedule, self.segments, heads, self.first_of_m + key_width)
         self.buffer = allocate(tensor_type([None, heads, self.strips.rows, key_width], f32()), [self.segments.count])
@@ -42,7 +42,7 @@ class Summaries:
     def chain(self, host: Host, initial_state: Value | None, v_first: bool, firsts: FirstDecays | None = None) -> Value:
         """The state that each segment starts from, V first."""
         (_, _, heads, width), element = self._values.type.shape, self._values.type.element_type
-        element = f32() if lacks_range(element) else element
+        element = f32() if element_info(element).lacks_range else element
         starts = allocate(kda.states_type(self._values, self._key_width, v_first=True), [self.segments.count])
         multiply, shape = replace(warp_multiplier(host.target, element), column_warps=4), (WARP_ROWS, _CHAIN_CHANNELS)
         tiles = -(-width // WARP_ROWS)
@@ -77,7 +77,7 @@ class Summaries:
 
 def _exact_product(multiply: Multiplier, left: Expr, right: Expr, total: Expr, element: ir.Type) -> Expr:
     """Rounding would add up along the chain, so each operand goes in as a rounded part and what that leaves."""
-    if not is_half(element):
+    if not element_info(element).native_mma:
         keep(total := multiply(left, right, total).wait())
         rematerialize()  # Otherwise the tiles of later products would wait in registers.
         return total

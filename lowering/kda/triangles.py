@@ -3,11 +3,11 @@
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import log2
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, where
 from trilith.language.tiles import Multiplier, iota, rematerialize
 from trilith.lowering.kda.decay import SQUARE, columns_before, row_numbers
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.products import is_half
 
 
 def _identity() -> Expr:
@@ -31,7 +31,7 @@ def unit_inverse(multiply: Multiplier, lower: Expr, element: ir.Type) -> Expr:
         product, right = multiply(blocks, whole), shared(blocks)
         left = where(_are_neighbours(power), product.wait(), 0.0).to(element)
         inverse = multiply(left, right, inverse).wait()
-    if not is_half(element):
+    if not element_info(element).native_mma:
         return inverse
     rematerialize()  # or the identity would be kept since its first use
     rounded = inverse.to(element)  # One Newton step takes out what the rounded operands have put in.

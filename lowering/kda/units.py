@@ -10,7 +10,6 @@ from operator import add
 from typing import overload
 
 from trilith.dialect.kda.base import f32
-from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, absolute, clamp, maximum, where
 from trilith.language.tiles import reduce
@@ -20,11 +19,6 @@ _MANTISSA_BITS, _BIAS = 23, 127  # of f32
 _LEAST_EXPONENT = -11  # of a row's peak in f16. Below it, most of the row would be subnormal.
 _MOST_EXPONENT = 11  # Products of such a row with unit keys have a margin of 16 before they overflow.
 _STEP = 16  # Small rows are lifted by this many bits at a time, so that neighbours seldom differ.
-
-
-def lacks_range(element: ir.Type) -> bool:
-    """Whether f32 holds numbers that this type cannot."""
-    return isinstance(element, ir.F16Type)
 
 
 @dataclass(frozen=True)

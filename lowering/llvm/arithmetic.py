@@ -10,7 +10,7 @@ from trilith.dialect.scalars import element_of
 from trilith.dialect.structure import name_of
 from trilith.lowering.llvm.builder import attribute
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
-from trilith.lowering.llvm.registers import Element, Half, count_of, from_pieces, is_half
+from trilith.lowering.llvm.registers import Element, Half, count_of, from_pieces, is_paired
 
 RULES = Rules()
 
@@ -81,7 +81,7 @@ def _constant(kernel: KernelBuilder, op: Any) -> None:
 
 def _floats(literal: ir.Attribute) -> list[float]:
     element = literal.type.element_type
-    if not is_half(element):
+    if not is_paired(element):
         return list(literal)
     # The bindings cannot read 16-bit floats out of a dense attribute. It prints as a list or, if long, as its bytes.
     printed = str(literal).removeprefix("dense<").partition(">")[0]
@@ -111,7 +111,7 @@ def float_op(kernel: KernelBuilder, op: Any) -> None:
         return kernel.value(name, operands[0].type, *operands, fastmathFlags=flags)
 
     pieces = _each(build, [kernel.registers.pieces(value) for value in op.operands])
-    kernel.registers[op.result] = from_pieces(pieces) if is_half(op.result.type) else pieces
+    kernel.registers[op.result] = from_pieces(pieces) if is_paired(op.result.type) else pieces
 
 
 @RULES.lowers("arith.cmpi", "arith.cmpf")
@@ -130,7 +130,7 @@ def _select(kernel: KernelBuilder, op: Any) -> None:
     conditions = list(kernel.registers[condition])
     if len(conditions) == 1:
         conditions *= count_of(op.result.type)
-    if is_half(op.result.type) and conditions[:-1:2] == conditions[1::2]:
+    if is_paired(op.result.type) and conditions[:-1:2] == conditions[1::2]:
         pieces = _each(build, [conditions[::2], *map(kernel.registers.pieces, choices)])
         kernel.registers[op.result] = from_pieces(pieces)
     else:

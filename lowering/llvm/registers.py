@@ -35,14 +35,15 @@ def bytes_of(type_: ir.Type) -> int:
     return count_of(type_) * int(element_of(type_).width) // 8
 
 
-def is_half(type_: ir.Type) -> bool:
+def is_paired(type_: ir.Type) -> bool:
+    """Whether two of its elements share a register."""
     return getattr(element_of(type_), "width", 0) == 16
 
 
 def piece_types(type_: ir.Type) -> list[ir.Type]:
     """Pieces are what arithmetic works on and loops carry: scalars, except that 16-bit elements go in pairs."""
     element, count = element_of(type_), count_of(type_)
-    if not is_half(element):
+    if not is_paired(element):
         return [element] * count
     return [ir.VectorType.get([2], element)] * (count // 2) + [element] * (count % 2)
 
@@ -76,7 +77,7 @@ class Registers:
 
     def pieces(self, value: Value) -> list[Value]:
         elements = self[value]
-        if not is_half(value.type):
+        if not is_paired(value.type):
             return list(elements)
         pairs = [self._pair(low, high) for low, high in zip(elements[::2], elements[1::2], strict=False)]
         return [*pairs, self._scalar(elements[-1])] if len(elements) % 2 else pairs

@@ -5,7 +5,7 @@ from math import gcd
 
 from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.scalars import element_bytes
+from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
@@ -13,7 +13,6 @@ from trilith.lowering.host import ALL_NEIGHBOURS, Workgroup
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.products import (
     WARP_ROWS,
-    is_half,
     least_extent,
     padded,
     rows_are_aligned,
@@ -121,7 +120,7 @@ def padded_widths(target: Target, heads: Heads) -> tuple[int, int]:
 def _is_general(target: Target, heads: Heads) -> bool:
     """Whether the heads miss what the chip is tuned for: 16 bits, and rows that its asynchronous copies can take."""
     aligned = rows_are_aligned(heads.element, heads.key_width, heads.value_width)
-    return not is_half(heads.element) or not (aligned or target.transport == "registers")
+    return not element_info(heads.element).native_mma or not (aligned or target.transport == "registers")
 
 
 def planned_widths(target: Target, heads: Heads) -> tuple[int, int]:
@@ -151,7 +150,7 @@ def _is_crowded(target: Target, heads: Heads) -> bool:
 
 def is_overcrowded(target: Target, heads: Heads) -> bool:
     """Whether wide sums leave no registers to stage even the shortest tile of f32."""
-    return _is_staged(target) and not is_half(heads.element) and not _is_narrow(target, heads)
+    return _is_staged(target) and not element_info(heads.element).native_mma and not _is_narrow(target, heads)
 
 
 def _row_bytes(target: Target, heads: Heads) -> int:
@@ -185,7 +184,7 @@ def _by_warps(
     target: Target, heads: Heads, warps: int, most_keys: int, most_depth: int, in_shared: bool = False
 ) -> Schedule:
     """`in_shared` keeps the queries out of registers, as scalar products always do."""
-    in_shared = in_shared or not is_half(heads.element)
+    in_shared = in_shared or not element_info(heads.element).native_mma
     warps = min(warps, _most_warps(target, heads)) if in_shared else warps
     most_keys = max(most_keys, INSTRUCTIONS[target.warp_mma].k)
     keys, depth = _stream(target, heads, warps, most_keys, most_depth, warps * WARP_ROWS * in_shared)
@@ -211,7 +210,7 @@ def for_sweep(target: Target, heads: Heads, sums: int = 1) -> Schedule:
     narrow_values = value_width <= _NARROW
     if not _by_warpgroups(target, heads):
         tight = target.lanes == 32 and sums * value_width > _NARROW  # The sums take half of the registers.
-        if tight and not narrow_values and is_half(heads.element):
+        if tight and not narrow_values and element_info(heads.element).native_mma:
             # No dO stays in shared memory, so there is room for the queries of all four warps.
             return replace(_by_warps(target, heads, 4, 16 if _is_staged(target) else 32, 1), query_slots=1)
         keys = 64 if narrow and not tight else 32 if narrow_values else 16
@@ -298,7 +297,7 @@ def _keys_by_warps(target: Target, heads: Heads, most_keys: int) -> KeySchedule:
         most_rows = min(most_rows, max(fitting, INSTRUCTIONS[target.warp_mma].k))
     rows, depth = _stream(target, heads, warps, most_rows, 2, warps * WARP_ROWS)
     # A wide warp's lanes each hold half as much of a tile, which leaves registers for the keys.
-    held = target.lanes > 32 and is_half(heads.element) and _is_narrow(target, heads)
+    held = target.lanes > 32 and element_info(heads.element).native_mma and _is_narrow(target, heads)
     multiply = warp_multiplier(target, heads.element)
     return KeySchedule(Workgroup(warps), multiply, rows, depth, *padded_widths(target, heads), keys_in_registers=held)
 
@@ -337,8 +336,8 @@ def for_ranking(target: Target, heads: Heads) -> RankingSchedule:
         warps = 16 if tile_heads == WARP_ROWS and key_width <= 192 else 8
         workgroup, blocks = Workgroup(warps, producer_registers=24, persistent=True), 128 if tile_heads >= 4 else 64
         return RankingSchedule(workgroup, _WGMMA, tile_heads, blocks, key_width, depth=2)
-    warps = (4 if is_half(element) else 2) // (1 if width <= _NARROW else 2)
+    warps = (4 if element_info(element).native_mma else 2) // (1 if width <= _NARROW else 2)
     planned, _ = planned_widths(target, heads)
     blocks = max(_RANKED_TILE_BYTES // (planned * element_bytes(element)), least_extent(target))
-    depth = 2 if is_half(element) and target.transport != "registers" else 1
+    depth = 2 if element_info(element).native_mma and target.transport != "registers" else 1
     return RankingSchedule(Workgroup(warps), warp_multiplier(target, element), tile_heads, blocks, key_width, depth)

@@ -5,11 +5,11 @@ from typing import Any
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_of
 from trilith.dialect.structure import constant_of, name_of
 from trilith.lowering.llvm.arithmetic import float_op, map_scalars
 from trilith.lowering.llvm.builder import Builder, attribute, integer_attribute
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
-from trilith.lowering.llvm.registers import is_half
 from trilith.lowering.nvidia.inline_ptx import Instruction
 from trilith.lowering.nvidia.overlap import compute_by_now
 
@@ -87,7 +87,7 @@ def _special_function(kernel: KernelBuilder, op: Any) -> None:
 @RULES.lowers("arith.divf")
 def _divide(kernel: KernelBuilder, op: Any) -> None:
     """div.full is within 2 ulp. The correctly rounded div.rn calls a subroutine, which costs registers."""
-    if is_half(op.result.type):
+    if element_of(op.result.type) != kernel.f32:
         float_op(kernel, op)
     elif constant_of(op.operands[0]) == 1:  # One instruction, where div.full adds four for subnormal numbers.
         map_scalars(kernel, op, lambda _, divisor: kernel.value("nvvm.rcp.approx.ftz.f", kernel.f32, divisor))

@@ -12,6 +12,7 @@ from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.backward import gate_parameters
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
+from trilith.dialect.scalars import element_bytes
 from trilith.language.arithmetic import LOG2_E, Expr, when, where
 from trilith.language.tiles import Shared, full, iota, keep, part, pick, reduce, rematerialize, running_sum, transpose
 from trilith.lowering.host import Host, allocate, size
@@ -27,7 +28,6 @@ from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.inputs import Gates, inverse_norm, inverse_norm_in_steps, strength
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit
-from trilith.lowering.products import is_half
 
 # A decay of 2^-64 leaves as little as any stronger one, and a sum of such gates still resolves the weak ones after it.
 _FLOOR = -64.0
@@ -103,7 +103,7 @@ class _Chunk:
         """Gives these channels' part of beta's gradient."""
         op, pairs, side = self._op, self._schedule.pairs, self._side
         rematerialize()
-        has_room = "g" in self._depths or all(is_half(each.type.element_type) for each in (op.q, op.g))
+        has_room = "g" in self._depths or all(element_bytes(each.type) <= 2 for each in (op.q, op.g))
         rows = self._reader.hold("qkg" if has_room else "qk", column, (CHUNK, self._channels), held)
         norms = {name: self._normalize(name, rows[name]) for name in "qk" if op.normalize}
         raw_gates = partial(self._raw_gates, rows.get("g"), column)

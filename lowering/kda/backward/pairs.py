@@ -18,11 +18,12 @@ from dataclasses import dataclass
 from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, Variable, absolute, exp2, lift, loop, maximum, minimum, when, where
 from trilith.language.tiles import Multiplier, Shared, concat, fold, full, iota, keep, part, pick, reduce, rematerialize
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.kda.units import Unit, lacks_range, magnitude, power_of_two
-from trilith.lowering.products import WARP_ROWS, is_half
+from trilith.lowering.kda.units import Unit, magnitude, power_of_two
+from trilith.lowering.products import WARP_ROWS
 
 NOTHING = -0.0  # Adding this zero costs no instruction, since it changes no bit.
 _SAFE_RUN = 16  # tokens that can share a reference, if no log decay is below -5
@@ -92,7 +93,7 @@ class Triangles:
     def of(cls, schedule: PairSchedule, d_scores: Expr, d_overlaps: Expr, strict: bool = False) -> "Triangles":
         """With `strict`, the overlaps have no diagonal."""
         unit, element = Unit(), schedule.element
-        if lacks_range(element):
+        if element_info(element).lacks_range:
             d_scores, d_overlaps = d_scores.to(f32()), d_overlaps.to(f32())
             rows, columns = (iota((d_scores.shape[0], d_scores.shape[1]), axis) for axis in (0, 1))
             sums = fold(where(columns <= rows, absolute(d_scores) + absolute(d_overlaps), 0.0), WARP_ROWS)
@@ -300,7 +301,7 @@ class Pairs:
         """The pairs within a block, for any gate. The levels have the widths 1, 2, 4 and so on."""
         gates, widths = self._tokens.gates[number], bits_of(self._schedule.block - 1)
         with loop(0, len(widths), carry=sums.all) as level:
-            if not is_half(self._schedule.element):
+            if not element_info(self._schedule.element).native_mma:
                 rematerialize()  # or the addresses of the operands would be held through the loop
             width, reference = lift(1) << level, Variable(gates)
             for each in widths:

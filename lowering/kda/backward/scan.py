@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
+from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, when
 from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
@@ -14,7 +15,6 @@ from trilith.lowering.kda.carried import Strip, Strips
 from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.summaries import Summaries
-from trilith.lowering.kda.units import lacks_range
 
 
 class _Scan:
@@ -31,7 +31,7 @@ class _Scan:
         )
         self.d_states = allocate(op.d_states.type, [chunks.count])
         self.d_residuals = allocate(op.d_residuals.type, [size(op.d_output, 0), size(op.d_output, 1)])
-        self.units = RowUnits(chunks, heads, width) if lacks_range(op.d_output.type.element_type) else None
+        self.units = RowUnits(chunks, heads, width) if element_info(op.d_output.type).lacks_range else None
 
     def results(self, op: kda.ScanBackward, host: Host) -> list[Value]:
         if self.units:

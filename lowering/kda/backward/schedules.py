@@ -7,7 +7,7 @@ from trilith.dialect import kda
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_bytes, scalar
+from trilith.dialect.scalars import element_bytes, element_info, scalar
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
@@ -16,7 +16,6 @@ from trilith.lowering.kda import schedules as forward
 from trilith.lowering.kda.backward.pairs import PairSchedule
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.products import (
-    is_half,
     least_extent,
     rows_are_aligned,
     suits_warpgroups,
@@ -51,7 +50,7 @@ class InputsSchedule:
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
     """Shared memory bounds the channels. Registers bound the block."""
     room = next_power_of_two(target.shared_bytes // (element_bytes(element) * _ELEMENTS_A_CHANNEL))
-    channels = min(max(next_power_of_two(key_width), 64), _TUNED_WIDTH if is_half(element) else 64, room)
+    channels = min(max(next_power_of_two(key_width), 64), _TUNED_WIDTH if element_bytes(element) <= 2 else 64, room)
     bounded = safe_gate and str(element) == "bf16"
     return PairSchedule(warp_multiplier(target, element), element, channels, least_extent(target), bounded)
 
@@ -60,10 +59,10 @@ def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool
 def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
     element, width = op.q.type.element_type, op.q.type.shape[3]
     # The gradients come as f32 of any size, so they need the range of bf16.
-    operands = scalar("bf16") if is_half(element) and "bf16" in target.half_types else element
+    operands = scalar("bf16") if element_info(element).native_mma and "bf16" in target.half_types else element
     pairs = _for_pairs(target, operands, width, op.safe_gate)
     sums_are_f32 = not any(
-        is_half(each.type.element_type) for each in (op.g, op.d_scores, op.d_overlaps, op.dq, op.dk, op.dg)
+        element_bytes(each.type) <= 2 for each in (op.g, op.d_scores, op.d_overlaps, op.dq, op.dk, op.dg)
     )
     shapes_suit = width == _TUNED_WIDTH and op.d_scores.type.shape[3] == kda.CHUNK
     if not (str(element) == "bf16" and op.safe_gate and shapes_suit and sums_are_f32):
@@ -95,18 +94,18 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
         products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
         # What has the value width arrives while the pairs are worked through, and the rest during the products.
         depths = dict.fromkeys(_BY_VALUE, 2)
-        depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if is_half(op.g.type.element_type) else 1}
+        depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if element_bytes(op.g.type) <= 2 else 1}
         return InputsSchedule(workgroup, pairs, *products, 64, depths)
     products = pairs.multiply, Multiplier(pairs.multiply.instruction, column_warps)
     # Five tiles of this width pass through registers together, and fewer channels mean fewer threads to hold them.
-    values = min(pairs.channels // 2, 64 if is_half(element) else 32)
+    values = min(pairs.channels // 2, 64 if element_bytes(element) <= 2 else 32)
     is_direct = target.transport != "registers" and rows_are_aligned(element, key_width, value_width)
-    if not (is_direct and is_half(element) and key_width <= pairs.channels):
+    if not (is_direct and element_info(element).native_mma and key_width <= pairs.channels):
         return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
     values = max(pairs.warps * target.lanes * VECTOR_BYTES // (kda.CHUNK * 2), 32)  # Each thread copies one vector.
     slot_bytes = 2 * values * (2 * pairs.channels + 4 * kda.CHUNK)
     if 2 * slot_bytes > target.shared_bytes * 4 // 5:
         return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
-    by_key = "qkg" if is_half(op.g.type.element_type) else "qk"  # Gates of f32 would not fit beside the others.
+    by_key = "qkg" if element_bytes(op.g.type) <= 2 else "qk"  # Gates of f32 would not fit beside the others.
     depths = dict.fromkeys((*_BY_VALUE, "v"), 2) | dict.fromkeys(by_key, 1)
     return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, depths)

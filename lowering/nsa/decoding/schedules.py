@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from trilith.dialect.instructions import INSTRUCTIONS
-from trilith.dialect.scalars import element_bytes
+from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import tunable
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.schedules import is_overcrowded, padded_widths, planned_widths
-from trilith.lowering.products import WARP_ROWS, is_half, least_extent, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, least_extent, warp_multiplier
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def fit(target: Target, heads: Heads) -> Schedule:
     deepest = 1 if target.transport == "registers" else (target.shared_bytes // 2 - other_bytes) // slot_bytes
     depth = max(min(tuning.depth, deepest), 1)
     room = max(target.shared_bytes // (depth * slot_bytes + other_bytes), 1)
-    if not is_half(heads.element):  # Products of f32 need every register that a thread can have.
+    if not element_info(heads.element).native_mma:  # Products of f32 need every register that a thread can have.
         room, tuning = min(room, 2), replace(tuning, listed_tiles=tuning.listed_tiles // 2)
     scanning, selecting = min(tuning.scanning_workgroups, room), min(tuning.selecting_workgroups, room)
     tuning = replace(tuning, keys=keys, warps=warps, depth=0 if is_overcrowded(target, heads) else depth)

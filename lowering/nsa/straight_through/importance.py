@@ -7,6 +7,7 @@ counted by the strides that it shares with the entry, over the group's size.
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, loop, maximum, minimum, where
 from trilith.language.tiles import Shared, as_index, convert, full, iota, reduce, unsigned
 from trilith.lowering.host import Host, Workgroup
@@ -14,7 +15,7 @@ from trilith.lowering.nsa.branch import Heads, Rows, allocate_like, check_length
 from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.sequences import Keys, Queries
 from trilith.lowering.nsa.straight_through.weights import is_free, staged
-from trilith.lowering.products import WARP_ROWS, is_half, least_extent, padded, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, least_extent, padded, warp_multiplier
 
 
 def importance_backward(op: nsa.ImportanceBackward, host: Host) -> list[Value]:
@@ -79,7 +80,7 @@ def _entry_gradients(op: nsa.ImportanceBackward, host: Host) -> Value:
     """A tile of entries meets every later token, one head at a time, so that the heads share the pulls."""
     heads, slots, ratio = Heads.of(op), op.block_indices.type.shape[3], op.block_size // op.stride
     multiply, width = warp_multiplier(host.target, heads.element), padded(heads.key_width, host.target)
-    warps, tokens = (4, 32) if is_half(heads.element) else (1, least_extent(host.target))
+    warps, tokens = (4, 32) if element_info(heads.element).native_mma else (1, least_extent(host.target))
     shape = count, _ = warps * WARP_ROWS, tokens
     keys, dk = Keys(host, op, count, pooled=True), allocate_like(op.dk, op.k)
 

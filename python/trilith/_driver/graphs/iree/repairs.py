@@ -7,7 +7,7 @@ from trilith.dialect import torch
 from trilith.dialect.composite import tensor_size
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import HALF_TYPES
+from trilith.dialect.scalars import MMA_TYPES
 from trilith.dialect.structure import emit, name_of, producer, walk
 from trilith.dialect.torch import known_type, operands_of, type_of
 from trilith.language.arithmetic import Expr, lift, maximum
@@ -27,7 +27,7 @@ def widen_sums(module: ir.Operation) -> None:
         if name not in _SUMS and not _POOLS.fullmatch(name):
             continue
         types = [type_of(each) for each in (op.operands[0], *op.results)]
-        if {each and each.element for each in types} not in [{half} for half in HALF_TYPES]:
+        if {each and each.element for each in types} not in [{half} for half in MMA_TYPES]:
             continue
         with ir.InsertionPoint(op), op.location:
             operands = [_converted(each, "f32") if type_of(each) else each for each in op.operands]
