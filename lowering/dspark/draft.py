@@ -1,6 +1,6 @@
 """Fused steps of the draft loop: one launch for each position, and one more that writes the tokens out.
 
-A launch finds the previous token among the last one's winners, gathers its embedding, and keeps the best of each tile
+A launch finds the previous token among the last one's maxima, gathers its embedding, and keeps the best of each tile
 of logits as it leaves the product. So the logits stay in registers, unless the program uses them.
 """
 
@@ -15,7 +15,7 @@ from trilith.language.arithmetic import Expr, ceil_div, loop, where
 from trilith.language.tiles import Ring, convert, iota
 from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.heads import Head, own_rows
-from trilith.lowering.dspark.partial_argmax import Winners
+from trilith.lowering.dspark.partial_argmax import PartialArgmax
 from trilith.lowering.dspark.sampling import Best, Noise, effective
 from trilith.lowering.dspark.schedules import Schedule, for_draft
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
@@ -42,12 +42,12 @@ class _Drafter:
         self._stop = vocabulary if users(op.logits) else op.valid_columns
         schedules = for_draft(host.target, self._element, op.token_embedding.type.shape[1], vocabulary)
         self._grid = Grid(schedules, self._requests, self._stop)
-        self._winners = Winners(op, self._grid.streams)
+        self._argmax = PartialArgmax(op, self._grid.streams)
         self._head = None if op.head == "vanilla" else Head(op, op.hidden_states, op.token_embedding, host)
 
     def launch_position(self, step: Expr) -> None:
         if self._head is not None:
-            self._head.launch(self._winners.previous, step)
+            self._head.launch(self._argmax.previous, step)
         for schedule, items in self._grid.launches():
             self._launch_step(schedule, items, step)
 
@@ -81,11 +81,11 @@ class _Drafter:
                 if op.temperature is not None:
                     logits = noise.perturb(logits, iota(shape, 1) + column, temperature)
                 best.offer(logits, column)
-            self._winners.store(kernel, position, share.stream, share.row, best.key())
+            self._argmax.store(kernel, position, share.stream, share.row, best.key())
 
     def _previous(self, kernel: KernelScope, position: Expr, row: Expr, rows: int) -> Expr:
         """The rows of `token_embedding` that these requests take."""
-        find = own_rows if self._op.anchor_ids is None else self._winners.previous
+        find = own_rows if self._op.anchor_ids is None else self._argmax.previous
         return find(kernel, position, row, rows)
 
     def finish(self) -> list[Value]:
@@ -94,7 +94,7 @@ class _Drafter:
         embeddings = allocate(op.embeddings.type, [self._requests])
         with self._host.kernel("draft_finish", Workgroup(4), ceil_div(self._requests, rows) * length) as kernel:
             row, position, out = kernel.item // length * rows, kernel.item % length, kernel.buffer(tokens)
-            out.box([row, position], [rows, 1]).store(self._winners.tokens(kernel, position, row, rows).to(out.element))
+            out.box([row, position], [rows, 1]).store(self._argmax.tokens(kernel, position, row, rows).to(out.element))
             if users(op.embeddings):
                 previous = self._previous(kernel, position, row, rows)
                 with loop(0, op.token_embedding.type.shape[1], _COPIED_COLUMNS) as start:

@@ -14,7 +14,7 @@ from trilith.lowering.products import WARP_ROWS
 _STREAMS_IN_TILE, _TILES_IN_FLIGHT = 4, 12
 
 
-class Winners:
+class PartialArgmax:
     """A key for each position, stream and request."""
 
     def __init__(self, op: dspark.FusedSteps, streams: Expr) -> None:

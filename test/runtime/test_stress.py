@@ -91,7 +91,7 @@ def rig(request, monkeypatch):
 
 def forget_earlier_calls():
     """A program that has run keeps its driver and its allocator."""
-    for remembered in (calls._precedents, calls._latest, program._programs):
+    for remembered in (calls._guards, calls._latest, program._programs):
         remembered.clear()
 
 
@@ -125,7 +125,7 @@ def test_threads_on_their_own_streams_get_what_one_thread_gets(rig):
 
 def host_memory():
     """The bytes that are resident, and the number of Python's objects."""
-    calls._precedents.clear()
+    calls._guards.clear()
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), sys.getallocatedblocks()
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from trilith._emulator.clocks import Clocks
 from trilith._emulator.hazards import HazardError, Site
-from trilith._emulator.teams import Team
+from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array
 
 MBARRIER_BYTES = 8
@@ -22,7 +22,7 @@ class Meeting:
     expected: int
     clock: Array
     arrived: int = 0
-    teams: list[Team] = field(default_factory=list)
+    thread_sets: list[ThreadSet] = field(default_factory=list)
     over: bool = False
 
 
@@ -33,28 +33,28 @@ class Barriers:
         self._previous: dict[_Key, tuple[int, int]] = {}  # a thread that was at each barrier's last use, and when
         self._exited = np.zeros(clocks.threads, bool)
 
-    def arrive(self, team: Team, key: _Key, expected: int, site: Site) -> Meeting:
+    def arrive(self, thread_set: ThreadSet, key: _Key, expected: int, site: Site) -> Meeting:
         clocks, (_, number) = self._clocks, key
         clocks.tick(site)
-        clocks.meet(team)
+        clocks.meet(thread_set)
         witness, time = self._previous.get(key, (0, 0))
-        if clocks.common(team)[witness] < time:
+        if clocks.common(thread_set)[witness] < time:
             other = f"its use by {clocks.sites[time]}"
-            raise HazardError("barrier", f"uses barrier {number} in {team} without being ordered after {other}")
+            raise HazardError("barrier", f"uses barrier {number} in {thread_set} without being ordered after {other}")
         meeting = self._meetings.setdefault(key, Meeting(expected, clocks.blank()))
-        meeting.arrived += team.size
+        meeting.arrived += thread_set.size
         if expected != meeting.expected or meeting.arrived > expected:
             found = f"{meeting.arrived} arrive, some of which expect {meeting.expected}"
             raise HazardError("barrier", f"expects {expected} threads at barrier {number}, but {found}")
-        meeting.teams.append(team)
-        np.maximum(meeting.clock, clocks.release(team), out=meeting.clock)
+        meeting.thread_sets.append(thread_set)
+        np.maximum(meeting.clock, clocks.release(thread_set), out=meeting.clock)
         self._end_if_complete(key)
         return meeting
 
-    def exit(self, team: Team, site: Site) -> None:
+    def exit(self, thread_set: ThreadSet, site: Site) -> None:
         """A barrier of the whole workgroup does not wait for threads that have exited."""
         self._clocks.tick(site)
-        self._exited[team.threads] = True
+        self._exited[thread_set.threads] = True
         for key in list(self._meetings):
             self._end_if_complete(key)
 
@@ -62,9 +62,9 @@ class Barriers:
         clocks, meeting = self._clocks, self._meetings[key]
         excused = self._exited.sum() if meeting.expected == clocks.threads else 0
         if meeting.arrived + excused == meeting.expected:
-            for team in meeting.teams:
-                clocks.acquire(team, meeting.clock)
-            witness = meeting.teams[0].threads[0]
+            for thread_set in meeting.thread_sets:
+                clocks.acquire(thread_set, meeting.clock)
+            witness = meeting.thread_sets[0].threads[0]
             self._previous[key] = witness, meeting.clock[witness]
             meeting.over = True
             del self._meetings[key]
@@ -83,31 +83,35 @@ class Mbarrier:
         self._waited = np.zeros(clocks.warps, np.int32)  # when each warp waited for the last phase
         self.unwaited_copy = 0  # the time of the latest copy, until somebody has waited for it
 
-    def _require_created(self, team: Team) -> None:
+    def _require_created(self, thread_set: ThreadSet) -> None:
         clocks = self._clocks
-        known = clocks.known[clocks.row[team.threads], self.creator]
-        if (early := (known < self._created) & (team.threads != self.creator)).any():
-            where = f"in thread {team.threads[early.argmax()]}"
+        known = clocks.known[clocks.row[thread_set.threads], self.creator]
+        if (early := (known < self._created) & (thread_set.threads != self.creator)).any():
+            where = f"in thread {thread_set.threads[early.argmax()]}"
             raise HazardError("race", f"is not ordered {where} after the {clocks.sites[self._created]}")
 
-    def _knows_end(self, team: Team, time: int) -> bool:
+    def _knows_end(self, thread_set: ThreadSet, time: int) -> bool:
         clocks = self._clocks
-        return bool(clocks.known[clocks.row[team.threads], self.agent].min() >= time)
+        return bool(clocks.known[clocks.row[thread_set.threads], self.agent].min() >= time)
 
-    def arrive(self, team: Team, expected_bytes: int, site: Site) -> None:
-        self._require_created(team)
+    def arrive(self, thread_set: ThreadSet, expected_bytes: int, site: Site) -> None:
+        self._require_created(thread_set)
         self._clocks.tick(site)
-        if team.size > self.arrivals_due:
-            raise HazardError("barrier", f"arrives in {team} at an mbarrier that waits for {self.arrivals_due} more")
-        if self._count > 1 and not self._knows_end(team, self._ended[1]):
-            raise HazardError("barrier", f"in {team} may be counted in phase {self.phase - 1} and not {self.phase}")
-        np.maximum(self._gathering, self._clocks.release(team), out=self._gathering)
-        self.arrivals_due -= team.size
-        self.bytes_due += team.size * expected_bytes
+        if thread_set.size > self.arrivals_due:
+            raise HazardError(
+                "barrier", f"arrives in {thread_set} at an mbarrier that waits for {self.arrivals_due} more"
+            )
+        if self._count > 1 and not self._knows_end(thread_set, self._ended[1]):
+            raise HazardError(
+                "barrier", f"in {thread_set} may be counted in phase {self.phase - 1} and not {self.phase}"
+            )
+        np.maximum(self._gathering, self._clocks.release(thread_set), out=self._gathering)
+        self.arrivals_due -= thread_set.size
+        self.bytes_due += thread_set.size * expected_bytes
         self._end_if_complete()
 
-    def start_copy(self, team: Team, clock: Array) -> None:
-        self._require_created(team)
+    def start_copy(self, thread_set: ThreadSet, clock: Array) -> None:
+        self._require_created(thread_set)
         if not 0 < self.fenced <= clock[self.creator]:
             created = self._clocks.sites[self._created]
             raise HazardError("missing-fence", f"is not ordered after an mbarrier_init_fence for the {created}")
@@ -133,14 +137,14 @@ class Mbarrier:
         self._waited[:] = 0
         self.phase, self.arrivals_due = self.phase + 1, self._count
 
-    def try_wait(self, team: Team, parity: int, site: Site) -> bool:
+    def try_wait(self, thread_set: ThreadSet, parity: int, site: Site) -> bool:
         if self.phase % 2 == parity:
             return False
-        self._require_created(team)
-        if not self._knows_end(team, self._ended[0]):
-            raise HazardError("barrier", f"in {team} may return before phase {self.phase - 2} has ended")
-        self._waited[team.warps] = self._clocks.tick(site)
-        self._clocks.acquire(team, self._completed)
+        self._require_created(thread_set)
+        if not self._knows_end(thread_set, self._ended[0]):
+            raise HazardError("barrier", f"in {thread_set} may return before phase {self.phase - 2} has ended")
+        self._waited[thread_set.warps] = self._clocks.tick(site)
+        self._clocks.acquire(thread_set, self._completed)
         if self.unwaited_copy <= self._ended[1]:
             self.unwaited_copy = 0
         return True
@@ -160,10 +164,10 @@ class Mbarriers:
             raise NotImplementedError(f"the emulator holds at most {len(self._at)} mbarriers")
         self._at[address] = Mbarrier(clocks, agent, count, thread, clocks.now)
 
-    def fence(self, team: Team, site: Site) -> None:
+    def fence(self, thread_set: ThreadSet, site: Site) -> None:
         now = self._clocks.tick(site)
         for mbarrier in self._at.values():
-            if not mbarrier.fenced and mbarrier.creator in team.threads:
+            if not mbarrier.fenced and mbarrier.creator in thread_set.threads:
                 mbarrier.fenced = now
 
     def __getitem__(self, address: int) -> Mbarrier:

@@ -16,7 +16,7 @@ After them come three agents that nobody ever learns of, and one for each mbarri
 import numpy as np
 
 from trilith._emulator.hazards import Site
-from trilith._emulator.teams import Team
+from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array
 
 FENCED_PLANE, PRODUCT_PLANE = 1, 2
@@ -38,7 +38,7 @@ class Clocks:
         self.own = np.zeros((_PLANES, threads), np.int32)  # how far each thread has come in the later planes
         self.met = np.zeros(self.warps, np.int32)  # when each warp's lanes last synchronized
         self._apart = False
-        self._common: dict[Team, Array] = {}
+        self._common: dict[ThreadSet, Array] = {}
 
     def tick(self, site: Site) -> int:
         self.sites.append(site)
@@ -48,24 +48,24 @@ class Clocks:
     def blank(self) -> Array:
         return np.zeros(self.agents, np.int32)
 
-    def _rows(self, team: Team) -> Array:
-        return np.unique(self.row[team.threads]) if self._apart else team.warps
+    def _rows(self, thread_set: ThreadSet) -> Array:
+        return np.unique(self.row[thread_set.threads]) if self._apart else thread_set.warps
 
     def _planes(self, clocks: Array) -> Array:
         return clocks[..., : self.nobody].reshape(*clocks.shape[:-1], _PLANES, self.span)
 
-    def common(self, team: Team) -> Array:
+    def common(self, thread_set: ThreadSet) -> Array:
         """What every one of the threads knows."""
-        if team not in self._common:
-            self._common[team] = self.known[self._rows(team)].min(axis=0)
-        return self._common[team]
+        if thread_set not in self._common:
+            self._common[thread_set] = self.known[self._rows(thread_set)].min(axis=0)
+        return self._common[thread_set]
 
-    def release(self, team: Team) -> Array:
+    def release(self, thread_set: ThreadSet) -> Array:
         """Everything that the threads have done or know of."""
-        clock: Array = self.known[self._rows(team)].max(axis=0)
+        clock: Array = self.known[self._rows(thread_set)].max(axis=0)
         planes = self._planes(clock)
-        planes[:, team.threads] = self.own[:, team.threads]
-        planes[0, team.threads] = self.now
+        planes[:, thread_set.threads] = self.own[:, thread_set.threads]
+        planes[0, thread_set.threads] = self.now
         return self.sum_up(clock)
 
     def sum_up(self, clock: Array) -> Array:
@@ -74,30 +74,30 @@ class Clocks:
         planes[:, self.threads :] = planes[:, : self.threads].reshape(_PLANES, self.warps, self.lanes).min(axis=2)
         return clock
 
-    def acquire(self, team: Team, clock: Array) -> None:
+    def acquire(self, thread_set: ThreadSet, clock: Array) -> None:
         self._common.clear()
-        if team.whole_warps:
-            rows = np.union1d(team.warps, self._rows(team)) if self._apart else team.warps
+        if thread_set.whole_warps:
+            rows = np.union1d(thread_set.warps, self._rows(thread_set)) if self._apart else thread_set.warps
         else:
-            rows = self.warps + team.threads
-            self.known[rows] = self.known[self.row[team.threads]]
-            self.row[team.threads], self._apart = rows, True
+            rows = self.warps + thread_set.threads
+            self.known[rows] = self.known[self.row[thread_set.threads]]
+            self.row[thread_set.threads], self._apart = rows, True
         self.known[rows] = np.maximum(self.known[rows], clock)
 
-    def meet(self, team: Team) -> None:
+    def meet(self, thread_set: ThreadSet) -> None:
         """The lanes of each warp learn all that any of them has done or knows."""
         self._common.clear()
         if self._apart:
-            alone = team.threads[self.row[team.threads] >= self.warps]
+            alone = thread_set.threads[self.row[thread_set.threads] >= self.warps]
             for thread in alone:
                 shared = self.known[thread // self.lanes]
                 np.maximum(shared, self.known[self.row[thread]], out=shared)
-            self.row[team.threads] = team.warp_of
+            self.row[thread_set.threads] = thread_set.warp_of
             self._apart = bool(self.row.max() >= self.warps)
-        self.own[0, team.threads] = self.met[team.warps] = self.now
-        own, planes = self.own[:, team.threads].T, self._planes(self.known[: self.warps])
-        planes[team.warp_of, :, team.threads] = own
-        planes[team.warps, :, self.threads + team.warps] = own.reshape(-1, self.lanes, _PLANES).min(axis=1)
+        self.own[0, thread_set.threads] = self.met[thread_set.warps] = self.now
+        own, planes = self.own[:, thread_set.threads].T, self._planes(self.known[: self.warps])
+        planes[thread_set.warp_of, :, thread_set.threads] = own
+        planes[thread_set.warps, :, self.threads + thread_set.warps] = own.reshape(-1, self.lanes, _PLANES).min(axis=1)
 
     def through_proxy(self, clock: Array) -> Array:
         """What `clock` is worth to wgmma and TMA, for which an ordinary access counts only once it is fenced."""

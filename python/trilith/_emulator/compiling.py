@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from trilith._emulator.control import Block, branch, loop
 from trilith._emulator.hazards import Site
+from trilith._emulator.lockstep import LockstepGroup, Step
 from trilith._emulator.mnemonics import instructions_of
 from trilith._emulator.ops import RULES
 from trilith._emulator.ops.renaming import RENAMINGS, rename
 from trilith._emulator.ops.wgmma import settled
 from trilith._emulator.program import Node, Program, Region
-from trilith._emulator.strands import Step, Strand
 
 _MARKING_OPS = ("simt.wgmma", "simt.wgmma_fence", "simt.wgmma_wait")
 
@@ -44,8 +44,8 @@ def _marked_slots(body: Region) -> set[int]:
 
 
 def _settle(source: int, result: int) -> Step:
-    def step(strand: Strand) -> None:
-        strand.registers[result] = settled(strand, strand.registers[source])
+    def step(group: LockstepGroup) -> None:
+        group.registers[result] = settled(group, group.registers[source])
 
     return step
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from trilith._emulator.banks import count_conflicts
 from trilith._emulator.hazards import HazardError
-from trilith._emulator.teams import Team
+from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, some, spread
 
 CHUNK = 16  # bytes: the widest access, and what a swizzle moves
@@ -26,9 +26,9 @@ class Geometry(NamedTuple):
     def pitch(self) -> int:
         return -(-self.size // SHARED_START) * SHARED_START
 
-    def bases(self, team: Team) -> Array:
+    def bases(self, thread_set: ThreadSet) -> Array:
         """Where each thread's shared memory starts."""
-        bases: Array = team.threads // self.threads * self.pitch
+        bases: Array = thread_set.threads // self.threads * self.pitch
         return bases
 
     def granules(self, addresses: Array, size: int) -> Array:
@@ -37,7 +37,7 @@ class Geometry(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    team: Team
+    thread_set: ThreadSet
     size: int  # of each thread's access
     rows: Array  # each thread's address, in units of `size`
     collective: bool
@@ -64,32 +64,34 @@ def check_range(offsets: Array, size: int, limit: int, what: str, alignment: int
 
 
 def footprint(
-    geometry: Geometry, team: Team, addresses: Array, size: int, *, writes: bool, collective: bool = False
+    geometry: Geometry, thread_set: ThreadSet, addresses: Array, size: int, *, writes: bool, collective: bool = False
 ) -> Footprint:
     """In a collective instruction the data at a lane's address belongs to other lanes, so the agent is the warp."""
-    return _footprint(geometry, team, addresses.astype(np.int32, copy=False).tobytes(), size, writes, collective)
+    return _footprint(geometry, thread_set, addresses.astype(np.int32, copy=False).tobytes(), size, writes, collective)
 
 
 @lru_cache(maxsize=2048)
-def _footprint(geometry: Geometry, team: Team, packed: bytes, size: int, writes: bool, collective: bool) -> Footprint:
-    addresses = spread(np.frombuffer(packed, np.int32), team.size).astype(np.intp)
+def _footprint(
+    geometry: Geometry, thread_set: ThreadSet, packed: bytes, size: int, writes: bool, collective: bool
+) -> Footprint:
+    addresses = spread(np.frombuffer(packed, np.int32), thread_set.size).astype(np.intp)
     check_range(addresses, size, geometry.size, "shared memory")
-    addresses += geometry.bases(team)
+    addresses += geometry.bases(thread_set)
     granules, threads = geometry.granules(addresses, size), geometry.workgroups * geometry.threads
-    each = len(granules) // team.size
-    firsts, warp_agents = granules[::each], threads + team.warp_of
-    agents, repeats = warp_agents if collective else team.threads, some(_repeated(firsts))
-    sharers = np.where(_repeated(firsts << 8 | team.warp_of), warp_agents, agents) if repeats else agents
+    each = len(granules) // thread_set.size
+    firsts, warp_agents = granules[::each], threads + thread_set.warp_of
+    agents, repeats = warp_agents if collective else thread_set.threads, some(_repeated(firsts))
+    sharers = np.where(_repeated(firsts << 8 | thread_set.warp_of), warp_agents, agents) if repeats else agents
     return Footprint(
-        team,
+        thread_set,
         size,
         addresses // size,
         collective,
-        count_conflicts(team.threads, addresses, size, team.lanes, writes),
+        count_conflicts(thread_set.threads, addresses, size, thread_set.lanes, writes),
         repeats,
         granules,
-        granules * (threads // team.lanes) + team.warp_of.repeat(each),
-        *(column.astype(np.int16).repeat(each) for column in (team.threads, team.warp_of, agents, sharers)),
+        granules * (threads // thread_set.lanes) + thread_set.warp_of.repeat(each),
+        *(column.astype(np.int16).repeat(each) for column in (thread_set.threads, thread_set.warp_of, agents, sharers)),
     )
 
 

@@ -10,11 +10,11 @@ from trilith._emulator.compiling import compile_program
 from trilith._emulator.control import interleave
 from trilith._emulator.footprints import CHUNK, Geometry
 from trilith._emulator.hazards import HazardError
+from trilith._emulator.lockstep import Batch, LockstepGroup, Wait
 from trilith._emulator.program import Program
 from trilith._emulator.statistics import Statistics
-from trilith._emulator.strands import Batch, Strand, Wait
-from trilith._emulator.teams import GROUP_WARPS, team_of
 from trilith._emulator.tensor_maps import TensorMap
+from trilith._emulator.thread_sets import GROUP_WARPS, thread_set_of
 from trilith._emulator.values import Array
 
 Argument = Array | int | TensorMap
@@ -97,9 +97,13 @@ class Kernel:
     def _run_until_stuck(self, launch: _Launch, batch: Batch) -> list[Wait]:
         """Gives who is left waiting. If nobody is, the batch is finished and counted."""
         threads, lanes = batch.clocks.threads, batch.clocks.lanes
-        teams = [team_of(row, lanes) for row in np.arange(threads).reshape(-1, threads if batch.lockstep else lanes)]
+        thread_sets = [
+            thread_set_of(row, lanes) for row in np.arange(threads).reshape(-1, threads if batch.lockstep else lanes)
+        ]
         before = 0
-        for waits in interleave([self._body.run(Strand(batch, team, launch.registers.copy())) for team in teams]):
+        for waits in interleave(
+            [self._body.run(LockstepGroup(batch, thread_set, launch.registers.copy())) for thread_set in thread_sets]
+        ):
             if batch.clocks.now == before:
                 return waits
             before = batch.clocks.now
@@ -135,8 +139,8 @@ def _tally(batch: Batch) -> Statistics:
 
 def _deadlock(waits: list[Wait]) -> HazardError:
     threads: dict[str, list[Array]] = {}
-    for site, team, reason in waits:
-        threads.setdefault(f"in {site} for {reason}", []).append(team.threads)
-    lanes = waits[0].team.lanes
-    lines = [f"{team_of(np.sort(np.concatenate(parts)), lanes)} {what}" for what, parts in threads.items()]
+    for site, thread_set, reason in waits:
+        threads.setdefault(f"in {site} for {reason}", []).append(thread_set.threads)
+    lanes = waits[0].thread_set.lanes
+    lines = [f"{thread_set_of(np.sort(np.concatenate(parts)), lanes)} {what}" for what, parts in threads.items()]
     return HazardError("deadlock", f"never ends. Waiting: {'; '.join(lines)}", waits[0].site)

@@ -8,7 +8,7 @@ from trilith._emulator.clocks import PRODUCT_PLANE, Clocks
 from trilith._emulator.footprints import Footprint, footprint
 from trilith._emulator.hazards import Site
 from trilith._emulator.shared import SharedMemory
-from trilith._emulator.teams import Team
+from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, every, some
 
 
@@ -27,17 +27,17 @@ class CopyQueue:
 
     def start(self, target: Footprint, data: Array, site: Site) -> None:
         self._shared.store(target, data, site, lands_later=True)
-        self._copies.append(_Copy(target, self._committed[target.team.threads], site))
+        self._copies.append(_Copy(target, self._committed[target.thread_set.threads], site))
 
-    def commit(self, team: Team) -> None:
-        self._committed[team.threads] += 1
+    def commit(self, thread_set: ThreadSet) -> None:
+        self._committed[thread_set.threads] += 1
 
-    def wait(self, team: Team, pending: int) -> None:
+    def wait(self, thread_set: ThreadSet, pending: int) -> None:
         finished = np.zeros_like(self._committed)
-        finished[team.threads] = self._committed[team.threads] - pending
+        finished[thread_set.threads] = self._committed[thread_set.threads] - pending
         copies, self._copies = self._copies, []
         for copy in copies:
-            landed = copy.groups < finished[copy.footprint.team.threads]
+            landed = copy.groups < finished[copy.footprint.thread_set.threads]
             if every(landed):
                 self._shared.land(copy.footprint, copy.site)
             elif some(landed):
@@ -48,7 +48,7 @@ class CopyQueue:
 
     def _part(self, whole: Footprint, selection: Array) -> Footprint:
         addresses = whole.rows[selection] * whole.size % self._shared.geometry.pitch
-        return footprint(self._shared.geometry, whole.team.part(selection), addresses, whole.size, writes=True)
+        return footprint(self._shared.geometry, whole.thread_set.part(selection), addresses, whole.size, writes=True)
 
     def unfinished(self) -> Site | None:
         return self._copies[0].site if self._copies else None
@@ -64,25 +64,25 @@ class ProductQueue:
         self.fenced = np.zeros(clocks.warps, bool)  # whether a wgmma fence has come since the last commit
         self.widths: dict[int, int] = {}  # of each product's accumulator
 
-    def start(self, team: Team, width: int, site: Site) -> int:
-        self._latest[team.warps] = now = self._clocks.tick(site)
+    def start(self, thread_set: ThreadSet, width: int, site: Site) -> int:
+        self._latest[thread_set.warps] = now = self._clocks.tick(site)
         self.widths[now] = width
         return now
 
-    def commit(self, team: Team) -> None:
-        self.fenced[team.warps] = False
-        for warp in team.warps:
+    def commit(self, thread_set: ThreadSet) -> None:
+        self.fenced[thread_set.warps] = False
+        for warp in thread_set.warps:
             self._groups[warp].append(self._latest[warp])
 
-    def wait(self, team: Team, pending: int) -> Array:
+    def wait(self, thread_set: ThreadSet, pending: int) -> Array:
         """Gives the time up to which each thread's products are complete."""
         completed = self._clocks.own[PRODUCT_PLANE]
-        for warp in team.warps:
+        for warp in thread_set.warps:
             groups = self._groups[warp]
             if (count := len(groups) - pending) > 0:
-                completed.reshape(-1, team.lanes)[warp] = groups[count - 1]
+                completed.reshape(-1, thread_set.lanes)[warp] = groups[count - 1]
                 del groups[:count]
-        times: Array = completed[team.threads]
+        times: Array = completed[thread_set.threads]
         return times
 
     def unfinished(self) -> Site | None:

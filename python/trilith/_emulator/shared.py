@@ -12,7 +12,7 @@ import numpy as np
 from trilith._emulator.clocks import PRODUCT_PLANE, START, Clocks
 from trilith._emulator.footprints import Footprint, Geometry
 from trilith._emulator.hazards import HazardError, Site
-from trilith._emulator.teams import Team
+from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, every, some
 
 
@@ -60,14 +60,14 @@ class SharedMemory:
 
     def load(self, footprint: Footprint, site: Site) -> Array:
         """A row of bytes for each thread."""
-        self._check_read(_Access("reads", footprint.granules, self._clocks.common(footprint.team), footprint))
+        self._check_read(_Access("reads", footprint.granules, self._clocks.common(footprint.thread_set), footprint))
         self._record(self._reads, footprint, self._clocks.tick(site))
         return self.bytes.reshape(-1, footprint.size).take(footprint.rows, axis=0)
 
     def store(self, footprint: Footprint, data: Array, site: Site, *, lands_later: bool = False) -> None:
         clocks, granules = self._clocks, footprint.granules
         rows = self.bytes.reshape(-1, footprint.size)
-        access = _Access("writes", granules, clocks.common(footprint.team), footprint)
+        access = _Access("writes", granules, clocks.common(footprint.thread_set), footprint)
         echoes = self._check_write(access, None if lands_later else data)
         rows[footprint.rows] = data
         if footprint.repeats and some(differs := (rows[footprint.rows] != data).any(axis=1)):
@@ -90,7 +90,7 @@ class SharedMemory:
         """Gives memory over to mbarriers, which no other instruction may touch."""
         granules = footprint.granules
         if (self._writer[granules] != self._clocks.reserved).all():
-            self._check_write(_Access("writes", granules, self._clocks.common(footprint.team), footprint))
+            self._check_write(_Access("writes", granules, self._clocks.common(footprint.thread_set), footprint))
         self._writer[granules], self._written[granules] = self._clocks.reserved, self._clocks.tick(site)
 
     def _record(self, log: _Log, footprint: Footprint, now: int) -> None:
@@ -104,11 +104,11 @@ class SharedMemory:
 
     # Accesses through the asynchronous proxy
 
-    def read_for_product(self, team: Team, granules: Array, now: int) -> None:
-        """Every warp of `team` reads the granules from `now` until it has waited for the product."""
-        clock = self._clocks.common(team)
+    def read_for_product(self, thread_set: ThreadSet, granules: Array, now: int) -> None:
+        """Every warp of `thread_set` reads the granules from `now` until it has waited for the product."""
+        clock = self._clocks.common(thread_set)
         self._check_read(_Access("reads", granules, self._clocks.through_proxy(clock), unfenced=clock))
-        self._products.times[granules, team.warps[0] : team.warps[-1] + 1] = now
+        self._products.times[granules, thread_set.warps[0] : thread_set.warps[-1] + 1] = now
         self._products.used = True
 
     def write_by_tma(self, clock: Array, granules: Array, mbarrier: int, now: int) -> None:

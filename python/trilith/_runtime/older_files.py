@@ -17,9 +17,9 @@ UNCHANGED_SINCE_VERSION_1 = frozenset(
 )
 
 
-def tuned_entries(by_site: Mapping[str, Any]) -> list[dict[str, Any]]:
+def tuned_entries(stored: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Those of a tuned file of version 1, as version 2 has them."""
-    return [{"site": site, "changes": changes} for site, changes in by_site.items()]
+    return [{"site": site, "changes": changes} for site, changes in stored["winners"].items()]
 
 
 def has_its_first_kernels(site: str) -> bool:

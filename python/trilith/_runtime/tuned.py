@@ -78,7 +78,7 @@ def read(path: Path, card: str, target: str) -> list[TunedSchedule]:
     try:
         if stored.pop("checksum", None) != _checksum(stored):
             raise ValueError
-        entries = older_files.tuned_entries(stored["winners"]) if stored["version"] == 1 else stored["schedules"]
+        entries = older_files.tuned_entries(stored) if stored["version"] == 1 else stored["schedules"]
         schedules = [_checked(TunedSchedule(**each)) for each in entries]
     except (AttributeError, KeyError, TypeError, ValueError):
         raise UnusableError(f"{path}, which has been changed or damaged") from None

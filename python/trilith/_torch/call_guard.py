@@ -37,7 +37,7 @@ class CallGuard:
         self._device, self._target = tensors[0].device, target
 
     def inputs_of(self, arguments: tuple[Any, ...]) -> Sequence[Tensor] | None:
-        """The program's inputs, if this call is like the precedent and needs no gradient. None decides nothing."""
+        """The program's inputs, if this call is like the guarded one and needs no gradient. None decides nothing."""
         if (*map(type, arguments),) != self._kinds or self._pick_scalars(arguments) != self._scalars:
             return None
         if self._requires_grad and is_grad_enabled():

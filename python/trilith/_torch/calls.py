@@ -34,7 +34,7 @@ _MOST_SIGNATURES = 4096  # Decoding brings a new key length at every step.
 # os.environ's own store. Asking os.environ for a name that it lacks raises two exceptions, which take a microsecond.
 _ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
 
-_precedents: dict[tuple[object, ...], CallGuard] = {}  # by signature
+_guards: dict[tuple[object, ...], CallGuard] = {}  # by signature
 _latest: dict[Operator, CallGuard] = {}
 
 
@@ -92,7 +92,7 @@ def flatten(value: Tensor) -> Tensor:
 
 def forget_calls() -> None:
     """The next call of each signature looks for its program again."""
-    _precedents.clear()
+    _guards.clear()
     _latest.clear()
 
 
@@ -138,18 +138,18 @@ def _run(operator: Operator, arguments: Sequence[object], signature: list[object
         with torch.autocast("cpu", enabled=False):
             return operator.reference(**checked(operator, arguments))
     key = (target, *signature)
-    precedent = _precedents.get(key)
-    if precedent is None:
+    guard = _guards.get(key)
+    if guard is None:
         fields = checked(operator, arguments)
         check_target(operator.operands(fields), target)
         if _gives_nothing(operator, fields):
             return operator.allocate(fields)
-        if len(_precedents) >= _MOST_SIGNATURES:
-            _precedents.clear()
+        if len(_guards) >= _MOST_SIGNATURES:
+            _guards.clear()
         program = (operator.compile or compile_call)(operator, fields, target)
-        precedent = _precedents[key] = CallGuard(arguments, target, program)
-    _latest[operator] = precedent
-    return precedent.program(*tensors)
+        guard = _guards[key] = CallGuard(arguments, target, program)
+    _latest[operator] = guard
+    return guard.program(*tensors)
 
 
 def _checks_values() -> bool:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from trilith._emulator.hazards import HazardError
+from trilith._emulator.lockstep import LockstepGroup, Rules, Step
 from trilith._emulator.program import Node
-from trilith._emulator.strands import Rules, Step, Strand
 from trilith._emulator.values import Array, every, round_to, widen
 
 RULES = Rules()
@@ -21,16 +21,16 @@ def apply(node: Node, function: Function) -> Step:
     (result,), operands = node.results, node.operands
     first, last = operands[0], operands[-1]
 
-    def unary(strand: Strand) -> None:
-        registers = strand.registers
+    def unary(group: LockstepGroup) -> None:
+        registers = group.registers
         registers[result] = function(registers[first])
 
-    def binary(strand: Strand) -> None:
-        registers = strand.registers
+    def binary(group: LockstepGroup) -> None:
+        registers = group.registers
         registers[result] = function(registers[first], registers[last])
 
-    def general(strand: Strand) -> None:
-        registers = strand.registers
+    def general(group: LockstepGroup) -> None:
+        registers = group.registers
         registers[result] = function(*[registers[slot] for slot in operands])
 
     return {1: unary, 2: binary}.get(len(operands), general)

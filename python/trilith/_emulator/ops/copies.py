@@ -4,9 +4,9 @@ import numpy as np
 
 from trilith._emulator.barriers import MBARRIER_BYTES
 from trilith._emulator.footprints import CHUNK, SHARED_START, check_range, swizzled
+from trilith._emulator.lockstep import LockstepGroup, Rules, Step
 from trilith._emulator.ops.memory import fetch, in_resource, touch
 from trilith._emulator.program import Node
-from trilith._emulator.strands import Rules, Step, Strand
 from trilith._emulator.values import Array
 
 RULES = Rules()
@@ -18,31 +18,31 @@ _TMA_ALIGNMENT = 128
 def _async_copy(node: Node) -> Step:
     address, buffer, offset, mask = node.operands
 
-    def step(strand: Strand) -> None:
-        data = fetch(strand, buffer, strand.each(offset), CHUNK, strand.each(mask))
-        target = touch(strand, strand.team, strand.registers[address], CHUNK, writes=True)
-        strand.batch.copies.start(target, data, node.site)
+    def step(group: LockstepGroup) -> None:
+        data = fetch(group, buffer, group.each(offset), CHUNK, group.each(mask))
+        target = touch(group, group.thread_set, group.registers[address], CHUNK, writes=True)
+        group.batch.copies.start(target, data, node.site)
 
     return step
 
 
 @RULES.runs("simt.async_commit")
 def _async_commit(node: Node) -> Step:
-    return lambda strand: strand.batch.copies.commit(strand.team)
+    return lambda group: group.batch.copies.commit(group.thread_set)
 
 
 @RULES.runs("simt.async_wait", "simt.load_wait")
 def _wait(node: Node) -> Step:
     pending = node.attributes["pending"]
-    return lambda strand: strand.batch.copies.wait(strand.team, pending)
+    return lambda group: group.batch.copies.wait(group.thread_set, pending)
 
 
 @RULES.runs("simt.load_to_shared")
 def _load_to_shared(node: Node) -> Step:
     address, buffer, base, offset = node.operands
 
-    def step(strand: Strand) -> None:
-        _load_directly(strand, node, address, buffer, *in_resource(strand, base, offset))
+    def step(group: LockstepGroup) -> None:
+        _load_directly(group, node, address, buffer, *in_resource(group, base, offset))
 
     return step
 
@@ -50,34 +50,34 @@ def _load_to_shared(node: Node) -> Step:
 @RULES.runs("simt.gather_to_shared")
 def _gather_to_shared(node: Node) -> Step:
     address, buffer, offset, mask = node.operands
-    return lambda strand: _load_directly(strand, node, address, buffer, strand.each(offset), strand.each(mask))
+    return lambda group: _load_directly(group, node, address, buffer, group.each(offset), group.each(mask))
 
 
-def _load_directly(strand: Strand, node: Node, address: int, buffer: int, offsets: Array, wanted: Array) -> None:
-    team, start = strand.team, strand.registers[address]
-    team.require_uniform(start, "shared address")
-    data = fetch(strand, buffer, offsets, CHUNK, wanted)
-    target = touch(strand, team, start + team.threads % team.lanes * CHUNK, CHUNK, writes=True)
-    strand.batch.copies.start(target, data, node.site)
-    strand.batch.copies.commit(team.filled())  # The counter is the wave's, whichever lanes are active.
+def _load_directly(group: LockstepGroup, node: Node, address: int, buffer: int, offsets: Array, wanted: Array) -> None:
+    thread_set, start = group.thread_set, group.registers[address]
+    thread_set.require_uniform(start, "shared address")
+    data = fetch(group, buffer, offsets, CHUNK, wanted)
+    target = touch(group, thread_set, start + thread_set.threads % thread_set.lanes * CHUNK, CHUNK, writes=True)
+    group.batch.copies.start(target, data, node.site)
+    group.batch.copies.commit(thread_set.filled())  # The counter is the wave's, whichever lanes are active.
 
 
 @RULES.runs("simt.tensor_copy")
 def _tensor_copy(node: Node) -> Step:
     address, tensor_map, barrier, *coordinates = node.operands
 
-    def step(strand: Strand) -> None:
-        batch, source = strand.batch, strand.pointee(tensor_map)
+    def step(group: LockstepGroup) -> None:
+        batch, source = group.batch, group.pointee(tensor_map)
         shared, geometry = batch.shared, batch.geometry
-        for position, base in enumerate(geometry.bases(strand.team).tolist()):
-            start, signal, *origin = (int(strand.each(slot)[position]) for slot in (address, barrier, *coordinates))
+        for position, base in enumerate(geometry.bases(group.thread_set).tolist()):
+            start, signal, *origin = (int(group.each(slot)[position]) for slot in (address, barrier, *coordinates))
             data, loaded = source.read(origin)
             batch.statistics.bytes_loaded += loaded
             check_range(np.array([start]), data.size, geometry.size, "shared memory", _TMA_ALIGNMENT)
             chunks = swizzled(SHARED_START + start + CHUNK * np.arange(len(data)), source.swizzle)
             chunks += base - SHARED_START
             check_range(np.array([signal]), MBARRIER_BYTES, geometry.size, "shared memory")
-            issuer, mbarrier = strand.team.part(slice(position, position + 1)), batch.mbarriers[base + signal]
+            issuer, mbarrier = group.thread_set.part(slice(position, position + 1)), batch.mbarriers[base + signal]
             now, clock = batch.clocks.tick(node.site), batch.clocks.release(issuer)
             mbarrier.start_copy(issuer, clock)
             shared.write_by_tma(clock, geometry.granules(chunks, CHUNK), mbarrier.agent, now)

@@ -4,9 +4,9 @@ import numpy as np
 
 from trilith._emulator.footprints import Footprint
 from trilith._emulator.fragments import MMA_FRAGMENTS, Fragment, transfer_fragment
+from trilith._emulator.lockstep import LockstepGroup, Rules, Step
 from trilith._emulator.ops.memory import touch
 from trilith._emulator.program import Node
-from trilith._emulator.strands import Rules, Step, Strand
 from trilith._emulator.values import Array, widen
 
 RULES = Rules()
@@ -22,22 +22,22 @@ def _mma(node: Node) -> Step:
     left, right, total = MMA_FRAGMENTS[node.attributes["instruction"]]
     read = _as_tf32 if node.attributes["instruction"].endswith("_tf32") else widen
 
-    def step(strand: Strand) -> None:
-        strand.team.require_whole_warps()
-        product = left.to_matrices(read(strand.each(a))) @ right.to_matrices(read(strand.each(b)))
-        strand.registers[result] = total.from_matrices(product) + strand.registers[c]
+    def step(group: LockstepGroup) -> None:
+        group.thread_set.require_whole_warps()
+        product = left.to_matrices(read(group.each(a))) @ right.to_matrices(read(group.each(b)))
+        group.registers[result] = total.from_matrices(product) + group.registers[c]
 
     return step
 
 
-def _rows(strand: Strand, address: int, fragment: Fragment, *, writes: bool) -> Footprint:
+def _rows(group: LockstepGroup, address: int, fragment: Fragment, *, writes: bool) -> Footprint:
     """The first lanes of each warp give an address apiece, and the others' are ignored."""
-    team, addresses = strand.team, strand.each(address)
-    team.require_whole_warps()
-    if fragment.rows < team.lanes:
-        giving = team.threads % team.lanes < fragment.rows
-        team, addresses = team.part(giving), addresses[giving]
-    return touch(strand, team, addresses, 2 * fragment.columns, writes=writes, collective=True)
+    thread_set, addresses = group.thread_set, group.each(address)
+    thread_set.require_whole_warps()
+    if fragment.rows < thread_set.lanes:
+        giving = thread_set.threads % thread_set.lanes < fragment.rows
+        thread_set, addresses = thread_set.part(giving), addresses[giving]
+    return touch(group, thread_set, addresses, 2 * fragment.columns, writes=writes, collective=True)
 
 
 @RULES.runs("simt.matrix_load")
@@ -45,9 +45,9 @@ def _matrix_load(node: Node) -> Step:
     (address,), (result,), dtype = node.operands, node.results, node.result_types[0].dtype
     fragment = transfer_fragment(node.attributes["instruction"])
 
-    def step(strand: Strand) -> None:
-        rows = strand.batch.shared.load(_rows(strand, address, fragment, writes=False), node.site)
-        strand.registers[result] = fragment.from_matrices(rows.view(dtype).reshape(-1, fragment.rows, fragment.columns))
+    def step(group: LockstepGroup) -> None:
+        rows = group.batch.shared.load(_rows(group, address, fragment, writes=False), node.site)
+        group.registers[result] = fragment.from_matrices(rows.view(dtype).reshape(-1, fragment.rows, fragment.columns))
 
     return step
 
@@ -57,9 +57,9 @@ def _matrix_store(node: Node) -> Step:
     value, address = node.operands
     fragment = transfer_fragment(node.attributes["instruction"])
 
-    def step(strand: Strand) -> None:
-        target = _rows(strand, address, fragment, writes=True)
-        rows = fragment.to_matrices(strand.each(value)).reshape(-1, fragment.columns).view(np.uint8)
-        strand.batch.shared.store(target, rows, node.site)
+    def step(group: LockstepGroup) -> None:
+        target = _rows(group, address, fragment, writes=True)
+        rows = fragment.to_matrices(group.each(value)).reshape(-1, fragment.columns).view(np.uint8)
+        group.batch.shared.store(target, rows, node.site)
 
     return step

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from trilith._emulator.lockstep import Step
 from trilith._emulator.ops.arithmetic import Function, apply
 from trilith._emulator.program import Node
-from trilith._emulator.strands import Step
 from trilith._emulator.values import Array, Marked, as_marked, spread
 
 

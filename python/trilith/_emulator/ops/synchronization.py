@@ -5,26 +5,26 @@ import numpy as np
 from trilith._emulator.barriers import MBARRIER_BYTES
 from trilith._emulator.clocks import FENCED_PLANE
 from trilith._emulator.footprints import check_range, footprint
+from trilith._emulator.lockstep import LockstepGroup, Rules, Step, Wait, Waiting
 from trilith._emulator.program import Node
-from trilith._emulator.strands import Rules, Step, Strand, Wait, Waiting
-from trilith._emulator.teams import Team
+from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, agreed
 
 RULES = Rules()
 
 
-def _by_value(team: Team, value: Array) -> list[tuple[int, Team]]:
+def _by_value(thread_set: ThreadSet, value: Array) -> list[tuple[int, ThreadSet]]:
     """Each distinct value, with the threads that hold it."""
     if (only := agreed(value)) is not None:
-        return [(only, team)]
-    return [(int(each), team.part(value == each)) for each in np.unique(value)]
+        return [(only, thread_set)]
+    return [(int(each), thread_set.part(value == each)) for each in np.unique(value)]
 
 
-def _placed(strand: Strand, address: int) -> Array:
+def _placed(group: LockstepGroup, address: int) -> Array:
     """An mbarrier's address within the whole batch."""
-    geometry, addresses = strand.batch.geometry, strand.registers[address]
+    geometry, addresses = group.batch.geometry, group.registers[address]
     check_range(addresses, MBARRIER_BYTES, geometry.size, "shared memory")
-    placed: Array = addresses + geometry.bases(strand.team)
+    placed: Array = addresses + geometry.bases(group.thread_set)
     return placed
 
 
@@ -32,30 +32,34 @@ def _placed(strand: Strand, address: int) -> Array:
 def _barrier(node: Node) -> Step:
     number, expected = node.attributes["id"], node.attributes["threads"]
 
-    def step(strand: Strand) -> Waiting:
-        strand.team.require_whole_warps()
-        for workgroup, team in _by_value(strand.team, strand.team.threads // strand.batch.geometry.threads):
-            meeting = strand.batch.barriers.arrive(team, (workgroup, number), expected, node.site)
+    def step(group: LockstepGroup) -> Waiting:
+        group.thread_set.require_whole_warps()
+        for workgroup, thread_set in _by_value(
+            group.thread_set, group.thread_set.threads // group.batch.geometry.threads
+        ):
+            meeting = group.batch.barriers.arrive(thread_set, (workgroup, number), expected, node.site)
             while not meeting.over:
-                yield [Wait(node.site, team, f"barrier {number}, which {meeting.arrived} of {expected} have reached")]
+                yield [
+                    Wait(node.site, thread_set, f"barrier {number}, which {meeting.arrived} of {expected} have reached")
+                ]
 
     return step
 
 
 @RULES.runs("simt.warp_barrier")
 def _warp_barrier(node: Node) -> Step:
-    def step(strand: Strand) -> None:
-        strand.team.require_whole_warps()
-        strand.batch.clocks.meet(strand.team)
+    def step(group: LockstepGroup) -> None:
+        group.thread_set.require_whole_warps()
+        group.batch.clocks.meet(group.thread_set)
 
     return step
 
 
 @RULES.runs("simt.proxy_fence")
 def _proxy_fence(node: Node) -> Step:
-    def step(strand: Strand) -> None:
-        clocks = strand.batch.clocks
-        clocks.own[FENCED_PLANE, strand.team.threads] = clocks.now
+    def step(group: LockstepGroup) -> None:
+        clocks = group.batch.clocks
+        clocks.own[FENCED_PLANE, group.thread_set.threads] = clocks.now
 
     return step
 
@@ -64,10 +68,10 @@ def _proxy_fence(node: Node) -> Step:
 def _mbarrier_init(node: Node) -> Step:
     (address,), count = node.operands, node.attributes["count"]
 
-    def step(strand: Strand) -> None:
-        batch, team, addresses = strand.batch, strand.team, strand.each(address)
-        batch.shared.reserve(footprint(batch.geometry, team, addresses, MBARRIER_BYTES, writes=True), node.site)
-        for thread, own in zip(team.threads.tolist(), _placed(strand, address).tolist(), strict=True):
+    def step(group: LockstepGroup) -> None:
+        batch, thread_set, addresses = group.batch, group.thread_set, group.each(address)
+        batch.shared.reserve(footprint(batch.geometry, thread_set, addresses, MBARRIER_BYTES, writes=True), node.site)
+        for thread, own in zip(thread_set.threads.tolist(), _placed(group, address).tolist(), strict=True):
             batch.mbarriers.create(own, count, thread)
 
     return step
@@ -75,16 +79,16 @@ def _mbarrier_init(node: Node) -> Step:
 
 @RULES.runs("simt.mbarrier_init_fence")
 def _mbarrier_init_fence(node: Node) -> Step:
-    return lambda strand: strand.batch.mbarriers.fence(strand.team, node.site)
+    return lambda group: group.batch.mbarriers.fence(group.thread_set, node.site)
 
 
 @RULES.runs("simt.mbarrier_arrive", "simt.mbarrier_expect")
 def _mbarrier_arrive(node: Node) -> Step:
     (address,), expected_bytes = node.operands, node.attributes.get("bytes", 0)
 
-    def step(strand: Strand) -> None:
-        for own, team in _by_value(strand.team, _placed(strand, address)):
-            strand.batch.mbarriers[own].arrive(team, expected_bytes, node.site)
+    def step(group: LockstepGroup) -> None:
+        for own, thread_set in _by_value(group.thread_set, _placed(group, address)):
+            group.batch.mbarriers[own].arrive(thread_set, expected_bytes, node.site)
 
     return step
 
@@ -93,13 +97,17 @@ def _mbarrier_arrive(node: Node) -> Step:
 def _mbarrier_wait(node: Node) -> Step:
     address, parity = node.operands
 
-    def step(strand: Strand) -> Waiting:
-        for both, team in _by_value(strand.team, _placed(strand, address) * 2 + (strand.registers[parity] & 1)):
+    def step(group: LockstepGroup) -> Waiting:
+        for both, thread_set in _by_value(
+            group.thread_set, _placed(group, address) * 2 + (group.registers[parity] & 1)
+        ):
             own, wanted = divmod(both, 2)
-            mbarrier = strand.batch.mbarriers[own]
-            while not mbarrier.try_wait(team, wanted, node.site):
+            mbarrier = group.batch.mbarriers[own]
+            while not mbarrier.try_wait(thread_set, wanted, node.site):
                 due = f"{mbarrier.arrivals_due} arrivals and {mbarrier.bytes_due} bytes"
-                yield [Wait(node.site, team, f"phase {mbarrier.phase} of the mbarrier at {own}, which lacks {due}")]
+                yield [
+                    Wait(node.site, thread_set, f"phase {mbarrier.phase} of the mbarrier at {own}, which lacks {due}")
+                ]
 
     return step
 
@@ -107,7 +115,7 @@ def _mbarrier_wait(node: Node) -> Step:
 @RULES.runs("simt.grid_wait", "simt.launch_dependents")
 def _order_grids(node: Node) -> Step:
     """Here a grid starts only when the one before it has ended."""
-    return lambda strand: None
+    return lambda group: None
 
 
 @RULES.runs("simt.set_registers")
@@ -115,13 +123,13 @@ def _set_registers(node: Node) -> Step:
     """An increase waits until other warpgroups have given up enough."""
     count = node.attributes["count"]
 
-    def step(strand: Strand) -> Waiting:
-        strand.require_whole_groups()
-        batch, team = strand.batch, strand.team
+    def step(group: LockstepGroup) -> Waiting:
+        group.require_whole_warpgroups()
+        batch, thread_set = group.batch, group.thread_set
         counts = batch.register_counts
-        while (lacking := counts.sum() + (count - counts[team.threads]).sum() - batch.register_budget) > 0:
-            yield [Wait(node.site, team, f"{lacking} more registers than the workgroup has free")]
-        counts[team.threads] = count
+        while (lacking := counts.sum() + (count - counts[thread_set.threads]).sum() - batch.register_budget) > 0:
+            yield [Wait(node.site, thread_set, f"{lacking} more registers than the workgroup has free")]
+        counts[thread_set.threads] = count
         batch.clocks.tick(node.site)
 
     return step

@@ -12,8 +12,8 @@ GROUP_WARPS = 4  # in a warpgroup
 
 
 @dataclass(frozen=True, eq=False)
-class Team:
-    """Some of a workgroup's threads, in order. Build one with `team_of`, which makes it a cheap key for caches."""
+class ThreadSet:
+    """Some of a workgroup's threads, in order. Build one with `thread_set_of`, which makes it a cheap cache key."""
 
     threads: Array
     lanes: int
@@ -21,16 +21,16 @@ class Team:
     warp_of: Array  # for each thread
     warps: Array  # those with a thread here
     whole_warps: bool
-    whole_groups: bool
+    whole_warpgroups: bool
 
-    def part(self, selection: Array | slice) -> "Team":
-        return team_of(self.threads[selection], self.lanes)
+    def part(self, selection: Array | slice) -> "ThreadSet":
+        return thread_set_of(self.threads[selection], self.lanes)
 
-    def filled(self) -> "Team":
+    def filled(self) -> "ThreadSet":
         """With the other lanes of its warps."""
         if self.whole_warps:
             return self
-        return team_of(np.add.outer(self.warps * self.lanes, np.arange(self.lanes)).ravel(), self.lanes)
+        return thread_set_of(np.add.outer(self.warps * self.lanes, np.arange(self.lanes)).ravel(), self.lanes)
 
     def require_whole_warps(self) -> None:
         if not self.whole_warps:
@@ -51,13 +51,15 @@ class Team:
         return f"thread {spans}" if self.size == 1 else f"threads {spans}"
 
 
-def team_of(threads: Array, lanes: int) -> Team:
-    return _team(threads.astype(np.intp, copy=False).tobytes(), lanes)
+def thread_set_of(threads: Array, lanes: int) -> ThreadSet:
+    return _thread_set(threads.astype(np.intp, copy=False).tobytes(), lanes)
 
 
 @lru_cache(maxsize=4096)
-def _team(packed: bytes, lanes: int) -> Team:
+def _thread_set(packed: bytes, lanes: int) -> ThreadSet:
     threads = np.frombuffer(packed, np.intp)
     warps = np.unique(threads // lanes)
-    whole_groups = len(threads) == len(np.unique(warps // GROUP_WARPS)) * GROUP_WARPS * lanes
-    return Team(threads, lanes, len(threads), threads // lanes, warps, len(threads) == len(warps) * lanes, whole_groups)
+    whole_warpgroups = len(threads) == len(np.unique(warps // GROUP_WARPS)) * GROUP_WARPS * lanes
+    return ThreadSet(
+        threads, lanes, len(threads), threads // lanes, warps, len(threads) == len(warps) * lanes, whole_warpgroups
+    )

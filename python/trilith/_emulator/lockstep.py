@@ -1,4 +1,4 @@
-"""The state of running workgroups, and the strands that run in them."""
+"""The state of running workgroups, and the lockstep groups that run in them."""
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -16,7 +16,7 @@ from trilith._emulator.program import Node, Program
 from trilith._emulator.queues import CopyQueue, ProductQueue
 from trilith._emulator.shared import SharedMemory
 from trilith._emulator.statistics import Statistics
-from trilith._emulator.teams import Team
+from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, spread, take
 
 _REGISTER_FILE, _MOST_REGISTERS = 65536, 256
@@ -58,42 +58,42 @@ class Batch:
 
 
 @dataclass(slots=True)
-class Strand:
-    """Threads that run in lockstep. A strand has no inactive threads: where they part, it splits."""
+class LockstepGroup:
+    """Threads that run in lockstep. A group has no inactive threads: where they part, it splits."""
 
     batch: Batch
-    team: Team
+    thread_set: ThreadSet
     registers: list[Any]
 
-    def part(self, positions: Array, slots: Iterable[int]) -> "Strand":
+    def part(self, positions: Array, slots: Iterable[int]) -> "LockstepGroup":
         """Some of the threads, with their share of the given slots."""
         registers = self.registers.copy()
         for slot in slots:
             registers[slot] = take(registers[slot], positions)
-        return Strand(self.batch, self.team.part(positions), registers)
+        return LockstepGroup(self.batch, self.thread_set.part(positions), registers)
 
     def each(self, slot: int) -> Array:
         """A value, with an entry for each thread."""
-        return spread(self.registers[slot], self.team.size)
+        return spread(self.registers[slot], self.thread_set.size)
 
     def pointee(self, slot: int) -> Any:
         return self.batch.arguments[self.registers[slot][0]]
 
-    def require_whole_groups(self) -> None:
-        self.team.require_whole_warps()
-        if self.batch.lockstep and not self.team.whole_groups:
-            raise HazardError("divergence", f"needs whole warpgroups, and is reached by {self.team}")
+    def require_whole_warpgroups(self) -> None:
+        self.thread_set.require_whole_warps()
+        if self.batch.lockstep and not self.thread_set.whole_warpgroups:
+            raise HazardError("divergence", f"needs whole warpgroups, and is reached by {self.thread_set}")
 
 
 class Wait(NamedTuple):
     site: Site
-    team: Team
+    thread_set: ThreadSet
     reason: str
 
 
 # A step runs one op. One that may have to wait is a generator, which yields who is waiting until it can go on.
 Waiting: TypeAlias = Generator[list[Wait], None, None]
-Step: TypeAlias = Callable[[Strand], Waiting | None]
+Step: TypeAlias = Callable[[LockstepGroup], Waiting | None]
 Rule: TypeAlias = Callable[[Node], Step]
 
 
