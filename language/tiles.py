@@ -40,10 +40,10 @@ def rematerialize() -> None:
     tile.Rematerialize()
 
 
-def keep(*tiles: Expr) -> None:
+def schedule_barrier(*tiles: Expr) -> None:
     """Spares registers in a long body: these are computed here, and not where they are first used."""
     for each in tiles:
-        tile.Keep(each.value)
+        tile.ScheduleBarrier(each.value)
 
 
 def uniform(number: Expr) -> Expr:

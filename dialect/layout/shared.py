@@ -22,7 +22,7 @@ class SharedLayout:
 
     @classmethod
     def swizzled(cls, shape: Shape, element_bytes: int) -> "SharedLayout":
-        """The form that TMA writes and wgmma reads, which also spares ldmatrix its bank conflicts.
+        """The form that TMA writes and warpgroup products read, which also spares ldmatrix its bank conflicts.
 
         Columns are cut into panels of at most 128 bytes, stored one after another. Within a panel, the number of each
         16-byte chunk is XORed with the number of its 128-byte line.

@@ -17,7 +17,7 @@ from trilith.dialect.simt.copies import (
     TensorCopy,
 )
 from trilith.dialect.simt.kernel import Kernel, Simt
-from trilith.dialect.simt.matrix import Mma, SharedAddress, Wgmma, WgmmaCommit, WgmmaFence, WgmmaWait
+from trilith.dialect.simt.matrix import Mma, SharedAddress, WarpgroupCommit, WarpgroupFence, WarpgroupMma, WarpgroupWait
 from trilith.dialect.simt.memory import (
     AtomicAdd,
     BufferLoad,
@@ -45,7 +45,7 @@ from trilith.dialect.simt.threads import (
     BlockCount,
     BlockId,
     Elect,
-    Keep,
+    ScheduleBarrier,
     SetRegisters,
     ShuffleXor,
     ThreadId,
@@ -56,9 +56,9 @@ from trilith.dialect.simt.upstream import UPSTREAM_OPS
 
 __all__ = [
     "UPSTREAM_OPS", "AsyncCommit", "AsyncCopy", "AsyncWait", "AtomicAdd", "Barrier", "BlockCount", "BlockId",
-    "BufferLoad", "BufferStore", "Elect", "GatherToShared", "GridWait", "Keep", "Kernel", "LaunchDependents", "Load",
+    "BufferLoad", "BufferStore", "Elect", "GatherToShared", "GridWait", "Kernel", "LaunchDependents", "Load",
     "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive", "MbarrierExpect", "MbarrierInit",
-    "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence", "SetRegisters", "SharedAddress", "SharedLoad",
-    "SharedStore", "ShuffleXor", "Simt", "Store", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier", "WarpReduce",
-    "Wgmma", "WgmmaCommit", "WgmmaFence", "WgmmaWait",
+    "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence", "ScheduleBarrier", "SetRegisters", "SharedAddress",
+    "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier",
+    "WarpReduce", "WarpgroupCommit", "WarpgroupFence", "WarpgroupMma", "WarpgroupWait",
 ]  # fmt: skip

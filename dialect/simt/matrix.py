@@ -65,17 +65,17 @@ class SharedAddress(WarpgroupOp, dialect=Simt, name="shared_address", pure=True)
         require_types(self, offset="i32", result="i32")
 
 
-class Wgmma(
+class WarpgroupMma(
     WarpgroupOp,
     dialect=Simt,
-    name="wgmma",
+    name="warpgroup_mma",
     effects=Effects(reads="a b", synchronizes=Scope.WORKGROUP, async_proxy=True),
 ):
-    """wgmma m64nNk16, where `c` is a vector<N/2 x f32> that counts only if the i1 `accumulate` is true.
+    """Starts an m64nNk16 product. `c` is a vector<N/2 x f32> that counts only if the i1 `accumulate` is true.
 
     `b` is an i64 matrix descriptor; `a` is one too, or a vector of 8 elements. A transposed operand has its m or n
-    axis contiguous in shared memory, and not its k. Only `wgmma`, `wgmma_wait` and register renaming may touch the
-    result, until a `wgmma_wait` hands it back complete.
+    axis contiguous in shared memory, and not its k. Only another such product and register renaming may touch the
+    result, until a `warpgroup_wait` hands it back complete.
     """
 
     a: Value
@@ -101,8 +101,8 @@ class Wgmma(
         require_warpgroups(kernel)
 
 
-class WgmmaFence(WarpgroupOp, dialect=Simt, name="wgmma_fence", effects=Effects(synchronizes=Scope.WORKGROUP)):
-    """wgmma.fence. The registers that the next wgmma ops read pass through it, so that no write sinks below it."""
+class WarpgroupFence(WarpgroupOp, dialect=Simt, name="warpgroup_fence", effects=Effects(synchronizes=Scope.WORKGROUP)):
+    """The registers that the next warpgroup products read pass through it, so that no write sinks below it."""
 
     values: Sequence[Value]
     fenced: Sequence[Result]
@@ -111,12 +111,14 @@ class WgmmaFence(WarpgroupOp, dialect=Simt, name="wgmma_fence", effects=Effects(
         _require_passed_through(self.values, self.fenced)
 
 
-class WgmmaCommit(WarpgroupOp, dialect=Simt, name="wgmma_commit", effects=Effects(synchronizes=Scope.WORKGROUP)):
-    """wgmma.commit_group."""
+class WarpgroupCommit(
+    WarpgroupOp, dialect=Simt, name="warpgroup_commit", effects=Effects(synchronizes=Scope.WORKGROUP)
+):
+    """Makes one group of the warpgroup products since the last commit."""
 
 
-class WgmmaWait(WarpgroupOp, dialect=Simt, name="wgmma_wait", effects=Effects(synchronizes=Scope.WORKGROUP)):
-    """wgmma.wait_group: all but the latest `pending` groups are complete. Their results pass through it."""
+class WarpgroupWait(WarpgroupOp, dialect=Simt, name="warpgroup_wait", effects=Effects(synchronizes=Scope.WORKGROUP)):
+    """Waits until all but the latest `pending` groups are complete. Their results pass through it."""
 
     values: Sequence[Value]
     pending: int

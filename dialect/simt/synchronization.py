@@ -31,7 +31,7 @@ class WarpBarrier(ThreadOp, dialect=Simt, name="warp_barrier", effects=Effects(s
 
 
 class ProxyFence(TmaOp, dialect=Simt, name="proxy_fence", effects=Effects(synchronizes=Scope.THREAD)):
-    """fence.proxy.async: orders this thread's ordinary shared accesses before later ones by wgmma or TMA."""
+    """fence.proxy.async: orders this thread's ordinary shared accesses before later ones by the async proxy."""
 
 
 class MbarrierInit(TmaOp, dialect=Simt, name="mbarrier_init", effects=Effects(writes="address")):

@@ -34,7 +34,7 @@ class Uniform(ThreadOp, dialect=Simt, name="uniform", effects=Effects(synchroniz
         require_types(self, value="i32", result="i32")
 
 
-class Keep(ThreadOp, dialect=Simt, name="keep", effects=Effects(synchronizes=Scope.THREAD)):
+class ScheduleBarrier(ThreadOp, dialect=Simt, name="schedule_barrier", effects=Effects(synchronizes=Scope.THREAD)):
     """A use of a vector that changes nothing, so that the back end computes it no later than here."""
 
     value: Value

@@ -19,7 +19,7 @@ from trilith.dialect.tile.compute import (
     Transpose,
     storage_of,
 )
-from trilith.dialect.tile.hints import Keep, Rematerialize, Uniform, Unsigned
+from trilith.dialect.tile.hints import Rematerialize, ScheduleBarrier, Uniform, Unsigned
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, StoreOp, View, view_of
 from trilith.dialect.tile.overlap import AdmitNext, AwaitPrevious
@@ -76,7 +76,6 @@ __all__ = [
     "Gather",
     "IndexedOp",
     "Iota",
-    "Keep",
     "Kernel",
     "Launch",
     "Load",
@@ -99,6 +98,7 @@ __all__ = [
     "Role",
     "Scan",
     "Scatter",
+    "ScheduleBarrier",
     "Size",
     "Slice",
     "Slot",

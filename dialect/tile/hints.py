@@ -13,7 +13,7 @@ class Rematerialize(KernelOp, dialect=Tile, name="rematerialize", effects=Effect
     """
 
 
-class Keep(KernelOp, dialect=Tile, name="keep", effects=Effects(synchronizes=Scope.THREAD)):
+class ScheduleBarrier(KernelOp, dialect=Tile, name="schedule_barrier", effects=Effects(synchronizes=Scope.THREAD)):
     """The tile is computed by this point.
 
     The back ends move arithmetic down to its first use, and so would hold the terms of a running sum, not the sum.

@@ -47,8 +47,8 @@ def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
     kernel.registers[op.result] = [kernel.value("rocdl.readfirstlane", kernel.i32, kernel.registers.scalar(op.value))]
 
 
-@RULES.lowers("simt.keep")
-def _keep(kernel: KernelBuilder, op: simt.Keep) -> None:
+@RULES.lowers("simt.schedule_barrier")
+def _schedule_barrier(kernel: KernelBuilder, op: simt.ScheduleBarrier) -> None:
     for scalar in kernel.registers.scalars(op.value):
         _hide(kernel, scalar, KEEP, [])
 

@@ -16,7 +16,18 @@ from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import Shape
 from trilith.language.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, where
-from trilith.language.tiles import Box, Buffer, Shared, full, iota, keep, rematerialize, transpose, uniform, unsigned
+from trilith.language.tiles import (
+    Box,
+    Buffer,
+    Shared,
+    full,
+    iota,
+    rematerialize,
+    schedule_barrier,
+    transpose,
+    uniform,
+    unsigned,
+)
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit
@@ -193,7 +204,7 @@ class Carried:
 
     def _settle(self, product: Expr) -> Expr:
         if self._schedule.in_turn:
-            keep(product)
+            schedule_barrier(product)
         return product
 
     def _open(self, name: str, row: Expr, channel: int = 0) -> Shared:

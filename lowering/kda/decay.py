@@ -15,7 +15,7 @@ from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, exp2, lift, where
-from trilith.language.tiles import Multiplier, Shared, concat, iota, keep, part, reduce
+from trilith.language.tiles import Multiplier, Shared, concat, iota, part, reduce, schedule_barrier
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.staging import shared
 
@@ -70,7 +70,7 @@ class Decays:
             floored = gates if gate.least * _UNIT >= _FLOOR else where(gates < _FLOOR, _FLOOR, gates)
             rounded.append(floored.to(fine_type(gate.op.q.type.element_type)))
             sums = _within_threads(gates * where(iota((shape[0], 1), 0) + first < tokens, 1.0, 0.0)) + sums
-            keep(sums)
+            schedule_barrier(sums)
         return cls(channels.multiply, shared(concat(rounded, axis=0)), tokens, sums)
 
     def whole(self) -> Expr:

@@ -15,7 +15,7 @@ from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, Variable, loop
-from trilith.language.tiles import Multiplier, full, keep, rematerialize
+from trilith.language.tiles import Multiplier, full, rematerialize, schedule_barrier
 from trilith.lowering.host import Host, Workgroup, allocate
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import StateBox, Strips
@@ -78,7 +78,7 @@ class Summaries:
 def _exact_product(multiply: Multiplier, left: Expr, right: Expr, total: Expr, element: ir.Type) -> Expr:
     """Rounding would add up along the chain, so each operand goes in as a rounded part and what that leaves."""
     if not element_info(element).native_mma:
-        keep(total := multiply(left, right, total).wait())
+        schedule_barrier(total := multiply(left, right, total).wait())
         rematerialize()  # Otherwise the tiles of later products would wait in registers.
         return total
     (left_high, left_low), (right_high, right_low) = (

@@ -7,7 +7,7 @@ from trilith.dialect.layout import Shape, next_power_of_two
 from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, Operand, Variable, loop, maximum, minimum, when, where
-from trilith.language.tiles import as_index, bound, full, iota, keep, reduce, reshape, transpose
+from trilith.language.tiles import as_index, bound, full, iota, reduce, reshape, schedule_barrier, transpose
 from trilith.lowering.host import KernelScope
 from trilith.lowering.networks import ascending
 from trilith.lowering.nsa.branch import Rows
@@ -103,7 +103,7 @@ class Sieve:
             owners.set(where(wins, blocks, old_blocks))
             scores, blocks = minimum(scores, old_scores), where(wins, old_blocks, blocks)
             # Left to sink below the branch, these would hold a predicate for every element.
-            keep(blocks.bitcast(importance.element), owners.bitcast(importance.element))
+            schedule_barrier(blocks.bitcast(importance.element), owners.bitcast(importance.element))
         with when(first_block >= len(self._scores) * self._shape[1], carry=self._top.state):
             self._top.insert(scores, blocks, self._floor() if self._scores else 0)
 

@@ -24,8 +24,8 @@ def _mma(kernel: KernelBuilder, op: simt.Mma) -> None:
     registers[op.result] = ptx.emit(f"{mnemonic} {d}, {a}, {b}, {c};")
 
 
-@RULES.lowers("simt.wgmma")
-def _wgmma(kernel: KernelBuilder, op: simt.Wgmma) -> None:
+@RULES.lowers("simt.warpgroup_mma")
+def _wgmma(kernel: KernelBuilder, op: simt.WarpgroupMma) -> None:
     registers, ptx = kernel.registers, Instruction(kernel)
     accumulators, accumulate = registers.scalars(op.c), registers.scalar(op.accumulate)
     always = kernel.known(accumulate)
@@ -41,18 +41,18 @@ def _wgmma(kernel: KernelBuilder, op: simt.Wgmma) -> None:
     registers[op.result] = ptx.emit(f"{mnemonic} {operands};")
 
 
-@RULES.lowers("simt.wgmma_fence")
-def _wgmma_fence(kernel: KernelBuilder, op: simt.WgmmaFence) -> None:
+@RULES.lowers("simt.warpgroup_fence")
+def _warpgroup_fence(kernel: KernelBuilder, op: simt.WarpgroupFence) -> None:
     _pass_through(kernel, "wgmma.fence.sync.aligned;", op.values, op.fenced)
 
 
-@RULES.lowers("simt.wgmma_commit")
-def _wgmma_commit(kernel: KernelBuilder, op: simt.WgmmaCommit) -> None:
+@RULES.lowers("simt.warpgroup_commit")
+def _warpgroup_commit(kernel: KernelBuilder, op: simt.WarpgroupCommit) -> None:
     kernel.effect("nvvm.wgmma.commit.group.sync.aligned")
 
 
-@RULES.lowers("simt.wgmma_wait")
-def _wgmma_wait(kernel: KernelBuilder, op: simt.WgmmaWait) -> None:
+@RULES.lowers("simt.warpgroup_wait")
+def _warpgroup_wait(kernel: KernelBuilder, op: simt.WarpgroupWait) -> None:
     finish_arithmetic(kernel, op)
     _pass_through(kernel, f"wgmma.wait_group.sync.aligned {op.pending};", op.values, op.ready)
 

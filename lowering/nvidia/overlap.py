@@ -16,7 +16,7 @@ from trilith.lowering.llvm.registers import Element, Half, bytes_of
 from trilith.lowering.nvidia.inline_ptx import Instruction
 
 
-def finish_arithmetic(kernel: KernelBuilder, wait: simt.WgmmaWait) -> None:
+def finish_arithmetic(kernel: KernelBuilder, wait: simt.WarpgroupWait) -> None:
     if registers := _computed_for_later(kernel, _shadow_of(wait)):
         compute_by_now(kernel, registers)
 
@@ -28,10 +28,12 @@ def compute_by_now(kernel: KernelBuilder, registers: list[Value]) -> None:
     ptx.emit("pmevent 0;")
 
 
-def _shadow_of(wait: simt.WgmmaWait) -> list[Any]:
+def _shadow_of(wait: simt.WarpgroupWait) -> list[Any]:
     """The ops of the wait's block that follow the last commit or wait before it."""
     earlier = list(takewhile(lambda op: op != wait, wait.operation.block.operations))
-    return list(takewhile(lambda op: not isinstance(op, simt.WgmmaCommit | simt.WgmmaWait), reversed(earlier)))[::-1]
+    return list(takewhile(lambda op: not isinstance(op, simt.WarpgroupCommit | simt.WarpgroupWait), reversed(earlier)))[
+        ::-1
+    ]
 
 
 def _computed_for_later(kernel: KernelBuilder, ops: list[Any]) -> list[Value]:

@@ -46,8 +46,8 @@ def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
     kernel.registers[op.result] = [_shuffle(kernel, "idx", kernel.registers.scalar(op.value), 0)]
 
 
-@RULES.lowers("simt.keep")
-def _keep(kernel: KernelBuilder, op: simt.Keep) -> None:
+@RULES.lowers("simt.schedule_barrier")
+def _schedule_barrier(kernel: KernelBuilder, op: simt.ScheduleBarrier) -> None:
     compute_by_now(kernel, kernel.registers.scalars(op.value))
 
 

@@ -60,7 +60,7 @@ class _Steps:
                 for k in terms:
                     held.put(own, add(a(row * product.k + k), b(k * product.n + column), held.take(own)))
                 if count % _FRAGMENTS_AT_ONCE == 0 and self._thread.target.vendor == "nvidia":
-                    simt.Keep(held.take(own).value)
+                    simt.ScheduleBarrier(held.take(own).value)
             sums.set(held.take(indices))
 
     def _pieces(self, side: int, held: Registers, split: Splitter) -> Callable[[int], Pieces]:

@@ -104,12 +104,12 @@ def _control_flow(op: Any, thread: Thread) -> list[Expr]:
 
 
 @rule(tile.Rematerialize)
-def _afresh(op: tile.Rematerialize, thread: Thread) -> Thread:
+def _rematerialize(op: tile.Rematerialize, thread: Thread) -> Thread:
     return replace(thread, number=thread.fresh_number(), zero=uniform(lift(0)))
 
 
 @rule(tile.Uniform)
-def _hold_once(op: tile.Uniform, thread: Thread) -> Expr:
+def _uniform(op: tile.Uniform, thread: Thread) -> Expr:
     return uniform(thread[op.value])
 
 
@@ -118,9 +118,9 @@ def _unsigned(op: tile.Unsigned, thread: Thread) -> Expr:
     return thread[op.value]
 
 
-@rule(tile.Keep)
-def _keep(op: tile.Keep, thread: Thread) -> None:
-    simt.Keep(thread[op.value].value)
+@rule(tile.ScheduleBarrier)
+def _schedule_barrier(op: tile.ScheduleBarrier, thread: Thread) -> None:
+    simt.ScheduleBarrier(thread[op.value].value)
 
 
 @rule(tile.ProgramId)

@@ -1,4 +1,4 @@
-"""Matrix products by wgmma."""
+"""Matrix products that a warpgroup issues together."""
 
 from trilith.dialect import simt, tile
 from trilith.dialect.definition import Value
@@ -43,10 +43,10 @@ class _Descriptors:
 
 
 def _fence(thread: Thread, operands: list[Value]) -> dict[Value, Registers]:
-    """The register operands, passed through a wgmma.fence unless an earlier product is still writing them."""
+    """The register operands, passed through a fence unless an earlier product is still writing them."""
     vectors = {value: thread[value] for value in operands if not is_shared(value)}
     written = [value for value in vectors if not isinstance(producer(value), tile.Mma)]
-    fence = simt.WgmmaFence([vectors[value].value for value in written], [vectors[value].type for value in written])
+    fence = simt.WarpgroupFence([vectors[value].value for value in written], [vectors[value].type for value in written])
     vectors.update(zip(written, map(Expr, fence.fenced), strict=True))
     return {value: Registers.of(register_layout(value).indices(), vector) for value, vector in vectors.items()}
 
@@ -72,9 +72,11 @@ def warpgroup_product(op: tile.Mma, thread: Thread) -> Registers:
             left = a.at(start) if a else held[op.a].take(span(product.a().registers[:_FRAGMENT_BITS], start)).value
             c = sums.take(span(c_bases, corner))
             transposes = bool(a and a.transposed), b.transposed
-            issued = simt.Wgmma(left, b.at(k * product.n), c.value, accumulate, element_type(op.b), *transposes, c.type)
+            issued = simt.WarpgroupMma(
+                left, b.at(k * product.n), c.value, accumulate, element_type(op.b), *transposes, c.type
+            )
             sums.put(span(c_bases, corner), Expr(issued.result))
-    simt.WgmmaCommit()
+    simt.WarpgroupCommit()
     return sums
 
 
@@ -83,4 +85,4 @@ def wait_for_warpgroup(op: tile.Wait, thread: Thread) -> Expr:
     since = ops[ops.index(producer(op.product)) + 1 : ops.index(op)]
     pending = sum(isinstance(each, tile.Mma) and each.method.asynchronous for each in since)
     product = thread[op.product]
-    return Expr(simt.WgmmaWait([product.value], pending, [product.type]).ready[0])
+    return Expr(simt.WarpgroupWait([product.value], pending, [product.type]).ready[0])

@@ -40,7 +40,7 @@ def multiply(total, **options):
 
 
 def commit():
-    emit(simt.WgmmaCommit)
+    emit(simt.WarpgroupCommit)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "gfx950"])

@@ -302,8 +302,8 @@ def test_wgmma(device, span, a_form, b_form, n, element):
         for k in range(0, 64, 16):
             left = held[0][k // 2 : k // 2 + 8] if held else tile_descriptor(0, k, span, a_form == "m")
             right = tile_descriptor(8192, k, span, b_form == "n")
-            total = emit(simt.Wgmma, left, right, total, k > 0, **fields, result=total.type)
-        emit(simt.WgmmaCommit)
+            total = emit(simt.WarpgroupMma, left, right, total, k > 0, **fields, result=total.type)
+        emit(simt.WarpgroupCommit)
         write_row(*wait(0, total), result)
 
     a, b = integers(element, 64, 64), integers(element, 64, 64, limit=7)

@@ -50,7 +50,7 @@ def warp_reduce(kind):
 def kept_square(w):
     """Nothing else uses the product, so only the hint keeps it in the assembly."""
     value = w.load(2, "f32")
-    emit(simt.Keep, value * value)
+    emit(simt.ScheduleBarrier, value * value)
 
 
 def atomic_add(w):
@@ -167,11 +167,11 @@ def wgmma(width, element, in_registers=False, transpose_a=False, transpose_b=Fal
     def body(w):
         descriptor = emit(simt.SharedAddress, w.size, result=scalar("i32")).wide()
         held = [w.load(8, element) if in_registers else descriptor, constant(1.0, vector(width // 2, "f32"))]
-        a, c = emit(simt.WgmmaFence, held, fenced=[value.type for value in held])
+        a, c = emit(simt.WarpgroupFence, held, fenced=[value.type for value in held])
         fields = {"element": scalar(element), "transpose_a": transpose_a, "transpose_b": transpose_b}
-        product = emit(simt.Wgmma, a, descriptor, c, w.size < 7, **fields, result=c.type)
-        emit(simt.WgmmaCommit)
-        (product,) = emit(simt.WgmmaWait, [product], pending=0, ready=[c.type])
+        product = emit(simt.WarpgroupMma, a, descriptor, c, w.size < 7, **fields, result=c.type)
+        emit(simt.WarpgroupCommit)
+        (product,) = emit(simt.WarpgroupWait, [product], pending=0, ready=[c.type])
         w.keep(product[-4:])
 
     return body

@@ -88,7 +88,7 @@ def test_serialised_wgmma_is_reported():
     def impatient(buffer, steps):
         def step(index, total):
             total = wgmma(descriptor(index), descriptor(index), total)
-            emit(simt.WgmmaCommit)
+            emit(simt.WarpgroupCommit)
             return [total * 2.0]
 
         (total,) = wait(0, *loop(0, steps, step, [constant(1.0, vector(4, "f32"))]))

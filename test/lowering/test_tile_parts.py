@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from test.lowering.small_kernels import as_accumulator, check, integers, on_every_target, warp_multiplier
-from trilith.language.tiles import Shared, full, iota, keep, pick, rematerialize
+from trilith.language.tiles import Shared, full, iota, pick, rematerialize, schedule_barrier
 
 
 def in_shared(tile):
@@ -62,7 +62,7 @@ def test_parts_as_operands(backend):
 def test_hints_change_no_result(backend):
     def formula(tile):
         shared = in_shared(tile)
-        keep(tile, full((8, 8), 1.0))
+        schedule_barrier(tile, full((8, 8), 1.0))
         rematerialize()
         return shared.T.load() + iota((32, 32), 1).to(tile.element)
 

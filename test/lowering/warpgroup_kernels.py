@@ -56,15 +56,15 @@ def descriptor(offset):
 
 def wgmma(a, b, c, accumulate=True, transpose_b=False):
     fields = {"element": scalar("bf16"), "transpose_a": False, "transpose_b": transpose_b}
-    return emit(simt.Wgmma, a, b, c, accumulate, **fields, result=c.type)
+    return emit(simt.WarpgroupMma, a, b, c, accumulate, **fields, result=c.type)
 
 
 def fence(*values):
-    return emit(simt.WgmmaFence, values, fenced=[value.type for value in values])
+    return emit(simt.WarpgroupFence, values, fenced=[value.type for value in values])
 
 
 def wait(pending, *values):
-    return emit(simt.WgmmaWait, values, pending=pending, ready=[value.type for value in values])
+    return emit(simt.WarpgroupWait, values, pending=pending, ready=[value.type for value in values])
 
 
 def run_roles(ring, produce, consume):
@@ -140,7 +140,7 @@ def warpgroup_gemm(rows=256, depth=384):
                 (total,) = fence(total)
                 for k in range(4):
                     total = wgmma(a + 2 * k, b + 2 * k, total)
-                emit(simt.WgmmaCommit)
+                emit(simt.WarpgroupCommit)
                 wait(1)
                 branch(constant(0) < step, lambda: ring.release(step - 1))
                 return [total]
@@ -196,7 +196,7 @@ def warpgroup_attention(rows=384):
                 (scores,) = fence(constant(0.0, vector(64, "f32")))
                 for index in range(4):
                     scores = wgmma(q + 2 * index, k + 2 * index, scores, accumulate=index > 0)
-                emit(simt.WgmmaCommit)
+                emit(simt.WarpgroupCommit)
                 return scores
 
             def start_output(step, weights, output):
@@ -204,7 +204,7 @@ def warpgroup_attention(rows=384):
                 weights, output = fence(weights, output)
                 for index in range(8):
                     output = wgmma(weights[8 * index : 8 * index + 8], v + 128 * index, output, transpose_b=True)
-                emit(simt.WgmmaCommit)
+                emit(simt.WarpgroupCommit)
                 return output
 
             def mask(scores):

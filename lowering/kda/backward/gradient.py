@@ -4,7 +4,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.kda.base import f32
 from trilith.language.arithmetic import Expr, Variable, absolute, ceil_div, lift, loop, maximum, minimum
-from trilith.language.tiles import Shared, full, keep, reduce, rematerialize
+from trilith.language.tiles import Shared, full, reduce, rematerialize, schedule_barrier
 from trilith.lowering.kda.carried import Carried
 from trilith.lowering.kda.chunk_units import RowUnits, query_unit
 from trilith.lowering.kda.schedules import crowds_registers
@@ -84,7 +84,7 @@ class Gradient(Carried):
                 part.set(self._decayed(row, channel, row - CHUNK))
                 d_updates = pending.wait()
             if self._is_crowded or not self._schedule.depth:
-                keep(part, d_updates)
+                schedule_barrier(part, d_updates)
         return d_updates.to(self._element)
 
     def _finish_overlapped(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Value, row: Expr) -> None:

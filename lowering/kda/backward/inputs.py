@@ -14,7 +14,18 @@ from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.scalars import element_bytes
 from trilith.language.arithmetic import LOG2_E, Expr, when, where
-from trilith.language.tiles import Shared, full, iota, keep, part, pick, reduce, rematerialize, running_sum, transpose
+from trilith.language.tiles import (
+    Shared,
+    full,
+    iota,
+    part,
+    pick,
+    reduce,
+    rematerialize,
+    running_sum,
+    schedule_barrier,
+    transpose,
+)
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.backward import transforms
 from trilith.lowering.kda.backward.padding import clear_padding
@@ -127,7 +138,7 @@ class _Chunk:
                 x = transpose(gates.biased(raw_gates(number), column))
                 dg, terms = transforms.through_gate(dg, x, gates)
                 shares = {name: share + _halves_summed(terms[name]) for name, share in shares.items()}
-                keep(*shares.values())
+                schedule_barrier(*shares.values())
             for name, tile in zip("qkg", turned([found.dq, found.dk, dg.to(op.g.type.element_type)]), strict=True):
                 if name in norms and self._finishes:
                     unit = rows[name].part((row, 0), rows_shape).to(f32())

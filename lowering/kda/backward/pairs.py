@@ -20,7 +20,19 @@ from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, Variable, absolute, exp2, lift, loop, maximum, minimum, when, where
-from trilith.language.tiles import Multiplier, Shared, concat, fold, full, iota, keep, part, pick, reduce, rematerialize
+from trilith.language.tiles import (
+    Multiplier,
+    Shared,
+    concat,
+    fold,
+    full,
+    iota,
+    part,
+    pick,
+    reduce,
+    rematerialize,
+    schedule_barrier,
+)
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit, magnitude, power_of_two
 from trilith.lowering.products import WARP_ROWS
@@ -199,7 +211,7 @@ class Pairs:
 
     def forwards(self) -> Expr:
         """Gives the gradient of the last G, which is a sum over the keys that the last state is written with."""
-        self._keep(*(self._key_decays if self._one_run else self._tokens.gates))
+        self._schedule_barrier(*(self._key_decays if self._one_run else self._tokens.gates))
         d_last = full((self._schedule.channels, 1), 0.0) if self._ends is None else self._ends.kept
         for number, (step, key_decay) in enumerate(zip(self._steps, self._key_decays, strict=False)):
             keys = (self._tokens.k(number) * key_decay).to(self._schedule.element)
@@ -209,7 +221,7 @@ class Pairs:
                     sums[later] = self._product(keys, matrix.below.T, number, later, sums[later] * step)
             if self._ends is not None:
                 d_last = d_last * step + reduce(self._decaying_keys(number) * keys.to(f32()), "sum")
-        self._keep(*self._d_queries, *self._d_readers, d_last)
+        self._schedule_barrier(*self._d_queries, *self._d_readers, d_last)
         if self._one_run:
             d_last *= self._of_sweeps * self._of_sweeps * self._steps[-1]
         return self._of_results * d_last
@@ -229,14 +241,14 @@ class Pairs:
                 (self._within_runs if self._schedule.bounded else self._level_by_level)(number, sums)
                 block = _Block.of(self._tokens, number)
             gradients = self._with_diagonal(block, sums)
-            self._keep(gradients.dq, gradients.dk, gradients.dg, gradients.db, *self._d_keys[:number])
+            self._schedule_barrier(gradients.dq, gradients.dk, gradients.dg, gradients.db, *self._d_keys[:number])
             rematerialize()
             yield number, gradients
 
-    def _keep(self, *tiles: Expr) -> None:
+    def _schedule_barrier(self, *tiles: Expr) -> None:
         """With no states and no levels there are registers to spare, and the back end does best unhindered."""
         if self._ends is not None or not self._one_run:
-            keep(*tiles)
+            schedule_barrier(*tiles)
 
     def _start(self, side: str) -> list[Expr]:
         shape = self._schedule.shape

@@ -115,7 +115,7 @@ class _Supplier:
                 self._supply_all(op, register_layout(bound[0]) if bound else default_layout(op.values, op))
             case tile.Bound() if op.source in self._free:
                 self._supply(op, 0, self._rows_within(op))
-            case tile.StoreOp() | tile.Keep() if op.value in self._free:
+            case tile.StoreOp() | tile.ScheduleBarrier() if op.value in self._free:
                 self._supply(op, 0, default_layout(op.value, op))
             case tile.Lookup() if is_tile(op.result):
                 self._supply_all(op, register_layout(op.result))

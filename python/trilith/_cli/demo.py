@@ -18,7 +18,7 @@ from trilith._tools.timing import gpu_seconds
 from trilith.dialect.targets import ALL_TARGETS, TARGETS
 
 _OPS = ("nsa", "kda", "markov", "draft")
-_MATRIX_INSTRUCTION = re.compile(r"\b(wgmma|mma)\.[\w.]*?(m\d+n\d+k\d+)|\b(v_mfma_\w+)")
+_MATRIX_INSTRUCTION = re.compile(r"\b(\w*mma)\.[\w.]*?(m\d+n\d+k\d+)|\b(v_mfma_\w+)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,7 +12,7 @@ from trilith._emulator.ops.renaming import RENAMINGS, rename
 from trilith._emulator.ops.wgmma import settled
 from trilith._emulator.program import Node, Program, Region
 
-_MARKING_OPS = ("simt.wgmma", "simt.wgmma_fence", "simt.wgmma_wait")
+_MARKING_OPS = ("simt.warpgroup_mma", "simt.warpgroup_fence", "simt.warpgroup_wait")
 
 
 def compile_program(program: Program) -> Block:
@@ -83,6 +83,6 @@ class _Compiler:
 
     @staticmethod
     def _passes_marks(node: Node, position: int) -> bool:
-        if node.name == "simt.wgmma":
+        if node.name == "simt.warpgroup_mma":
             return bool(node.operand_types[position].shape)
         return node.name in _MARKING_OPS or (node.name == "scf.for" and position >= 3)

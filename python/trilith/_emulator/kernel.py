@@ -42,7 +42,7 @@ class Kernel:
         nodes = list(program.body.walk())
         stores = [node.operand_types[0].bytes for node in nodes if node.name == "simt.shared_store"]
         self._granule = min(stores, default=CHUNK)
-        has_warpgroups = any(node.name.startswith(("simt.wgmma", "simt.set_registers")) for node in nodes)
+        has_warpgroups = any(node.name.startswith(("simt.warpgroup_", "simt.set_registers")) for node in nodes)
         self._batch_size = 1 if has_warpgroups else max(1, _BATCH_WARPS * program.target.lanes // program.threads)
 
     def run(self, blocks: int, arguments: Sequence[Argument], statistics: Statistics) -> None:

@@ -24,9 +24,9 @@ _NVIDIA = {
     "simt.mbarrier_wait": "mbarrier.try_wait.parity.shared::cta.b64",
     "simt.grid_wait": "griddepcontrol.wait",
     "simt.launch_dependents": "griddepcontrol.launch_dependents",
-    "simt.wgmma_fence": "wgmma.fence.sync.aligned",
-    "simt.wgmma_commit": "wgmma.commit_group.sync.aligned",
-    "simt.wgmma_wait": "wgmma.wait_group.sync.aligned",
+    "simt.warpgroup_fence": "wgmma.fence.sync.aligned",
+    "simt.warpgroup_commit": "wgmma.commit_group.sync.aligned",
+    "simt.warpgroup_wait": "wgmma.wait_group.sync.aligned",
 }
 _AMD = {
     "math.exp2": "v_exp_f32",
@@ -86,7 +86,7 @@ def _names(node: Node, target: Target) -> list[str]:
             if element == "f32":
                 shape, element = shape.split("_")
             return [f"mma.sync.aligned.{shape}.row.col.f32.{element}.{element}.f32"]
-        case "simt.wgmma":
+        case "simt.warpgroup_mma":
             element = attributes["element"]
             return [f"wgmma.mma_async.sync.aligned.m64n{2 * _moved(node).count}k16.f32.{element}.{element}"]
         case "simt.matrix_load" | "simt.matrix_store":

@@ -11,6 +11,13 @@ from trilith._emulator.program import Node, Program, Region
 from trilith._emulator.values import Array, Type
 from trilith.dialect.targets import ALL_TARGETS
 
+# Other names of ops, which saved programs may hold.
+_ALIASES = {
+    "simt.keep": "simt.schedule_barrier",
+    "simt.wgmma": "simt.warpgroup_mma",
+    **{f"simt.wgmma_{step}": f"simt.warpgroup_{step}" for step in ("fence", "commit", "wait")},
+}
+
 
 def describe(simt_ir: str) -> list[Any]:
     """The kernels of a module at the simt stage, as the compiler printed it."""
@@ -67,7 +74,7 @@ def _restore_region(stored: Any, files: list[str]) -> Region:
     arguments, nodes, yielded = stored
     restored = [
         Node(
-            name,
+            _ALIASES.get(name, name),
             operands,
             _restore_types(operand_types),
             results,

@@ -2,7 +2,7 @@
 
 Saved programs of every version have the same kinds of parts, which `_driver/loading.py` restores. Their machine code
 stays as it was compiled, so it is searched here for what a later compiler would have put in. So do their kernels for
-the emulator: a field that those lack needs its default here.
+the emulator: a field that those lack needs its default here, and `_emulator/storing.py` knows their ops' names.
 """
 
 from collections.abc import Mapping

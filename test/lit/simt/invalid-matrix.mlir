@@ -149,7 +149,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %true = arith.constant true
     // expected-error @below {{multiplies f16 or bf16, found f32}}
-    %0 = "simt.wgmma"(%i64, %i64, %v4xf32, %true) {element = f32, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%i64, %i64, %v4xf32, %true) {element = f32, transpose_a = false, transpose_b = false}
       : (i64, i64, vector<4xf32>, i1) -> vector<4xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -164,7 +164,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %true = arith.constant true
     // expected-error @below {{a must be i64 or vector<8xf16>, found vector<8xbf16>}}
-    %0 = "simt.wgmma"(%v8xbf16, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%v8xbf16, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
       : (vector<8xbf16>, i64, vector<4xf32>, i1) -> vector<4xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -179,7 +179,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %true = arith.constant true
     // expected-error @below {{cannot transpose an operand in registers}}
-    %0 = "simt.wgmma"(%v8xf16, %i64, %v4xf32, %true) {element = f16, transpose_a = true, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%v8xf16, %i64, %v4xf32, %true) {element = f16, transpose_a = true, transpose_b = false}
       : (vector<8xf16>, i64, vector<4xf32>, i1) -> vector<4xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -193,7 +193,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v132xf32 = arith.constant dense<0.0> : vector<132xf32>
     %true = arith.constant true
     // expected-error @below {{c must be 4 to 128 f32 in steps of 4, found vector<132xf32>}}
-    %0 = "simt.wgmma"(%i64, %i64, %v132xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%i64, %i64, %v132xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
       : (i64, i64, vector<132xf32>, i1) -> vector<132xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -207,7 +207,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf16 = arith.constant dense<0.0> : vector<4xf16>
     %true = arith.constant true
     // expected-error @below {{c must be 4 to 128 f32 in steps of 4, found vector<4xf16>}}
-    %0 = "simt.wgmma"(%i64, %i64, %v4xf16, %true) {element = f16, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%i64, %i64, %v4xf16, %true) {element = f16, transpose_a = false, transpose_b = false}
       : (i64, i64, vector<4xf16>, i1) -> vector<4xf16>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -222,7 +222,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %true = arith.constant true
     // expected-error @below {{b must be i64, found i32}}
-    %0 = "simt.wgmma"(%i64, %i32, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%i64, %i32, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
       : (i64, i32, vector<4xf32>, i1) -> vector<4xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -236,7 +236,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %i32 = arith.constant 0 : i32
     // expected-error @below {{accumulate must be i1, found i32}}
-    %0 = "simt.wgmma"(%i64, %i64, %v4xf32, %i32) {element = f16, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%i64, %i64, %v4xf32, %i32) {element = f16, transpose_a = false, transpose_b = false}
       : (i64, i64, vector<4xf32>, i32) -> vector<4xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -250,7 +250,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %true = arith.constant true
     // expected-error @below {{result must be vector<4xf32>, found vector<8xf32>}}
-    %0 = "simt.wgmma"(%i64, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%i64, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
       : (i64, i64, vector<4xf32>, i1) -> vector<8xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -264,7 +264,7 @@ module attributes {trilith.target = "sm_90a"} {
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %true = arith.constant true
     // expected-error @below {{needs a kernel of whole warpgroups, found 64 threads}}
-    %0 = "simt.wgmma"(%i64, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
+    %0 = "simt.warpgroup_mma"(%i64, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
       : (i64, i64, vector<4xf32>, i1) -> vector<4xf32>
   }) {sym_name = "k", threads = 64, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -277,8 +277,8 @@ module attributes {trilith.target = "sm_80"} {
     %i64 = arith.constant 0 : i64
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     %true = arith.constant true
-    // expected-error @below {{'simt.wgmma' op has no instruction on sm_80}}
-    %0 = "simt.wgmma"(%i64, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
+    // expected-error @below {{'simt.warpgroup_mma' op has no instruction on sm_80}}
+    %0 = "simt.warpgroup_mma"(%i64, %i64, %v4xf32, %true) {element = f16, transpose_a = false, transpose_b = false}
       : (i64, i64, vector<4xf32>, i1) -> vector<4xf32>
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -290,7 +290,7 @@ module attributes {trilith.target = "sm_90a"} {
   ^bb0:
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     // expected-error @below {{needs one result for each operand, of the same type}}
-    "simt.wgmma_fence"(%v4xf32) {operandSegmentSizes = array<i32: 1>, resultSegmentSizes = array<i32: 0>}
+    "simt.warpgroup_fence"(%v4xf32) {operandSegmentSizes = array<i32: 1>, resultSegmentSizes = array<i32: 0>}
       : (vector<4xf32>) -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -300,8 +300,8 @@ module attributes {trilith.target = "sm_90a"} {
 module attributes {trilith.target = "sm_80"} {
   "simt.kernel"() ({
   ^bb0:
-    // expected-error @below {{'simt.wgmma_fence' op has no instruction on sm_80}}
-    "simt.wgmma_fence"() {operandSegmentSizes = array<i32: 0>, resultSegmentSizes = array<i32: 0>} : () -> ()
+    // expected-error @below {{'simt.warpgroup_fence' op has no instruction on sm_80}}
+    "simt.warpgroup_fence"() {operandSegmentSizes = array<i32: 0>, resultSegmentSizes = array<i32: 0>} : () -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
 
@@ -310,8 +310,8 @@ module attributes {trilith.target = "sm_80"} {
 module attributes {trilith.target = "sm_80"} {
   "simt.kernel"() ({
   ^bb0:
-    // expected-error @below {{'simt.wgmma_commit' op has no instruction on sm_80}}
-    "simt.wgmma_commit"() : () -> ()
+    // expected-error @below {{'simt.warpgroup_commit' op has no instruction on sm_80}}
+    "simt.warpgroup_commit"() : () -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
 
@@ -321,7 +321,7 @@ module attributes {trilith.target = "sm_90a"} {
   "simt.kernel"() ({
   ^bb0:
     // expected-error @below {{pending must be 0 to 7, found 8}}
-    "simt.wgmma_wait"() {pending = 8, operandSegmentSizes = array<i32: 0>, resultSegmentSizes = array<i32: 0>}
+    "simt.warpgroup_wait"() {pending = 8, operandSegmentSizes = array<i32: 0>, resultSegmentSizes = array<i32: 0>}
       : () -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
@@ -333,7 +333,7 @@ module attributes {trilith.target = "sm_90a"} {
   ^bb0:
     %v4xf32 = arith.constant dense<0.0> : vector<4xf32>
     // expected-error @below {{needs one result for each operand, of the same type}}
-    %0 = "simt.wgmma_wait"(%v4xf32)
+    %0 = "simt.warpgroup_wait"(%v4xf32)
       {pending = 0, operandSegmentSizes = array<i32: 1>, resultSegmentSizes = array<i32: 1>}
       : (vector<4xf32>) -> f32
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
@@ -344,8 +344,8 @@ module attributes {trilith.target = "sm_90a"} {
 module attributes {trilith.target = "sm_80"} {
   "simt.kernel"() ({
   ^bb0:
-    // expected-error @below {{'simt.wgmma_wait' op has no instruction on sm_80}}
-    "simt.wgmma_wait"() {pending = 0, operandSegmentSizes = array<i32: 0>, resultSegmentSizes = array<i32: 0>}
+    // expected-error @below {{'simt.warpgroup_wait' op has no instruction on sm_80}}
+    "simt.warpgroup_wait"() {pending = 0, operandSegmentSizes = array<i32: 0>, resultSegmentSizes = array<i32: 0>}
       : () -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }

@@ -184,7 +184,7 @@ module attributes {trilith.target = "sm_80"} {
   ^bb0:
     %value = arith.constant dense<0> : vector<2xi32>
     // expected-error @below {{needs f32 elements, found vector<2xi32>}}
-    "simt.keep"(%value) : (vector<2xi32>) -> ()
+    "simt.schedule_barrier"(%value) : (vector<2xi32>) -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }
 
@@ -196,6 +196,6 @@ module attributes {trilith.target = "sm_90a"} {
     %i32 = arith.constant 0 : i32
     %vector = vector.broadcast %i32 : i32 to vector<2xi32>
     // expected-error @below {{needs f32 elements, found vector<2xi32>}}
-    "simt.keep"(%vector) : (vector<2xi32>) -> ()
+    "simt.schedule_barrier"(%vector) : (vector<2xi32>) -> ()
   }) {sym_name = "k", threads = 128, shared_bytes = 0, resident = 1} : () -> ()
 }

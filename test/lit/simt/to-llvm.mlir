@@ -86,13 +86,13 @@ module attributes {trilith.target = "sm_90a"} {
     %zeros = arith.constant dense<0.0> : vector<4xf32>
     "simt.tensor_copy"(%tile, %map, %barrier, %row, %row) {operandSegmentSizes = array<i32: 1, 1, 1, 2>}
       : (i32, !llvm.ptr, i32, i32, i32) -> ()
-    %fenced = "simt.wgmma_fence"(%zeros) {operandSegmentSizes = array<i32: 1>, resultSegmentSizes = array<i32: 1>}
+    %fenced = "simt.warpgroup_fence"(%zeros) {operandSegmentSizes = array<i32: 1>, resultSegmentSizes = array<i32: 1>}
       : (vector<4xf32>) -> vector<4xf32>
-    %pending = "simt.wgmma"(%descriptor, %descriptor, %fenced, %true)
+    %pending = "simt.warpgroup_mma"(%descriptor, %descriptor, %fenced, %true)
       {element = bf16, transpose_a = false, transpose_b = true} : (i64, i64, vector<4xf32>, i1) -> vector<4xf32>
-    "simt.wgmma_commit"() : () -> ()
+    "simt.warpgroup_commit"() : () -> ()
     %weight = math.exp2 %score : f32
-    %ready = "simt.wgmma_wait"(%pending)
+    %ready = "simt.warpgroup_wait"(%pending)
       {pending = 0, operandSegmentSizes = array<i32: 1>, resultSegmentSizes = array<i32: 1>}
       : (vector<4xf32>) -> vector<4xf32>
     "simt.shared_store"(%weight, %tile, %true) : (f32, i32, i1) -> ()

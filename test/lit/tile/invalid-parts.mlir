@@ -95,7 +95,7 @@ module attributes {trilith.target = "sm_90a"} {
   "tile.kernel"() ({
     %t = "tile.iota"() {axis = 0} : () -> tensor<8x8xi32>
     // expected-error @below {{needs a tile of f32, found tensor<8x8xi32>}}
-    "tile.keep"(%t) : (tensor<8x8xi32>) -> ()
+    "tile.schedule_barrier"(%t) : (tensor<8x8xi32>) -> ()
   }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 }
 

@@ -52,10 +52,10 @@ module attributes {trilith.target = "TARGET"} {
 // HOPPER:         "simt.mbarrier_expect"{{.*}} {bytes = 8192 :
 // HOPPER:         "simt.tensor_copy"(%{{[^,]*}}, %arg5,
 // HOPPER:         "simt.mbarrier_wait"
-// HOPPER:         "simt.wgmma_fence"
-// HOPPER-COUNT-4: "simt.wgmma"({{.*}} transpose_a = false, transpose_b = true{{.*}} -> vector<32xf32>
-// HOPPER:         "simt.wgmma_commit"
-// HOPPER:         "simt.wgmma_wait"{{.*}} pending = 0 :
+// HOPPER:         "simt.warpgroup_fence"
+// HOPPER-COUNT-4: "simt.warpgroup_mma"({{.*}}element = f16, transpose_b = true{{.*}} -> vector<32xf32>
+// HOPPER:         "simt.warpgroup_commit"
+// HOPPER:         "simt.warpgroup_wait"{{.*}} pending = 0 :
 
 // AMPERE-COUNT-4:  "simt.async_copy"
 // AMPERE:          "simt.async_commit"

@@ -42,8 +42,8 @@ def _uniform(node: Node) -> Step:
     return step
 
 
-@RULES.runs("simt.keep")
-def _keep(node: Node) -> Step:
+@RULES.runs("simt.schedule_barrier")
+def _schedule_barrier(node: Node) -> Step:
     return lambda group: None
 
 

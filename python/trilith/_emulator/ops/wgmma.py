@@ -35,14 +35,14 @@ def settled(group: LockstepGroup, value: Array | Marked) -> Array:
         return value
     if some(value.marks > 0):
         product = group.batch.clocks.sites[value.marks.max()]
-        raise HazardError("registers", f"uses a result of {product} that no wgmma_wait has handed back complete")
+        raise HazardError("registers", f"uses a result of {product} that no warpgroup_wait has handed back complete")
     return value.data
 
 
 def _require_fenced(group: LockstepGroup, value: Marked, what: str) -> None:
     if (value.marks != FENCED).any():
         settled(group, value)
-        raise HazardError("missing-fence", f"reads {what} from registers that have not passed through a wgmma_fence")
+        raise HazardError("missing-fence", f"reads {what} from registers that have passed through no warpgroup_fence")
 
 
 def _check_accumulator(group: LockstepGroup, accumulator: Marked, is_read: bool) -> None:
@@ -53,7 +53,7 @@ def _check_accumulator(group: LockstepGroup, accumulator: Marked, is_read: bool)
     if is_read:
         _require_fenced(group, accumulator, "its accumulator")
     if not products.fenced[group.thread_set.warps].all():
-        raise HazardError("missing-fence", "starts a product with no wgmma_fence since the last wgmma_commit")
+        raise HazardError("missing-fence", "starts a product with no warpgroup_fence since the last warpgroup_commit")
 
 
 def _agreed_in(thread_set: ThreadSet, value: Array, positions: slice, what: str) -> int:
@@ -68,7 +68,7 @@ def _shared_address(node: Node) -> Step:
     return apply(node, lambda offset: offset + SHARED_START)
 
 
-@RULES.runs("simt.wgmma")
+@RULES.runs("simt.warpgroup_mma")
 def _wgmma(node: Node) -> Step:
     (a, b, c, accumulate), (result,), width = node.operands, node.results, node.result_types[0].count
     dtype, a_in_registers = DTYPES[node.attributes["element"]], bool(node.operand_types[0].shape)
@@ -121,8 +121,8 @@ def _wgmma(node: Node) -> Step:
     return step
 
 
-@RULES.runs("simt.wgmma_fence")
-def _wgmma_fence(node: Node) -> Step:
+@RULES.runs("simt.warpgroup_fence")
+def _warpgroup_fence(node: Node) -> Step:
     def step(group: LockstepGroup) -> None:
         group.require_whole_warpgroups()
         group.batch.products.fenced[group.thread_set.warps] = True
@@ -133,8 +133,8 @@ def _wgmma_fence(node: Node) -> Step:
     return step
 
 
-@RULES.runs("simt.wgmma_commit")
-def _wgmma_commit(node: Node) -> Step:
+@RULES.runs("simt.warpgroup_commit")
+def _warpgroup_commit(node: Node) -> Step:
     def step(group: LockstepGroup) -> None:
         group.require_whole_warpgroups()
         group.batch.products.commit(group.thread_set)
@@ -142,8 +142,8 @@ def _wgmma_commit(node: Node) -> Step:
     return step
 
 
-@RULES.runs("simt.wgmma_wait")
-def _wgmma_wait(node: Node) -> Step:
+@RULES.runs("simt.warpgroup_wait")
+def _warpgroup_wait(node: Node) -> Step:
     pending = node.attributes["pending"]
 
     def step(group: LockstepGroup) -> None:

@@ -45,7 +45,7 @@ class Conflict(NamedTuple):
 
 
 class Banks(NamedTuple):
-    accesses: int  # instructions that give each lane an address. TMA and wgmma do not.
+    accesses: int  # instructions that give each lane an address. TMA and warpgroup products do not.
     conflicts: list[Conflict]
 
 
