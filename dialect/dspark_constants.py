@@ -5,7 +5,7 @@ from enum import IntEnum
 LONGEST_SCHEDULED = 32  # The product along a request's positions is unrolled.
 LONGEST_VERIFIED = 127  # A request's positions share one tile.
 LAST_POSITION = 2**20  # A position and a stream of noise share 32 bits.
-LAST_COLUMN = 2**31 - 1  # A winner's key keeps this minus its column in its low bits.
+LAST_COLUMN = 2**31 - 1  # The key of an argmax keeps this minus its column in its low bits.
 LEAST_TEMPERATURE = 1e-5  # Below it a request is greedy.
 
 # The multipliers of Chris Wellons's `lowbias32` hash, and the golden ratio, which spreads a counter over all 32 bits.

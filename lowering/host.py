@@ -74,7 +74,7 @@ class Workgroup:
     """How a kernel occupies the chip. A persistent kernel has just enough workgroups to fill it, and they loop.
 
     On a chip with several L2 caches, each run of `neighbours` consecutive items is served by one of them. A run is cut
-    to one cache's share of all the items, so `ALL_NEIGHBOURS` gives each cache one stretch.
+    to one cache's share of all the items, so `ALL_NEIGHBOURS` gives each cache one range.
     """
 
     warps: int

@@ -43,7 +43,7 @@ class Product:
         return self.instruction.m * row_warps, self.instruction.n * self.column_warps, self.instruction.k
 
     def _warps(self, rows: tuple[int, ...] | None, columns: tuple[int, ...] | None) -> tuple[int, ...]:
-        """Warps take consecutive fragments of rows, and whole stretches of columns. None: there is no such axis."""
+        """Warps take consecutive fragments of rows, and whole ranges of columns. None: there is no such axis."""
         first, down, across = log2(self.instruction.m), log2(self.warps // self.column_warps), log2(self.column_warps)
         row_bases = (0,) * down if rows is None else rows[first : first + down]
         return row_bases + ((0,) * across if columns is None else columns[len(columns) - across :])

@@ -85,7 +85,7 @@ class RegisterLayout:
         lanes = [basis or next(fresh, 0) for basis in grown.lanes]
         return self.of(shape, lanes, (basis or next(fresh, 0) for basis in grown.warps) if over_warps else grown.warps)
 
-    def stretched(self, run: int) -> "RegisterLayout":
+    def strided(self, run: int) -> "RegisterLayout":
         """In a tile with `run` times the rows, of which it reaches the first of each run. It is not canonical."""
         rows, columns = self.shape
         bases = (self.registers, self.lanes, self.warps)

@@ -31,9 +31,9 @@ class SharedLayout:
         width = panel_columns(shape, element_bytes)
         plain = bits_of(width - 1) + bits_of((rows - 1) * columns) + bits_of(columns - width)
         chunk, line = VECTOR_BYTES // element_bytes, _LINE_BYTES // element_bytes
-        twists = {line * step: chunk * step for step in (1, 2, 4) if chunk * step < width}
-        twisted = (basis ^ twists.get(1 << bit, 0) for bit, basis in enumerate(plain))
-        return cls(shape, tuple(twisted))
+        flips = {line * step: chunk * step for step in (1, 2, 4) if chunk * step < width}
+        bases = (basis ^ flips.get(1 << bit, 0) for bit, basis in enumerate(plain))
+        return cls(shape, tuple(bases))
 
     @property
     def offset_of(self) -> LinearMap:
@@ -89,9 +89,9 @@ class Contenders:
     line_bytes: int  # of all the banks
     groups: int
 
-    def conflicts(self, twist: LinearMap | None = None) -> int:
-        """Each dimension that the addresses span and their banks do not doubles the passes. `twist` moves them."""
-        addresses = LinearMap.of(map(twist, self.addresses) if twist else self.addresses)
+    def conflicts(self, swizzle: LinearMap | None = None) -> int:
+        """Each dimension that the addresses span and their banks do not doubles the passes. `swizzle` moves them."""
+        addresses = LinearMap.of(map(swizzle, self.addresses) if swizzle else self.addresses)
         banks = LinearMap.of(address % self.line_bytes for address in addresses.bases)
         return self.groups * ((1 << addresses.rank - banks.rank) - 1)
 

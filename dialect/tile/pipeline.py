@@ -55,8 +55,8 @@ class RingOp(KernelOp, effects=Effects(synchronizes=Scope.WORKGROUP)):
     def check(self) -> None:
         ring_of(self.ring)
         turns = self.turns()
-        in_turn = all(isinstance(op, kind) for op, kind in zip(turns, cycle((Produce, Consume, Release))))
-        require(in_turn and len(turns) % 3 == 0, "needs produce, consume and release to follow in turn in one block")
+        ordered = all(isinstance(op, kind) for op, kind in zip(turns, cycle((Produce, Consume, Release))))
+        require(ordered and len(turns) % 3 == 0, "needs produce, consume and release to follow in turn in one block")
 
 
 class Produce(

@@ -38,7 +38,7 @@ class Stride(NamedTuple):
     @property
     def layout(self) -> RegisterLayout:
         """That of the part, in indices of the whole."""
-        return register_layout(self.part).stretched(self.run)
+        return register_layout(self.part).strided(self.run)
 
     def check(self) -> None:
         require_same_element(self.whole, self.part)

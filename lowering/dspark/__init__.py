@@ -12,7 +12,7 @@ from trilith.lowering.dspark.confidence import confidence
 from trilith.lowering.dspark.draft import draft
 from trilith.lowering.dspark.heads import head
 from trilith.lowering.dspark.markov import markov_logits
-from trilith.lowering.dspark.rejection_sampling import judge
+from trilith.lowering.dspark.rejection_sampling import rejection_sample
 from trilith.lowering.dspark.shards import nominate
 from trilith.lowering.host import Host
 
@@ -31,6 +31,6 @@ RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = {
     dspark.ConfidenceSurvival: confidence,
     dspark.Schedule: admit,
     dspark.Allocate: admit,
-    dspark.Judge: judge,
+    dspark.Judge: rejection_sample,
     dspark.Accept: accept,
 }

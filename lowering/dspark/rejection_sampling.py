@@ -1,7 +1,7 @@
 """The target's token at each position: its own choice, or what rejection sampling makes of the draft.
 
 Rows of logits are cut into pieces, a warp to each, so that a single request fills the chip. The first launch finds
-each piece's winner and its share of the softmax's denominator, and the second joins them and runs the acceptance tests.
+each piece's argmax and its share of the softmax's denominator, and the second joins them and runs the acceptance tests.
 Two more sample the residual of each request's first rejected draft.
 """
 
@@ -39,13 +39,13 @@ _RUN, _MOST_PIECES, _LEAST_TILES = 16, 32, 2
 _LOWEST = -3e38  # stands in for a maximum of -inf, from which nothing can be subtracted
 
 
-def judge(op: dspark.Judge, host: Host) -> list[Value]:
-    judging = _Judge(op, host)
-    judging.scan()
-    judging.decide()
-    if judging.rejects:
-        judging.resample()
-    return [judging.tokens]
+def rejection_sample(op: dspark.Judge, host: Host) -> list[Value]:
+    sampler = _RejectionSampler(op, host)
+    sampler.scan()
+    sampler.decide()
+    if sampler.rejects:
+        sampler.resample()
+    return [sampler.tokens]
 
 
 class _Denominator:
@@ -65,7 +65,7 @@ class _Denominator:
         return self._top, reduce(self._powers, "sum")
 
 
-class _Judge:
+class _RejectionSampler:
     def __init__(self, op: dspark.Judge, host: Host) -> None:
         self._op, self._host, self._requests = op, host, size(op.draft_tokens, 0)
         self._length, self._columns = op.draft_tokens.type.shape[1], host.target.lanes * _RUN

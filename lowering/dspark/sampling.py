@@ -68,7 +68,7 @@ class Best:
         self._start.set(where(better, first_column, self._start))
 
     def key(self) -> Expr:
-        """Each row's winner as a positive i64 that orders by score and then by lower column."""
+        """Each row's argmax as a positive i64 that orders by score and then by lower column."""
         rows, columns = self._score.shape
         top = reduce(self._score, "max")
         column = reduce(where(self._score == top, self._start + iota((rows, columns), 1), LAST_COLUMN), "min")
@@ -82,5 +82,5 @@ def column_of(key: Expr) -> Expr:
 
 
 def is_possible(key: Expr) -> Expr:
-    """Whether the winner's score is above -inf."""
+    """Whether the argmax's score is above -inf."""
     return key >> 31 >= 2**23

@@ -26,9 +26,9 @@ _WORKGROUP, _TILE, _MOST_COLUMNS = Workgroup(4), 1024, 256
 class _Tile:
     """A workgroup's part of one position: some requests, and some columns unless they are ids."""
 
-    def __init__(self, kernel: KernelScope, shape: Shape, stretches: int, has_width: bool) -> None:
+    def __init__(self, kernel: KernelScope, shape: Shape, column_tiles: int, has_width: bool) -> None:
         self.kernel, self.shape, self._has_width = kernel, shape, has_width
-        self.row, self.column = kernel.item // stretches * shape[0], kernel.item % stretches * shape[1]
+        self.row, self.column = kernel.item // column_tiles * shape[0], kernel.item % column_tiles * shape[1]
 
     def of(self, buffer: Value, position: int | None = None) -> Box:
         """With `position`, the buffer is a whole block."""
@@ -42,9 +42,9 @@ class _Tile:
 def _tiled(host: Host, name: str, like: Value) -> Iterator[_Tile]:
     width = max(math.prod(like.type.shape[1:]), 1)
     columns = min(next_power_of_two(width), _MOST_COLUMNS)
-    rows, stretches = _TILE // columns, -(-width // columns)
-    with host.kernel(name, _WORKGROUP, ceil_div(size(like, 0), rows) * stretches) as kernel:
-        yield _Tile(kernel, (rows, columns), stretches, like.type.rank > 1)
+    rows, column_tiles = _TILE // columns, -(-width // columns)
+    with host.kernel(name, _WORKGROUP, ceil_div(size(like, 0), rows) * column_tiles) as kernel:
+        yield _Tile(kernel, (rows, columns), column_tiles, like.type.rank > 1)
 
 
 def _may_be_a_view(op: dspark.Slice | dspark.Stack, length: int) -> bool:
@@ -105,7 +105,7 @@ def add(op: dspark.Add, host: Host) -> list[Value]:
 
 
 def pick(op: dspark.Pick, host: Host) -> list[Value]:
-    """A workgroup takes one request, and each of its warps a stretch of every tile."""
+    """A workgroup takes one request, and each of its warps a range of every tile."""
     requests, vocabulary = size(op.logits, 0), op.logits.type.shape[1]
     result, d2t = allocate(op.result.type, [requests]), None if op.d2t is None else as_column(op.d2t)
     shape = warps, columns = 8, _MOST_COLUMNS

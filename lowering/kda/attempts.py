@@ -1,7 +1,7 @@
 """A scan in f16 first rounds its tiles as they are, since finding their units would double its time.
 
-That fails only in ways which the strip's last state shows. An overflow leaves it without a finite sum, and what
-underflowed matters only if it is tiny too. A second launch scans those strips again, in units.
+That fails only in ways which the slice's last state shows. An overflow leaves it without a finite sum, and what
+underflowed matters only if it is tiny too. A second launch scans those slices again, in units.
 """
 
 import math
@@ -25,13 +25,13 @@ _LEAST_NORMAL = 2.0**-14  # of f16
 @dataclass(frozen=True)
 class Attempt:
     in_units: bool
-    sizes: Value | None = None  # for each strip, the mean magnitude of the state that the first attempt ends with
+    sizes: Value | None = None  # for each slice, the mean magnitude of the state that the first attempt ends with
 
     @classmethod
-    def all(cls, element: ir.Type, strips: Expr) -> list["Attempt"]:
+    def all(cls, element: ir.Type, slices: Expr) -> list["Attempt"]:
         if not element_info(element).lacks_range:
             return [cls(in_units=False)]
-        sizes = allocate(tensor_type([None], f32()), [strips])
+        sizes = allocate(tensor_type([None], f32()), [slices])
         return [cls(False, sizes), cls(True, sizes)]
 
     @property
@@ -39,9 +39,9 @@ class Attempt:
         return self.sizes is not None and not self.in_units
 
     @contextmanager
-    def kernel(self, host: Host, name: str, workgroup: Workgroup, strips: Expr) -> Iterator[KernelScope]:
+    def kernel(self, host: Host, name: str, workgroup: Workgroup, slices: Expr) -> Iterator[KernelScope]:
         with (
-            host.kernel(f"{name}_in_units" if self.in_units else name, workgroup, strips) as kernel,
+            host.kernel(f"{name}_in_units" if self.in_units else name, workgroup, slices) as kernel,
             when(self._has_failed(kernel)) if self.in_units else nullcontext(),
         ):
             yield kernel

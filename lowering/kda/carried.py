@@ -40,7 +40,7 @@ from trilith.lowering.kda.units import Unit, magnitude
 
 
 @dataclass(frozen=True)
-class Strip:
+class StateSlice:
     """One workgroup's part of a scan: the rows from `value` on of one head's state, through a sequence or a segment."""
 
     number: Expr  # of the sequence or the segment
@@ -51,8 +51,8 @@ class Strip:
 
 
 @dataclass(frozen=True)
-class Strips:
-    """All the strips of states that have `rows` rows."""
+class StateSlices:
+    """All the slices of states that have `rows` rows."""
 
     schedule: ScanSchedule
     pieces: Chunks | Segments
@@ -64,13 +64,13 @@ class Strips:
         pieces = self.pieces.sequences if isinstance(self.pieces, Chunks) else self.pieces.count
         return pieces * (self.heads * self._tiles)
 
-    def at(self, kernel: KernelScope, item: Expr) -> Strip:
+    def at(self, kernel: KernelScope, item: Expr) -> StateSlice:
         number, head = item // (self.heads * self._tiles), item // self._tiles % self.heads
         if isinstance(self.pieces, Chunks):
             span = whole = self.pieces.sequence(kernel, number)
         else:
             span, whole = self.pieces.segment(kernel, number)
-        return Strip(number, span, whole, head, item % self._tiles * self.schedule.values)
+        return StateSlice(number, span, whole, head, item % self._tiles * self.schedule.values)
 
     @property
     def _tiles(self) -> int:
@@ -96,11 +96,11 @@ class StateBox:
 
 
 class Carried:
-    """The strip of the kernel's item, in parts of the key width. `op` has the operands that `kda.prepare` gives."""
+    """The slice of the kernel's item, in parts of the key width. `op` has the operands that `kda.prepare` gives."""
 
-    def __init__(self, op: Any, strips: Strips, host: Host, kernel: KernelScope, attempt: Attempt) -> None:
+    def __init__(self, op: Any, slices: StateSlices, host: Host, kernel: KernelScope, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._op, self._strips, self._kernel, self._schedule = op, strips, kernel, strips.schedule
+        self._op, self._slices, self._kernel, self._schedule = op, slices, kernel, slices.schedule
         self._buffer = cache(kernel.buffer)  # or each part would add arguments to the kernel
         self._element, self._feeds = op.read_keys.type.element_type, Feeds()
         self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
@@ -108,15 +108,15 @@ class Carried:
         self._next_decays: Variable | None = None
         self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
         self._firsts = FirstDecays.beside(host, op.decays)
-        self.strip = strips.at(kernel, kernel.item)
+        self.slice = slices.at(kernel, kernel.item)
 
     def box(self, states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
-        place = number, self.strip.head, self.strip.value, channel
+        place = number, self.slice.head, self.slice.value, channel
         return StateBox(self._buffer(states), v_first, place, self._shape)
 
     def rows(self, tokens: Value, row: Expr) -> Box:
-        """Of a tensor that has the value width, the strip's columns of the chunk at `row`."""
-        return self.strip.span.box(self._buffer(tokens, 2), self.strip.head, self.strip.value, self._shape[0], row)
+        """Of a tensor that has the value width, the slice's columns of the chunk at `row`."""
+        return self.slice.span.box(self._buffer(tokens, 2), self.slice.head, self.slice.value, self._shape[0], row)
 
     def load(self, states: Value, v_first: bool, number: Expr) -> None:
         for channel, part in self._parts.items():
@@ -130,32 +130,32 @@ class Carried:
         """If the prepared tiles leave that out: for an initial state, or its gradient."""
         if self._firsts:
             for channel, part in self._parts.items():
-                part.set(self._firsts.applied(self._kernel, part, self.strip.whole, self.strip.head, channel))
+                part.set(self._firsts.applied(self._kernel, part, self.slice.whole, self.slice.head, channel))
 
     def store_units(self, units: RowUnits, row: Expr, unit: Unit) -> None:
         column = full((self._shape[0], 1), 1.0) if unit.value is None else unit.value
-        place = self.strip.span.number_at(row), self.strip.head, self.strip.value
+        place = self.slice.span.number_at(row), self.slice.head, self.slice.value
         self._buffer(units.buffer).box(place, [1, 1, self._shape[0]]).store(transpose(column))
 
     def set_identity(self, first_row: int) -> None:
         """The state has zeros above that row."""
         for channel, part in self._parts.items():
-            diagonal = iota(self._shape, 0) + (self.strip.value - first_row - channel)
+            diagonal = iota(self._shape, 0) + (self.slice.value - first_row - channel)
             part.set(where(iota(self._shape, 1) == diagonal, 1.0, 0.0))
 
     def skip_if(self, condition: Expr) -> None:
         """The scan then takes no chunk."""
-        span = self.strip.span
-        self.strip = replace(self.strip, span=replace(span, stop=where(condition, 0, span.stop)))
+        span = self.slice.span
+        self.slice = replace(self.slice, span=replace(span, stop=where(condition, 0, span.stop)))
 
     @contextmanager
     def _scanning(self) -> Iterator[Span]:
-        """Goes around the loop over the chunks. No register holds the strip through it: it is found again after."""
+        """Goes around the loop over the chunks. No register holds the slice through it: it is found again after."""
         if self._op.cu_seqlens is not None:
-            self.strip = replace(self.strip, span=self.strip.span.warp_uniform())
-        yield self.strip.span
+            self.slice = replace(self.slice, span=self.slice.span.warp_uniform())
+        yield self.slice.span
         rematerialize()
-        self.strip = self._strips.at(self._kernel, uniform(self._kernel.item))
+        self.slice = self._slices.at(self._kernel, uniform(self._kernel.item))
         if self._attempt.is_on_trial:
             self._attempt.report(self._kernel, self._mean_magnitudes())
 
@@ -163,12 +163,12 @@ class Carried:
         """Of each row, for an attempt on trial. They are infinite if it has ignored a unit of the queries."""
         means, span = (
             Variable(magnitude(*self._parts.values()) * (1 / self._op.read_keys.type.shape[3])),
-            self.strip.span,
+            self.slice.span,
         )
         if self._query_norms is not None:
             stop, step = span.number + ceil_div(maximum(span.stop - span.first, 0), CHUNK), means.shape[0]
             with loop(span.number, stop, step, carry=[means]) as number:
-                norms = self._query_norms.box([unsigned(number), self.strip.head], [step, 1], {0: stop}).load()
+                norms = self._query_norms.box([unsigned(number), self.slice.head], [step, 1], {0: stop}).load()
                 means.set(where(query_unit(norms) * lift(1.0) == 1.0, means, math.inf))
         return means
 
@@ -176,10 +176,10 @@ class Carried:
         """The largest in the chunk, if the queries and the scores are in a unit and this attempt minds that."""
         if self._query_norms is None or not self._attempt.in_units:
             return None
-        return self._query_norms.read(self.strip.span.number_at(row), self.strip.head)
+        return self._query_norms.read(self.slice.span.number_at(row), self.slice.head)
 
     def _decay_box(self, row: Expr, channel: int) -> Box:
-        place = self.strip.span.number_at(row), self.strip.head, channel
+        place = self.slice.span.number_at(row), self.slice.head, channel
         return self._buffer(self._op.decays).box(place, [1, 1, self._shape[1]])
 
     def _to_carry(self, first_row: Expr) -> list[Variable]:
@@ -214,7 +214,7 @@ class Carried:
             box = self.rows(operand, row)
         else:
             columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
-            box = self.strip.span.box(self._buffer(operand, 2), self.strip.head, channel, columns, row)
+            box = self.slice.span.box(self._buffer(operand, 2), self.slice.head, channel, columns, row)
         return self._feeds.of(name, self._schedule.depth, box).open(box)
 
     def _close(self, *names: str) -> None:

@@ -30,7 +30,7 @@ _SAFE_GATE = -5.0
 _RANGE = 232  # bits, of bf16's 254. The rest is for elements that are small beside their vector's norm.
 _ORDINARY = 2.0**10  # A row keeps the unit 1 if its squared norm lies between this and its inverse.
 _LEAST_UNIT = 2.0**-116  # whose inverse stays finite beside the norm's factor
-_STRIP = 8  # channels. With so few at a time a row takes just two lanes, which share the work on its norm.
+_PART_WIDTH = 8  # channels. With so few at a time a row takes just two lanes, which share the work on its norm.
 
 
 def fits_halves(op: kda.Prepare) -> bool:
@@ -78,12 +78,12 @@ class _Rows:
 
     def __init__(self, channels: Channels, name: str, raw: Shared, scale: float) -> None:
         mantissa, power = math.frexp(scale) if scale != 1 else (1.0, 0)
-        strips = [raw.part((0, column), (CHUNK, _STRIP)) for column in range(0, raw.shape[1], _STRIP)]
-        factors, units = channels.factors(name, *strips) * mantissa, Variable(full((CHUNK, 1), 1.0))
-        squared = squares(*strips) * factors * factors
+        parts = [raw.part((0, column), (CHUNK, _PART_WIDTH)) for column in range(0, raw.shape[1], _PART_WIDTH)]
+        factors, units = channels.factors(name, *parts) * mantissa, Variable(full((CHUNK, 1), 1.0))
+        squared = squares(*parts) * factors * factors
         is_extreme = ~((squared >= 1 / _ORDINARY) & (squared <= _ORDINARY))
         with when(bound(is_extreme), carry=[units]):
-            size = peak(*strips) * absolute(factors)
+            size = peak(*parts) * absolute(factors)
             units.set(where(is_extreme & (size > 0.0), maximum(power_of_two(size), _LEAST_UNIT), 1.0))
         self._raw, self._factors = raw, shared(Unit(units).inverse * factors)
         self.units = shared((units * 2.0**power).to(raw.element))

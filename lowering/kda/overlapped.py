@@ -11,17 +11,17 @@ from trilith.language.arithmetic import Variable, loop
 from trilith.language.tiles import full
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.attempts import Attempt
-from trilith.lowering.kda.carried import Strips
+from trilith.lowering.kda.carried import StateSlices
 from trilith.lowering.kda.chunks import Span
 from trilith.lowering.kda.state import Sinks, State
 from trilith.lowering.kda.units import Unit
 
 
-def new_state(op: Any, strips: Strips, host: Host, kernel: KernelScope, attempt: Attempt) -> State:
-    schedule = strips.schedule
+def new_state(op: Any, slices: StateSlices, host: Host, kernel: KernelScope, attempt: Attempt) -> State:
+    schedule = slices.schedule
     is_one_part = op.read_keys.type.shape[3] <= schedule.channels
     overlaps = is_one_part and schedule.depth > 0 and schedule.multiply.method.asynchronous
-    return (_Overlapped if overlaps else State)(op, strips, host, kernel, attempt)
+    return (_Overlapped if overlaps else State)(op, slices, host, kernel, attempt)
 
 
 class _Overlapped(State):

@@ -11,7 +11,7 @@ from trilith.dialect.targets import Target
 from trilith.language.arithmetic import Expr, when
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.attempts import Attempt
-from trilith.lowering.kda.carried import Strips
+from trilith.lowering.kda.carried import StateSlices
 from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.first_decays import FirstDecays
@@ -41,7 +41,7 @@ def scan(op: kda.Scan, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
     chunks.assert_state_count(op.initial_state)
     schedule = _schedule(op, host.target)
-    strips = Strips(schedule, chunks if op.starts is None else Segments(op.v, op.cu_seqlens), heads, width)
+    slices = StateSlices(schedule, chunks if op.starts is None else Segments(op.v, op.cu_seqlens), heads, width)
     rows = [size(op.v, 0), size(op.v, 1)]
     buffers = _Results(
         *(
@@ -52,22 +52,24 @@ def scan(op: kda.Scan, host: Host) -> list[Value]:
     has_units = element_info(op.v.type).lacks_range and not (buffers.states is None and buffers.updates is None)
     units = [RowUnits(chunks, heads, width) for _ in range(2 * has_units)]
 
-    for attempt in Attempt.all(op.v.type.element_type, strips.count):
-        with attempt.kernel(host, "kda_scan", schedule.workgroup, strips.count) as kernel:
-            state = new_state(op, strips, host, kernel, attempt)
+    for attempt in Attempt.all(op.v.type.element_type, slices.count):
+        with attempt.kernel(host, "kda_scan", schedule.workgroup, slices.count) as kernel:
+            state = new_state(op, slices, host, kernel, attempt)
             if op.starts is not None:
-                state.load(op.starts, True, state.strip.number)
+                state.load(op.starts, True, state.slice.number)
             elif op.initial_state is not None:
-                state.load(op.initial_state, op.state_v_first, state.strip.number)
+                state.load(op.initial_state, op.state_v_first, state.slice.number)
                 state.decay_by_first_token()
             state.scan(_sinks(state, buffers, units))
-            strip = state.strip
-            with when(strip.span.ends(strip.whole)):
+            state_slice = state.slice
+            with when(state_slice.span.ends(state_slice.whole)):
                 if buffers.final_state is not None:
-                    state.store(buffers.final_state, op.state_v_first, strip.whole.sequence)
+                    state.store(buffers.final_state, op.state_v_first, state_slice.whole.sequence)
                 if buffers.output is not None:
                     output = kernel.buffer(buffers.output, 2)
-                    chunks.clear_outside(kernel, strip.whole, output, strip.head, strip.value, schedule.values)
+                    chunks.clear_outside(
+                        kernel, state_slice.whole, output, state_slice.head, state_slice.value, schedule.values
+                    )
     if buffers.states is not None and (firsts := FirstDecays.beside(host, op.decays)):
         firsts.attach(host, buffers.states)
     if units:
@@ -81,7 +83,7 @@ def _sinks(state: State, buffers: _Results, units: list[RowUnits]) -> Sinks:
         state.rows(result, row).store(transposed_in_rows(transposed))
 
     def store_state(row: Expr, channel: int, part: Expr) -> None:
-        state.box(buffers.states, True, state.strip.span.number_at(row), channel).store(in_rows(part))
+        state.box(buffers.states, True, state.slice.span.number_at(row), channel).store(in_rows(part))
 
     def store_units(row: Expr, *found: Unit) -> None:
         for buffer, unit in zip(units, found, strict=True):
@@ -98,12 +100,12 @@ def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
     schedule = _schedule(op, host.target)
     summaries = Summaries(schedule, op.v, op.cu_seqlens, op.read_keys.type.shape[3])
 
-    with host.kernel("kda_summarize", schedule.workgroup, summaries.strips.count) as kernel:
-        state = new_state(op, summaries.strips, host, kernel, summaries.attempt)
+    with host.kernel("kda_summarize", schedule.workgroup, summaries.slices.count) as kernel:
+        state = new_state(op, summaries.slices, host, kernel, summaries.attempt)
         state.set_identity(summaries.first_of_m)
-        state.skip_if(state.strip.span.ends(state.strip.whole))
+        state.skip_if(state.slice.span.ends(state.slice.whole))
         state.scan(Sinks())
-        span, whole = state.strip.span, state.strip.whole
+        span, whole = state.slice.span, state.slice.whole
         with when((span.first < span.stop) & (span.stop < whole.stop)):
-            state.store(summaries.buffer, True, state.strip.number)
+            state.store(summaries.buffer, True, state.slice.number)
     return [summaries.chain(host, op.initial_state, op.state_v_first, FirstDecays.beside(host, op.decays))]

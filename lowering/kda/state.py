@@ -32,7 +32,7 @@ class State(Carried):
     """
 
     def scan(self, sinks: Sinks) -> None:
-        """Takes the state through the strip's span."""
+        """Takes the state through the slice's span."""
         with self._scanning() as span, loop(span.first, span.stop, CHUNK, carry=self._to_carry(span.first)) as row:
             rematerialize()
             entering, of_queries = self._unit(*self._parts.values()), self._query_unit(row)

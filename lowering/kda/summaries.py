@@ -18,7 +18,7 @@ from trilith.language.arithmetic import Expr, Variable, loop
 from trilith.language.tiles import Multiplier, full, rematerialize, schedule_barrier
 from trilith.lowering.host import Host, Workgroup, allocate
 from trilith.lowering.kda.attempts import Attempt
-from trilith.lowering.kda.carried import StateBox, Strips
+from trilith.lowering.kda.carried import StateBox, StateSlices
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
@@ -36,8 +36,8 @@ class Summaries:
         self._chunks, self.segments = Chunks(values, cu_seqlens), Segments(values, cu_seqlens)
         self.attempt = Attempt(in_units=element_info(values.type).lacks_range)  # M is often tiny, and still matters.
         self.first_of_m = -(-width // schedule.values) * schedule.values
-        self.strips = Strips(schedule, self.segments, heads, self.first_of_m + key_width)
-        self.buffer = allocate(tensor_type([None, heads, self.strips.rows, key_width], f32()), [self.segments.count])
+        self.slices = StateSlices(schedule, self.segments, heads, self.first_of_m + key_width)
+        self.buffer = allocate(tensor_type([None, heads, self.slices.rows, key_width], f32()), [self.segments.count])
 
     def chain(self, host: Host, initial_state: Value | None, v_first: bool, firsts: FirstDecays | None = None) -> Value:
         """The state that each segment starts from, V first."""

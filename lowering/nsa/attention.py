@@ -6,11 +6,11 @@ from typing import Any
 from trilith.language.arithmetic import Variable, loop, when
 from trilith.language.tiles import Pending
 from trilith.lowering.host import KernelScope
+from trilith.lowering.nsa.key_ranges import KeyRange
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
 from trilith.lowering.nsa.streams import stream
-from trilith.lowering.nsa.stretches import Stretch
-from trilith.lowering.nsa.walks import Course, KeyTile, Place, Resident
+from trilith.lowering.nsa.walks import KeyTile, KeyTiles, Place, Resident
 
 
 class Attention:
@@ -60,32 +60,34 @@ class Attention:
         self.keys.release()
         self._values.release()
 
-    def pass_over(self, softmax: OnlineSoftmax, stretch: Stretch) -> None:
-        """For a stretch of about one tile."""
-        course = Course(self._place, stretch, self._schedule.keys_for(stretch.longest))
-        course.visit(partial(self.step, softmax), softmax.state)
+    def pass_over(self, softmax: OnlineSoftmax, key_range: KeyRange) -> None:
+        """For a range of about one tile."""
+        key_tiles = KeyTiles(self._place, key_range, self._schedule.keys_for(key_range.longest))
+        key_tiles.visit(partial(self.step, softmax), softmax.state)
 
-    def sweep(self, softmax: OnlineSoftmax, stretch: Stretch, slack: int = 0) -> None:
-        """`slack` is how much longer than one query's stretch that of all the tile's queries may be."""
+    def sweep(self, softmax: OnlineSoftmax, key_range: KeyRange, slack: int = 0) -> None:
+        """`slack` is how much longer than one query's range that of all the tile's queries may be."""
         schedule, step = self._schedule, partial(self.step, softmax)
-        course = Course(
-            self._place, stretch, schedule.keys, schedule.tail_for(stretch.longest and stretch.longest + slack)
+        key_tiles = KeyTiles(
+            self._place, key_range, schedule.keys, schedule.tail_for(key_range.longest and key_range.longest + slack)
         )
         if not schedule.skewed:
-            course.visit(step, softmax.state)
+            key_tiles.visit(step, softmax.state)
             return
-        with when(course.start < course.tail, carry=softmax.state):
-            self._sweep_skewed(softmax, course)
-        course.visit_tail(step, softmax.state)
+        with when(key_tiles.start < key_tiles.tail, carry=softmax.state):
+            self._sweep_pipelined(softmax, key_tiles)
+        key_tiles.visit_tail(step, softmax.state)
 
-    def _sweep_skewed(self, softmax: OnlineSoftmax, course: Course) -> None:
+    def _sweep_pipelined(self, softmax: OnlineSoftmax, key_tiles: KeyTiles) -> None:
         """Each tile's softmax runs while the tile before it is still being multiplied by its values."""
-        weights = self._weights(softmax, course.tile(course.start))
-        with loop(course.start + course.keys, course.tail, course.keys, carry=[weights, *softmax.state]) as key:
-            products = self.start_scores(course.tile(key))
-            total = self._start_sum(softmax, course.tile(key - course.keys), weights)
-            fresh, decay = softmax.update(self._finish_scores(softmax, course.tile(key), products))
+        weights = self._weights(softmax, key_tiles.tile(key_tiles.start))
+        with loop(
+            key_tiles.start + key_tiles.keys, key_tiles.tail, key_tiles.keys, carry=[weights, *softmax.state]
+        ) as key:
+            products = self.start_scores(key_tiles.tile(key))
+            total = self._start_sum(softmax, key_tiles.tile(key - key_tiles.keys), weights)
+            fresh, decay = softmax.update(self._finish_scores(softmax, key_tiles.tile(key), products))
             self._finish_sum(softmax, total)
             softmax.weighted.set(softmax.weighted * decay)
             weights.set(fresh.to(weights.element))
-        self._finish_sum(softmax, self._start_sum(softmax, course.tile(course.tail - course.keys), weights))
+        self._finish_sum(softmax, self._start_sum(softmax, key_tiles.tile(key_tiles.tail - key_tiles.keys), weights))

@@ -19,11 +19,11 @@ def gated_combine(op: nsa.GatedCombine, host: Host) -> list[Value]:
     batch, length, heads = (size(op.branches[0], axis) for axis in range(3))
     result, width = allocate(op.result.type, [batch, length]), op.result.type.shape[3]
     columns = min(next_power_of_two(width), _MOST_COLUMNS)
-    rows, stretches = _WARPS * host.target.lanes * _ELEMENTS_A_LANE // columns, -(-width // columns)
+    rows, column_tiles = _WARPS * host.target.lanes * _ELEMENTS_A_LANE // columns, -(-width // columns)
 
-    items = ceil_div(batch * length * heads, rows) * stretches
+    items = ceil_div(batch * length * heads, rows) * column_tiles
     with host.kernel("nsa_combine", Workgroup(_WARPS), items) as kernel:
-        row, column, f32 = kernel.item // stretches * rows, kernel.item % stretches * columns, ir.F32Type.get()
+        row, column, f32 = kernel.item // column_tiles * rows, kernel.item % column_tiles * columns, ir.F32Type.get()
         terms = [
             kernel.buffer(branch, 3).box([row, column], [rows, columns]).load().to(f32)
             * kernel.buffer(gate, 3).box([row], [rows]).load((rows, 1)).to(f32)

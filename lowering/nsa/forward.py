@@ -7,7 +7,7 @@ from trilith.dialect.definition import Value
 from trilith.language.arithmetic import Expr
 from trilith.language.tiles import convert, rematerialize
 from trilith.lowering.host import Host, size
-from trilith.lowering.nsa import schedules, stretches
+from trilith.lowering.nsa import key_ranges, schedules
 from trilith.lowering.nsa.attention import Attention
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like, check_lengths, store_sum
 from trilith.lowering.nsa.repeats import drop_repeats
@@ -17,22 +17,22 @@ from trilith.lowering.nsa.walks import Sweep
 
 def window_attention(op: nsa.WindowAttention, host: Host) -> Results:
     check_lengths(op, size(op.k, 1))
-    return _along("nsa_window", op, host, stretches.window(op.window), pooled=False)
+    return _along("nsa_window", op, host, key_ranges.window(op.window), pooled=False)
 
 
 def compressed_attention(op: nsa.CompressedAttention, host: Host) -> Results:
     check_lengths(op, Expr(op.key_length))
-    return _along("nsa_compressed", op, host, stretches.entries(op), pooled=True)
+    return _along("nsa_compressed", op, host, key_ranges.entries(op), pooled=True)
 
 
-def _along(name: str, op: nsa.Branch, host: Host, stretch: stretches.Stretch, pooled: bool) -> Results:
+def _along(name: str, op: nsa.Branch, host: Host, key_range: key_ranges.KeyRange, pooled: bool) -> Results:
     schedule = schedules.for_sweep(host.target, Heads.of(op))
     walk, results = Sweep(host, op, schedule, pooled), Results.of(op)
     with host.kernel(name, schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)
         epilogue, attention = Epilogue(kernel, op, results, place.rows), Attention(kernel, op, schedule, place)
         softmax = attention.softmax()
-        attention.sweep(softmax, stretch, slack=place.rows.tokens - 1)
+        attention.sweep(softmax, key_range, slack=place.rows.tokens - 1)
         attention.query.release()
         epilogue.finish(softmax, schedule.prefetch_addend)
     return results
@@ -43,7 +43,7 @@ def local_attention(op: nsa.LocalAttention, host: Host) -> list[Value]:
     schedule = schedules.for_sweep(host.target, Heads.of(op), sums=2)
     walk, results = Sweep(host, op, schedule), Results.of(op)
     forced_output, forced_lse = allocate_like(op.forced, op.q), allocate_like(op.forced_lse, op.q)
-    near, first_block, far = stretches.local_parts(op.window, op.block_size)
+    near, first_block, far = key_ranges.local_parts(op.window, op.block_size)
     with host.kernel("nsa_local", schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)
         epilogue, attention = Epilogue(kernel, op, results, place.rows), Attention(kernel, op, schedule, place)

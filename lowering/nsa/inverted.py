@@ -89,12 +89,12 @@ class InvertedLists:
         result = allocate_sum(self._op, like, addend, like)
         columns = min(next_power_of_two(width), _MOST_COLUMNS)
         rows = min(next_power_of_two(block_size), _WARPS * self._host.target.lanes * _ELEMENTS_A_LANE // columns)
-        parts, stretches = -(-block_size // rows), -(-width // columns)
+        parts, column_tiles = -(-block_size // rows), -(-width // columns)
 
-        with self._host.kernel("nsa_sum_chunks", Workgroup(_WARPS), self._lists * (parts * stretches)) as kernel:
+        with self._host.kernel("nsa_sum_chunks", Workgroup(_WARPS), self._lists * (parts * column_tiles)) as kernel:
             terms, chunks_before = kernel.buffer(partials), kernel.buffer(self._chunks_before)
-            own, blocks = kernel.item // (parts * stretches), kernel.number(self._blocks.count)
-            row, column = kernel.item // stretches % parts * rows, kernel.item % stretches * columns
+            own, blocks = kernel.item // (parts * column_tiles), kernel.number(self._blocks.count)
+            row, column = kernel.item // column_tiles % parts * rows, kernel.item % column_tiles * columns
             block = self._blocks.piece(kernel, own % blocks)
             place = [block.first + row, own // blocks, column], [rows, 1, columns], {0: block.stop}
             total = Variable(full((rows, columns), 0.0))

@@ -1,4 +1,4 @@
-"""Mean pooling and its gradient. One warp serves one block, for a stretch of its heads' columns."""
+"""Mean pooling and its gradient. One warp serves one block, for a range of its heads' columns."""
 
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
@@ -15,7 +15,7 @@ _ROWS = 8  # loads in flight for each lane
 _COLUMNS_A_LANE = 8
 
 
-def _stretches(x: Value, host: Host) -> tuple[int, int]:
+def _column_tiles(x: Value, host: Host) -> tuple[int, int]:
     """How many columns a warp takes, and how many warps a row needs."""
     width = x.type.shape[2] * x.type.shape[3]
     columns = min(next_power_of_two(width), _COLUMNS_A_LANE * host.target.lanes)
@@ -30,11 +30,11 @@ def compress(op: nsa.Compress, host: Host) -> list[Value]:
         entries = length // block_size + size(op.cu_seqlens, 0) - 1
         starts = pooled_starts(host, op.cu_seqlens, length, block_size)
     result = allocate(op.result.type, [batch, entries])
-    columns, stretches = _stretches(op.x, host)
+    columns, column_tiles = _column_tiles(op.x, host)
 
-    with host.kernel("nsa_pool", Workgroup(warps=1), batch * entries * stretches) as kernel:
+    with host.kernel("nsa_pool", Workgroup(warps=1), batch * entries * column_tiles) as kernel:
         x, pooled, rows = kernel.buffer(op.x, 2, 2), kernel.buffer(result, 2, 2), kernel.number(length)
-        entry, column = kernel.item // stretches, kernel.item % stretches * columns
+        entry, column = kernel.item // column_tiles, kernel.item % column_tiles * columns
         if starts is None:
             each = kernel.number(entries)
             start, block = entry // each * rows, entry % each
@@ -60,10 +60,10 @@ def compress_backward(op: nsa.CompressBackward, host: Host) -> list[Value]:
     if op.cu_seqlens is not None:
         starts = pooled_starts(host, op.cu_seqlens, size(op.x, 1), op.block_size)
     result = allocate_sum(op, op.result, op.addend, op.x)
-    columns, stretches = _stretches(op.x, host)
+    columns, column_tiles = _column_tiles(op.x, host)
 
-    with host.kernel("nsa_unpool", Workgroup(warps=1), blocks.count * stretches) as kernel:
-        block, column = blocks.piece(kernel, kernel.item // stretches), kernel.item % stretches * columns
+    with host.kernel("nsa_unpool", Workgroup(warps=1), blocks.count * column_tiles) as kernel:
+        block, column = blocks.piece(kernel, kernel.item // column_tiles), kernel.item % column_tiles * columns
         batch, entry = block.sequence, block.position // op.block_size
         if starts is not None:
             batch, entry = minimum(block.sequence, 0), kernel.buffer(starts).read(block.sequence) + entry

@@ -8,10 +8,10 @@ from trilith.dialect.definition import Value
 from trilith.language.arithmetic import LOG2_E, Expr, exp2, fma, loop, maximum
 from trilith.language.tiles import fold
 from trilith.lowering.host import Host
-from trilith.lowering.nsa import schedules, stretches
+from trilith.lowering.nsa import key_ranges, schedules
 from trilith.lowering.nsa.attention import Attention
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like, check_lengths
-from trilith.lowering.nsa.top_blocks import Sieve, TopBlocks
+from trilith.lowering.nsa.top_blocks import TopBlocks, TopKPrefilter
 from trilith.lowering.nsa.walks import KeyTile, Sweep
 
 
@@ -24,18 +24,18 @@ def ranked_attention(op: nsa.RankedAttention, host: Host) -> list[Value]:
         span, rows = place.span, place.rows
         epilogue, attention = Epilogue(kernel, op, results, rows), Attention(kernel, op, schedule, place)
         softmax = attention.softmax()
-        attention.sweep(softmax, stretches.entries(op))
+        attention.sweep(softmax, key_ranges.entries(op))
         epilogue.finish(softmax, schedule.prefetch_addend)
 
         shift, top = softmax.lse() * -LOG2_E, TopBlocks(span, rows.tokens, slots, op.block_size)
         if slots > nsa.FORCED_BLOCKS:
             stop = maximum(span.last_position, 0) // op.block_size - 1
-            sieve = Sieve(top, (rows.tokens, schedule.keys), rows.heads)
-            with loop(1, stop, schedule.keys, carry=sieve.state) as block:
+            prefilter = TopKPrefilter(top, (rows.tokens, schedule.keys), rows.heads)
+            with loop(1, stop, schedule.keys, carry=prefilter.state) as block:
                 scores = attention.start_scores(KeyTile(place, block, schedule.keys, None, lambda *_: None)).wait()
                 attention.keys.release()
-                sieve.add(fold(exp2(fma(scores, op.scale * LOG2_E, shift)), rows.heads), block)
-            sieve.drain()
+                prefilter.add(fold(exp2(fma(scores, op.scale * LOG2_E, shift)), rows.heads), block)
+            prefilter.drain()
         attention.query.release()
         top.store(kernel, place.group, op.block_counts, indices)
     return [*results, indices]

@@ -21,7 +21,7 @@ from trilith.lowering.networks import preceding
 from trilith.lowering.nsa.branch import Heads, Rows, check_lengths
 from trilith.lowering.nsa.schedules import RankingSchedule, for_ranking
 from trilith.lowering.nsa.sequences import Queries, Span
-from trilith.lowering.nsa.top_blocks import Sieve, TopBlocks
+from trilith.lowering.nsa.top_blocks import TopBlocks, TopKPrefilter
 
 _COPIED_ROWS = 32
 
@@ -39,9 +39,9 @@ def select_blocks(op: nsa.SelectBlocks, host: Host) -> list[Value]:
         group = kernel.item % heads.groups
         top = TopBlocks(span, schedule.tokens, op.slots, op.block_size)
         if op.slots > nsa.FORCED_BLOCKS:
-            sieve = Sieve(top, (schedule.tokens, schedule.blocks), schedule.heads)
-            _Scorer(kernel, op, schedule, entries, span, group).rank(sieve)
-            sieve.drain()
+            prefilter = TopKPrefilter(top, (schedule.tokens, schedule.blocks), schedule.heads)
+            _Scorer(kernel, op, schedule, entries, span, group).rank(prefilter)
+            prefilter.drain()
         top.store(kernel, group, op.block_counts, result)
     return [result]
 
@@ -91,7 +91,7 @@ class _Shares(NamedTuple):
 class _Scorer:
     """Scores the blocks for one span and group.
 
-    No key is masked: a query sees every entry that overlaps one of its free blocks, and `Sieve` drops the rest.
+    No key is masked: a query sees every entry that overlaps one of its free blocks, and `TopKPrefilter` drops the rest.
     """
 
     def __init__(
@@ -109,24 +109,24 @@ class _Scorer:
         self._queries = _Pieces(1, schedule.rows, schedule.widths, self._heads.element)
         self._keys = _Pieces(schedule.depth, schedule.blocks, schedule.widths, self._heads.element)
 
-    def rank(self, sieve: Sieve) -> None:
+    def rank(self, prefilter: TopKPrefilter) -> None:
         if self._heads.group_size > self._schedule.heads:
-            self._sweep(sieve, self._add_in_turns)
+            self._sweep(prefilter, self._add_serially)
             return
         with self._tile_from(0) as tile:
-            self._sweep(sieve, partial(self._add, tile))
+            self._sweep(prefilter, partial(self._add, tile))
 
-    def _sweep(self, sieve: Sieve, add: Callable[[Expr, _Shares], None]) -> None:
+    def _sweep(self, prefilter: TopKPrefilter, add: Callable[[Expr, _Shares], None]) -> None:
         shape = self._schedule.tokens, self._schedule.blocks
         carried = Variable(full((shape[0], 1), 0.0))  # what the last tile's last block passed on
         stop = maximum(self._span.last_position, 0) // self._op.block_size - 1
-        with loop(0, stop, shape[1], carry=[carried, *sieve.state]) as block:
+        with loop(0, stop, shape[1], carry=[carried, *prefilter.state]) as block:
             shares = _Shares(Variable(full(shape, 0.0)), Variable(full(shape, 0.0)))
             add(block, shares)
             if self._op.entry_length == self._op.stride:
-                sieve.add(shares.kept, block)
+                prefilter.add(shares.kept, block)
             else:
-                sieve.add(shares.kept + preceding(shares.passed, carried), block)
+                prefilter.add(shares.kept + preceding(shares.passed, carried), block)
                 carried.set(reduce(where(iota(shape, 1) == shape[1] - 1, shares.passed, 0.0), "sum"))
 
     @contextmanager
@@ -137,7 +137,7 @@ class _Scorer:
         with self._queries.held(self._q, [rows.token, rows.head], [tokens, heads]) as pieces:
             yield _QueryTile(pieces, shift, iota((tokens * heads, 1), 0) % heads + member < group_size)
 
-    def _add_in_turns(self, block: Expr, shares: _Shares) -> None:
+    def _add_serially(self, block: Expr, shares: _Shares) -> None:
         with (
             loop(0, self._heads.group_size, self._schedule.heads, carry=shares) as member,
             self._tile_from(member) as tile,

@@ -21,10 +21,17 @@ def drop_repeats(op: Any, host: Host) -> None:
     if producer(given) is not None or DISTINCT in op.attributes or slots == 1:
         return
     columns = min(next_power_of_two(slots), _MOST_COLUMNS)
-    rows, stretches = host.target.lanes * _ELEMENTS_A_LANE // columns, -(-slots // columns)
-    distinct, items = allocate_like(given, given), ceil_div(size(given, 0) * size(given, 1) * groups, rows) * stretches
+    rows, column_tiles = host.target.lanes * _ELEMENTS_A_LANE // columns, -(-slots // columns)
+    distinct, items = (
+        allocate_like(given, given),
+        ceil_div(size(given, 0) * size(given, 1) * groups, rows) * column_tiles,
+    )
     with host.kernel("nsa_drop_repeats", Workgroup(warps=1), items) as kernel:
-        lists, row, first = kernel.buffer(given, 3), kernel.item // stretches * rows, kernel.item % stretches * columns
+        lists, row, first = (
+            kernel.buffer(given, 3),
+            kernel.item // column_tiles * rows,
+            kernel.item % column_tiles * columns,
+        )
         blocks = Variable(lists.box([row, first], [rows, columns]).load())
         with loop(0, minimum(first + columns, slots) - 1, carry=[blocks]) as slot:
             earlier = lists.box([row, slot], [rows, 1]).load()

@@ -60,7 +60,7 @@ class Schedule:
         return min(max(next_power_of_two(length), self.least_keys), self.keys)
 
     def tail_for(self, longest: int | None) -> int:
-        """The short tile that ends a stretch of at most `longest` keys; 0 if a whole tile is as good."""
+        """The short tile that ends a range of at most `longest` keys; 0 if a whole tile is as good."""
         tail = self.keys_for(self.keys // 2 if longest is None else (longest - 1) % self.keys + 1)
         return tail % self.keys
 
@@ -244,7 +244,7 @@ def _listing(target: Target, heads: Heads, most_keys: int, most_depth: int, in_s
     # A warp that issues every cp.async of wide tiles has no register left to keep the addresses of its queries.
     crowded = warps == 1 and target.transport == "cp.async" and not _is_narrow(target, heads)
     schedule = replace(schedule, stores_afresh=crowded)
-    # Groups change slowest down the lists, so one stretch of the items keeps a group's keys in one L2 cache.
+    # Groups change slowest down the lists, so one range of the items keeps a group's keys in one L2 cache.
     return replace(schedule, workgroup=replace(schedule.workgroup, neighbours=ALL_NEIGHBOURS))
 
 

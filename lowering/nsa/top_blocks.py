@@ -17,8 +17,8 @@ _NO_SCORE = -1
 _UNBEATEN = 2**31 - 1  # the score of a slot that takes no block
 _NO_BLOCK = 2**31 - 1
 _TOP_IMPORTANCE = 1e38  # what a NaN counts as
-_LEVELS = 2  # the scores that a sieve holds for each column
-_FEWEST_HEADS = 4  # summed into a row of scores, for a sieve's levels to fit in registers
+_LEVELS = 2  # the scores that a prefilter holds for each column
+_FEWEST_HEADS = 4  # summed into a row of scores, for a prefilter's levels to fit in registers
 
 
 class TopBlocks:
@@ -81,7 +81,7 @@ class TopBlocks:
         return where(ordered == _NO_BLOCK, -1, ordered)
 
 
-class Sieve:
+class TopKPrefilter:
     """Feeds `TopBlocks`, whose rounds are slow, with few of the scores. A loop over scores must carry `state`.
 
     Each column holds its best so far until the end, which needs no lane traffic. What falls through is rarely wanted.

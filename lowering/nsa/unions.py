@@ -32,7 +32,7 @@ def selection_walk(host: Host, op: Any, schedule: Schedule, skip_forced: bool = 
 
 def _joined(masks: Expr, blocks: Expr) -> Expr:
     """For the first of each run of equal `blocks`, the union of the run's masks."""
-    leading_block, leading_mask = blocks, masks  # of the first run in each stretch that has been joined
+    leading_block, leading_mask = blocks, masks  # of the first run in each range that has been joined
     for distance in distances(blocks):
         leading_block, next_block = partners(leading_block, distance)
         mask, next_mask = partners(leading_mask, distance)

@@ -1,4 +1,4 @@
-"""How a tile of queries goes through its keys: along a stretch, or down a list of blocks.
+"""How a tile of queries goes through its keys: along a range, or down a list of blocks.
 
 The forward pass and the gradient of the queries take the same walks, and differ in what they do at each tile of keys.
 """
@@ -26,9 +26,9 @@ from trilith.language.arithmetic import (
 from trilith.language.tiles import Buffer, Ring, Shared, as_index, convert, iota, unsigned
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa.branch import Heads, Rows
+from trilith.lowering.nsa.key_ranges import KeyRange
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.sequences import Queries, Span
-from trilith.lowering.nsa.stretches import Stretch
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Resident:
 
 
 class Sweep:
-    """A tile's rows are a few tokens times the heads that share their keys, so they see nearly the same stretch."""
+    """A tile's rows are a few tokens times the heads that share their keys, so they see nearly the same range."""
 
     def __init__(self, host: Host, op: Any, schedule: Schedule, pooled: bool = False) -> None:
         self._heads, self.schedule = Heads.of(op), schedule
@@ -92,21 +92,21 @@ class Sweep:
         return Place(span, rows, rows.head // self._heads.group_size)
 
 
-class Course:
-    """The tiles of one stretch: whole ones from `start` to `tail`, and there a short one if keys are left."""
+class KeyTiles:
+    """The tiles of one range: whole ones from `start` to `tail`, and there a short one if keys are left."""
 
-    def __init__(self, place: Place, stretch: Stretch, keys: int, tail_keys: int = 0) -> None:
-        self._place, self._stretch, self.keys, self._tail_keys = place, stretch, keys, tail_keys
-        self.start = lift(0) if stretch.first_key is None else maximum(stretch.first_key(place.span.position), 0)
-        self._stop = stretch.stop_key(place.span.last_position)
+    def __init__(self, place: Place, key_range: KeyRange, keys: int, tail_keys: int = 0) -> None:
+        self._place, self._key_range, self.keys, self._tail_keys = place, key_range, keys, tail_keys
+        self.start = lift(0) if key_range.first_key is None else maximum(key_range.first_key(place.span.position), 0)
+        self._stop = key_range.stop_key(place.span.last_position)
         self.tail = self.start + ceil_div(maximum(self._stop - self.start - tail_keys, 0), keys) * keys
 
     def tile(self, key: Expr, keys: int | None = None) -> KeyTile:
         span, rows, first_key, stop_key = (
             self._place.span,
             self._place.rows,
-            self._stretch.first_key,
-            self._stretch.stop_key,
+            self._key_range.first_key,
+            self._key_range.stop_key,
         )
         shape: Shape = rows.tokens * rows.heads, keys or self.keys
 

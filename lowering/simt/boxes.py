@@ -118,24 +118,24 @@ class BoxAccess:
         terms = [coordinates[axis].to(integer(64)) * self._strides[axis] for axis in self._axes]
         return sum(terms[1:], terms[0])
 
-    def _start(self, twist: int) -> tuple[list[Expr], Expr, dict[int, Room | Straddle]]:
-        """Of the thread's first element XOR `twist`: its coordinates, its offset, and the room left from there."""
-        if twist not in self._starts:
+    def _start(self, xor_bits: int) -> tuple[list[Expr], Expr, dict[int, Room | Straddle]]:
+        """Of the thread's first element XOR `xor_bits`: its coordinates, its offset, and the room left from there."""
+        if xor_bits not in self._starts:
             bases = [self._coordinates(basis) for basis in self._threads.bases]
             own = [
                 evaluate(LinearMap.of(basis[axis] for basis in bases), self._thread.number) ^ flip
-                for axis, flip in enumerate(self._coordinates(twist))
+                for axis, flip in enumerate(self._coordinates(xor_bits))
             ]
             offset = self._offset(own)
-            self._starts[twist] = own, offset, {axis: each.moved(own[axis]) for axis, each in self._rooms.items()}
-        return self._starts[twist]
+            self._starts[xor_bits] = own, offset, {axis: each.moved(own[axis]) for axis, each in self._rooms.items()}
+        return self._starts[xor_bits]
 
     def read_list(self, indices: Sequence[int]) -> None:
         """Looks up the listed rows of these elements now. An assembler would not move that ahead of a copy."""
         for index in indices if self._view.rows is not None else ():
-            first, twist = self._coordinates(index)[0], index & self._threads.support
+            first, xor_bits = self._coordinates(index)[0], index & self._threads.support
             if first not in self._rows:
-                step = self._start(twist)[0][0] + self._coordinates(index ^ twist)[0]
+                step = self._start(xor_bits)[0][0] + self._coordinates(index ^ xor_bits)[0]
                 self._rows[first] = listed_row(self._view, step, self._thread)
 
     def element(self, index: int) -> tuple[Expr, Expr]:
@@ -152,9 +152,9 @@ class BoxAccess:
 
     def _locate(self, index: int) -> tuple[Expr, Expr | int, Expr]:
         """The thread's own offset in the box, a step from there that all threads share, and the validity."""
-        twist = index & self._threads.support  # Other bits add where they would XOR, and so become immediates.
-        _, start, rooms = self._start(twist)
-        steps = self._coordinates(index ^ twist)
+        xor_bits = index & self._threads.support  # Other bits add where they would XOR, and so become immediates.
+        _, start, rooms = self._start(xor_bits)
+        steps = self._coordinates(index ^ xor_bits)
         conditions = [each.holds(steps[axis]) for axis, each in rooms.items()]
         if self._view.rows is not None:
             self.read_list([index])

@@ -53,8 +53,8 @@ class _Access:
         """The elements that move together with `index`, and the address to give."""
         first = index & ~sum(self.group)
         offset = self._offset_of(first) * self._width
-        twist = offset & self._support  # Other bits add where they would XOR, and so become immediates.
-        return span(self.group, first), self._base + (self._own ^ twist) + (offset ^ twist)
+        xor_bits = offset & self._support  # Other bits add where they would XOR, and so become immediates.
+        return span(self.group, first), self._base + (self._own ^ xor_bits) + (offset ^ xor_bits)
 
 
 def read_shared(move: Move, thread: Thread, step: Expr | None = None) -> Registers:

@@ -20,7 +20,7 @@ from trilith._emulator.banks import count_conflicts
 from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import LinearMap, RegisterLayout, SharedAccess, SharedLayout, plan_access
 from trilith.dialect.layout.fragments import Product
-from trilith.dialect.layout.swizzle_search import untangled
+from trilith.dialect.layout.swizzle_search import search_swizzle
 from trilith.dialect.targets import TARGETS
 
 
@@ -144,12 +144,12 @@ def test_the_algebra_and_the_emulator_count_the_same_conflicts(layout, width, tr
 
 
 @for_all(register_layouts(), WIDTHS, st.booleans())
-def test_a_twist_frees_any_one_access_of_conflicts_and_keeps_its_vectors(layout, width, writes):
+def test_a_swizzle_frees_any_one_access_of_conflicts_and_keeps_its_vectors(layout, width, writes):
     plain, lanes = row_major(layout.shape), 1 << len(layout.lanes)
     before = plan_access(layout, plain, width)
     piece_bytes = max(before.lane_bytes, 4)
-    twisted = untangled(plain, width, piece_bytes, {before.contenders(width, lanes, writes): 1})
-    after = plan_access(layout, twisted, width, vector_bytes=before.lane_bytes)
-    assert twisted.is_valid and twisted.keeps_runs(min(piece_bytes // width, layout.shape[0] * layout.shape[1]))
+    swizzled = search_swizzle(plain, width, piece_bytes, {before.contenders(width, lanes, writes): 1})
+    after = plan_access(layout, swizzled, width, vector_bytes=before.lane_bytes)
+    assert swizzled.is_valid and swizzled.keeps_runs(min(piece_bytes // width, layout.shape[0] * layout.shape[1]))
     assert after.lane_bytes == before.lane_bytes
     assert emulated_conflicts(after, width, lanes, writes) == 0

@@ -40,7 +40,7 @@ class Gradient(Carried):
                 if overlaps and d_residuals is not None:
                     self._finish_overlapped(d_updates, d_output, d_residuals, row)
                 else:
-                    self._finish_in_turn(d_updates, d_output, d_residuals, row)
+                    self._finish_serially(d_updates, d_output, d_residuals, row)
                 for part in self._parts.values():
                     part.set(unit * part)
 
@@ -80,7 +80,7 @@ class Gradient(Carried):
             with self._opened("write_keys", row, channel) as keys:
                 pending = multiply(rounded, keys.T, d_updates)
                 if d_states is not None:
-                    self.box(d_states, True, self.strip.span.number_at(row), channel).store(in_rows(rounded))
+                    self.box(d_states, True, self.slice.span.number_at(row), channel).store(in_rows(rounded))
                 part.set(self._decayed(row, channel, row - CHUNK))
                 d_updates = pending.wait()
             if self._is_crowded or not self._schedule.depth:
@@ -101,7 +101,7 @@ class Gradient(Carried):
                 part.set(pending.wait())
             self._add(d_recalled, "read_keys", row, channel)
 
-    def _finish_in_turn(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Value | None, row: Expr) -> None:
+    def _finish_serially(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Value | None, row: Expr) -> None:
         """Holds one product's result at a time, beside a state that may fill half of the registers."""
         multiply, element = self._schedule.multiply, self._element
         for channel in self._parts:

@@ -11,7 +11,7 @@ from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, s
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.backward.gradient import Gradient
 from trilith.lowering.kda.backward.schedules import for_scan
-from trilith.lowering.kda.carried import Strip, Strips
+from trilith.lowering.kda.carried import StateSlice, StateSlices
 from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.summaries import Summaries
@@ -24,7 +24,7 @@ class _Scan:
             has_all = size(op.d_final_state, 0) == chunks.sequences
             runtime_assert(has_all, "'d_final_state' must have one state for each sequence")
         self.schedule = for_scan(host.target, op.d_output.type.element_type, op.queries.type.shape[3], width)
-        self.strips = Strips(self.schedule, chunks, heads, width)
+        self.slices = StateSlices(self.schedule, chunks, heads, width)
         self.gives_initial = bool(users(op.d_initial_state))
         self.d_initial_state = (
             allocate(op.d_initial_state.type, [chunks.sequences]) if self.gives_initial else op.d_initial_state
@@ -41,15 +41,15 @@ class _Scan:
 
 def scan_backward(op: kda.ScanBackward, host: Host) -> list[Value]:
     scan = _Scan(op, host)
-    for attempt in Attempt.all(op.d_output.type.element_type, scan.strips.count):
-        with attempt.kernel(host, "kda_scan_backward", scan.schedule.workgroup, scan.strips.count) as kernel:
-            gradient = Gradient(op, scan.strips, host, kernel, attempt)
+    for attempt in Attempt.all(op.d_output.type.element_type, scan.slices.count):
+        with attempt.kernel(host, "kda_scan_backward", scan.schedule.workgroup, scan.slices.count) as kernel:
+            gradient = Gradient(op, scan.slices, host, kernel, attempt)
             if op.d_final_state is not None:
-                gradient.load(op.d_final_state, op.state_v_first, gradient.strip.number)
+                gradient.load(op.d_final_state, op.state_v_first, gradient.slice.number)
             gradient.carry_back(scan.d_states, scan.d_residuals, scan.units)
             if scan.gives_initial:
                 gradient.decay_by_first_token()
-                gradient.store(scan.d_initial_state, op.state_v_first, gradient.strip.number)
+                gradient.store(scan.d_initial_state, op.state_v_first, gradient.slice.number)
     return scan.results(op, host)
 
 
@@ -59,26 +59,28 @@ def split_scan_backward(op: kda.SplitScanBackward, host: Host) -> list[Value]:
     summaries = Summaries(scan.schedule, op.d_output, op.cu_seqlens, op.queries.type.shape[3])
     segments = summaries.segments
 
-    def is_first(kernel: KernelScope, strip: Strip) -> Expr:
-        return strip.number == segments.first_number(kernel, strip.whole.sequence)
+    def is_first(kernel: KernelScope, state_slice: StateSlice) -> Expr:
+        return state_slice.number == segments.first_number(kernel, state_slice.whole.sequence)
 
-    with host.kernel("kda_summarize_backward", scan.schedule.workgroup, summaries.strips.count) as kernel:
-        gradient = Gradient(op, summaries.strips, host, kernel, summaries.attempt)
+    with host.kernel("kda_summarize_backward", scan.schedule.workgroup, summaries.slices.count) as kernel:
+        gradient = Gradient(op, summaries.slices, host, kernel, summaries.attempt)
         gradient.set_identity(summaries.first_of_m)
-        gradient.skip_if(is_first(kernel, gradient.strip))
+        gradient.skip_if(is_first(kernel, gradient.slice))
         gradient.carry_back()
-        strip = gradient.strip
-        with when((strip.whole.first < strip.span.first) & (strip.span.first < strip.span.stop)):
-            gradient.store(summaries.buffer, True, segments.mirrored(kernel, strip.number, strip.whole))
+        state_slice = gradient.slice
+        with when(
+            (state_slice.whole.first < state_slice.span.first) & (state_slice.span.first < state_slice.span.stop)
+        ):
+            gradient.store(summaries.buffer, True, segments.mirrored(kernel, state_slice.number, state_slice.whole))
 
-    ends, strips = summaries.chain(host, op.d_final_state, op.state_v_first), replace(scan.strips, pieces=segments)
-    for attempt in Attempt.all(op.d_output.type.element_type, strips.count):
-        with attempt.kernel(host, "kda_scan_backward", scan.schedule.workgroup, strips.count) as kernel:
-            gradient = Gradient(op, strips, host, kernel, attempt)
-            gradient.load(ends, True, segments.mirrored(kernel, gradient.strip.number, gradient.strip.whole))
+    ends, slices = summaries.chain(host, op.d_final_state, op.state_v_first), replace(scan.slices, pieces=segments)
+    for attempt in Attempt.all(op.d_output.type.element_type, slices.count):
+        with attempt.kernel(host, "kda_scan_backward", scan.schedule.workgroup, slices.count) as kernel:
+            gradient = Gradient(op, slices, host, kernel, attempt)
+            gradient.load(ends, True, segments.mirrored(kernel, gradient.slice.number, gradient.slice.whole))
             gradient.carry_back(scan.d_states, scan.d_residuals, scan.units)
             if scan.gives_initial:
-                with when(is_first(kernel, gradient.strip)):
+                with when(is_first(kernel, gradient.slice)):
                     gradient.decay_by_first_token()
-                    gradient.store(scan.d_initial_state, op.state_v_first, gradient.strip.whole.sequence)
+                    gradient.store(scan.d_initial_state, op.state_v_first, gradient.slice.whole.sequence)
     return scan.results(op, host)

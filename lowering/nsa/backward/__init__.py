@@ -7,7 +7,7 @@ from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.language.arithmetic import Expr
 from trilith.lowering.host import Host, size
-from trilith.lowering.nsa import stretches
+from trilith.lowering.nsa import key_ranges
 from trilith.lowering.nsa.backward.keys import keys_along, keys_by_lists
 from trilith.lowering.nsa.backward.queries import queries_along, queries_by_lists
 from trilith.lowering.nsa.backward.statistics import row_statistics
@@ -17,15 +17,15 @@ from trilith.lowering.nsa.repeats import drop_repeats
 
 def window_backward(op: nsa.WindowBackward, host: Host) -> list[Value]:
     check_lengths(op, size(op.k, 1))
-    return _along("nsa_window", op, host, stretches.window(op.window), pooled=False)
+    return _along("nsa_window", op, host, key_ranges.window(op.window), pooled=False)
 
 
 def compressed_backward(op: nsa.CompressedBackward, host: Host) -> list[Value]:
     check_lengths(op, Expr(op.key_length))
-    return _along("nsa_compressed", op, host, stretches.entries(op), pooled=True)
+    return _along("nsa_compressed", op, host, key_ranges.entries(op), pooled=True)
 
 
-def _along(name: str, op: nsa.BranchBackward, host: Host, reach: stretches.Reach, pooled: bool) -> list[Value]:
+def _along(name: str, op: nsa.BranchBackward, host: Host, reach: key_ranges.Reach, pooled: bool) -> list[Value]:
     statistics, d_gate = row_statistics(op, host, pooled)
     dq = queries_along(f"{name}_dq", op, host, statistics, reach, pooled)
     return [dq, *keys_along(name, op, host, statistics, reach, pooled), d_gate]

@@ -13,8 +13,8 @@ from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.key_tile import Audience, QueryTile, key_gradients
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_sum, store_sum
 from trilith.lowering.nsa.inverted import Chunk, InvertedLists
+from trilith.lowering.nsa.key_ranges import Reach
 from trilith.lowering.nsa.sequences import Keys, KeySpan, warp_uniform
-from trilith.lowering.nsa.stretches import Reach
 
 _WAVES = 8  # of workgroups that a split aims at, so that uneven ones even out
 _LEAST_SPLIT = 256  # tokens

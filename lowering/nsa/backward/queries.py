@@ -8,11 +8,11 @@ from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads, allocate_sum, store_sum
+from trilith.lowering.nsa.key_ranges import KeyRange
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.streams import stream
-from trilith.lowering.nsa.stretches import Stretch
 from trilith.lowering.nsa.unions import selection_walk
-from trilith.lowering.nsa.walks import Course, KeyTile, Place, Resident, Sweep
+from trilith.lowering.nsa.walks import KeyTile, KeyTiles, Place, Resident, Sweep
 
 
 class QueryGradient:
@@ -68,15 +68,15 @@ class QueryGradient:
 
 
 def queries_along(
-    name: str, op: nsa.BranchBackward, host: Host, statistics: Value, stretch: Stretch, pooled: bool
+    name: str, op: nsa.BranchBackward, host: Host, statistics: Value, key_range: KeyRange, pooled: bool
 ) -> Value:
     schedule = schedules.for_sweep_gradient(host.target, Heads.of(op))
     walk, dq = Sweep(host, op, schedule, pooled), allocate_sum(op, op.dq, op.dq_addend, op.q)
     with host.kernel(name, schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)
         gradient = QueryGradient(kernel, op, schedule, place, statistics)
-        tail = schedule.tail_for(stretch.longest and stretch.longest + place.rows.tokens - 1)
-        Course(place, stretch, schedule.keys, tail).visit(gradient.step, [gradient.total])
+        tail = schedule.tail_for(key_range.longest and key_range.longest + place.rows.tokens - 1)
+        KeyTiles(place, key_range, schedule.keys, tail).visit(gradient.step, [gradient.total])
         gradient.finish(dq)
     return dq
 

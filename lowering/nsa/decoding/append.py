@@ -1,6 +1,6 @@
 """Writing new tokens to the cache, in place.
 
-One warp serves one block that takes new tokens, for a stretch of its heads' columns. It pools the block from the
+One warp serves one block that takes new tokens, for a range of its heads' columns. It pools the block from the
 older rows in the cache and the new rows in its own registers, so no warp waits for another.
 """
 
@@ -17,23 +17,23 @@ from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.nsa.decoding.requests import Requests, cache_rows, check_requests
 
 _MOST_ROWS = 64  # loaded at once
-_STRETCH_BYTES = 64
+_TILE_BYTES = 64
 
 
 def append(op: Append, host: Host) -> list[Value]:
     check_requests(op)
     key_pages, value_pages, pooled_keys, pooled_values = caches = [take_over(op, name) for name in CACHES]
     block_size, blocks_a_page = op.block_size, op.page_size // op.block_size
-    rows, columns = min(next_power_of_two(block_size), _MOST_ROWS), _STRETCH_BYTES // element_bytes(op.k.type)
-    key_stretches, value_stretches = (-(-x.type.shape[2] * x.type.shape[3] // columns) for x in (op.k, op.v))
-    stretches = key_stretches + value_stretches
+    rows, columns = min(next_power_of_two(block_size), _MOST_ROWS), _TILE_BYTES // element_bytes(op.k.type)
+    key_tiles, value_tiles = (-(-x.type.shape[2] * x.type.shape[3] // columns) for x in (op.k, op.v))
+    column_tiles = key_tiles + value_tiles
     # A run of tokens may start anywhere in a block. Packed request r numbers its blocks from start // L + 2r on.
     blocks_each = ceil_div(size(op.k, 1) + (block_size - 1), block_size)
     count = size(op.lengths, 0)
     blocks = count * blocks_each if op.cu_seqlens is None else size(op.k, 1) // block_size + count * 2
 
-    with host.kernel("nsa_append", Workgroup(warps=1), blocks * stretches) as kernel:
-        requests, number, stretch = Requests(kernel, op), kernel.item // stretches, kernel.item % stretches
+    with host.kernel("nsa_append", Workgroup(warps=1), blocks * column_tiles) as kernel:
+        requests, number, column_tile = Requests(kernel, op), kernel.item // column_tiles, kernel.item % column_tiles
 
         def first_number(request: Expr) -> Expr:
             return requests.first_row(request) // block_size + request * 2
@@ -71,8 +71,8 @@ def append(op: Append, host: Host) -> list[Value]:
                 means.box([entry, column], [1, columns]).store((total / float(block_size)).to(means.element))
 
         busy = (first_new < stop) & (entry >= 0)
-        with when(busy & (stretch < key_stretches)):
-            write(op.k, key_pages, pooled_keys, stretch * columns)
-        with when(busy & (stretch >= key_stretches)):
-            write(op.v, value_pages, pooled_values, unsigned(stretch - key_stretches) * columns)
+        with when(busy & (column_tile < key_tiles)):
+            write(op.k, key_pages, pooled_keys, column_tile * columns)
+        with when(busy & (column_tile >= key_tiles)):
+            write(op.v, value_pages, pooled_values, unsigned(column_tile - key_tiles) * columns)
     return caches

@@ -52,13 +52,13 @@ def whole_lse(lse: Expr, splits: Expr) -> Expr:
 
 
 def merge(host: Host, tuning: Tuning, branches: Sequence[tuple[Partials, Value | None]], output: Value) -> None:
-    """Each branch comes with its gate. A warp serves a stretch of one head's columns, a long one if splits are few."""
+    """Each branch comes with its gate. A warp serves a range of one head's columns, a long one if splits are few."""
     _, _, heads, width = output.type.shape
     deep = tuning.splits, min(next_power_of_two(width), tuning.merged_columns)
     wide = _FEW_SPLITS, min(next_power_of_two(width), _MOST_COLUMNS)
     most = functools.reduce(maximum, (partials.splits for partials, _ in branches))
-    stretches = where(most <= wide[0], index(-(-width // wide[1])), index(-(-width // deep[1])))
-    items = size(output, 0) * size(output, 1) * heads * stretches
+    column_tiles = where(most <= wide[0], index(-(-width // wide[1])), index(-(-width // deep[1])))
+    items = size(output, 0) * size(output, 1) * heads * column_tiles
     with host.kernel("nsa_decode_merge", Workgroup(warps=1), items) as kernel:
         readers, splits = [_Reader(kernel, *branch) for branch in branches], kernel.number(most)
         result = kernel.buffer(output, 3)

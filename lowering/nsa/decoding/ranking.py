@@ -65,14 +65,16 @@ class Ranking:
     def _best(self, own: Expr, count: int) -> Shared:
         """A column that starts with the keys of the `count` best free blocks, in order."""
         kept = max(next_power_of_two(count), _FEWEST_KEPT)
-        stretch = max(self._threads * _RUN * next_power_of_two(self._tuning.ranked_tiles), kept)
-        best, shape = Shared.allocate((2 * kept, 1), integer(64)), (stretch // _RUN, _RUN)
-        with loop(0, own - 1, stretch) as first:
-            importance = self._importance(first, stretch)
+        round_blocks = max(self._threads * _RUN * next_power_of_two(self._tuning.ranked_tiles), kept)
+        best, shape = Shared.allocate((2 * kept, 1), integer(64)), (round_blocks // _RUN, _RUN)
+        with loop(0, own - 1, round_blocks) as first:
+            importance = self._importance(first, round_blocks)
             rematerialize()  # The logits leave no registers for the search's addresses.
             blocks = first + iota(shape, 0) * _RUN + iota(shape, 1)
             keys = _keys(importance, blocks, (blocks > 0) & (blocks < own - 1))
-            ranks, finalists = _ranked(self._finalists(reshape(keys, (stretch, 1)), stretch, kept), self._threads)
+            ranks, finalists = _ranked(
+                self._finalists(reshape(keys, (round_blocks, 1)), round_blocks, kept), self._threads
+            )
             best.scatter(where(ranks < kept, ranks + where(first == 0, 0, kept), -1), finalists)
             with when(first > 0):
                 best.scatter(*_ranked(best.load(), self._threads))
@@ -91,10 +93,10 @@ class Ranking:
         parent = _block_of(leaders.lookup(places // children)) // (leaves // nodes * children)
         return stored.lookup(parent * children + places % children)
 
-    def _importance(self, first: Expr, stretch: int) -> Expr:
+    def _importance(self, first: Expr, round_blocks: int) -> Expr:
         """The group's summed probabilities. What lies past the visible blocks was never written, and is junk."""
         keys, at_once = self._tuning.keys, min(self._heads, _HEADS_AT_ONCE)
-        extents, shape = [1, stretch // keys, 1, keys], (stretch // _RUN, _RUN)
+        extents, shape = [1, round_blocks // keys, 1, keys], (round_blocks // _RUN, _RUN)
         padded, total = next_power_of_two(at_once), Variable(full(shape, 0.0))
         with loop(0, self._heads, at_once, carry=[total]) as member:
             head = self._head + member

@@ -145,7 +145,7 @@ class Propagation:
         (rows, columns), lanes, warps = shape_of(op.result), target_of(op).lanes, tile.warps_of(op)
         if columns > 1 and rows * columns >= lanes * warps:
             sums = RegisterLayout.coalesced((rows, columns), _HALF_BYTES, lanes, warps)
-            self._offer(Firmness.GUESS, op.source, sums.stretched(op.group).canonical())
+            self._offer(Firmness.GUESS, op.source, sums.strided(op.group).canonical())
 
     def _matching_b(self, op: tile.Mma) -> RegisterLayout:
         """B takes k in the order in which A holds it. A had its offer first, and so has its layout by now."""

@@ -9,7 +9,7 @@ from trilith.dialect.definition import Value, effects_of
 from trilith.dialect.layout import RegisterLayout, SharedLayout
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.layout.shared import BANK_BYTES, Contenders
-from trilith.dialect.layout.swizzle_search import untangled
+from trilith.dialect.layout.swizzle_search import search_swizzle
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import producer, target_of, walk
 from trilith.dialect.targets import Target
@@ -83,8 +83,8 @@ def _fit(storage: _Storage, target: Target) -> None:
 
     if not any(access.conflicts() for access in survey(plain)[0]):
         return
-    # Half vectors have the bandwidth of whole ones, and leave a twist twice as many places to choose from.
+    # Half vectors have the bandwidth of whole ones, and leave a swizzle twice as many places to choose from.
     surveys = (survey(plain, vector_bytes) for vector_bytes in (VECTOR_BYTES, VECTOR_BYTES // 2))
-    fitted = min((plain, *(untangled(plain, width, widest, counts) for counts, widest in surveys)), key=passes)
+    fitted = min((plain, *(search_swizzle(plain, width, widest, counts) for counts, widest in surveys)), key=passes)
     for value, transposed in storage.views.items():
         value.set_type(SharedType.get(shared_contents(fitted.transposed() if transposed else fitted, element)))

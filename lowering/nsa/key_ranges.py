@@ -1,4 +1,4 @@
-"""Which keys a query sees, where that is one stretch that moves with its position."""
+"""Which keys a query sees, where that is one range that moves with its position."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ _FAR = 2**30
 
 
 @dataclass(frozen=True)
-class Stretch:
+class KeyRange:
     first_key: Edge | None  # of a position; None for key 0
     stop_key: Edge
     longest: int | None = None
 
 
 @dataclass(frozen=True)
-class Reach(Stretch):
-    """A stretch that can also say which positions see a key."""
+class Reach(KeyRange):
+    """A range that can also say which positions see a key."""
 
     first_position: Edge = lambda key: key
     stop_position: Edge | None = None  # None if all later ones do
@@ -41,14 +41,14 @@ def entries(op: Any) -> Reach:
     return Reach(None, count, first_position=lambda entry: minimum(entry, _FAR // stride) * stride + (length - 1))
 
 
-def local_parts(length: int, block_size: int) -> tuple[Stretch, Stretch, Stretch]:
+def local_parts(length: int, block_size: int) -> tuple[KeyRange, KeyRange, KeyRange]:
     """The query's own block with the one before it; block 0 unless it is among those; and the rest of the window."""
 
     def near(position: Expr) -> Expr:
         return maximum(maximum(position, 0) // block_size - 1, 0) * block_size
 
     return (
-        Stretch(near, lambda p: p + 1, 2 * block_size),
-        Stretch(None, lambda p: minimum(near(p), block_size), block_size),
-        Stretch(window(length).first_key, near, length - block_size - 1),
+        KeyRange(near, lambda p: p + 1, 2 * block_size),
+        KeyRange(None, lambda p: minimum(near(p), block_size), block_size),
+        KeyRange(window(length).first_key, near, length - block_size - 1),
     )
