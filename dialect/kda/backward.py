@@ -27,6 +27,7 @@ class IntraBackward(Composite, dialect=Kda, name="intra_backward", pure=True):
         Z[j] = sum_i (P[i, j] q[i] + M[i, j] beta[i] k[i]) E[i, j]     new_db = db + sum(k Y)
                                                                        new_dg = dg + q X + k (beta Y - Z)
 
+    The overlaps are sum(k[i] k[j] E[i, j]), which the Kimi Linear paper writes (Gamma * K) (K / Gamma)^T.
     A token outside every packed sequence gets zeros. `safe_gate` promises that no log decay is below -5.
     """
 

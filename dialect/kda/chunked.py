@@ -70,6 +70,9 @@ class Prepare(Transforming, dialect=Kda, name="prepare", pure=True):
         solver       of inverse @ Diag(beta)
         remainder    what rounding took from the solver
 
+    In the Kimi Linear paper the solver is M, of the UT transform, so the remainder is M - round(M).
+    The sums in L are the keys' *overlaps*, which the paper writes (Gamma * K) (K / Gamma)^T.
+
     `decays` has D(-1, last) for each chunk. Where a key repeats, the solver's rounding errors are all alike and add up
     along the chunk, to over a tenth of the state in bf16: hence the remainder.
     """

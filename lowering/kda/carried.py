@@ -203,7 +203,7 @@ class Carried:
             return part * copy.load()
 
     def _settle(self, product: Expr) -> Expr:
-        if self._schedule.in_turn:
+        if self._schedule.serial:
             schedule_barrier(product)
         return product
 

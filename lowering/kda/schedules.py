@@ -28,7 +28,7 @@ class ScanSchedule:
     multiply: Multiplier
     channels: int  # of the key width, in one part of the state
     depth: int  # of the rings; with 0, each tile is copied when it is needed
-    in_turn: bool = False  # whether a product ends before the next one's tile is loaded, which would take registers
+    serial: bool = False  # whether a product ends before the next one's tile is loaded, which would take registers
 
     @property
     def values(self) -> int:
@@ -81,16 +81,16 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
         return _general_scan(target, workgroup, multiply, channels)
     if target.transport == "registers":
         return ScanSchedule(workgroup, multiply, min(channels, 64), 0)
-    return ScanSchedule(workgroup, multiply, channels, 1, in_turn=target.lanes == 32)
+    return ScanSchedule(workgroup, multiply, channels, 1, serial=target.lanes == 32)
 
 
 def _general_scan(target: Target, workgroup: Workgroup, multiply: Multiplier, channels: int) -> ScanSchedule:
     """It has no rings, and registers for any state."""
     if multiply.instruction in ("wgmma", "fma"):
-        return ScanSchedule(workgroup, multiply, min(channels, 32), 0, in_turn=multiply.instruction == "fma")
+        return ScanSchedule(workgroup, multiply, min(channels, 32), 0, serial=multiply.instruction == "fma")
     if target.lanes == 32:  # Twice the warps each hold half of the state, and exchange their left operands.
         workgroup, multiply = replace(workgroup, warps=8), replace(multiply, column_warps=2)
-    return ScanSchedule(workgroup, multiply, min(channels, 64), 0, in_turn=True)
+    return ScanSchedule(workgroup, multiply, min(channels, 64), 0, serial=True)
 
 
 @tunable

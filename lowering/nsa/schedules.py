@@ -44,7 +44,7 @@ class Schedule:
     query_slots: int = 0  # of a ring in which the queries stay; 0 moves them to registers
     least_keys: int = 0  # in a short tile; 0 if all tiles are whole
     prefetch_addend: bool = False
-    skewed: bool = False  # whether to start a product before the last one's result is used
+    software_pipelined: bool = False  # whether to start a product before the last one's result is used
     merges_lists: bool = False  # whether a tile's tokens go down the union of their lists of blocks
     warp_rows: int = WARP_ROWS
     stores_afresh: bool = False  # whether the result's addresses are worked out again, for want of registers
@@ -218,9 +218,19 @@ def for_sweep(target: Target, heads: Heads, sums: int = 1) -> Schedule:
     if not narrow:
         # Wide values leave no registers for a second tile of scores, nor for what a loop over the items would keep.
         workgroup = replace(_TWO_WARPGROUPS, persistent=narrow_values)
-        return Schedule(workgroup, _WGMMA, 64, 2, *widths, query_slots=1, least_keys=16, skewed=narrow_values)
+        return Schedule(
+            workgroup, _WGMMA, 64, 2, *widths, query_slots=1, least_keys=16, software_pipelined=narrow_values
+        )
     return Schedule(
-        _TWO_WARPGROUPS, _WGMMA, 128, 2, *widths, query_slots=2, least_keys=16, prefetch_addend=True, skewed=True
+        _TWO_WARPGROUPS,
+        _WGMMA,
+        128,
+        2,
+        *widths,
+        query_slots=2,
+        least_keys=16,
+        prefetch_addend=True,
+        software_pipelined=True,
     )
 
 

@@ -97,12 +97,18 @@ def test_earlier_schedules_are_starting_points():
 
 
 def test_neighbours():
-    settings = {"key_width": 128, "tuning.warps": 4, "multiply.column_warps": 4, "depths.q": 1, "skewed": True}
+    settings = {
+        "key_width": 128,
+        "tuning.warps": 4,
+        "multiply.column_warps": 4,
+        "depths.q": 1,
+        "software_pipelined": True,
+    }
     assert list(candidates.neighbours(settings)) == [
         {"depths.q": 2},
         {"tuning.warps": 8, "multiply.column_warps": 8},
         {"tuning.warps": 2, "multiply.column_warps": 2},
-        {"skewed": False},
+        {"software_pipelined": False},
     ]
 
 

@@ -20,6 +20,7 @@ from trilith.dialect.context import mlir_context
 from trilith.dialect.parsing import parse_module
 from trilith.dialect.structure import ops_of
 from trilith.dspark import markov_logits
+from trilith.lowering.nsa.schedules import Schedule
 
 SAMPLE = (Path(__file__).parent / "tuned-version-1.json").read_bytes()
 CARD, CASE = "NVIDIA A100-SXM4-80GB", small(MARKOV)
@@ -56,6 +57,12 @@ def test_version_1_is_read_and_rewritten_whole(path, encoding):
     path.write_bytes(SAMPLE.decode().replace("\n", "\r\n").encode(encoding))
     tuned.write(path, CARD, "sm_80", tuned.for_device(torch.device("cpu"), "sm_80"))
     assert tuned.read(path, CARD, "sm_80") == [TunedSchedule(*each) for each in json.loads(SAMPLE)["winners"].items()]
+
+
+def test_version_1_names_a_field_as_its_release_did():
+    [entry] = older_files.tuned_entries({"winners": {"nsa.for_sweep/nsa.local_attention/0": {"skewed": False}}})
+    assert entry["changes"] == {"software_pipelined": False}
+    assert entry["changes"].keys() <= Schedule.__annotations__.keys()
 
 
 @pytest.mark.slow

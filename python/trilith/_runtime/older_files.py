@@ -15,11 +15,15 @@ from trilith.lowering.amd.races import find_races
 UNCHANGED_SINCE_VERSION_1 = frozenset(
     {"dspark.for_markov", "dspark.for_draft", "nsa.for_sweep", "nsa.for_sweep_gradient", "nsa.for_selection"}
 )
+_RENAMED_FIELDS = {"skewed": "software_pipelined"}
 
 
 def tuned_entries(stored: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Those of a tuned file of version 1, as version 2 has them."""
-    return [{"site": site, "changes": changes} for site, changes in stored["winners"].items()]
+    return [
+        {"site": site, "changes": {_RENAMED_FIELDS.get(name, name): value for name, value in changes.items()}}
+        for site, changes in stored["winners"].items()
+    ]
 
 
 def has_its_first_kernels(site: str) -> bool:

@@ -31,7 +31,7 @@ _STEPS: dict[str, Callable[[Any], list[Any]]] = {
     "warps": _scaled,
     **dict.fromkeys(("resident", "scanning_workgroups", "selecting_workgroups"), _counted),
     **dict.fromkeys(("splits", "ranked_tiles", "merged_columns"), _scaled),
-    **dict.fromkeys(("skewed", "prefetch_addend", "persistent"), lambda flag: [not flag]),
+    **dict.fromkeys(("software_pipelined", "prefetch_addend", "persistent"), lambda flag: [not flag]),
     "query_slots": _counted,
     "neighbours": lambda run: [1, min(8 * run, ALL_NEIGHBOURS)],
     "warp_rows": lambda rows: [16, 32],
