@@ -1,13 +1,13 @@
 """An MLIR context with trilith's dialects loaded."""
 
 import gc
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from trilith.dialect.dspark import Dspark
 from trilith.dialect.kda import Kda
+from trilith.dialect.lock import COMPILER_LOCK
 from trilith.dialect.mlir import ir, load_torch_dialects, skip_builders
 from trilith.dialect.nsa import Nsa
 from trilith.dialect.plan import Plan
@@ -16,7 +16,6 @@ from trilith.dialect.tile import Tile
 
 _DIALECTS = (Nsa, Kda, Dspark, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
-_lock = threading.RLock()
 
 
 @cache
@@ -46,5 +45,5 @@ def _collector_paused() -> Iterator[None]:
 @contextmanager
 def mlir_context() -> Iterator[ir.Context]:
     """Enters the process's one context. Threads take turns, since a context is not thread-safe."""
-    with _lock, _collector_paused(), _context() as context, ir.Location.unknown():
+    with COMPILER_LOCK, _collector_paused(), _context() as context, ir.Location.unknown():
         yield context

@@ -1,15 +1,15 @@
 """From `simt.kernel` ops to `llvm.func` ops."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from trilith.dialect.definition import Value, written_by
 from trilith.dialect.mlir import ir, skip_builders, upstream
-from trilith.dialect.plan import Launch, Reshape
 from trilith.dialect.scalars import integer
 from trilith.dialect.simt import GridWait, Kernel
-from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, ops_of, producer, target_of, users
+from trilith.dialect.structure import STAGE_ATTRIBUTE, name_of, target_of, users
 from trilith.dialect.targets import Target
+from trilith.lowering.aliases import Aliases, aliases_of
 from trilith.lowering.amd.backend import amd_backend
 from trilith.lowering.llvm.backend import Backend
 from trilith.lowering.llvm.builder import integer_attribute
@@ -32,34 +32,38 @@ class SimtToLlvm(Pass):
     name = "simt-to-llvm"
 
     def run(self, module: ir.Operation) -> None:
-        backend = backend_of(target_of(module))
-        # An op built before its dialect is loaded has no room for its attributes, and crashes whoever reads them.
-        module.context.get_dialect_descriptor(backend.dialect)
-        skip_builders(backend.dialect)
-        body = module.regions[0].blocks[0]
-        kernels, launches = [], []
-        for op in body.operations:
-            if isinstance(op, Kernel):
-                kernels.append(op)
-            elif name_of(op) == "func.func":
-                if op.attributes["sym_name"].value == DEVICE_MODULE:
-                    raise PassError(
-                        op, f"has the name '{DEVICE_MODULE}', which the llvm stage gives to its kernels' module"
-                    )
-                launches += ops_of(op, Launch)
-            else:
-                raise PassError(op, "does not belong to the simt stage, which holds kernels and their plan")
+        lower_module(module, aliases_of(module))
 
-        named = {"sym_name": ir.StringAttr.get(DEVICE_MODULE)}
-        start = ir.InsertionPoint.at_block_begin(body)
-        device = ir.Operation.create("builtin.module", attributes=named, regions=1, loc=module.location, ip=start)
-        functions = device.regions[0].blocks.append()
-        for kernel in kernels:
-            with kernel.location:
-                _lower_kernel(kernel, backend, _read_only_buffers(kernel, launches), ir.InsertionPoint(functions))
-        for kernel in kernels:
-            kernel.erase()
-        module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("llvm")
+
+def lower_module(module: ir.Operation, aliases: Aliases) -> None:
+    backend = backend_of(target_of(module))
+    # An op built before its dialect is loaded has no room for its attributes, and crashes whoever reads them.
+    module.context.get_dialect_descriptor(backend.dialect)
+    skip_builders(backend.dialect)
+    body = module.regions[0].blocks[0]
+    kernels = []
+    for op in body.operations:
+        if isinstance(op, Kernel):
+            kernels.append(op)
+        elif name_of(op) == "func.func":
+            if op.attributes["sym_name"].value == DEVICE_MODULE:
+                raise PassError(
+                    op, f"has the name '{DEVICE_MODULE}', which the llvm stage gives to its kernels' module"
+                )
+        else:
+            raise PassError(op, "does not belong to the simt stage, which holds kernels and their plan")
+
+    named = {"sym_name": ir.StringAttr.get(DEVICE_MODULE)}
+    start = ir.InsertionPoint.at_block_begin(body)
+    device = ir.Operation.create("builtin.module", attributes=named, regions=1, loc=module.location, ip=start)
+    functions = device.regions[0].blocks.append()
+    for kernel in kernels:
+        with kernel.location:
+            read_only = _read_only_buffers(kernel, aliases.get(kernel.sym_name, ()))
+            _lower_kernel(kernel, backend, read_only, ir.InsertionPoint(functions))
+    for kernel in kernels:
+        kernel.erase()
+    module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("llvm")
 
 
 def _lower_kernel(kernel: Kernel, backend: Backend, read_only: frozenset[Value], at: ir.InsertionPoint) -> None:
@@ -86,7 +90,7 @@ def _lower_kernel(kernel: Kernel, backend: Backend, read_only: frozenset[Value],
     builder.effect("llvm.return")
 
 
-def _read_only_buffers(kernel: Kernel, launches: list[Launch]) -> frozenset[Value]:
+def _read_only_buffers(kernel: Kernel, launches: Sequence[Sequence[int]]) -> frozenset[Value]:
     """The arguments whose memory the kernel does not store to, under that name or any other.
 
     A kernel that starts early has none: the grid before it may still be storing to any of them.
@@ -96,14 +100,7 @@ def _read_only_buffers(kernel: Kernel, launches: list[Launch]) -> frozenset[Valu
     arguments = list(kernel.body.blocks[0].arguments)
     written = {each for each in arguments if any(each in written_by(user) for user in users(each))}
     for launch in launches:
-        if launch.kernel == kernel.sym_name:
-            passed = dict(zip(arguments, map(_allocation, launch.arguments), strict=False))
-            changed = {passed.get(argument) for argument in written}
-            written |= {argument for argument, allocation in passed.items() if allocation in changed}
+        passed = dict(zip(arguments, launch, strict=False))
+        changed = {passed.get(argument) for argument in written}
+        written |= {argument for argument, allocation in passed.items() if allocation in changed}
     return frozenset(arguments) - written
-
-
-def _allocation(memref: Value) -> Any:
-    while isinstance(view := producer(memref), Reshape):
-        memref = view.source
-    return memref

@@ -11,7 +11,9 @@ import pytest
 
 def pytest_configure(config):
     gc.set_threshold(100_000, 20, 20)  # The emulator makes millions of objects, and few cycles.
-    # xdist starts its workers later, so they inherit the variable.
+    # xdist starts its workers later, so they inherit the variables. They fill the cores, as do the processes of tests.
+    os.environ.setdefault("TRILITH_COMPILE_JOBS", "1")
+    os.environ.setdefault("TRILITH_QUIET", "1")
     if not os.environ.get("TRILITH_CACHE_DIR"):
         directory = os.environ["TRILITH_CACHE_DIR"] = tempfile.mkdtemp(prefix="trilith-cache-")
         config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))

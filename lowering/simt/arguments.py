@@ -6,6 +6,7 @@ and take one register.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from trilith.dialect import plan, tile
 from trilith.dialect.definition import Value
@@ -44,48 +45,80 @@ def host_sizes(buffer: Value) -> list[Expr | int]:
     return [_host_size(buffer, axis) if size < 0 else size for axis, size in enumerate(buffer.type.shape)]
 
 
+@dataclass(frozen=True)
+class Assumptions:
+    """What holds in every launch of a kernel."""
+
+    equal_numbers: Sequence[int]  # for each dynamic size and scalar, in order, the first that equals it
+    follows_itself: bool
+
+
+def equal_numbers(kernel: tile.Kernel, launches: Sequence[tile.Launch]) -> list[int]:
+    own = [(list(each.arguments), EqualSizes(each)) for each in launches if each.kernel == kernel.sym_name]
+    keys: list[Hashable] = []
+    for place, type_ in enumerate(kernel.block.arguments.types):
+        if isinstance(type_, ir.MemRefType):
+            axes = [axis for axis, size in enumerate(type_.shape) if size < 0]
+            keys += [tuple(sizes.of_axis(given[place], axis) for given, sizes in own) for axis in axes]
+        else:
+            keys.append(tuple(sizes.of_number(given[place]) for given, sizes in own))
+    firsts: dict[Hashable, int] = {}
+    return [firsts.setdefault(key, number) if own else number for number, key in enumerate(keys)]
+
+
 class Signature:
-    def __init__(self, kernel: tile.Kernel, launches: Sequence[tile.Launch], block: ir.Block, threads: int) -> None:
-        self.threads, self.shared_bytes = threads, kernel.shared_bytes
+    """The arguments of a kernel that is being lowered."""
+
+    def __init__(self, kernel: tile.Kernel, equal_numbers: Sequence[int], block: ir.Block) -> None:
         self.buffers: dict[Value, Memory] = {}
         self.scalars: dict[Value, Expr] = {}
-        self._block, self._launches = block, [(list(each.arguments), EqualSizes(each)) for each in launches]
-        self._sources: list[_Source] = []
-        self._numbers: dict[Hashable, Expr] = {}
-        self._tensor_maps: dict[TensorMap, Value] = {}
+        self.sources: list[_Source] = []
+        self.tensor_maps: dict[TensorMap, Value] = {}
+        self._block, self._firsts = block, iter(equal_numbers)
+        self._numbers: dict[int, Expr] = {}
         for place, argument in enumerate(kernel.block.arguments):
             if isinstance(memref := argument.type, ir.MemRefType):
                 pointer = self._add("!llvm.ptr<1>")
-                self._sources.append((place, None))
+                self.sources.append((place, None))
                 sizes = [self._number(place, axis) if size < 0 else size for axis, size in enumerate(memref.shape)]
                 self.buffers[argument] = Memory(pointer, sizes, element_bytes(memref))
             else:
                 self.scalars[argument] = self._number(place, None)
 
     def _number(self, place: int, axis: int | None) -> Expr:
-        key = tuple(
-            sizes.of_number(given[place]) if axis is None else sizes.of_axis(given[place], axis)
-            for given, sizes in self._launches
-        )
-        if not key or key not in self._numbers:
-            self._numbers[key] = Expr(self._add("i32"))
-            self._sources.append((place, axis))
-        return self._numbers[key]
+        if (first := next(self._firsts)) not in self._numbers:
+            self._numbers[first] = Expr(self._add("i32"))
+            self.sources.append((place, axis))
+        return self._numbers[first]
 
     def _add(self, type_: str) -> Value:
         return self._block.add_argument(ir.Type.parse(type_), self._block.owner.location)
 
     def tensor_map(self, wanted: TensorMap) -> Value:
-        if wanted not in self._tensor_maps:
-            self._tensor_maps[wanted] = self._add("!llvm.ptr")
-        return self._tensor_maps[wanted]
+        if wanted not in self.tensor_maps:
+            self.tensor_maps[wanted] = self._add("!llvm.ptr")
+        return self.tensor_maps[wanted]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How to launch a lowered kernel."""
+
+    threads: int
+    shared_bytes: int
+    sources: Sequence[_Source]
+    tensor_maps: Sequence[TensorMap]
+
+    @classmethod
+    def from_json(cls, fields: Any) -> "Convention":
+        return cls(**fields | {"tensor_maps": [TensorMap(**each) for each in fields["tensor_maps"]]})
 
     def host_arguments(self, given: list[Value]) -> list[Value]:
         """What a `plan.launch` passes, for the arguments of a `tile.launch`."""
         passed = [
-            given[place] if axis is None else _host_size(given[place], axis).value for place, axis in self._sources
+            given[place] if axis is None else _host_size(given[place], axis).value for place, axis in self.sources
         ]
-        for each in self._tensor_maps:
+        for each in self.tensor_maps:
             buffer = given[each.argument]
             passed.append(plan.EncodeTensorMap(buffer, **each.encoding(host_sizes(buffer))).result)
         return passed

@@ -11,25 +11,25 @@ from trilith.dialect.scalars import integer
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, spelling
 from trilith.dialect.structure import emit, ops_of, target_of, walk
 from trilith.language.arithmetic import Expr, lift, when
-from trilith.lowering.simt.arguments import Signature
+from trilith.lowering.simt.arguments import Assumptions, Convention, Signature
 from trilith.lowering.simt.thread import Thread, rule, thread_type, uniform
 from trilith.passes.rewriting import blocks_of
 
 
-def lower_kernel(kernel: tile.Kernel, launches: list[tile.Launch], follows_itself: bool) -> Signature:
+def lower_kernel(kernel: tile.Kernel, assumptions: Assumptions) -> Convention:
     target = target_of(kernel)
     threads = kernel.all_warps * target.lanes
     with ir.InsertionPoint(kernel), kernel.location:
         block = simt.Kernel(kernel.sym_name, threads, kernel.shared_bytes, kernel.resident).body.blocks.append()
-        signature = Signature(kernel, launches, block, threads)
+        signature = Signature(kernel, assumptions.equal_numbers, block)
         with ir.InsertionPoint(block):
             number = Expr(simt.ThreadId(integer(32)).result)
             warp = lift(0) if kernel.all_warps == 1 else uniform(number >> log2(target.lanes))
             thread = Thread(target, signature, number, warp, kernel.all_warps, values=dict(signature.scalars))
             thread.lower(kernel.block)
         if target.dependent_launch:
-            _overlap_launches(block, bool(ops_of(kernel, tile.AwaitPrevious)), follows_itself)
-    return signature
+            _overlap_launches(block, bool(ops_of(kernel, tile.AwaitPrevious)), assumptions.follows_itself)
+    return Convention(threads, kernel.shared_bytes, signature.sources, list(signature.tensor_maps))
 
 
 def _overlap_launches(body: ir.Block, waits_by_itself: bool, follows_itself: bool) -> None:
@@ -50,10 +50,10 @@ def _reaches_global_memory(op: Any) -> bool:
     return any(spelling(value.type) in (BUFFER, TENSOR_MAP) for value in operands)
 
 
-def lower_launch(launch: tile.Launch, signature: Signature) -> None:
+def lower_launch(launch: tile.Launch, convention: Convention) -> None:
     with ir.InsertionPoint(launch), launch.location:
-        arguments = signature.host_arguments(list(launch.arguments))
-        plan.Launch(launch.blocks, arguments, launch.kernel, signature.threads, signature.shared_bytes)
+        arguments = convention.host_arguments(list(launch.arguments))
+        plan.Launch(launch.blocks, arguments, launch.kernel, convention.threads, convention.shared_bytes)
 
 
 @rule(tile.Role)

@@ -12,14 +12,15 @@ from trilith.dialect import simt
 from trilith.dialect.context import mlir_context
 from trilith.dialect.definition import Op
 from trilith.dialect.mlir import ir
-from trilith.dialect.parsing import diagnostic_at, parse_module, parse_verified
+from trilith.dialect.packing import unpack
+from trilith.dialect.parsing import diagnostic_at, parse_module
 from trilith.dialect.structure import name_of, target_of
 
 
-def read_programs(source: str, *, verified: bool = False) -> list[Program]:
+def read_programs(source: str, *, packed: bool = False) -> list[Program]:
     """The emulator trusts ops and types, so the parser verifies the module unless the compiler has done so."""
     with mlir_context():
-        module = parse_verified(source) if verified else parse_module(source, "<simt>")
+        module = unpack(source) if packed else parse_module(source, "<simt>")
         return [_Reader().kernel(op) for op in module.regions[0].blocks[0].operations if isinstance(op, simt.Kernel)]
 
 

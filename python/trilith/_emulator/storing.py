@@ -19,11 +19,11 @@ _ALIASES = {
 }
 
 
-def describe(simt_ir: str) -> list[Any]:
-    """The kernels of a module at the simt stage, as the compiler printed it."""
+def describe(packed: str) -> list[Any]:
+    """The kernels of a module at the simt stage, as the compiler packed it."""
     from trilith._emulator.reading import read_programs  # MLIR is slow to import.
 
-    return [_store_program(program) for program in read_programs(simt_ir, verified=True)]
+    return [_store_program(program) for program in read_programs(packed, packed=True)]
 
 
 def restore(described: list[Any]) -> dict[str, Kernel]:

@@ -1,7 +1,7 @@
 """The disk cache: JSON values by key, each in a file of its own behind a checksum.
 
 A file appears by renaming, so nobody reads half of one. Processes that miss at once all compile, and the last to
-finish wins. A file that is damaged counts as missing.
+finish wins. A file that is damaged counts as missing. Every key takes in the source files that decide its value.
 """
 
 import contextlib
@@ -13,15 +13,21 @@ import json
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from trilith._runtime import eviction
 from trilith._runtime.atomic import replacing
+from trilith._runtime.notice import announcing
+from trilith.dialect.lock import COMPILER_LOCK
 
 _PACKAGE = Path(__file__).parent.parent
 _TOOLS = ("torch-mlir", "llvmlite", "iree-base-compiler")
+_BACK_END = ("dialect", "language", "passes", "lowering", "_emulator")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+Key = tuple[Any, ...]  # of JSON values
 
 
 def cache_directory() -> Path:
@@ -30,38 +36,67 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "trilith")
 
 
-class Parts(Mapping[str, Any]):
-    """JSON values by name, each decoded only when it is asked for. A warm call reads no IR, which is most of them."""
+class Lazy(Mapping[str, Any]):
+    """Values by name, each worked out whenever it is asked for. A warm call reads no IR, which is most of an entry."""
 
-    def __init__(self, packed: dict[str, bytes]) -> None:
-        self._packed = packed
+    def __init__(self, names: Sequence[str], value: Callable[[str], Any]) -> None:
+        self._names, self._value = names, value
 
     def __getitem__(self, name: str) -> Any:
-        return json.loads(zlib.decompress(self._packed[name]))
+        return self._value(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._packed)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._packed)
+        return len(self._names)
 
 
-def fetch(key: tuple[str, ...], compute: Callable[[], Any]) -> Any:
+def fetch(key: Key, compute: Callable[[], Any]) -> Any:
     """The value stored under the key, or else the computed one. Either way it has been through JSON."""
     return fetch_parts(key, lambda: {"value": compute()})["value"]
 
 
-def fetch_parts(key: tuple[str, ...], compute: Callable[[], Mapping[str, Any]]) -> Parts:
-    path = cache_directory() / hashlib.sha256(json.dumps([_compiler_identity(), *key]).encode()).hexdigest()
-    packed = _read(path)
-    if packed is None:
-        packed = {name: zlib.compress(json.dumps(value).encode(), level=1) for name, value in compute().items()}
-        try:
-            _write(path, packed)
-        except OSError as error:
-            reason = f"trilith cannot write to its cache {path.parent} ({error.strerror})"
-            warnings.warn(f"{reason}, so every process will compile afresh: set TRILITH_CACHE_DIR", stacklevel=1)
-    return Parts(packed)
+def fetch_parts(key: Key, compute: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:
+    [packed] = _fetch(_identity(back_end=False), [key], lambda _: [compute()])
+    return Lazy(list(packed), functools.partial(_decode, packed))
+
+
+def fetch_kernels(keys: Sequence[Key], compute: Callable[[list[int]], Sequence[Any]]) -> list[Any]:
+    """Values that depend on the back end alone. `compute` takes the numbers of all the keys that are missing."""
+    found = _fetch(_identity(back_end=True), keys, lambda missing: [{"value": each} for each in compute(missing)])
+    return [_decode(packed, "value") for packed in found]
+
+
+def _fetch(
+    identity: str, keys: Sequence[Key], compute: Callable[[list[int]], Sequence[Mapping[str, Any]]]
+) -> list[dict[str, bytes]]:
+    names = (hashlib.sha256(json.dumps([identity, *key]).encode()).hexdigest() + eviction.SUFFIX for key in keys)
+    paths = [cache_directory() / name for name in names]
+    found = list(map(_read, paths))
+    if not all(found):
+        with COMPILER_LOCK, announcing():
+            found = [packed or _read(path) for packed, path in zip(found, paths, strict=True)]  # by another thread
+            missing = [number for number, packed in enumerate(found) if not packed]
+            for number, parts in zip(missing, compute(missing) if missing else (), strict=True):
+                found[number] = {name: zlib.compress(json.dumps(each).encode(), 1) for name, each in parts.items()}
+                _keep(paths[number], found[number])
+    return found
+
+
+def _decode(packed: dict[str, bytes], name: str) -> Any:
+    return json.loads(zlib.decompress(packed[name]))
+
+
+def _keep(path: Path, packed: dict[str, bytes]) -> None:
+    try:
+        eviction.note_written(path.parent, _write(path, packed))
+    except OSError as error:
+        reason = f"trilith cannot write to its cache {path.parent} ({error.strerror})"
+        warnings.warn(f"{reason}, so every process will compile afresh: set TRILITH_CACHE_DIR", stacklevel=1)
 
 
 def require_writable() -> None:
@@ -71,18 +106,25 @@ def require_writable() -> None:
 
 
 @functools.cache
-def _compiler_identity() -> str:
-    """Changes with any source file or tool, and with the package's place, which the IR's locations name."""
-    digest = hashlib.sha256(os.fsencode(_PACKAGE))
-    for folder, folders, files in os.walk(_PACKAGE, followlinks=True):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        # Every process does this before its first call, and pathlib would double the time.
-        for path in sorted(os.path.join(folder, file) for file in files if file.endswith(".py")):
-            # Some editors lock a file with a dangling link.
-            with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as source:
-                digest.update(os.fsencode(path) + b"\0" + source.read() + b"\0")
-    digest.update(repr([_version(tool) for tool in _TOOLS]).encode())
+def _identity(*, back_end: bool) -> str:
+    """Changes with any tool, and with any source file or else with those that lower a tile kernel."""
+    digest, families = hashlib.sha256(_versions().encode()), {each.name for each in _PACKAGE.iterdir()}
+    # A family's folder in the back end has the name of its public package. It writes kernels, and lowers none.
+    skipped = {"__pycache__", *(families if back_end else ())}
+    for root in [_PACKAGE / name for name in _BACK_END] if back_end else [_PACKAGE]:
+        for folder, folders, files in os.walk(root, followlinks=True):
+            folders[:] = sorted(set(folders) - skipped)
+            # Every process does this before its first call, and pathlib would double the time.
+            for path in sorted(os.path.join(folder, file) for file in files if file.endswith(".py")):
+                # Some editors lock a file with a dangling link.
+                with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as source:
+                    digest.update(os.fsencode(path.removeprefix(str(_PACKAGE))) + b"\0" + source.read() + b"\0")
     return digest.hexdigest()
+
+
+@functools.cache
+def _versions() -> str:
+    return repr([_version(tool) for tool in _TOOLS])
 
 
 def _version(distribution: str) -> str | None:
@@ -96,21 +138,24 @@ def _checksum(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
 
 
-def _read(path: Path) -> dict[str, bytes] | None:
+def _read(path: Path) -> dict[str, bytes]:
+    """Empty if the entry is missing."""
     try:
         data = path.read_bytes()
     except OSError:
-        return None
+        return {}
     checksum, payload = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
     if checksum != _checksum(path, payload):
-        return None
+        return {}
+    with contextlib.suppress(OSError):  # A cache may be read-only.
+        os.utime(path)
     stream = io.BytesIO(payload)
     return {name: stream.read(length) for name, length in json.loads(stream.readline()).items()}
 
 
-def _write(path: Path, packed: dict[str, bytes]) -> None:
+def _write(path: Path, packed: dict[str, bytes]) -> int:
     lengths = json.dumps({name: len(part) for name, part in packed.items()})
     payload = b"".join([lengths.encode(), b"\n", *packed.values()])
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with replacing(path, 0o600) as file:
-        file.write(_checksum(path, payload) + payload)
+        return file.write(_checksum(path, payload) + payload)

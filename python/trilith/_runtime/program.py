@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -79,7 +80,8 @@ class Program:
         if stage == "llvm":
             return str(self._code["llvm"])
         if stage not in self._stages:
-            raise ValueError(f"stage: found {stage!r}, expected one of {', '.join(self._stages | {'llvm': ''})}")
+            expected = ", ".join(dict.fromkeys([*self._stages, "llvm"]))
+            raise ValueError(f"stage: found {stage!r}, expected one of {expected}")
         return self._stages[stage]
 
     @cached_property
@@ -146,7 +148,7 @@ class Program:
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:
         """Adds its members to a file, and gives the description from which `_driver/loading.py` restores it."""
-        parts = {"plan": self._plan.to_json(), "stages": self._stages, "code": dict(self._code)}
+        parts = {"plan": self._plan.to_json(), "stages": dict(self._stages), "code": dict(self._code)}
         if "simt" in self._stages:
             parts["emulated"] = self._described_kernels()
         members = {name: writer.add_bytes(archive.pack(part)) for name, part in parts.items()}
@@ -192,19 +194,35 @@ class Program:
         return EmulatedPlan(self._plan, self._described_kernels())
 
     def _described_kernels(self) -> Any:
-        from trilith._emulator.storing import describe
+        keys = [("emulated", unit["digest"]) for unit in self._lowered["units"]]
+        return list(chain(*cache.fetch_kernels(keys, lambda some: _compiler().describe_kernels(self._units(some)))))
 
-        return cache.fetch(("emulated", self._lowered["digest"]), lambda: describe(self._stages["simt"]))
+    def _machine_code(self) -> list[Any]:
+        units = self._lowered["units"]
+
+        def generate(some: list[int]) -> Any:
+            return _compiler().generate_code(self._units(some), [units[number]["aliases"] for number in some])
+
+        return list(chain(*cache.fetch_kernels([("code", unit) for unit in units], generate)))
+
+    def _units(self, numbers: list[int]) -> list[str]:
+        whole, *kernels = self._lowered[self._lowered["stages"][-1]]
+        return [(kernels or [whole])[number] for number in numbers]
+
+    def _print(self, stage: str) -> Any:
+        held = stage if stage in self._stages else "simt"
+        key = ("text", stage, self._lowered["digest"])
+        return cache.fetch(key, lambda: _compiler().print_stage(self._lowered[held], stage))
 
     @cached_property
-    def _stages(self) -> dict[str, str]:
-        stages: dict[str, str] = self._lowered["stages"]
-        return stages
+    def _stages(self) -> Mapping[str, str]:
+        return cache.Lazy(self._lowered["stages"], self._print)
 
     @cached_property
-    def _code(self) -> Any:
-        key = ("code", self._lowered["digest"])
-        return cache.fetch_parts(key, lambda: _compiler().generate_code([*self._stages.values()][-1]))
+    def _code(self) -> Mapping[str, Any]:
+        return cache.Lazy(
+            ("llvm", "kernels"), lambda part: self._print(part) if part == "llvm" else self._machine_code()
+        )
 
     def _describe(self, parameter: Parameter, slots: Sequence[int]) -> str | int | TensorMapArgument:
         if isinstance(parameter, Integer):

@@ -152,7 +152,7 @@ def _resume() -> Any:
 def _serve(pipe: Connection, environment: dict[str, str], device: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what an interrupt means.
     os.environ.clear()  # A fork has the variables of the time when its server started.
-    os.environ.update(environment)
+    os.environ.update(environment, TRILITH_COMPILE_JOBS="1", TRILITH_QUIET="1")  # The pool fills the cores.
     torch.zeros(1, device=device)  # A GPU takes seconds to start, which need not wait for the first call.
     while True:
         try:
