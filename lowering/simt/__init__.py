@@ -9,6 +9,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.structure import outer_ops_of
 from trilith.lowering.simt import compute, copies, global_memory, matrix, shared_memory, synchronization  # noqa: F401
 from trilith.lowering.simt.arguments import Assumptions, Convention, equal_numbers
+from trilith.lowering.simt.equal_sizes import equal_sizes
 from trilith.lowering.simt.structure import lower_kernel, lower_launch
 from trilith.passes.base import Pass, mark_stage
 from trilith.passes.rewriting import erase
@@ -28,8 +29,9 @@ class TileToSimt(Pass):
 def assumptions_of(module: ir.Operation) -> list[Assumptions]:
     launches = outer_ops_of(module, tile.Launch)
     repeated = {first.kernel for first, second in pairwise(launches) if first.kernel == second.kernel}
+    sizes = equal_sizes(launches)
     return [
-        Assumptions(equal_numbers(kernel, launches), kernel.sym_name in repeated)
+        Assumptions(equal_numbers(kernel, sizes), kernel.sym_name in repeated)
         for kernel in outer_ops_of(module, tile.Kernel)
     ]
 

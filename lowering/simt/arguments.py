@@ -4,7 +4,7 @@ Sizes that are equal in every launch share one argument. The bounds of boxes in 
 and take one register.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,8 +53,8 @@ class Assumptions:
     follows_itself: bool
 
 
-def equal_numbers(kernel: tile.Kernel, launches: Sequence[tile.Launch]) -> list[int]:
-    own = [(list(each.arguments), EqualSizes(each)) for each in launches if each.kernel == kernel.sym_name]
+def equal_numbers(kernel: tile.Kernel, launches: Mapping[tile.Launch, EqualSizes]) -> list[int]:
+    own = [(list(each.arguments), sizes) for each, sizes in launches.items() if each.kernel == kernel.sym_name]
     keys: list[Hashable] = []
     for place, type_ in enumerate(kernel.block.arguments.types):
         if isinstance(type_, ir.MemRefType):

@@ -1,7 +1,6 @@
 """Which of a host function's sizes are surely equal."""
 
-from collections.abc import Hashable
-from itertools import takewhile
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from trilith.dialect import plan
@@ -11,17 +10,29 @@ from trilith.dialect.structure import constant_of, name_of, producer
 _EQ = 0  # among the predicates of arith.cmpi
 
 
-class EqualSizes:
-    """Gives equal keys to sizes that have the same formula, or that the function has asserted equal before `launch`."""
-
-    def __init__(self, launch: Any) -> None:
-        self._stands_for: dict[Hashable, Hashable] = {}
-        for op in takewhile(lambda op: op != launch, launch.operation.block.operations):
+def equal_sizes(launches: Sequence[Any]) -> dict[Any, "EqualSizes"]:
+    """What is known at each launch."""
+    known, wanted = {}, set(launches)
+    for block in dict.fromkeys(launch.operation.block for launch in launches):
+        sizes = EqualSizes({})
+        for op in block.operations:
             test = producer(op.operands[0]) if name_of(op) == "cf.assert" else None
             if test is not None and name_of(test) == "arith.cmpi" and test.attributes["predicate"].value == _EQ:
-                size, other = map(self.of_number, test.operands)
-                self._stands_for = {key: other if old == size else old for key, old in self._stands_for.items()}
-                self._stands_for[size] = other
+                sizes = sizes.given_equal(*test.operands)
+            elif op in wanted:
+                known[op] = sizes
+    return known
+
+
+class EqualSizes:
+    """Gives equal keys to sizes that have the same formula, or that the function has asserted equal."""
+
+    def __init__(self, stands_for: dict[Hashable, Hashable]) -> None:
+        self._stands_for = stands_for
+
+    def given_equal(self, first: Value, second: Value) -> "EqualSizes":
+        size, other = self.of_number(first), self.of_number(second)
+        return EqualSizes({key: other if old == size else old for key, old in self._stands_for.items()} | {size: other})
 
     def of_number(self, number: Value) -> Hashable:
         op = producer(number)

@@ -87,6 +87,6 @@ def test_the_rest_is_linear(source, compilations):
             trilith.compile(source(count), X, target="sm_80")
         return pstats.Stats(profile).total_calls
 
-    calls(1)  # which imports the compiler
+    calls(2)  # which imports the compiler, and compiles the kernel
     few, more, most = map(calls, (4, 14, 24))
     assert most - more <= 1.05 * (more - few)

@@ -11,7 +11,6 @@ from test.dspark.draft_cases import Draft, assert_drafted
 from test.kda.cases import Case, assert_matches, expected_results
 from test.kda.test_backward import TOLERANCES, gradients
 from trilith._integrations.distributed import line
-from trilith._runtime import cache
 from trilith._torch.accuracy import relative_error
 from trilith.dspark import DraftResult, draft
 from trilith.dspark import _sharding as shared_draft
@@ -25,7 +24,7 @@ RANKS = 3
 @pytest.fixture
 def on_each_rank(monkeypatch):
     """Calls a function of a `Line` in a thread for each rank. A rank's group is its number."""
-    barrier, offered, compiling = threading.Barrier(RANKS, timeout=600), [None] * RANKS, threading.RLock()
+    barrier, offered = threading.Barrier(RANKS, timeout=600), [None] * RANKS
 
     def meet(rank, offer):
         offered[rank] = offer
@@ -41,11 +40,6 @@ def on_each_rank(monkeypatch):
         stacked = torch.stack(meet(rank, values.clone()))
         values.copy_(stacked.amax(0) if how == line.ReduceOp.MAX else stacked.sum(0))
 
-    def fetch_in_turn(*arguments, fetch=cache.fetch_parts):
-        with compiling:  # Or else each thread would compile the same program.
-            return fetch(*arguments)
-
-    monkeypatch.setattr(cache, "fetch_parts", fetch_in_turn)
     monkeypatch.setattr(line, "all_to_all_single", all_to_all_single)
     monkeypatch.setattr(line, "all_reduce", all_reduce)
 

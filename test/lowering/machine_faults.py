@@ -1,23 +1,23 @@
 """The faults that cost speed, as a kernel's scheduled IR and its machine code show them."""
 
 import re
-from types import SimpleNamespace
+from collections import ChainMap
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from test.lowering.amd_assembly import counted_waits, prefetching_loops
 from trilith._emulator.banks import count_conflicts
-from trilith.dialect import plan, simt, tile
+from trilith._runtime import Program, cache
+from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
 from trilith.dialect.parsing import parse_verified
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import ancestors, ops_of, target_of, walk
 from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import element_type, shared_layout
-from trilith.lowering.machine_code import assemble
-from trilith.lowering.nvidia.ptxas import find_ptxas, run_ptxas
-from trilith.lowering.pipeline import lower
+from trilith.lowering.nvidia.ptxas import PtxasReport, find_ptxas, run_ptxas
 from trilith.passes.rewriting import is_loop
 from trilith.passes.tile.shared_memory import moves_of
 
@@ -63,8 +63,14 @@ def accesses_ahead_of_the_wait(kernel, ptx):
     return len(re.findall(r"\b(?:ld|st|atom|cp)\.\S*global", before)) + after.count("ld.global.nc")
 
 
+def ptxas_report(ptx, target):
+    """Without the cubin. Many programs have a kernel in common, and ptxas takes longer than LLVM."""
+    key = ("ptxas", find_ptxas(), target, ptx)
+    return PtxasReport(**cache.fetch(key, lambda: vars(replace(run_ptxas(ptx, target), cubin=None))))
+
+
 def nvidia_faults(kernel, code, target):
-    report = run_ptxas(code.assembly, target)
+    report = ptxas_report(code.assembly, target)
     return {
         "spilled bytes": max(report.spill_bytes, report.stack_bytes),
         "serialised wgmma": len(report.serialised),
@@ -102,13 +108,11 @@ def plain_name(code):
 
 def machine_code(program, names):
     """Of only these kernels, and so quicker than `program.kernels`."""
-    module = parse_verified(program.ir("simt"))
-    shared = {kernel.sym_name: kernel.shared_bytes for kernel in ops_of(module, simt.Kernel)}
-    launches = [launch for launch in ops_of(module, plan.Launch) if launch.kernel not in names]
-    for op in (*launches, *(kernel for kernel in ops_of(module, simt.Kernel) if kernel.sym_name not in names)):
-        op.operation.erase()
-    lower(module, "llvm")
-    return [SimpleNamespace(**vars(code), shared_bytes=shared[code.name]) for code in assemble(module)]
+    lowered = program._lowered
+    host, *kernels = lowered["simt"]
+    chosen = [pair for pair in zip(lowered["units"], kernels, strict=True) if pair[0]["aliases"].keys() & names]
+    some = {"units": [unit for unit, _ in chosen], "simt": [host, *(kernel for _, kernel in chosen)]}
+    return Program(ChainMap(some, lowered)).kernels
 
 
 def faults_of(program, names=None, measure=faults_of_kernel):

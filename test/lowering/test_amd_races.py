@@ -16,7 +16,7 @@ from trilith._driver import builder
 from trilith._torch.registration import OPERATORS
 from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
-from trilith.dialect.mlir import ir
+from trilith.dialect.errors import CompileError
 from trilith.dialect.parsing import parse_module
 from trilith.dialect.structure import outer_ops_of
 from trilith.dspark import _shards as shards
@@ -74,13 +74,11 @@ def test_the_counters_are_the_chips(name):
 
 @pytest.mark.slow
 @pytest.mark.iree
-def test_a_gather_without_its_waits_does_not_compile(monkeypatch):
-    monkeypatch.setattr("trilith.lowering.amd.memory._with_no_lds_access_in_flight", nullcontext)
+def test_a_gather_without_its_waits_does_not_compile(monkeypatch, tmp_path):
     program = headline.programs("nsa_decoding", "gfx950")[-1]
-    with (
-        mlir_context(),
-        pytest.raises(ir.MLIRError, match="would touch a register before its load has arrived, in: v_"),
-    ):
+    monkeypatch.setenv("TRILITH_CACHE_DIR", str(tmp_path))  # The cache cannot know of the next line.
+    monkeypatch.setattr("trilith.lowering.amd.memory._with_no_lds_access_in_flight", nullcontext)
+    with pytest.raises(CompileError, match="would touch a register before its load has arrived, in: v_"):
         machine_code(program, {"nsa_decode_scan"})
 
 

@@ -18,6 +18,7 @@ from test.lowering.machine_faults import (
     needs_assembler,
     needs_ptxas,
     plain_name,
+    ptxas_report,
 )
 from test.lowering.small_kernels import write
 from trilith._tools.explain.chips import chip_for, occupancy
@@ -30,7 +31,6 @@ from trilith.dialect.structure import ops_of, producer, target_of, users, walk
 from trilith.language.arithmetic import Variable, loop
 from trilith.language.tiles import Multiplier, Ring, full
 from trilith.lowering.host import Workgroup
-from trilith.lowering.nvidia.ptxas import run_ptxas
 
 pytestmark = pytest.mark.slow
 
@@ -88,7 +88,7 @@ def test_later_gpus_take_the_ptx_of_sm_80():
     compiled = (program for name in WORKLOADS if name != "nsa_prefill" for program in programs(name, "sm_80"))
     kernels = (kernel for program in compiled for kernel in program.kernels)
     pairs = zip(kernels, cycle(("sm_86", "sm_89", "sm_100", "sm_103", "sm_120")))
-    assert [(kernel.name, chip) for kernel, chip in pairs if run_ptxas(kernel.assembly, chip).spill_bytes] == []
+    assert [(kernel.name, chip) for kernel, chip in pairs if ptxas_report(kernel.assembly, chip).spill_bytes] == []
 
 
 @pytest.mark.iree

@@ -1,15 +1,17 @@
 """The disk cache."""
 
 import json
+import math
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from test.runtime import simt_programs as programs
-from trilith._runtime import cache, cached_program
+from trilith._runtime import cache, cached_program, notice
 
 
 @pytest.fixture
@@ -60,20 +62,76 @@ def test_lives_in_the_users_cache_folder(monkeypatch):
     assert cache.cache_directory() == Path("/scratch/trilith")
 
 
-def test_a_changed_source_or_tool_changes_every_key(tmp_path, monkeypatch):
+def test_keys_follow_the_sources_that_matter_and_not_their_place(tmp_path, monkeypatch):
     package, linked = tmp_path / "package", tmp_path / "passes"
-    package.mkdir()
-    linked.mkdir()
+    for each in (package / "nsa", linked / "nsa", linked / "tile"):
+        each.mkdir(parents=True)
     (package / "passes").symlink_to(linked)
     monkeypatch.setattr(cache, "_PACKAGE", package)
-    identity = cache._compiler_identity.__wrapped__
-    seen = []
-    for text in ("one", "two"):
-        (linked / "allocate.py").write_text(text)
-        seen.append(identity())
-    assert identity() == seen[-1]
-    monkeypatch.setattr(cache, "_version", lambda tool: "another")
-    assert len({*seen, identity()}) == 3
+
+    def changes(action):
+        before = [cache._identity.__wrapped__(back_end=each) for each in (False, True)]
+        action()
+        return [cache._identity.__wrapped__(back_end=each) != before[each] for each in (False, True)]
+
+    assert changes(lambda: (linked / "tile/allocate.py").write_text("one")) == [True, True]
+    assert changes(lambda: (linked / "tile/allocate.py").write_text("two")) == [True, True]
+    assert changes(lambda: (linked / "nsa/decompose.py").write_text("one")) == [True, False]
+    assert changes(lambda: (package / "nsa/api.py").write_text("one")) == [True, False]
+    assert changes(lambda: monkeypatch.setattr(cache, "_PACKAGE", package.rename(tmp_path / "moved"))) == [False, False]
+    assert changes(lambda: monkeypatch.setattr(cache, "_versions", lambda: "another")) == [True, True]
+
+
+def test_the_back_end_is_all_of_the_compiler_but_the_families():
+    def folders(back_end):
+        return {Path(each).parent.relative_to(cache._PACKAGE).parts[:2] for each in cache._sources(back_end=back_end)}
+
+    left_out = {each[1] for each in folders(False) - folders(True) if each[:1] and each[0] in cache._BACK_END}
+    assert left_out == {"nsa", "kda", "dspark"}
+
+
+def test_evicts_the_least_recently_used_and_only_its_own(folder, monkeypatch):
+    monkeypatch.setenv("TRILITH_CACHE_MEGABYTES", "1")
+    others = [folder / "tuned/card.sm_80.json", folder / ("0" * 64), folder / "notes.entry"]
+    others[0].parent.mkdir(parents=True)
+    for each in others:
+        each.write_bytes(bytes(10**6))
+        os.utime(each, (0, 0))
+
+    def is_kept(number):
+        made = []
+        cache.fetch((number,), lambda: made.append(1) or os.urandom(120_000).hex())
+        for each in set(folder.iterdir()) - set(others):  # A file system's clock is coarse.
+            os.utime(each, (0, each.stat().st_mtime - 1))
+        return not made
+
+    for number in range(1, 20):
+        assert (is_kept(0), is_kept(number)) == (number > 1, False)
+        assert sum(each.stat().st_size for each in folder.glob("?" * 64 + ".entry")) <= 10**6
+    assert (is_kept(18), is_kept(1)) == (True, False)
+    assert all(each.exists() for each in others)
+    monkeypatch.setenv("TRILITH_CACHE_MEGABYTES", "1GB")
+    with pytest.raises(ValueError, match="TRILITH_CACHE_MEGABYTES: found '1GB', expected a whole number"):
+        is_kept(20)
+
+
+@pytest.mark.parametrize(("quiet", "lines"), [("0", 1), ("1", 0)])
+def test_a_long_compile_says_so_once(folder, monkeypatch, capsys, quiet, lines):
+    monkeypatch.setenv("TRILITH_QUIET", quiet)
+    monkeypatch.setattr(notice, "_ended", -math.inf)
+    monkeypatch.setattr(notice, "_GAP_SECONDS", 600)
+    monkeypatch.setattr(notice, "_PATIENCE_SECONDS", 600)
+    cache.fetch(("short",), lambda: 0)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(notice, "_PATIENCE_SECONDS", 0)
+
+    def outlast_the_timer():
+        for timer in (each for each in threading.enumerate() if getattr(each, "function", None) is notice._say):
+            timer.join()
+
+    for step in range(3):
+        cache.fetch((step,), outlast_the_timer)
+    assert capsys.readouterr().err.count("trilith: compiling kernels") == lines
 
 
 def test_a_key_and_a_target_name_one_program(folder):

@@ -80,7 +80,7 @@ def in_turn(marker, parent, action):
 def test_the_parent_takes_back_what_a_worker_does_not_finish(worker, tmp_path, action):
     jobs = [(str(tmp_path / "marker"), os.getpid(), action)] * 2
     if action == "fail":
-        with pytest.raises(trilith.CompileError, match=r"written.mlir:\d+:\d+: error: .*simt.colonel"):
+        with pytest.raises(trilith.CompileError, match=r"written.mlir:\d+:\d+: error: .* belongs inside"):
             workers.run_all(in_turn, jobs)
     else:
         others = {worker.process.pid} if action == "work" else set()

@@ -43,6 +43,8 @@ class Lazy(Mapping[str, Any]):
         self._names, self._value = names, value
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
         return self._value(name)
 
     def __contains__(self, name: object) -> bool:
@@ -107,19 +109,25 @@ def require_writable() -> None:
 
 @functools.cache
 def _identity(*, back_end: bool) -> str:
-    """Changes with any tool, and with any source file or else with those that lower a tile kernel."""
-    digest, families = hashlib.sha256(_versions().encode()), {each.name for each in _PACKAGE.iterdir()}
-    # A family's folder in the back end has the name of its public package. It writes kernels, and lowers none.
-    skipped = {"__pycache__", *(families if back_end else ())}
+    """Changes with any tool or source file, but not with the package's place."""
+    digest = hashlib.sha256(_versions().encode())
+    for path in _sources(back_end=back_end):
+        # Some editors lock a file with a dangling link.
+        with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as source:
+            digest.update(os.fsencode(path.removeprefix(str(_PACKAGE))) + b"\0" + source.read() + b"\0")
+    return digest.hexdigest()
+
+
+def _sources(*, back_end: bool) -> Iterator[str]:
+    """Every process lists these before its first call, and pathlib would double the time.
+
+    A family's folders have the name of its public package. They write kernels and lower none, so are no back end.
+    """
+    skipped = {"__pycache__", *(os.listdir(_PACKAGE) if back_end else ())}
     for root in [_PACKAGE / name for name in _BACK_END] if back_end else [_PACKAGE]:
         for folder, folders, files in os.walk(root, followlinks=True):
             folders[:] = sorted(set(folders) - skipped)
-            # Every process does this before its first call, and pathlib would double the time.
-            for path in sorted(os.path.join(folder, file) for file in files if file.endswith(".py")):
-                # Some editors lock a file with a dangling link.
-                with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as source:
-                    digest.update(os.fsencode(path.removeprefix(str(_PACKAGE))) + b"\0" + source.read() + b"\0")
-    return digest.hexdigest()
+            yield from sorted(os.path.join(folder, file) for file in files if file.endswith(".py"))
 
 
 @functools.cache

@@ -52,10 +52,8 @@ def _body(op: Any) -> list[Any]:
 
 def _kernels(module: ir.Operation) -> dict[str, Any]:
     nested = [op for each in _body(module) if name_of(each) == "builtin.module" for op in _body(each)]
-    found = [
-        op for op in _body(module) + nested if name_of(op) in ("simt.kernel", "llvm.func") and op.regions[0].blocks
-    ]
-    return {op.attributes["sym_name"].value: op for op in found}
+    found = [op for op in _body(module) + nested if name_of(op) in ("simt.kernel", "llvm.func")]
+    return {op.attributes["sym_name"].value: op for op in found if op.regions[0].blocks}
 
 
 class _View(NamedTuple):

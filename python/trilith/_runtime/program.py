@@ -220,9 +220,7 @@ class Program:
 
     @cached_property
     def _code(self) -> Mapping[str, Any]:
-        return cache.Lazy(
-            ("llvm", "kernels"), lambda part: self._print(part) if part == "llvm" else self._machine_code()
-        )
+        return cache.Lazy(("llvm", "kernels"), lambda key: self._print(key) if key == "llvm" else self._machine_code())
 
     def _describe(self, parameter: Parameter, slots: Sequence[int]) -> str | int | TensorMapArgument:
         if isinstance(parameter, Integer):
