@@ -11,14 +11,13 @@ from typing import Any
 
 import torch
 
-from bench.report import table
 from bench.timers import seconds_by_kernel
 from trilith._cli.options import choose_cases, make_parser, runnable_target
 from trilith._tools.capture import build
 from trilith._tools.catalogue import ENTRIES, Case
 from trilith._tools.explain.chips import Chip, chip_for
 from trilith._tools.explain.estimate import estimate
-from trilith._tools.text import duration
+from trilith._tools.text import duration, table
 from trilith._tools.workers import Outcome, Pool, spare_cores
 
 Comparisons = Mapping[str, Any]  # by op, as in estimates.json

@@ -17,9 +17,9 @@ from typing import Any
 
 from bench import estimates
 from bench.case import TRILITH
-from bench.report import libraries, table
+from bench.report import libraries
 from bench.timers import COLD_L2
-from trilith._tools.text import duration
+from trilith._tools.text import duration, table
 
 Cases = Mapping[str, Any]  # as in results.json, each with its run's machine
 _Figure = Callable[[Any], float | None]  # of a contender's result

@@ -9,7 +9,7 @@ from typing import Any
 
 from bench.case import TRILITH, Case, Contender, Timer
 from bench.jobs import Finding
-from trilith._tools.text import duration
+from trilith._tools.text import duration, table
 
 _HEADINGS = ("case", "timer", "contender", "median", "p10 to p90", "over trilith", "check")
 _LONGEST_TEXT = 100
@@ -122,12 +122,6 @@ def _verdict(result: Finding) -> str:
 def libraries(results: Iterable[Finding]) -> list[str]:
     """The names and versions of those that gave these results."""
     return sorted({result["library"] for result in results if "library" in result})
-
-
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
-    lines = [headings, ["-" * width for width in widths], *rows]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def _finite(value: Any) -> Any:

@@ -45,8 +45,9 @@ class _Chooser:
     module: ir.Operation
     overrides: Overrides
     made: dict[int, Choice] = dataclasses.field(default_factory=dict)  # by the number of the next kernel
+    reasons: list[str] | None = None  # while a schedule's function runs
 
-    def choose(self, function: str, schedule: S) -> S:
+    def choose(self, function: str, schedule: S, reasons: list[str]) -> S:
         parts = function, name_of(self.op), _digest(self.op)
         changes: dict[str, Setting] = {}
         for length in range(1, len(parts) + 1):
@@ -58,31 +59,48 @@ class _Chooser:
                 fields = ", ".join(f"{name} = {old!r}" for name, old in settings_of(schedule).items())
                 raise PassError(self.op, f"cannot take {path} = {value!r}: its schedule has {fields}") from None
         self.made[len(_kernels(self.module))] = Choice("/".join(parts), settings_of(schedule), tuple(changes))
+        _stated.get({})["/".join(parts)] = reasons
         return schedule
 
 
 _chooser: ContextVar[_Chooser | None] = ContextVar("chooser", default=None)
-
-
-def function_name(module: str, function: str) -> str:
-    """The first part of a site."""
-    return f"{module.removeprefix('trilith.lowering.').rpartition('.')[0]}.{function}"
+_stated: ContextVar[dict[str, list[str]]] = ContextVar("stated")
 
 
 def tunable(function: Callable[P, S]) -> Callable[P, S]:
     """Marks a function that gives a schedule: a frozen dataclass, or a tuple of them."""
-    name = function_name(function.__module__, function.__name__)
+    module = function.__module__.removeprefix("trilith.lowering.")
+    name = f"{module.rpartition('.')[0]}.{function.__name__}"
+    origin = f"See {function.__name__} in lowering/{module.replace('.', '/')}.py."
 
     @functools.wraps(function)
     def choose(*arguments: P.args, **keywords: P.kwargs) -> S:
-        chooser, token = _chooser.get(), _chooser.set(None)  # Where one calls another, the outer one is the site.
+        chooser = _chooser.get()
+        if chooser is None or chooser.reasons is not None:  # Where one calls another, the outer one is the site.
+            return function(*arguments, **keywords)
+        reasons = chooser.reasons = list[str]()
         try:
-            schedule = function(*arguments, **keywords)
+            return chooser.choose(name, function(*arguments, **keywords), [*reasons, origin])
         finally:
-            _chooser.reset(token)
-        return schedule if chooser is None else chooser.choose(name, schedule)
+            chooser.reasons = None
 
     return choose
+
+
+def because(reason: str) -> None:
+    """States why the schedule that is being chosen is as it is, for `trilith explain`. It never reaches the IR."""
+    if (chooser := _chooser.get()) and chooser.reasons is not None:
+        chooser.reasons.append(reason)
+
+
+@contextmanager
+def stated_reasons() -> Iterator[dict[str, list[str]]]:
+    """Gathers those of the ops that are lowered in this block, by site."""
+    token = _stated.set(found := dict[str, list[str]]())
+    try:
+        yield found
+    finally:
+        _stated.reset(token)
 
 
 @contextmanager

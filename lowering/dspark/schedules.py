@@ -6,7 +6,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
-from trilith.lowering.choices import tunable
+from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.products import WARP_ROWS, padded, rows_are_aligned, suits_warpgroups, warp_multiplier
 
@@ -33,6 +33,7 @@ class Schedule:
 def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:
     """By ascending rows. A call runs the first that holds all of its requests, or else the last."""
     if suits_warpgroups(target, element, rank, vocabulary) and rank <= _LONGEST_CHUNK:
+        because("The rank fits one TMA box, so a producer streams the projection past two warpgroups.")
         return (
             Schedule(Workgroup(8, producer_registers=72), Multiplier("wgmma"), 64, padded(rank, target), 3, 1, True),
         )
@@ -44,17 +45,19 @@ def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> t
     chunk, multiply = min(padded(rank, target), _LONGEST_CHUNK), warp_multiplier(target, element)
     in_f32 = not element_info(element).native_mma
     if in_f32 or rank > 2 * _LONGEST_CHUNK or not rows_are_aligned(element, rank):
+        because("A rank that is of f32, long or unaligned is taken in short chunks, one at a time.")
         return (Schedule(Workgroup(4, resident=2), multiply, 32, min(chunk, 64), 1, 1, in_f32),)
     if suits_warpgroups(target, element, rank, vocabulary):
-        # The ring is deep so that memory stays busy while the consumers find the previous token and gather its row.
+        because("A deep ring keeps memory busy while the consumers find the previous token and gather its row.")
         depth = 4 if rank <= chunk else 3
         return (Schedule(Workgroup(4, producer_registers=72), Multiplier("wgmma"), 64, chunk, depth, 2, True),)
     columns = 32 if rank <= chunk and rows_are_aligned(element, vocabulary) else 16
     if target.transport != "registers":
-        # Two workgroups still fit. A row of 64 columns is a whole cache line, which then only one L2 cache fetches.
+        because("Asynchronous copies fill a ring of two slots, which leaves room for a second workgroup.")
         has_registers = rank <= chunk or target.lanes > 32  # beside the embeddings
+        # A row of 64 columns is a whole cache line, which then only one L2 cache fetches.
         columns *= 2 if has_registers and target.shared_bytes >= _ROOMY_SHARED_BYTES else 1
         return (Schedule(Workgroup(4, resident=2), multiply, columns, chunk, 2, 2),)
-    # Such a chip's L2 is too small to count on for sharing the projection between workgroups.
+    because("This chip's L2 is too small to share the projection, so a large batch gets larger workgroups.")
     few = Schedule(Workgroup(4, resident=2), multiply, columns, chunk, 1, 2)
     return few, replace(few, workgroup=Workgroup(8))

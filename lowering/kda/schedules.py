@@ -7,7 +7,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
-from trilith.lowering.choices import tunable
+from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.products import WARP_ROWS, padded, rows_are_aligned, warp_multiplier
 
@@ -62,17 +62,21 @@ def crowds_registers(key_width: int) -> bool:
 def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
     multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
     if key_width <= channels:
+        because("A head fits one tile of channels. Four warps share the rows of a chunk.")
         return PrepareSchedule(Workgroup(4, resident=3 if multiply.method.asynchronous else 2), multiply, channels)
-    channels = max(channels // 2, 32)  # The sums over the tiles of channels take registers too.
+    because("A head needs several tiles of channels, which are small since their sums take registers too.")
+    channels = max(channels // 2, 32)
     return PrepareSchedule(Workgroup(4, resident=2), multiply, channels, channels > 32 and target.lanes == 32)
 
 
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
-    """A large state leaves few registers for what passes through it, so then its parts are small."""
     multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
     is_crowded, is_aligned = crowds_registers(key_width), rows_are_aligned(element, key_width, value_width)
+    if is_crowded:
+        because("A large state leaves few registers for what passes through it, so its parts are small.")
     if multiply.method.asynchronous and is_aligned:
+        because("One warpgroup holds the state, while a producer fetches the next chunks into rings.")
         channels, depth = (32, 3) if is_crowded else (channels, 2)
         return ScanSchedule(Workgroup(4, producer_registers=24), multiply, channels, depth)
     # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
@@ -80,12 +84,14 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
     if is_crowded or not (is_aligned and element_info(element).native_mma):
         return _general_scan(target, workgroup, multiply, channels)
     if target.transport == "registers":
+        because("This chip has no asynchronous copies, so each tile is fetched when it is needed.")
         return ScanSchedule(workgroup, multiply, min(channels, 64), 0)
+    because("The warps that hold the state also start the next chunk's copies, into rings of one slot.")
     return ScanSchedule(workgroup, multiply, channels, 1, serial=target.lanes == 32)
 
 
 def _general_scan(target: Target, workgroup: Workgroup, multiply: Multiplier, channels: int) -> ScanSchedule:
-    """It has no rings, and registers for any state."""
+    because("Wide, unaligned or f32 heads get no rings, which leaves registers for any state.")
     if multiply.instruction in ("wgmma", "fma"):
         return ScanSchedule(workgroup, multiply, min(channels, 32), 0, serial=multiply.instruction == "fma")
     if target.lanes == 32:  # Twice the warps each hold half of the state, and exchange their left operands.
@@ -95,5 +101,5 @@ def _general_scan(target: Target, workgroup: Workgroup, multiply: Multiplier, ch
 
 @tunable
 def for_recurrent(key_width: int, value_width: int) -> RecurrentSchedule:
-    """Sixteen values are 64 bytes of a K-first state's row."""
+    because("One warp holds a slice of the state. Sixteen values are 64 bytes of a K-first state's row.")
     return RecurrentSchedule(Workgroup(1), min(next_power_of_two(value_width), 16 if key_width <= 128 else 8))

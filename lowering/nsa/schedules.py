@@ -8,7 +8,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
-from trilith.lowering.choices import tunable
+from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import ALL_NEIGHBOURS, Workgroup
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.products import (
@@ -187,6 +187,7 @@ def _by_warps(
     in_shared = in_shared or not element_info(heads.element).native_mma
     warps = min(warps, _most_warps(target, heads)) if in_shared else warps
     most_keys = max(most_keys, INSTRUCTIONS[target.warp_mma].k)
+    because("Warps fetch and multiply for themselves, in the largest tiles that registers and shared memory allow.")
     keys, depth = _stream(target, heads, warps, most_keys, most_depth, warps * WARP_ROWS * in_shared)
     multiply = warp_multiplier(target, heads.element)
     return Schedule(Workgroup(warps), multiply, keys, depth, *padded_widths(target, heads), query_slots=int(in_shared))
@@ -197,7 +198,7 @@ def _sweeping(target: Target, heads: Heads, most_keys: int, in_shared: bool = Fa
     schedule = _by_warps(target, heads, 4, most_keys, 2, in_shared)
     if not (target.wide_mma and _is_narrow(target, heads) and schedule.depth > 1):
         return schedule
-    # Twice the rows halve what a query costs in reads of shared memory. Two warps a scheduler still fit in registers.
+    because("Twice the rows halve a query's reads of shared memory, and two warps a scheduler still fit in registers.")
     workgroup, multiply = replace(schedule.workgroup, resident=2), wide_multiplier(target, heads.element)
     return replace(schedule, workgroup=workgroup, multiply=multiply, warp_rows=2 * WARP_ROWS)
 
@@ -211,16 +212,18 @@ def for_sweep(target: Target, heads: Heads, sums: int = 1) -> Schedule:
     if not _by_warpgroups(target, heads):
         tight = target.lanes == 32 and sums * value_width > _NARROW  # The sums take half of the registers.
         if tight and not narrow_values and element_info(heads.element).native_mma:
-            # No dO stays in shared memory, so there is room for the queries of all four warps.
+            because("The sums take half of the registers, so the queries of all four warps stay in shared memory.")
             return replace(_by_warps(target, heads, 4, 16 if _is_staged(target) else 32, 1), query_slots=1)
         keys = 64 if narrow and not tight else 32 if narrow_values else 16
         return _sweeping(target, heads, keys, in_shared=tight and _is_staged(target))
     if not narrow:
+        because("Wide heads leave two warpgroups room for tiles of 64 keys, which a producer streams past them.")
         # Wide values leave no registers for a second tile of scores, nor for what a loop over the items would keep.
         workgroup = replace(_TWO_WARPGROUPS, persistent=narrow_values)
         return Schedule(
             workgroup, _WGMMA, 64, 2, *widths, query_slots=1, least_keys=16, software_pipelined=narrow_values
         )
+    because("Narrow heads leave two warpgroups room for tiles of 128 keys, and to overlap products with the softmax.")
     return Schedule(
         _TWO_WARPGROUPS,
         _WGMMA,
@@ -241,6 +244,7 @@ def for_sweep_gradient(target: Target, heads: Heads) -> Schedule:
         return _sweeping(target, heads, 8, in_shared=True)
     if not _by_warpgroups(target, heads):
         return _sweeping(target, heads, 32 if narrow and not _is_crowded(target, heads) else 16, in_shared=not narrow)
+    because("Two warpgroups hold dq while a producer streams keys past them, in short tiles if the heads are wide.")
     keys, widths = 128 if narrow else 32, padded_widths(target, heads)
     prefetch = narrow and widths[0] <= widths[1]
     workgroup = replace(_TWO_WARPGROUPS, producer_registers=24, persistent=min(planned) <= _NARROW)
@@ -248,7 +252,7 @@ def for_sweep_gradient(target: Target, heads: Heads) -> Schedule:
 
 
 def _listing(target: Target, heads: Heads, most_keys: int, most_depth: int, in_shared: bool = False) -> Schedule:
-    """A group's heads cannot fill a warpgroup's 64 rows, so a token gets warps of its own, often one."""
+    because("Each token has its own list of blocks, and so gets warps of its own, often one.")
     warps = min(next_power_of_two(-(-heads.group_size // WARP_ROWS)), 1 if _is_general(target, heads) else 4)
     schedule = _by_warps(target, heads, warps, most_keys, most_depth, in_shared)
     # A warp that issues every cp.async of wide tiles has no register left to keep the addresses of its queries.
@@ -264,6 +268,7 @@ def _merging(target: Target, heads: Heads, block_size: int, slots: int) -> Sched
     mergeable = not uneven and 2 <= tokens <= _MOST_MERGED_TOKENS and tokens * slots <= _MOST_MERGED_BLOCKS
     if not (mergeable and _by_warpgroups(target, heads)):
         return None
+    because("Neighbouring tokens go down the union of their lists, so a block is fetched once for them all.")
     keys = min(padded(block_size, target), 64 if _is_narrow(target, heads) else 32)
     widths = padded_widths(target, heads)
     query_slots = int(min(widths) > _NARROW)
@@ -305,6 +310,7 @@ def _keys_by_warps(target: Target, heads: Heads, most_keys: int) -> KeySchedule:
         share = _STAGED_BYTES // 2 if _is_staged(target) else _STAGED_BYTES
         fitting = next_power_of_two(share * warps * target.lanes // _row_bytes(target, heads) + 1) // 2
         most_rows = min(most_rows, max(fitting, INSTRUCTIONS[target.warp_mma].k))
+    because("Each warp holds the sums of 16 keys, and queries pass in the largest tiles that fit beside those.")
     rows, depth = _stream(target, heads, warps, most_rows, 2, warps * WARP_ROWS)
     # A wide warp's lanes each hold half as much of a tile, which leaves registers for the keys.
     held = target.lanes > 32 and element_info(heads.element).native_mma and _is_narrow(target, heads)
@@ -316,6 +322,7 @@ def _keys_by_warps(target: Target, heads: Heads, most_keys: int) -> KeySchedule:
 def for_keys(target: Target, heads: Heads) -> KeySchedule:
     if not _by_warpgroups(target, heads):
         return _keys_by_warps(target, heads, 64)
+    because("Two warpgroups hold the sums of 128 keys, while a producer streams the queries past them.")
     workgroup = Workgroup(warps=8, producer_registers=24)
     return KeySchedule(workgroup, _WGMMA, 64 if _is_narrow(target, heads) else 32, 3, *padded_widths(target, heads))
 
@@ -328,6 +335,7 @@ def for_listed_keys(target: Target, heads: Heads, block_size: int) -> KeySchedul
         # Direct-to-LDS loads share a counter with all others, so to wait for a list's entry would drain them. In a
         # general schedule the entries would take registers that the tiles need, unless TMA takes them one by one.
         return replace(schedule, list_in_shared=target.transport == "lds" or (general and target.transport != "tma"))
+    because("One warpgroup holds the sums of 64 keys, while a producer gathers the queries that chose them.")
     widths, tile_heads = padded_widths(target, heads), gcd(heads.group_size, 16)
     if tile_heads < 4 or not _is_narrow(target, heads):
         return KeySchedule(Workgroup(4, 128), _WGMMA, 64, 2, *widths)
@@ -342,11 +350,12 @@ def for_ranking(target: Target, heads: Heads) -> RankingSchedule:
     tile_heads = min(next_power_of_two(heads.group_size), WARP_ROWS)
     key_width = 192 if _NARROW < heads.key_width <= 192 else width
     if suits_warpgroups(target, element, heads.key_width):
-        # Four warpgroups halve the traffic of the keys, and hide the exponentials better. They have 112 registers each.
+        because("Four warpgroups, where 112 registers each will do, halve the keys' traffic and hide the exponentials.")
         warps = 16 if tile_heads == WARP_ROWS and key_width <= 192 else 8
         workgroup, blocks = Workgroup(warps, producer_registers=24, persistent=True), 128 if tile_heads >= 4 else 64
         return RankingSchedule(workgroup, _WGMMA, tile_heads, blocks, key_width, depth=2)
     warps = (4 if element_info(element).native_mma else 2) // (1 if width <= _NARROW else 2)
+    because("Warps load their own operands, so a tile of pooled keys is small enough for their registers.")
     planned, _ = planned_widths(target, heads)
     blocks = max(_RANKED_TILE_BYTES // (planned * element_bytes(element)), least_extent(target))
     depth = 2 if element_info(element).native_mma and target.transport != "registers" else 1

@@ -90,6 +90,10 @@ def test_the_schedules_tuned_for_this_gpu_are_compiled(fill, monkeypatch):
     assert "trilith.overrides" in last.ir("composite")
 
 
+def test_an_op_needs_no_family():
+    assert described(HEAD.replace("[dspark.", "[").encode()) == described(HEAD.encode()) and "[dspark." in HEAD
+
+
 def described(data):
     def call(operator, fields):
         return operator.name, repr(fields), [each.stride() for _, each, _ in operator.operands(fields)]
@@ -125,7 +129,7 @@ def test_the_example_lists_valid_calls_and_their_backward_passes():
         ("version = 1", "version = 2", "this trilith reads no newer file"),
         ('"int64[4]"', "int64[4]", "not TOML: Invalid value (at line 5, column 22)"),
         ("major", "\udce9", "line 3: found the byte 0xe9, expected UTF-8 text"),
-        ("dspark.markov_logits", "markov_logits", "found 'markov_logits', expected a table such as"),
+        ("dspark.markov_logits", "markov", "found 'markov', expected a table such as"),
         ("markov_logits", "markov_logit", "dspark: found 'markov_logit', expected 'markov_logits'"),
         ("markov_logits", "load_deepspec_checkpoint", "expected one of add_correction, allocate"),
         ("base_logits", "baselogits", "entry 1: found the argument 'baselogits', expected 'base_logits'"),

@@ -118,12 +118,12 @@ def test_a_column_of_words_conflicts_in_every_lane():
     assert banks_by_kernel(source) == {"k": (2, [("<simt>:8", "shared_load", 31, False)])}
 
 
-@pytest.mark.parametrize(("target", "answer"), [("sm_90a", "yes"), ("sm_80", "no")])
+@pytest.mark.parametrize(("target", "answer"), [("sm_90a", "two warpgroups"), ("sm_80", "ring of two slots")])
 def test_the_reasons_follow_the_schedule(target, answer):
     with overriding({"dspark.for_markov": {"0.depth": 1}}):
         [section] = explain(small(MARKOV, target, "meta"), chip_for(target)).sections
-    assert any(line.startswith(f"{answer}: suits_warpgroups") for line in section.facts["why"])
-    assert re.fullmatch(r"so it comes from lowering/dspark/schedules.py:\d+", section.facts["why"][-1])
+    reason, origin = section.facts["why"]
+    assert answer in reason and origin == "See for_markov in lowering/dspark/schedules.py."
     assert section.facts["schedule"][-1] == "tuned on this card: 0.depth"
     assert "0.depth=1" in section.facts["schedule"][1] and "1.depth" not in section.facts["schedule"][1]
     assert section.row[-2:] == ("< 1 us", "launching")

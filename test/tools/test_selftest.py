@@ -1,15 +1,17 @@
 """The catalogue's judges, and `trilith selftest`."""
 
 import re
+from unittest.mock import patch
 
 import pytest
 import torch
 
 from test.tools import stand_ins
 from test.tools.stand_ins import small
+from trilith._cli import shapes
 from trilith._cli.main import main
 from trilith._tools.capture import calls_of
-from trilith._tools.catalogue import ENTRIES, Case
+from trilith._tools.catalogue import ENTRIES, Case, entries_named
 from trilith._torch.registration import OPERATORS
 
 each_entry = pytest.mark.parametrize("entry", ENTRIES.values(), ids=ENTRIES)
@@ -43,6 +45,18 @@ def test_the_checked_shape_runs_the_programs_of_the_timed_one(entry, monkeypatch
     assert graphs and graphs[: len(graphs) // 2] == graphs[len(graphs) // 2 :]
 
 
+@pytest.mark.parametrize("family", ["nsa", "kda", "dspark"])
+def test_every_op_goes_by_its_public_name(family):
+    for name, function in shapes._ops(family).items():
+        entries = entries_named(name)
+        assert entries and entries == entries_named(f"{family}.{name}") == entries_named(f"trilith.{family}.{name}")
+        for entry in entries:
+            with patch(f"trilith.{family}.{name}", wraps=function) as called:
+                calls_of(small(entry))
+            assert called.called, (name, entry.name)
+    assert entries_named("nsa.chunk_kda") == entries_named("other.draft") == []
+
+
 def test_the_catalogue_has_every_operator():
     """Those left out are other ways in to kernels that are in it."""
     left_out = {"dspark_stack_rows", "kda_recurrent"}
@@ -53,7 +67,7 @@ def test_the_catalogue_has_every_operator():
 
 @pytest.mark.slow
 def test_right_ops_pass(capsys):
-    assert main(["selftest", "--emulate", "kda-gate", "kda-decode", "verify", "--target", "sm_75"]) == 0
+    assert main(["selftest", "--emulate", "kda.fused_kda_gate", "kda-decode", "verify", "--target", "sm_75"]) == 0
     output = capsys.readouterr().out
     assert "sm_75, float16, on the emulator" in output and "All 3 checks passed." in output
     assert output.endswith("The code for sm_75 ran only on the emulator.\n")
@@ -73,7 +87,7 @@ def test_a_wrong_result_and_a_crash_fail_and_the_rest_go_on(monkeypatch, capsys)
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("selftest nas", "found the op 'nas', expected one of nsa,"),
+        ("selftest nas", "found the op 'nas', expected one of parallel_nsa, nsa,"),
         ("selftest kda --shape groups=2", "found 'groups', expected one of batch, tokens"),
         ("selftest --timeout nan", "expected a positive number"),
         ("explain nsa --shape block=0", "found 'block=0'"),

@@ -10,7 +10,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, element_info, scalar
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
-from trilith.lowering.choices import tunable
+from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.kda import schedules as forward
 from trilith.lowering.kda.backward.pairs import PairSchedule
@@ -48,7 +48,7 @@ class InputsSchedule:
 
 
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
-    """Shared memory bounds the channels. Registers bound the block."""
+    because("Shared memory bounds the channels taken at a time, and registers the block of pairs.")
     room = next_power_of_two(target.shared_bytes // (element_bytes(element) * _ELEMENTS_A_CHANNEL))
     channels = min(max(next_power_of_two(key_width), 64), _TUNED_WIDTH if element_bytes(element) <= 2 else 64, room)
     bounded = safe_gate and str(element) == "bf16"
@@ -66,9 +66,10 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
     )
     shapes_suit = width == _TUNED_WIDTH and op.d_scores.type.shape[3] == kda.CHUNK
     if not (str(element) == "bf16" and op.safe_gate and shapes_suit and sums_are_f32):
+        because("Only heads of 128 in bf16, with a safe gate and sums of f32, get rings.")
         return IntraSchedule("kda_intra_general", Workgroup(pairs.warps), pairs)
 
-    # A chunk moves 256 KB for little arithmetic, so all spare shared memory goes to the rings.
+    because("A chunk moves 256 KB for little arithmetic, so all spare shared memory goes to the rings.")
     depths = {"g": 1}
     if target.shared_bytes >= 160 * _KB:
         depths |= dict.fromkeys(("q", "k"), 1)
@@ -92,7 +93,7 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
     if suits_warpgroups(target, element, key_width, value_width) and key_width <= _TUNED_WIDTH:
         workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS, persistent=True)
         products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
-        # What has the value width arrives while the pairs are worked through, and the rest during the products.
+        because("What has the value width arrives while the pairs are worked through, and the rest in the products.")
         depths = dict.fromkeys(_BY_VALUE, 2)
         depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if element_bytes(op.g.type) <= 2 else 1}
         return InputsSchedule(workgroup, pairs, *products, 64, depths)
@@ -101,11 +102,14 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
     values = min(pairs.channels // 2, 64 if element_bytes(element) <= 2 else 32)
     is_direct = target.transport != "registers" and rows_are_aligned(element, key_width, value_width)
     if not (is_direct and element_info(element).native_mma and key_width <= pairs.channels):
+        because("Rings need asynchronous copies of aligned 16-bit rows, and a head that fits one tile.")
         return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
     values = max(pairs.warps * target.lanes * VECTOR_BYTES // (kda.CHUNK * 2), 32)  # Each thread copies one vector.
     slot_bytes = 2 * values * (2 * pairs.channels + 4 * kda.CHUNK)
     if 2 * slot_bytes > target.shared_bytes * 4 // 5:
+        because("Shared memory has no room for rings.")
         return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
+    because("Of each ring's two slots, one fills while the other is multiplied.")
     by_key = "qkg" if element_bytes(op.g.type) <= 2 else "qk"  # Gates of f32 would not fit beside the others.
     depths = dict.fromkeys((*_BY_VALUE, "v"), 2) | dict.fromkeys(by_key, 1)
     return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, depths)

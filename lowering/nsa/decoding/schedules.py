@@ -6,7 +6,7 @@ from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
-from trilith.lowering.choices import tunable
+from trilith.lowering.choices import because, tunable
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.schedules import is_overcrowded, padded_widths, planned_widths
 from trilith.lowering.products import WARP_ROWS, least_extent, warp_multiplier
@@ -34,8 +34,6 @@ TUNING = Tuning()
 
 @dataclass(frozen=True)
 class Schedule:
-    """A group's heads fill only one warp's rows, so the warps share the columns of each product."""
-
     tuning: Tuning
     multiply: Multiplier
     key_width: int  # padded, as is the next
@@ -50,13 +48,14 @@ def fit(target: Target, heads: Heads) -> Schedule:
     keys, row_bytes = tuning.keys, (key_width + value_width) * element_bytes(heads.element)
     while keys > least_extent(target) and keys * row_bytes > tuning.tile_bytes:
         keys //= 2
+    because("A group's heads fill only one warp's rows, so the warps share the columns of each product.")
     warps = min(tuning.warps, keys // columns)
     value_width = max(value_width, columns * warps)
     key_bytes, value_bytes = (width * element_bytes(heads.element) for width in planned_widths(target, heads))
     slot_bytes = keys * (key_bytes + value_bytes)
     # Beside its rings, a workgroup holds its queries, a tile of scores and its list of rows.
     other_bytes = WARP_ROWS * key_bytes + (WARP_ROWS + tuning.listed_tiles) * keys * 4
-    # A second workgroup hides more than a deeper ring does. Registers hold only the next tile.
+    because("A second workgroup hides more than a deeper ring does, so each takes half of shared memory at most.")
     deepest = 1 if target.transport == "registers" else (target.shared_bytes // 2 - other_bytes) // slot_bytes
     depth = max(min(tuning.depth, deepest), 1)
     room = max(target.shared_bytes // (depth * slot_bytes + other_bytes), 1)

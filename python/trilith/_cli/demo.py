@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import torch
 
-from trilith._cli.options import runnable_target
+from trilith._cli.options import choose_entries, runnable_target
 from trilith._tools.capture import programs_of
-from trilith._tools.catalogue import ENTRIES, Case
+from trilith._tools.catalogue import Case
 from trilith._tools.catalogue.problem import worst
 from trilith._tools.text import duration
 from trilith._tools.timing import gpu_seconds
@@ -23,15 +23,17 @@ _MATRIX_INSTRUCTION = re.compile(r"\b(\w*mma)\.[\w.]*?(m\d+n\d+k\d+)|\b(v_mfma_\
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("trilith demo", description=__doc__)
+    parser.add_argument("ops", nargs="*", metavar="OP", help=f"default: {' '.join(_OPS)}")
     parser.add_argument("--target", action="append", choices=ALL_TARGETS, help="only this target; may be repeated")
     parser.add_argument("--emulate", action="store_true", help="use the emulator even if there is a GPU")
     options = parser.parse_args(argv)
+    entries = choose_entries(parser, options.ops or _OPS)
     targets = list(dict.fromkeys(options.target or TARGETS))
     on_gpu = [] if options.emulate else [target for target in targets if runnable_target(target)]
     groups = {"cuda": on_gpu, "cpu": [target for target in targets if target not in on_gpu]}
     verdicts: list[bool] = []
     for device, group in groups.items():
-        for entry in (ENTRIES[name] for name in _OPS if group):
+        for entry in entries if group else ():
             shape = entry.shape if device == "cuda" else {**entry.shape, **entry.emulated}
             cases = [Case(entry, shape, torch.float16, target, device) for target in group]
             place = torch.cuda.get_device_name() if device == "cuda" else "the emulator"

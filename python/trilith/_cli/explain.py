@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--html", metavar="FILE", help="also write a page with the IR and the layouts")
     options = parser.parse_args(argv)
     target = options.target or runnable_target() or "sm_90a"
-    [case] = choose_cases(parser, options, [options.op], target, "meta")
+    case, *_ = choose_cases(parser, options, [options.op], target, "meta")
     device = torch.device("cuda" if runnable_target(target) else "cpu")
     try:
         with overriding(device):
@@ -48,7 +48,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _lines(report: Report) -> Iterator[str]:
     width = min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, _NARROWEST), _WIDEST)
-    yield from (str(report.case), report.setting, "", table(report.rows), "", textwrap.fill(CAVEAT, width))
+    headings, *rows = report.rows
+    yield from (
+        str(report.case),
+        report.setting,
+        "",
+        table(headings, rows, markdown=False),
+        "",
+        textwrap.fill(CAVEAT, width),
+    )
     for section in report.sections:
         if section.estimate.first.choice is None and "conflicts" not in section.facts:
             continue  # Its row says it all.

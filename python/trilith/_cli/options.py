@@ -9,7 +9,7 @@ import torch
 
 from trilith._runtime.targeting import gpu_target
 from trilith._tools.capture import calls_of
-from trilith._tools.catalogue import ENTRIES, Case, Entry
+from trilith._tools.catalogue import ENTRIES, Case, Entry, entries_named
 from trilith.dialect.targets import find_target
 
 N = TypeVar("N", int, float)
@@ -27,7 +27,7 @@ def make_parser(command: str, description: str | None, entries: Iterable[Entry])
     parser = argparse.ArgumentParser(
         f"trilith {command}",
         description=description,
-        epilog=f"ops, and their sizes by default:{''.join(lines)}",
+        epilog=f"ops, which also go by their public names, and their sizes by default:{''.join(lines)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
@@ -74,6 +74,14 @@ def dtype_for(target: str, name: str | None = None) -> torch.dtype:
     return _DTYPES[name or ("bfloat16" if "bf16" in find_target(target).half_types else "float16")]
 
 
+def choose_entries(parser: argparse.ArgumentParser, names: Sequence[str]) -> list[Entry]:
+    for name in names:
+        if not entries_named(name):
+            known = dict.fromkeys(each for entry in ENTRIES.values() for each in (*entry.functions, entry.name))
+            parser.error(f"found the op {name!r}, expected one of {', '.join(known)}")
+    return list({entry.name: entry for name in names for entry in entries_named(name)}.values())
+
+
 def choose_cases(
     parser: argparse.ArgumentParser,
     options: argparse.Namespace,
@@ -83,10 +91,7 @@ def choose_cases(
     prepare: Callable[[Case], Case] = lambda case: case,
 ) -> list[Case]:
     """`prepare` comes before `--shape`, whose sizes go to each op that has them. A wrong choice ends the command."""
-    for name in names:
-        if name not in ENTRIES:
-            parser.error(f"found the op {name!r}, expected one of {', '.join(ENTRIES)}")
-    entries, sizes = [ENTRIES[name] for name in dict.fromkeys(names)], dict(options.shape)
+    entries, sizes = choose_entries(parser, names), dict(options.shape)
     known = dict.fromkeys(name for entry in entries for name in entry.shape)
     for name in sizes.keys() - known.keys():
         parser.error(f"--shape: found {name!r}, expected one of {', '.join(known)}")

@@ -48,27 +48,33 @@ def read_shapes(data: bytes) -> list[Entry]:
     if type(version) is not int or version != VERSION:
         newer = ", since this trilith reads no newer file" if type(version) is int and version > VERSION else ""
         raise ValueError(mismatch("version", repr(version), f"the first line to be `version = {VERSION}`{newer}"))
-    entries = [entry for family, ops in tables.items() for entry in _entries(family, ops)]
+    entries = [entry for key, table in tables.items() for entry in _entries(key, table)]
     if not entries:
         raise ValueError("found no call, expected a table such as [[nsa.parallel_nsa]]")
     return entries
 
 
-def _entries(family: str, ops: object) -> Iterable[Entry]:
-    if family not in _FAMILIES or not isinstance(ops, dict):
-        raise ValueError(f"found {family!r}, expected a table such as [[nsa.parallel_nsa]], of {', '.join(_FAMILIES)}")
-    module = importlib.import_module(f"trilith.{family}")
-    public = {name: getattr(module, name) for name in module.__all__ if name not in HELPERS}
-    functions = {name: each for name, each in public.items() if inspect.isfunction(each)}
-    for op, tables in ops.items():
+def _entries(key: str, value: object) -> Iterable[Entry]:
+    """The key is a family's name, or an op's."""
+    is_family = key in _FAMILIES and isinstance(value, dict)
+    functions = {name: each for family in ([key] if is_family else _FAMILIES) for name, each in _ops(family).items()}
+    if not is_family and key not in functions:
+        raise ValueError(f"found {key!r}, expected a table such as [[nsa.parallel_nsa]], of {', '.join(_FAMILIES)}")
+    for op, tables in (value if is_family and isinstance(value, dict) else {key: value}).items():
         if op not in functions:
-            raise ValueError(mismatch(family, repr(op), _choices(op, functions)))
+            raise ValueError(mismatch(key, repr(op), _choices(op, functions)))
         for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
-            name = f"{family}.{op}, entry {number}"
+            name = f"{f'{key}.' * is_family}{op}, entry {number}"
             try:
                 yield _entry(name, functions[op], table)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
+
+
+def _ops(family: str) -> dict[str, Callable[..., Any]]:
+    module = importlib.import_module(f"trilith.{family}")
+    public = {name: getattr(module, name) for name in module.__all__ if name not in HELPERS}
+    return {name: each for name, each in public.items() if inspect.isfunction(each)}
 
 
 def _entry(name: str, function: Callable[..., Any], table: object) -> Entry:

@@ -15,6 +15,8 @@ def amount(value: float, unit: str) -> str:
     return f"{value / scale:.3g} {_PREFIXES[scale]}{unit}"
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows)
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]], markdown: bool = True) -> str:
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    rule = [["-" * width for width in widths]] * markdown
+    cells = (map(str.ljust, line, widths) for line in (headings, *rule, *rows))
+    return "\n".join(f"| {' | '.join(line)} |" if markdown else f"  {'  '.join(line)}".rstrip() for line in cells)

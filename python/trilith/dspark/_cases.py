@@ -178,11 +178,23 @@ def _sampled(entry: Entry) -> Entry:
 
 
 ENTRIES = (
-    Entry("markov", "markov_logits", _markov, {"requests": 64, **_HEAD}, _RAGGED, {"requests": 8, **_SMALL_HEAD}),
+    Entry(
+        "markov",
+        "markov_logits",
+        _markov,
+        {"requests": 64, **_HEAD},
+        _RAGGED,
+        {"requests": 8, **_SMALL_HEAD},
+        ("markov_logits",),
+    ),
     _DRAFT,
     _sampled(_DRAFT),
     replace(
-        _DRAFT, name="draft-primitives", summary="the draft loop's primitives", build=partial(_draft, _from_primitives)
+        _DRAFT,
+        name="draft-primitives",
+        summary="the draft loop's primitives",
+        build=partial(_draft, _from_primitives),
+        functions=("embed", "project", "add_correction", "pick", "stack"),
     ),
     Entry(
         "draft-shard",
@@ -204,5 +216,5 @@ ENTRIES = (
     Entry("allocate", "allocate", _allocate, _BLOCK, _RAGGED, _SMALL_BLOCK),
     _VERIFY,
     _sampled(_VERIFY),
-    Entry("accept", "verify_speculative", _accept, _BLOCK, _RAGGED, _SMALL_BLOCK),
+    Entry("accept", "verify_speculative", _accept, _BLOCK, _RAGGED, _SMALL_BLOCK, ("verify_speculative",)),
 )

@@ -157,9 +157,15 @@ _CHECKED, _SMALL = {"batch": 2, "tokens": 330}, {"batch": 1, "tokens": 70, "head
 _WHOLE = _SHAPE | {"packed": 0, "split": 0, "initial": 0, "v_first": 0}
 
 ENTRIES = (
-    Entry("kda", "chunk_kda", _chunked, _WHOLE, _CHECKED, _SMALL),
+    Entry("kda", "chunk_kda", _chunked, _WHOLE, _CHECKED, _SMALL, ("chunk_kda",)),
     Entry(
-        "kda-training", "chunk_kda, forward and backward", partial(_chunked, backward=True), _WHOLE, _CHECKED, _SMALL
+        "kda-training",
+        "chunk_kda, forward and backward",
+        partial(_chunked, backward=True),
+        _WHOLE,
+        _CHECKED,
+        _SMALL,
+        ("chunk_kda",),
     ),
     Entry(
         "kda-decode",
@@ -168,7 +174,16 @@ ENTRIES = (
         _SHAPE | {"batch": 64, "tokens": 1, "v_first": 0},
         checked={"batch": 3},
         emulated=_SMALL | {"batch": 2, "tokens": 2},
+        functions=("fused_recurrent_kda",),
     ),
-    Entry("kda-gate", "fused_kda_gate, forward and backward", _gate, _SHAPE, _CHECKED, _SMALL),
-    Entry("kda-intra", "chunk_kda_bwd_intra", _intra, _SHAPE, {"batch": 1, "tokens": 200}, _SMALL),
+    Entry("kda-gate", "fused_kda_gate, forward and backward", _gate, _SHAPE, _CHECKED, _SMALL, ("fused_kda_gate",)),
+    Entry(
+        "kda-intra",
+        "chunk_kda_bwd_intra",
+        _intra,
+        _SHAPE,
+        {"batch": 1, "tokens": 200},
+        _SMALL,
+        ("chunk_kda_bwd_intra",),
+    ),
 )

@@ -175,6 +175,14 @@ def _decode(
 
 _HEADS = {"heads": 64, "groups": 4, "width": 128, "block": 64, "blocks": 16, "window": 512}
 _SMALL = {"batch": 1, "heads": 2, "groups": 1, "width": 64, "block": 32, "blocks": 4, "window": 64}
+_PRIMITIVES = (
+    "compress",
+    "compressed_attention",
+    "select_blocks",
+    "selected_attention",
+    "window_attention",
+    "gated_combine",
+)
 _FORWARD = Entry(
     "nsa",
     "parallel_nsa",
@@ -182,19 +190,20 @@ _FORWARD = Entry(
     {"batch": 1, "tokens": 16384, **_HEADS, "packed": 0},
     checked={"batch": 2, "tokens": 2100},
     emulated=_SMALL | {"tokens": 140},
+    functions=("parallel_nsa",),
 )
 
 
-def _variant(name: str, summary: str, form: str) -> Entry:
+def _variant(name: str, summary: str, form: str, *functions: str) -> Entry:
     build = partial(_prefill, form=form, backward=True)
-    return replace(_FORWARD, name=name, summary=f"{summary}, forward and backward", build=build)
+    return replace(_FORWARD, name=name, summary=f"{summary}, forward and backward", build=build, functions=functions)
 
 
 ENTRIES = (
     _FORWARD,
-    _variant("nsa-training", "parallel_nsa", "whole"),
-    _variant("nsa-general", "general_nsa", "paper"),
-    _variant("nsa-primitives", "the six primitives of NSA", "primitives"),
+    _variant("nsa-training", "parallel_nsa", "whole", "parallel_nsa"),
+    _variant("nsa-general", "general_nsa", "paper", "general_nsa"),
+    _variant("nsa-primitives", "the six primitives of NSA", "primitives", *_PRIMITIVES),
     Entry(
         "nsa-decode",
         "append_to_pages and paged_nsa",
@@ -202,5 +211,6 @@ ENTRIES = (
         {"batch": 8, "tokens": 65536, **_HEADS},
         checked={"batch": 3, "tokens": 4096},
         emulated=_SMALL | {"batch": 2, "tokens": 320},
+        functions=("append_to_pages", "paged_nsa"),
     ),
 )

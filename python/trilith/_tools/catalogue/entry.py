@@ -21,6 +21,7 @@ class Entry:
     shape: Shape  # the one that is timed and explained
     checked: Shape  # lengths that the reference can manage. No program depends on them, so the same kernels run.
     emulated: Shape  # sizes that the emulator can manage
+    functions: tuple[str, ...] = ()  # the public names that choose it, beside its own
 
 
 @dataclass(frozen=True)

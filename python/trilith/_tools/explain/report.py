@@ -10,10 +10,12 @@ from trilith._tools.catalogue import Case
 from trilith._tools.explain.chips import Chip, occupancy
 from trilith._tools.explain.conflicts import Banks, banks_by_kernel
 from trilith._tools.explain.estimate import Estimate, estimate
-from trilith._tools.explain.reasons import reasons
 from trilith._tools.kernels import part_that_runs
 from trilith._tools.text import amount, duration
-from trilith.lowering.choices import Choice
+from trilith.dialect.context import mlir_context
+from trilith.dialect.parsing import parse_verified
+from trilith.lowering.choices import Choice, stated_reasons
+from trilith.lowering.pipeline import lower
 
 CAVEAT = (
     "Times are estimates, not measurements: the longer of a kernel's useful matrix products at the chip's peak rate, "
@@ -76,8 +78,8 @@ def explain(case: Case, chip: Chip) -> Report:
     parts = []
     for call, program, estimates in estimate(case, chip):
         kernels, banks = {kernel.name: kernel for kernel in program.kernels}, banks_by_kernel(program.ir("simt"))
-        choices = [each.first.choice for each in estimates if each.first.choice]
-        why = reasons(program.ir("composite"), case.target, choices)
+        with mlir_context(), stated_reasons() as why:
+            lower(parse_verified(program.ir("composite")), "tile", case.target)
         sections = [
             _section(each, kernels[each.first.kernel], banks[each.first.kernel], why, chip) for each in estimates
         ]
@@ -103,7 +105,7 @@ def _section(each: Estimate, kernel: Kernel, banks: Banks, why: dict[str, list[s
     )
     facts = {"schedule": ["none: its sizes are fixed in its body"]}
     if launch.choice:
-        facts = {"schedule": list(_schedule(launch.choice, launch.warps)), "why": why.get(launch.choice.site, [])}
+        facts = {"schedule": list(_schedule(launch.choice, launch.warps)), "why": why[launch.choice.site]}
     waves = launch.workgroups / (max(resident.workgroups, 1) * chip.multiprocessors)
     facts["occupancy"] = [
         f"{resident.workgroups} on a multiprocessor, with {resident.warps} of its {chip.warps} warps, "
