@@ -6,62 +6,6 @@ module {
   } loc(#loc)
 } loc(#loc)
 // -----
-#loc = loc("nsa_training_forward")
-module {
-  func.func @nsa_training_forward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "q"} loc("nsa_training_forward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_training_forward"), %arg2: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_training_forward"), %arg3: tensor<?x?x2xf16> {trilith.name = "g_cmp"} loc("nsa_training_forward"), %arg4: tensor<?x?x2xf16> {trilith.name = "g_slc"} loc("nsa_training_forward"), %arg5: tensor<?x?x2xf16> {trilith.name = "g_swa"} loc("nsa_training_forward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x4xi32>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>) {
-    %0 = "nsa.compress"(%arg1) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 0>} : (tensor<?x?x1x64xf16>) -> tensor<?x?x1x64xf16> loc(#loc)
-    %1 = "nsa.compress"(%arg2) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 0>} : (tensor<?x?x1x64xf16>) -> tensor<?x?x1x64xf16> loc(#loc)
-    %c1 = arith.constant 1 : index loc(#loc)
-    %dim = tensor.dim %arg1, %c1 : tensor<?x?x1x64xf16> loc(#loc)
-    %2:3 = "nsa.compressed_attention"(%arg0, %0, %1, %dim) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, stride = 32 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, index) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>) loc(#loc)
-    %3 = "nsa.select_blocks"(%arg0, %0, %2#1, %dim) {block_size = 32 : i64, entry_length = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, stride = 32 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>, index) -> tensor<?x?x1x4xi32> loc(#loc)
-    %4:3 = "nsa.window_attention"(%arg0, %arg1, %arg2) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, window = 64 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>) loc(#loc)
-    %5:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %3) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, slots = 4 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x4xi32>) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>) loc(#loc)
-    %6 = "nsa.gated_combine"(%2#0, %4#0, %5#0, %arg3, %arg5, %arg4) {operandSegmentSizes = array<i32: 3, 3>} : (tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>) -> tensor<?x?x2x64xf16> loc(#loc)
-    return %6, %3, %0, %1, %2#2, %2#1, %4#2, %4#1, %5#2, %5#1 : tensor<?x?x2x64xf16>, tensor<?x?x1x4xi32>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("nsa_training_backward")
-module {
-  func.func @nsa_training_backward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "q"} loc("nsa_training_backward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_training_backward"), %arg2: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_training_backward"), %arg3: tensor<?x?x2xf16> {trilith.name = "g_cmp"} loc("nsa_training_backward"), %arg4: tensor<?x?x2xf16> {trilith.name = "g_slc"} loc("nsa_training_backward"), %arg5: tensor<?x?x2xf16> {trilith.name = "g_swa"} loc("nsa_training_backward"), %arg6: tensor<?x?x1x4xi32> {trilith.name = "indices"} loc("nsa_training_backward"), %arg7: tensor<?x?x1x64xf16> {trilith.name = "k_pooled"} loc("nsa_training_backward"), %arg8: tensor<?x?x1x64xf16> {trilith.name = "v_pooled"} loc("nsa_training_backward"), %arg9: tensor<?x?x2x64xf16> {trilith.name = "o_cmp"} loc("nsa_training_backward"), %arg10: tensor<?x?x2x64xf16> {trilith.name = "o_swa"} loc("nsa_training_backward"), %arg11: tensor<?x?x2x64xf16> {trilith.name = "o_slc"} loc("nsa_training_backward"), %arg12: tensor<?x?x2xf32> {trilith.name = "lse_cmp"} loc("nsa_training_backward"), %arg13: tensor<?x?x2xf32> {trilith.name = "lse_swa"} loc("nsa_training_backward"), %arg14: tensor<?x?x2xf32> {trilith.name = "lse_slc"} loc("nsa_training_backward"), %arg15: tensor<?x?x2x64xf16> {trilith.name = "d_output"} loc("nsa_training_backward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>) {
-    %c1 = arith.constant 1 : index loc(#loc)
-    %dim = tensor.dim %arg1, %c1 : tensor<?x?x1x64xf16> loc(#loc)
-    %0:4 = "nsa.compressed_attention_backward"(%arg0, %arg7, %arg8, %arg9, %arg12, %arg15, %arg3, %dim) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 1, 0>, scale = 1.250000e-01 : f64, stride = 32 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, index) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    %1 = "nsa.compress_backward"(%arg1, %0#1) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>) -> tensor<?x?x1x64xf16> loc(#loc)
-    %2 = "nsa.compress_backward"(%arg2, %0#2) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>) -> tensor<?x?x1x64xf16> loc(#loc)
-    %3:4 = "nsa.window_attention_backward"(%arg0, %arg1, %arg2, %arg10, %arg13, %arg15, %arg5, %0#0, %1, %2) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 0, 0>, scale = 1.250000e-01 : f64, window = 64 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    %4:4 = "nsa.selected_attention_backward"(%arg0, %arg1, %arg2, %arg11, %arg14, %arg15, %arg4, %3#0, %3#1, %3#2, %arg6) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 0, 0, 1, 0>, scale = 1.250000e-01 : f64, slots = 4 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x4xi32>) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    return %4#0, %4#1, %4#2, %0#3, %3#3, %4#3 : tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("nsa_training_forward")
-module {
-  func.func @nsa_training_forward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "q"} loc("nsa_training_forward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_training_forward"), %arg2: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_training_forward"), %arg3: tensor<?x?x1x64xf16> {trilith.name = "k_cmp"} loc("nsa_training_forward"), %arg4: tensor<?x?x1x64xf16> {trilith.name = "v_cmp"} loc("nsa_training_forward"), %arg5: tensor<?x?x1x64xf16> {trilith.name = "k_swa"} loc("nsa_training_forward"), %arg6: tensor<?x?x1x64xf16> {trilith.name = "v_swa"} loc("nsa_training_forward"), %arg7: tensor<?x?x2xf16> {trilith.name = "g_cmp"} loc("nsa_training_forward"), %arg8: tensor<?x?x2xf16> {trilith.name = "g_slc"} loc("nsa_training_forward"), %arg9: tensor<?x?x2xf16> {trilith.name = "g_swa"} loc("nsa_training_forward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x4xi32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>) {
-    %c1 = arith.constant 1 : index loc(#loc)
-    %dim = tensor.dim %arg1, %c1 : tensor<?x?x1x64xf16> loc(#loc)
-    %0:3 = "nsa.compressed_attention"(%arg0, %arg3, %arg4, %dim) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, stride = 16 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, index) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>) loc(#loc)
-    %1 = "nsa.select_blocks"(%arg0, %arg3, %0#1, %dim) {block_size = 32 : i64, entry_length = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, stride = 16 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>, index) -> tensor<?x?x1x4xi32> loc(#loc)
-    %2:3 = "nsa.window_attention"(%arg0, %arg5, %arg6) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, window = 64 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>) loc(#loc)
-    %3:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %1) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, slots = 4 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x4xi32>) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>) loc(#loc)
-    %4 = "nsa.gated_combine"(%0#0, %2#0, %3#0, %arg7, %arg9, %arg8) {operandSegmentSizes = array<i32: 3, 3>} : (tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>) -> tensor<?x?x2x64xf16> loc(#loc)
-    return %4, %1, %0#2, %0#1, %2#2, %2#1, %3#2, %3#1 : tensor<?x?x2x64xf16>, tensor<?x?x1x4xi32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("nsa_training_backward")
-module {
-  func.func @nsa_training_backward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "q"} loc("nsa_training_backward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_training_backward"), %arg2: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_training_backward"), %arg3: tensor<?x?x1x64xf16> {trilith.name = "k_cmp"} loc("nsa_training_backward"), %arg4: tensor<?x?x1x64xf16> {trilith.name = "v_cmp"} loc("nsa_training_backward"), %arg5: tensor<?x?x1x64xf16> {trilith.name = "k_swa"} loc("nsa_training_backward"), %arg6: tensor<?x?x1x64xf16> {trilith.name = "v_swa"} loc("nsa_training_backward"), %arg7: tensor<?x?x2xf16> {trilith.name = "g_cmp"} loc("nsa_training_backward"), %arg8: tensor<?x?x2xf16> {trilith.name = "g_slc"} loc("nsa_training_backward"), %arg9: tensor<?x?x2xf16> {trilith.name = "g_swa"} loc("nsa_training_backward"), %arg10: tensor<?x?x1x4xi32> {trilith.name = "indices"} loc("nsa_training_backward"), %arg11: tensor<?x?x2x64xf16> {trilith.name = "o_cmp"} loc("nsa_training_backward"), %arg12: tensor<?x?x2x64xf16> {trilith.name = "o_swa"} loc("nsa_training_backward"), %arg13: tensor<?x?x2x64xf16> {trilith.name = "o_slc"} loc("nsa_training_backward"), %arg14: tensor<?x?x2xf32> {trilith.name = "lse_cmp"} loc("nsa_training_backward"), %arg15: tensor<?x?x2xf32> {trilith.name = "lse_swa"} loc("nsa_training_backward"), %arg16: tensor<?x?x2xf32> {trilith.name = "lse_slc"} loc("nsa_training_backward"), %arg17: tensor<?x?x2x64xf16> {trilith.name = "d_output"} loc("nsa_training_backward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>) {
-    %c1 = arith.constant 1 : index loc(#loc)
-    %dim = tensor.dim %arg1, %c1 : tensor<?x?x1x64xf16> loc(#loc)
-    %0:4 = "nsa.compressed_attention_backward"(%arg0, %arg3, %arg4, %arg11, %arg14, %arg17, %arg7, %dim) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 1, 0>, scale = 1.250000e-01 : f64, stride = 16 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, index) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    %1:4 = "nsa.window_attention_backward"(%arg0, %arg5, %arg6, %arg12, %arg15, %arg17, %arg9, %0#0) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, window = 64 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    %2:4 = "nsa.selected_attention_backward"(%arg0, %arg1, %arg2, %arg13, %arg16, %arg17, %arg8, %1#0, %arg10) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 0, 0, 0, 0, 1, 0>, scale = 1.250000e-01 : f64, slots = 4 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2x64xf16>, tensor<?x?x1x4xi32>) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    return %2#0, %2#1, %2#2, %0#1, %0#2, %0#3, %1#1, %1#2, %1#3, %2#3 : tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
 #loc = loc("nsa_compress")
 module {
   func.func @nsa_compress(%arg0: tensor<?x?x1x64xf16> {trilith.name = "x"} loc("nsa_compress")) -> tensor<?x?x1x64xf16> {
@@ -114,50 +58,6 @@ module {
   } loc(#loc)
 } loc(#loc)
 // -----
-#loc = loc("nsa_gated_combine_backward")
-module {
-  func.func @nsa_gated_combine_backward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "branches[0]"} loc("nsa_gated_combine_backward"), %arg1: tensor<?x?x2x64xf16> {trilith.name = "branches[1]"} loc("nsa_gated_combine_backward"), %arg2: tensor<?x?x2x64xf16> {trilith.name = "branches[2]"} loc("nsa_gated_combine_backward"), %arg3: tensor<?x?x2xf16> {trilith.name = "gates[0]"} loc("nsa_gated_combine_backward"), %arg4: tensor<?x?x2xf16> {trilith.name = "gates[1]"} loc("nsa_gated_combine_backward"), %arg5: tensor<?x?x2xf16> {trilith.name = "gates[2]"} loc("nsa_gated_combine_backward"), %arg6: tensor<?x?x2x64xf16> {trilith.name = "d_output"} loc("nsa_gated_combine_backward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>) {
-    %0:2 = "nsa.gate_backward"(%arg0, %arg3, %arg6) : (tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    %1:2 = "nsa.gate_backward"(%arg1, %arg4, %arg6) : (tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    %2:2 = "nsa.gate_backward"(%arg2, %arg5, %arg6) : (tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x2xf16>) loc(#loc)
-    return %0#0, %1#0, %2#0, %0#1, %1#1, %2#1 : tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16>, tensor<?x?x2xf16> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("nsa_window_attention_backward")
-module {
-  func.func @nsa_window_attention_backward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "q"} loc("nsa_window_attention_backward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_window_attention_backward"), %arg2: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_window_attention_backward"), %arg3: tensor<?x?x2x64xf16> {trilith.name = "attention"} loc("nsa_window_attention_backward"), %arg4: tensor<?x?x2xf32> {trilith.name = "lse"} loc("nsa_window_attention_backward"), %arg5: tensor<?x?x2x64xf16> {trilith.name = "d_output"} loc("nsa_window_attention_backward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>) {
-    %0:4 = "nsa.window_attention_backward"(%arg0, %arg1, %arg2, %arg3, %arg4, %arg5) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0>, scale = 1.250000e-01 : f64, window = 64 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>) loc(#loc)
-    return %0#0, %0#1, %0#2, %0#3 : tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("nsa_selected_attention_backward")
-module {
-  func.func @nsa_selected_attention_backward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "q"} loc("nsa_selected_attention_backward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_selected_attention_backward"), %arg2: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_selected_attention_backward"), %arg3: tensor<?x?x1x4xi32> {trilith.name = "block_indices"} loc("nsa_selected_attention_backward"), %arg4: tensor<?x?x2x64xf16> {trilith.name = "attention"} loc("nsa_selected_attention_backward"), %arg5: tensor<?x?x2xf32> {trilith.name = "lse"} loc("nsa_selected_attention_backward"), %arg6: tensor<?x?x2x64xf16> {trilith.name = "d_output"} loc("nsa_selected_attention_backward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>) {
-    %0:4 = "nsa.selected_attention_backward"(%arg0, %arg1, %arg2, %arg4, %arg5, %arg6, %arg3) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 1, 0>, scale = 1.250000e-01 : f64, slots = 4 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, tensor<?x?x1x4xi32>) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>) loc(#loc)
-    return %0#0, %0#1, %0#2, %0#3 : tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("nsa_compressed_attention_backward")
-module {
-  func.func @nsa_compressed_attention_backward(%arg0: tensor<?x?x2x64xf16> {trilith.name = "q"} loc("nsa_compressed_attention_backward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_compressed_attention_backward"), %arg2: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_compressed_attention_backward"), %arg3: tensor<?x?x2x64xf16> {trilith.name = "attention"} loc("nsa_compressed_attention_backward"), %arg4: tensor<?x?x2xf32> {trilith.name = "lse"} loc("nsa_compressed_attention_backward"), %arg5: tensor<?x?x2x64xf16> {trilith.name = "d_output"} loc("nsa_compressed_attention_backward"), %arg6: tensor<?x0xi32> {trilith.name = "key_length"} loc("nsa_compressed_attention_backward")) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>) {
-    %c0 = arith.constant 0 : index loc(#loc)
-    %dim = tensor.dim %arg6, %c0 : tensor<?x0xi32> loc(#loc)
-    %0:4 = "nsa.compressed_attention_backward"(%arg0, %arg1, %arg2, %arg3, %arg4, %arg5, %dim) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 1, 0>, scale = 1.250000e-01 : f64, stride = 32 : i64} : (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2x64xf16>, tensor<?x?x2xf32>, tensor<?x?x2x64xf16>, index) -> (tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32>) loc(#loc)
-    return %0#0, %0#1, %0#2, %0#3 : tensor<?x?x2x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x2xf32> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("nsa_compress_backward")
-module {
-  func.func @nsa_compress_backward(%arg0: tensor<?x?x1x64xf16> {trilith.name = "x"} loc("nsa_compress_backward"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "d_pooled"} loc("nsa_compress_backward")) -> tensor<?x?x1x64xf16> {
-    %0 = "nsa.compress_backward"(%arg0, %arg1) {block_size = 32 : i64, operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>) -> tensor<?x?x1x64xf16> loc(#loc)
-    return %0 : tensor<?x?x1x64xf16> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
 #loc = loc("nsa_append")
 module {
   func.func @nsa_append(%arg0: tensor<?x?x1x64xf16> {trilith.name = "k"} loc("nsa_append"), %arg1: tensor<?x?x1x64xf16> {trilith.name = "v"} loc("nsa_append"), %arg2: tensor<?x32x1x64xf16> {trilith.donated, trilith.name = "key_pages"} loc("nsa_append"), %arg3: tensor<?x32x1x64xf16> {trilith.donated, trilith.name = "value_pages"} loc("nsa_append"), %arg4: tensor<?x1x1x64xf16> {trilith.donated, trilith.name = "pooled_keys"} loc("nsa_append"), %arg5: tensor<?x1x1x64xf16> {trilith.donated, trilith.name = "pooled_values"} loc("nsa_append"), %arg6: tensor<?x?xi32> {trilith.name = "page_table"} loc("nsa_append"), %arg7: tensor<?xi32> {trilith.name = "lengths"} loc("nsa_append")) -> (tensor<?x32x1x64xf16>, tensor<?x32x1x64xf16>, tensor<?x1x1x64xf16>, tensor<?x1x1x64xf16>) {
@@ -182,25 +82,6 @@ module {
   } loc(#loc)
 } loc(#loc)
 // -----
-#loc = loc("kda_chunk")
-module {
-  func.func @kda_chunk(%arg0: tensor<?x?x1x32xf16> {trilith.name = "q"} loc("kda_chunk"), %arg1: tensor<?x?x1x32xf16> {trilith.name = "k"} loc("kda_chunk"), %arg2: tensor<?x?x1x32xf16> {trilith.name = "v"} loc("kda_chunk"), %arg3: tensor<?x?x1x32xf16> {trilith.name = "g"} loc("kda_chunk"), %arg4: tensor<?x?x1xf16> {trilith.name = "beta"} loc("kda_chunk"), %arg5: tensor<1xf32> {trilith.name = "A_log"} loc("kda_chunk"), %arg6: tensor<32xf32> {trilith.name = "dt_bias"} loc("kda_chunk")) -> tensor<?x?x1x32xf16> {
-    %0:2 = "kda.chunk"(%arg0, %arg1, %arg2, %arg3, %arg4, %arg5, %arg6) {beta_form = "sigmoid", gate_form = "bounded", lower_bound = -5.000000e+00 : f64, normalize = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 0, 0>, safe_gate = true, scale = 0.17677669529663689 : f64, split = false, state_v_first = false} : (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1xf16>, tensor<1xf32>, tensor<32xf32>) -> (tensor<?x?x1x32xf16>, tensor<?x1x32x32xf32>) loc(#loc)
-    return %0#0 : tensor<?x?x1x32xf16> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("kda_chunk_backward")
-module {
-  func.func @kda_chunk_backward(%arg0: tensor<?x?x1x32xf16> {trilith.name = "q"} loc("kda_chunk_backward"), %arg1: tensor<?x?x1x32xf16> {trilith.name = "k"} loc("kda_chunk_backward"), %arg2: tensor<?x?x1x32xf16> {trilith.name = "v"} loc("kda_chunk_backward"), %arg3: tensor<?x?x1x32xf16> {trilith.name = "g"} loc("kda_chunk_backward"), %arg4: tensor<?x?x1xf16> {trilith.name = "beta"} loc("kda_chunk_backward"), %arg5: tensor<1xf32> {trilith.name = "A_log"} loc("kda_chunk_backward"), %arg6: tensor<32xf32> {trilith.name = "dt_bias"} loc("kda_chunk_backward"), %arg7: tensor<?x?x1x32xf16> {trilith.name = "d_output"} loc("kda_chunk_backward")) -> (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1xf16>, tensor<1xf32>, tensor<32xf32>) {
-    %0:8 = "kda.prepare"(%arg0, %arg1, %arg3, %arg4, %arg5, %arg6) {beta_form = "sigmoid", gate_form = "bounded", lower_bound = -5.000000e+00 : f64, normalize = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0>, safe_gate = true, scale = 0.17677669529663689 : f64} : (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1xf16>, tensor<1xf32>, tensor<32xf32>) -> (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x1x32xf32>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>) loc(#loc)
-    %1:4 = "kda.scan"(%0#0, %0#1, %0#2, %0#3, %0#4, %0#7, %0#5, %arg2) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0>, state_v_first = false} : (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x1x32xf32>, tensor<?x?x1x32xf16>) -> (tensor<?x?x1x32xf16>, tensor<?x1x32x32xf32>, tensor<?x1x32x32xf16>, tensor<?x?x1x32xf16>) loc(#loc)
-    %2:3 = "kda.scan_backward"(%0#0, %0#1, %0#2, %0#3, %0#4, %0#6, %0#5, %arg7) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>, state_v_first = false} : (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x?x1x64xf16>, tensor<?x1x32xf32>, tensor<?x?x1x32xf16>) -> (tensor<?x1x32x32xf32>, tensor<?x1x32x32xf16>, tensor<?x?x1x32xf16>) loc(#loc)
-    %3:7 = "kda.inputs_backward"(%arg0, %arg1, %arg2, %arg3, %arg4, %1#2, %1#3, %arg7, %2#1, %2#2, %arg5, %arg6) {beta_form = "sigmoid", gate_form = "bounded", lower_bound = -5.000000e+00 : f64, normalize = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, resultSegmentSizes = array<i32: 1, 1, 1, 1, 1, 2>, safe_gate = true, scale = 0.17677669529663689 : f64} : (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1xf16>, tensor<?x1x32x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x1x32x32xf16>, tensor<?x?x1x32xf16>, tensor<1xf32>, tensor<32xf32>) -> (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1xf16>, tensor<1xf32>, tensor<32xf32>) loc(#loc)
-    return %3#0, %3#1, %3#2, %3#3, %3#4, %3#5, %3#6 : tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1x32xf16>, tensor<?x?x1xf16>, tensor<1xf32>, tensor<32xf32> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
 #loc = loc("kda_pooled")
 module {
   func.func @kda_pooled(%arg0: tensor<?x?x1x32xf16> {trilith.name = "q"} loc("kda_pooled"), %arg1: tensor<?x?x1x32xf16> {trilith.name = "k"} loc("kda_pooled"), %arg2: tensor<?x?x1x32xf16> {trilith.name = "v"} loc("kda_pooled"), %arg3: tensor<?x?x1x32xf16> {trilith.name = "g"} loc("kda_pooled"), %arg4: tensor<?x?x1xf16> {trilith.name = "beta"} loc("kda_pooled"), %arg5: tensor<1xf32> {trilith.name = "A_log"} loc("kda_pooled"), %arg6: tensor<32xf32> {trilith.name = "dt_bias"} loc("kda_pooled"), %arg7: tensor<?x1x32x32xf32> {trilith.donated, trilith.name = "initial_state"} loc("kda_pooled"), %arg8: tensor<?xi32> {trilith.name = "ssm_state_indices"} loc("kda_pooled")) -> (tensor<?x?x1x32xf16>, tensor<?x1x32x32xf32>) {
@@ -214,14 +95,6 @@ module {
   func.func @kda_gate(%arg0: tensor<?x?x1x32xf16> {trilith.name = "g"} loc("kda_gate"), %arg1: tensor<1xf32> {trilith.name = "A_log"} loc("kda_gate"), %arg2: tensor<32xf32> {trilith.name = "dt_bias"} loc("kda_gate")) -> tensor<?x?x1x32xf32> {
     %0 = "kda.gate"(%arg0, %arg1, %arg2) {gate_form = "bounded", lower_bound = -5.000000e+00 : f64, operandSegmentSizes = array<i32: 1, 1, 1>} : (tensor<?x?x1x32xf16>, tensor<1xf32>, tensor<32xf32>) -> tensor<?x?x1x32xf32> loc(#loc)
     return %0 : tensor<?x?x1x32xf32> loc(#loc)
-  } loc(#loc)
-} loc(#loc)
-// -----
-#loc = loc("kda_gate_backward")
-module {
-  func.func @kda_gate_backward(%arg0: tensor<?x?x1x32xf16> {trilith.name = "g"} loc("kda_gate_backward"), %arg1: tensor<1xf32> {trilith.name = "A_log"} loc("kda_gate_backward"), %arg2: tensor<32xf32> {trilith.name = "dt_bias"} loc("kda_gate_backward"), %arg3: tensor<?x?x1x32xf32> {trilith.name = "d_gates"} loc("kda_gate_backward")) -> (tensor<?x?x1x32xf16>, tensor<1xf32>, tensor<32xf32>) {
-    %0:3 = "kda.gate_backward"(%arg0, %arg3, %arg1, %arg2) {gate_form = "bounded", lower_bound = -5.000000e+00 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 1>, resultSegmentSizes = array<i32: 1, 2>} : (tensor<?x?x1x32xf16>, tensor<?x?x1x32xf32>, tensor<1xf32>, tensor<32xf32>) -> (tensor<?x?x1x32xf16>, tensor<1xf32>, tensor<32xf32>) loc(#loc)
-    return %0#0, %0#1, %0#2 : tensor<?x?x1x32xf16>, tensor<1xf32>, tensor<32xf32> loc(#loc)
   } loc(#loc)
 } loc(#loc)
 // -----
@@ -289,3 +162,15 @@ module {
     return %0#0, %0#1, %0#2, %0#3 : tensor<?xi32>, tensor<?x4xi64>, tensor<?xi32>, tensor<?xi32> loc(#loc)
   } loc(#loc)
 } loc(#loc)
+// -----
+module {
+  func.func @dspark_primitives(%arg0: tensor<?x3x256xf16> {trilith.name = "base_logits"}, %arg1: tensor<?xi64> {trilith.name = "anchor_ids"}, %arg2: tensor<256x64xf16> {trilith.name = "token_embedding"}, %arg3: tensor<64x256xf16> {trilith.name = "projection_t"}) -> (tensor<?x1xi64>, tensor<?x256xf32>) {
+    %0 = "dspark.gather"(%arg1, %arg2) : (tensor<?xi64>, tensor<256x64xf16>) -> tensor<?x64xf16>
+    %1 = "dspark.project"(%0, %arg3) {vocabulary_major = false} : (tensor<?x64xf16>, tensor<64x256xf16>) -> tensor<?x256xf32>
+    %2 = "dspark.slice"(%arg0) {position = 0 : i64} : (tensor<?x3x256xf16>) -> tensor<?x256xf16>
+    %3 = "dspark.add"(%2, %1) {valid_columns = 256 : i64} : (tensor<?x256xf16>, tensor<?x256xf32>) -> tensor<?x256xf32>
+    %4 = "dspark.pick"(%3) {input_vocabulary = 0 : i64, operandSegmentSizes = array<i32: 1, 0, 0, 0>, position = 0 : i64} : (tensor<?x256xf32>) -> tensor<?xi64>
+    %5 = "dspark.stack"(%4) {operandSegmentSizes = array<i32: 1>} : (tensor<?xi64>) -> tensor<?x1xi64>
+    return %5, %3 : tensor<?x1xi64>, tensor<?x256xf32>
+  }
+}
