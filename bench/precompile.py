@@ -11,7 +11,7 @@ from bench.case import Case, Contender, Entry
 from bench.jobs import prepare
 from trilith._cli.fill_cache import compile_calls
 from trilith._tools.workers import Pool
-from trilith._torch.checks import DYNAMIC, Length, Rule
+from trilith._torch.checks import Length, Rule
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.recording import CallRecorder
 
@@ -64,7 +64,7 @@ def _signature(operator: Operator, fields: Fields) -> Hashable:
 
 
 def _static_sizes(x: torch.Tensor, rule: Rule) -> list[int]:
-    return [size for axis, size in zip(rule.axes, x.shape, strict=False) if axis not in DYNAMIC]
+    return [size for axis, size in zip(rule.axes, x.shape, strict=False) if axis not in rule.dynamic]
 
 
 def _compile_and_load(use: _Use, target: str) -> str:

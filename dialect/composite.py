@@ -5,19 +5,13 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from trilith.dialect.definition import Op, Value, require
+from trilith.dialect.fields import Axis as Axis
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import FLOAT_TYPES
 
 INDEX_TYPES = ("i32", "i64")
 
 Place: TypeAlias = tuple[Value, int, str]  # an operand, one of its axes, and the operand's name
-
-
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    dynamic: bool = False  # whether its size may wait until run time
-    least: int = 1
 
 
 @dataclass(frozen=True)

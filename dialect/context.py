@@ -4,17 +4,23 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
+from typing import Any
 
-from trilith.dialect.dspark import Dspark
-from trilith.dialect.kda import Kda
+from trilith.dialect.declared import declare_dialect
+from trilith.dialect.families import FAMILIES
 from trilith.dialect.lock import COMPILER_LOCK
 from trilith.dialect.mlir import ir, load_torch_dialects, skip_builders
-from trilith.dialect.nsa import Nsa
 from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
 from trilith.dialect.tile import Tile
 
-_DIALECTS = (Nsa, Kda, Dspark, Tile, Simt, Plan)
+
+def _family_dialect(family: str) -> Any:
+    return declare_dialect(family, getattr(import_module(f"trilith.dialect.{family}"), family.capitalize(), None))
+
+
+_DIALECTS = (*map(_family_dialect, FAMILIES), Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 
 

@@ -33,6 +33,10 @@ def integer(bits: int) -> ir.Type:
     return ir.IntegerType.get_signless(bits)
 
 
+def f32() -> ir.Type:
+    return ir.F32Type.get()
+
+
 def scalar(name: str) -> ir.Type:
     return ir.Type.parse(name)
 

@@ -45,9 +45,9 @@ class ReferenceNSA(NativeSparseAttention):
 
 class ReferenceKDA(KimiDeltaAttention):
     def attend(self, q, k, v, g, beta, cu_seqlens):
-        gate = {"A_log": self.A_log, "dt_bias": self.dt_bias, "activate_gate": True}
+        gate = {"A_log": self.A_log, "dt_bias": self.dt_bias, "gate_form": "softplus", "beta_form": "sigmoid"}
         with torch.autocast(DEVICE, enabled=False):
-            return kda_reference.attention(q=q, k=k, v=v, g=g, beta=beta, normalize=True, beta_factor=1, **gate)[0]
+            return kda_reference.attention(q=q, k=k, v=v, g=g, beta=beta, normalize=True, **gate)[0]
 
 
 class RecordingNSA(NativeSparseAttention):

@@ -1,21 +1,20 @@
 """From composite ops on tensors to tile kernels, and a host function on buffers that launches them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect.composite import Composite, size_of
 from trilith.dialect.definition import Value, require
+from trilith.dialect.families import FAMILIES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import MMA_TYPES, element_of
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, name_of
 from trilith.dialect.targets import ALL_TARGETS
-from trilith.lowering import dspark, kda, nsa
 from trilith.lowering.choices import OVERRIDES_ATTRIBUTE, choosing
 from trilith.lowering.host import Host, memref_type, runtime_assert, size
+from trilith.lowering.rules import rule_for
 from trilith.passes.base import Pass, PassError
-
-_RULES: dict[type, Callable[[Any, Host], Sequence[Value]]] = nsa.RULES | kda.RULES | dspark.RULES
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,16 @@ def _lower_function(function: Any) -> None:
 def _lower_op(op: Any, host: Host) -> Sequence[Value]:
     if name_of(op) == "tensor.dim":
         return list(emit("memref.dim", list(op.operands), [ir.IndexType.get()]).results)
-    if type(op) not in _RULES:
-        raise PassError(op, "has no kernel: only the primitive ops of the nsa, kda and dspark dialects have")
+    if (rule := rule_for(op)) is None:
+        listed = f"{', '.join(FAMILIES[:-1])} and {FAMILIES[-1]}"
+        raise PassError(op, f"has no kernel: only the primitive ops of the {listed} dialects have")
     for operand in op.operands:
         element = str(element_of(operand.type))
         if element in MMA_TYPES and element not in host.target.half_types:
             expected = " or ".join((*host.target.half_types, "f32"))
             raise PassError(op, f"has an operand of {element}, and {host.target.name} takes {expected}")
     _check_sizes(op)
-    return _RULES[type(op)](op, host)
+    return rule(op, host)
 
 
 def _check_sizes(op: Composite) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from trilith.dialect.definition import trusting
 from trilith.dialect.errors import CompileError
+from trilith.dialect.families import family_modules
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE
@@ -18,24 +19,12 @@ from trilith.passes.base import Pass, run_passes
 
 def _to_tile(target: str) -> Sequence[Pass | str]:
     from trilith.lowering.composite_to_tile import CompositeToTile
-    from trilith.passes.dspark.decompose import DsparkDecompose
-    from trilith.passes.dspark.fuse_confidence import FuseConfidence
-    from trilith.passes.dspark.fuse_draft import DsparkFuseDraft
-    from trilith.passes.kda.decompose import KdaDecompose
-    from trilith.passes.kda.fuse_inputs import KdaFuseInputs
-    from trilith.passes.nsa.decompose import Decompose
-    from trilith.passes.nsa.fuse_forced import FuseForced
-    from trilith.passes.nsa.fuse_gates import FuseGates
-    from trilith.passes.nsa.fuse_ranking import FuseRanking
 
-    fusions = FuseGates(), FuseRanking(), FuseForced(), FuseConfidence(), KdaFuseInputs()
+    pipelines = family_modules("trilith.passes.{}.pipeline")
     return [
-        Decompose(),
-        KdaDecompose(),
+        *(step for each in pipelines for step in each.BEFORE_CSE),
         "canonicalize,cse",
-        DsparkDecompose(),  # after cse, so that two drafts share no step and none loses its last
-        DsparkFuseDraft(),
-        *fusions,
+        *(step for each in pipelines for step in each.AFTER_CSE),
         CompositeToTile(target=target),
         "canonicalize,cse",
     ]

@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 
+from trilith.dialect.families import family_modules
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of, walk
 from trilith.passes.base import Pass
-from trilith.passes.dspark.raise_markov import raise_markov
-from trilith.passes.nsa.raise_window import raise_window
 from trilith.passes.raising import erase_unused, join_composites
 
 # By the op at a pattern's heart. Each function gives the op whose result it has replaced, or None.
 _PATTERNS = {
-    "torch.aten.add.Tensor": raise_markov,
-    "torch.aten.addmm": raise_markov,
-    "torch.aten.linear": raise_markov,
-    "torch.aten.bmm": raise_window,
-    "torch.aten.scaled_dot_product_attention": raise_window,
+    name: rule for each in family_modules("trilith.passes.{}.patterns") for name, rule in each.PATTERNS.items()
 }
 
 

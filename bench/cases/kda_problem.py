@@ -10,8 +10,9 @@ from torch import Tensor
 from bench.case import Draw, Error
 from bench.cases import kda_exact
 from trilith._torch.accuracy import relative_error
+from trilith._torch.declared import DECLARED
+from trilith.dialect.kda import ChunkBackward
 from trilith.kda._cases import allowance
-from trilith.kda._reference.backward import attention_backward
 
 WIDTH = 128
 JUDGED_TOKENS = 512
@@ -84,7 +85,8 @@ class Inputs(NamedTuple):
     def transforms(self, heads: slice = slice(None)) -> dict[str, Any]:
         """What is still to be applied, as the reference takes it."""
         gate = {"A_log": self.A_log[heads], "dt_bias": self.dt_bias.view(-1, WIDTH)[heads].flatten()}
-        return gate | {"lower_bound": self.lower_bound, "normalize": True, "activate_gate": True, "beta_factor": 1}
+        form = "softplus" if self.lower_bound is None else "bounded"
+        return gate | {"gate_form": form, "lower_bound": self.lower_bound, "normalize": True, "beta_form": "sigmoid"}
 
 
 def boundaries(lengths: Sequence[int], device: str | torch.device) -> Tensor:
@@ -132,8 +134,8 @@ def gradient_errors(x: Inputs, d_output: Tensor, gradients: Sequence[Tensor]) ->
     start, head = _last_start(x), slice(-1, None)
     rows = slice(max(x.q.shape[1] - JUDGED_TOKENS, start), None)
     _, state = kda_exact.attention(None, **_part(x, slice(start, rows.start), head))
-    options = {"initial_state": state, "scale": None, "cu_seqlens": None, "state_v_first": False, "safe_gate": False}
-    expected = attention_backward(d_output[-1:, rows, head].double(), None, **_part(x, rows, head), **options)
+    given = {"initial_state": state, "d_output": d_output[-1:, rows, head].double()}
+    expected = DECLARED[ChunkBackward].reference(**_part(x, rows, head), **given)
     return {
         f"d{name}": error(found, found[-1:, rows, head], right, tolerance * allowance(x.q.dtype))
         for name, tolerance, found, right in zip(TOKEN_INPUTS, _GRADIENT_TOLERANCES, gradients, expected, strict=False)

@@ -1,104 +1,123 @@
-"""What the ops of the `kda` dialect share: their axes, the rules for their operands, and their results' types."""
+"""What the ops of the `kda` dialect share: their axes, their usual operands, and the rules for those."""
 
-import math
-from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
-from trilith.dialect.composite import INDEX_TYPES, Axis, Composite, Tensor, size_of, tensor_type
-from trilith.dialect.definition import Value, require
-from trilith.dialect.mlir import ext, ir
+from trilith.dialect.fields import INTEGERS, WIDE, Axis, Choice, Flag, Number, Tensor
+from trilith.dialect.spec import Declaration, expect, require
 
 CHUNK = 64  # tokens
 MOST_KEY_WIDTH = 256
-GATE_FORMS = ("given", "softplus", "bounded")
+SAFE_GATE = -5  # the least log decay that `safe_gate` allows
+NORM_EPSILON = 1e-6
 BETA_FACTORS = {"given": None, "sigmoid": 1.0, "doubled_sigmoid": 2.0}
 
-BATCH = Axis("batch", dynamic=True, least=0)
-LENGTH = Axis("length", dynamic=True, least=0)
-SEQUENCES = Axis("sequence count", dynamic=True, least=0)
-CHUNKS = Axis("chunk count", dynamic=True, least=0)
-SEGMENTS = Axis("segment count", dynamic=True, least=0)
+
+def _count_sequences(op: Any) -> int:
+    count: int = op.size(B) if op.cu_seqlens is None else op.size(BOUNDARIES) - 1
+    return count
+
+
+B = Axis("batch", dynamic=True, least=0)
+T = Axis("query length", dynamic=True, least=0)
+H = Axis("head count")
+HV = Axis("value head count")
+K = Axis("key width")
+V = Axis("value width")
 BOUNDARIES = Axis("boundary count", dynamic=True)
-HEADS = Axis("head count")
-VALUE_HEADS = Axis("value head count")
-KEY_WIDTH = Axis("key width")
-VALUE_WIDTH = Axis("value width")
-CHUNK_LENGTH = Axis("chunk length")
-
-ROWS = (BATCH, LENGTH, VALUE_HEADS)
-OPERANDS = {
-    "q": Tensor((BATCH, LENGTH, HEADS, KEY_WIDTH)),
-    "k": Tensor((BATCH, LENGTH, HEADS, KEY_WIDTH), like="q"),
-    "v": Tensor((*ROWS, VALUE_WIDTH), like="q"),
-    "g": Tensor((*ROWS, KEY_WIDTH)),
-    "beta": Tensor(ROWS),
-    "a_log": Tensor((VALUE_HEADS,)),
-    "dt_bias": Tensor((Axis("bias length"),)),
-    "cu_seqlens": Tensor((BOUNDARIES,), INDEX_TYPES),
-}
+N = Axis("request count", dynamic=True, least=0, size=_count_sequences)
+ROWS = (B, T, HV)
+STATE = (
+    HV,
+    Axis("state row count", size=lambda op: op.size(V if op.state_v_first else K)),
+    Axis("state column count", size=lambda op: op.size(K if op.state_v_first else V)),
+)
 
 
-class Kda(ext.Dialect, name="kda"):  # type: ignore[call-arg]
-    pass
+def state_layout(op: Any, shape: str) -> str:
+    return f"[sequences, heads, {'V, K' if op.state_v_first else 'K, V'}], which is {shape}"
 
 
-def state_axes(v_first: bool) -> tuple[Axis, ...]:
-    return (VALUE_HEADS, VALUE_WIDTH, KEY_WIDTH) if v_first else (VALUE_HEADS, KEY_WIDTH, VALUE_WIDTH)
+QUERIES = Tensor((B, T, H, K))
+KEYS = Tensor((B, T, H, K), like="q")
+VALUES = Tensor((*ROWS, V), like="q")
+GATES = Tensor((*ROWS, K))
+BETAS = Tensor(ROWS)
+LOG_RATES = Tensor((HV,), optional=True, public="A_log", typical=(0, 0.25))
+BIASES = Tensor(
+    (Axis("bias length", size=lambda op: op.size(HV) * op.size(K)),),
+    optional=True,
+    expected=lambda op, shape: f"{shape}, with {op.size(K)} channels for each of {op.size(HV)} heads",
+    typical=(-3, 2),  # so that some channels remember and some forget
+)
+STATES = Tensor((N, *STATE), WIDE, optional=True, expected=state_layout)
+PACKING = Tensor((BOUNDARIES,), INTEGERS, optional=True)
 
 
-def rows_type(like: Value, width: int, element: ir.Type) -> ir.Type:
-    """`width` elements for each token and head of `like`."""
-    return tensor_type([size_of(like, 0), size_of(like, 1), size_of(like, 2), width], element)
-
-
-def states_type(v: Value, key_width: int, v_first: bool, element: ir.Type | None = None) -> ir.Type:
-    """A state for each value head of some number of sequences or chunks."""
-    _, _, heads, width = v.type.shape
-    return tensor_type([None, heads, *((width, key_width) if v_first else (key_width, width))], element or f32())
-
-
-def f32() -> ir.Type:
-    return ir.F32Type.get()
-
-
-def require_packing(cu_seqlens: Value | None, tokens: Value, name: str) -> None:
-    one_batch = cu_seqlens is None or size_of(tokens, 0) == 1
-    require(one_batch, f"packed sequences need '{name}' to have batch 1, found {tokens.type}")
-
-
-def require_gate(op: Any) -> None:
-    """The rules of an op with the fields `g`, `a_log`, `dt_bias`, `gate_form` and `lower_bound`."""
-    require(op.gate_form in GATE_FORMS, f"gate_form must be one of {', '.join(GATE_FORMS)}, found '{op.gate_form}'")
-    if op.gate_form == "given":
-        require(op.a_log is None and op.dt_bias is None, "takes neither 'a_log' nor 'dt_bias' for a given gate")
-    require(op.gate_form != "softplus" or op.a_log is not None, "needs 'a_log' for the softplus gate")
-    if op.gate_form == "bounded":
-        require(-math.inf < op.lower_bound < 0, f"lower_bound must be finite and negative, found {op.lower_bound}")
-    if op.dt_bias is not None:
-        found, expected = op.dt_bias.type.shape[0], math.prod(op.g.type.shape[2:])
-        require(found == expected, f"'dt_bias' must have {expected} elements, one for each channel, found {found}")
-
-
-def require_beta_form(form: str) -> None:
-    require(form in BETA_FACTORS, f"beta_form must be one of {', '.join(BETA_FACTORS)}, found '{form}'")
-
-
-class Transforming(Composite):
-    """An op on q, k, g and beta, which it may first pass through `kda.normalize`, `kda.gate` and `kda.strength`.
-
-    Its fields for that are `normalize`; `gate_form`, `lower_bound`, `a_log` and `dt_bias`; and `beta_form`.
-    """
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return OPERANDS
+class Sequences(Declaration):
+    """An op on whole sequences, which `cu_seqlens` may pack."""
 
     def check(self) -> None:
         super().check()
-        _, _, heads, width = self.q.type.shape
-        value_heads = self.g.type.shape[2]
-        require(value_heads % heads == 0, f"'g' must have a multiple of the {heads} heads of 'q', found {value_heads}")
-        require(width <= MOST_KEY_WIDTH, f"the key width must be at most {MOST_KEY_WIDTH}, found {width}")
-        require(math.isfinite(self.scale), f"scale must be finite, found {self.scale}")
-        require_gate(self)
-        require_beta_form(self.beta_form)
-        require_packing(self.cu_seqlens, self.q, "q")
+        if self.cu_seqlens is not None:
+            found = f"batch {'?' if (batch := self.size(B)) is None else batch}"
+            expect(batch == 1, self.holder(B), found, "1, since cu_seqlens packs the sequences")
+
+    def check_heads(self) -> None:
+        heads, found = self.size(H), self.size(HV)
+        expect(found % heads == 0, self.holder(HV), f"{found} heads", f"a multiple of the {heads} heads of q")
+
+    def check_key_width(self) -> None:
+        width = self.size(K)
+        expect(width <= MOST_KEY_WIDTH, self.holder(K), f"key width {width}", f"at most {MOST_KEY_WIDTH}")
+
+
+class Gating(Declaration):
+    """An op that may pass `g` through `kda.gate`, with the operands `a_log` and `dt_bias`."""
+
+    gate_form = Choice(("given", "softplus", "bounded"), default="given")
+    lower_bound = Number(default=0.0)
+
+    def check(self) -> None:
+        super().check()
+        if self.gate_form == "given":
+            require(self.a_log is None and self.dt_bias is None, "takes neither 'a_log' nor 'dt_bias' for a given gate")
+        elif self.gate_form == "softplus":
+            expected = "each head's log rate, unless lower_bound selects the bounded gate"
+            expect(self.a_log is not None, "a_log", None, expected)
+        else:
+            expect(self.lower_bound < 0, "lower_bound", self.lower_bound, "a negative number")
+
+
+class Transforming(Gating, Sequences):
+    """An op on q, k, g and beta, which it may first pass through `kda.normalize`, `kda.gate` and `kda.strength`."""
+
+    scale = Number(default=lambda op: op.size(K) ** -0.5)
+    normalize = Flag(default=False)
+    beta_form = Choice(tuple(BETA_FACTORS), default="given")
+
+    def check(self) -> None:
+        self.check_heads()
+        self.check_key_width()
+        super().check()
+
+
+class Attention(Transforming):
+    """An op on all of KDA's inputs."""
+
+    q, k, v, g, beta, a_log, dt_bias = QUERIES, KEYS, VALUES, GATES, BETAS, LOG_RATES, BIASES
+    initial_state, cu_seqlens = STATES, PACKING
+    state_v_first = Flag(default=False)
+
+    def check_call(self) -> None:
+        if self.cu_seqlens is not None and self.size(N) == 0:
+            expect(self.size(T) == 0, "cu_seqlens", "one boundary", "at least two, since there are tokens")
+
+    def check_values(self) -> None:
+        if self.cu_seqlens is not None:
+            bounds, length = self.cu_seqlens.tolist(), self.size(T)
+            ascend = all(first <= second for first, second in pairwise([0, *bounds, length]))
+            expect(ascend, "cu_seqlens", bounds, f"boundaries that ascend within the length {length}")
+        if self.gate_form == "given" and self.g.numel():
+            most = float(self.g.detach().max())
+            expect(not most > 0, "g", most, "log decays of 0 or less")

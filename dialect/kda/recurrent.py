@@ -1,18 +1,18 @@
 """The recurrence taken a token at a time, for decoding."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from trilith.dialect.composite import INDEX_TYPES, Axis, Tensor, require_type
-from trilith.dialect.definition import Result, Value, require
-from trilith.dialect.kda import base
-from trilith.dialect.kda.base import Kda, Transforming, states_type
-from trilith.dialect.mlir import ir
+from trilith.dialect.fields import INTEGERS, WIDE, Axis, Count, Field, Flag, Result, Tensor, Updated
+from trilith.dialect.kda.base import STATE, Attention, N, state_layout
+from trilith.dialect.spec import expect, require
 
-_POOL_SIZE = Axis("pool size", dynamic=True, least=0)
-_DRAFT_LENGTH = Axis("draft length")
+_POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), expected=state_layout)
+_DRAFTS = Axis("draft length")
 
 
-class Recurrent(Transforming, dialect=Kda, name="recurrent", pure=True):
+class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", reference="forward:attention"):
     """What `kda.chunk` gives, all in f32.
 
     With `slots`, `initial_state` is a pool of states, and `final_state` is that pool after the update. A vector names
@@ -23,45 +23,58 @@ class Recurrent(Transforming, dialect=Kda, name="recurrent", pure=True):
     and writes nothing.
     """
 
-    q: Value
-    k: Value
-    v: Value
-    g: Value
-    beta: Value
-    a_log: Value | None
-    dt_bias: Value | None
-    initial_state: Value | None
-    cu_seqlens: Value | None
-    slots: Value | None
-    accepted: Value | None
-    scale: float
-    normalize: bool
-    gate_form: str
-    lower_bound: float
-    beta_form: str
-    state_v_first: bool
-    null_slot: int
-    output: Result
-    final_state: Result
+    slots = accepted = Tensor((N,), INTEGERS, optional=True, only="ir")
+    null_slot = Count(-1, default=-1, only="ir")
+    output_final_state = Flag(default=False, only="call")
+    output = Result(like="v")
+    final_state = Result((N, *STATE), WIDE, when="output_final_state")
 
     @property
     def has_drafts(self) -> bool:
-        return self.slots is not None and isinstance(self.slots.type, ir.ShapedType) and self.slots.type.rank == 2
+        return self.slots is not None and len(self.shape("slots")) == 2
 
-    def signature(self) -> Mapping[str, Tensor]:
-        axes = base.state_axes(self.state_v_first)
-        states = Tensor((base.SEQUENCES, *axes), ("f32",)) if self.slots is None else Tensor((_POOL_SIZE, *axes))
-        return base.OPERANDS | {
-            "initial_state": states,
-            "slots": Tensor((base.SEQUENCES, _DRAFT_LENGTH)[: 1 + self.has_drafts], INDEX_TYPES),
-            "accepted": Tensor((base.SEQUENCES,), INDEX_TYPES),
-        }
+    def variants(self) -> Mapping[str, Field[Any]]:
+        if self.slots is None:
+            return {}
+        slots = Tensor((N, _DRAFTS)[: 1 + self.has_drafts], INTEGERS)
+        return {"initial_state": _POOL, "slots": slots, "final_state": Updated(like="initial_state")}
 
     def check(self) -> None:
         super().check()
         require(self.slots is None or self.initial_state is not None, "needs a pool as 'initial_state' for 'slots'")
         require(self.accepted is None or self.has_drafts, "takes 'accepted' only with a matrix of 'slots'")
-        require_type(self.output, "output", self.v.type)
-        fresh = states_type(self.v, self.q.type.shape[3], self.state_v_first)
-        pool = None if self.slots is None else self.initial_state
-        require_type(self.final_state, "final_state", fresh if pool is None else pool.type)
+
+
+class Pooled(Attention, torch="kda_pooled", reference="forward:pooled"):
+    """`kda.recurrent` on a pool. To torch it is an op of its own, since it changes an argument."""
+
+    initial_state = _POOL
+    slots = Tensor((N,), INTEGERS, optional=True, public="ssm_state_indices")
+    draft_slots = Tensor((N, _DRAFTS), INTEGERS, optional=True, public="draft_state_indices")
+    accepted = Tensor((N,), INTEGERS, optional=True, public="num_accepted_tokens")
+    null_slot = Count(-1, default=-1)
+    output = Result(like="v")
+    pool = Updated(like="initial_state")
+
+    def expand(self) -> Sequence[Any]:
+        return list(Recurrent.taking(self, slots=self.draft_slots if self.slots is None else self.slots).results)
+
+    def check_call(self) -> None:
+        super().check_call()
+        given = [each for each in (self.slots, self.draft_slots) if each is not None]
+        expect(len(given) == 1, "slots", f"{len(given)} tensors of indices", "one")
+        shape, count = list(given[0].shape), self.size(N)
+        expect(shape[0] == count, "slots", f"{shape[0]} entries", f"{count}, one for each sequence")
+        expected = "[sequences, draft tokens], since num_accepted_tokens is given"
+        expect(self.accepted is None or self.slots is None, "slots", f"shape {shape}", expected)
+
+    def check_values(self) -> None:
+        super().check_values()
+        table, size = self.draft_slots if self.slots is None else self.slots[:, None], len(self.initial_state)
+        real = [slot for row in table.tolist() for slot in set(row) if slot >= 0]
+        expect(max(real, default=-1) < size, "slots", max(real, default=-1), f"slots below the pool's size {size}")
+        if self.accepted is not None:
+            counts, most = self.accepted.tolist(), table.shape[1]
+            expect(all(1 <= each <= most for each in counts), "accepted", counts, f"counts from 1 to {most}")
+        for slot, count in Counter(real).items():
+            expect(count == 1 or slot == self.null_slot, "slots", f"slot {slot} in two sequences", "slots of their own")

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
-from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_info
+from trilith.dialect.scalars import element_info, f32
 from trilith.language.arithmetic import Expr, when
 from trilith.language.tiles import reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate

@@ -7,8 +7,7 @@ The composite ops speak of true values. Their kernels pass these numbers beside 
 from trilith.dialect import kda
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
-from trilith.dialect.kda.base import f32
-from trilith.dialect.kda.chunked import Carrying
+from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, lift, loop, maximum, minimum, when, where
 from trilith.language.tiles import Box, Buffer, full, reduce, transpose
@@ -24,7 +23,7 @@ _ORDINARY_QUERIES = 2.0**-10, 2.0**10  # norms, with the scale
 def stay_between_kernels(*results: Value) -> bool:
     """Whether only kernels that know of units will see these."""
     readers = (user for result in results for user in users(result))
-    return all(isinstance(each, Carrying | kda.ScanBackward | kda.InputsBackward) for each in readers)
+    return all(isinstance(each, kda.Carrying | kda.InputsBackward) for each in readers)
 
 
 def allocate_beside(host: Host, chunks: Chunks, heads: int, *buffers: Value | None) -> Value:

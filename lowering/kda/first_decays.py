@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from trilith.dialect import kda
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
-from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, exp2, when, where
 from trilith.lowering.host import Host, KernelScope, allocate

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from trilith.dialect import kda
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, absolute, exp2, maximum, when, where
 from trilith.language.tiles import Shared, bound, concat, fold, full, iota, part, reshape
 from trilith.lowering.kda.channels import Channels

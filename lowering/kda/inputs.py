@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trilith.dialect import kda
-from trilith.dialect.kda.base import f32
-from trilith.dialect.scalars import element_info
+from trilith.dialect.scalars import element_info, f32
 from trilith.language.arithmetic import (
     LOG2_E,
     Expr,

@@ -5,8 +5,7 @@ from dataclasses import replace
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
-from trilith.dialect.scalars import element_info
+from trilith.dialect.scalars import element_info, f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, lift, loop, when
 from trilith.language.tiles import full, rematerialize
@@ -22,8 +21,10 @@ from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
 from trilith.lowering.kda.staging import in_rows, shared
 from trilith.lowering.kda.triangles import below_diagonal, unit_inverse
+from trilith.lowering.rules import lowers
 
 
+@lowers(kda.Prepare)
 def prepare(op: kda.Prepare, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.q, op.cu_seqlens), op.g.type.shape
     schedule = for_prepare(host.target, op.q.type.element_type, width)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
-from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, clamp, exp2, fma, lift, loop, when, where
 from trilith.language.tiles import Box, as_index, full, reduce, transpose
@@ -18,10 +18,12 @@ from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, normalized, strength
 from trilith.lowering.kda.schedules import for_recurrent
 from trilith.lowering.kda.strided import Operands
+from trilith.lowering.rules import lowers
 
 _NO_SLOT = -1  # a box there reads as zeros and is never written
 
 
+@lowers(kda.Recurrent)
 def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
     schedule = for_recurrent(op.q.type.shape[3], width)

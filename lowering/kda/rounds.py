@@ -1,8 +1,8 @@
 """A chunk's decayed keys and queries, and their products, for any gate: a round of products for each width."""
 
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import log2
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop, when, where
 from trilith.language.tiles import Multiplier, Shared, full, rematerialize
 from trilith.lowering.kda.channels import Channels

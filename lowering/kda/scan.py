@@ -22,6 +22,7 @@ from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 from trilith.lowering.kda.state import Sinks, State
 from trilith.lowering.kda.summaries import Summaries
 from trilith.lowering.kda.units import Unit
+from trilith.lowering.rules import lowers
 
 
 class _Results(NamedTuple):
@@ -37,6 +38,7 @@ def _schedule(op: kda.Scan | kda.SegmentStarts, target: Target) -> ScanSchedule:
     return for_scan(target, op.v.type.element_type, op.read_keys.type.shape[3], op.v.type.shape[3])
 
 
+@lowers(kda.Scan)
 def scan(op: kda.Scan, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
     chunks.assert_state_count(op.initial_state)
@@ -95,6 +97,7 @@ def _sinks(state: State, buffers: _Results, units: list[RowUnits]) -> Sinks:
     return Sinks(output, updates, None if buffers.states is None else store_state, store_units if units else None)
 
 
+@lowers(kda.SegmentStarts)
 def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
     Chunks(op.v, op.cu_seqlens).assert_state_count(op.initial_state)
     schedule = _schedule(op, host.target)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
-from trilith.dialect.scalars import element_info
+from trilith.dialect.scalars import element_info, f32
 from trilith.language.arithmetic import Expr, loop, maximum, minimum
 from trilith.language.tiles import Pending, Shared, rematerialize
 from trilith.lowering.kda.carried import Carried

@@ -11,6 +11,7 @@ from trilith.language.arithmetic import Expr, Operand, lift, where
 from trilith.language.tiles import Box, Buffer
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, KernelScope, allocate, index
+from trilith.lowering.rules import lowers
 from trilith.passes.base import PassError
 
 # How many of an operand's last axes a box of `kda_recurrent` spans. They must be dense.
@@ -24,6 +25,7 @@ class _Layout(NamedTuple):
     strides: list[Expr]
 
 
+@lowers(kda.Strided)
 def strided(op: kda.Strided, host: Host) -> list[Value]:
     """Gives a buffer that only stands for the view. Nothing but its sizes is used, so it folds away."""
     for user in users(op.result):

@@ -8,12 +8,10 @@ and a short chain of products then gives the state that each starts from.
 from dataclasses import replace
 from functools import cache
 
-from trilith.dialect import kda
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
-from trilith.dialect.kda.base import f32
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_info
+from trilith.dialect.scalars import element_info, f32
 from trilith.language.arithmetic import Expr, Variable, loop
 from trilith.language.tiles import Multiplier, full, rematerialize, schedule_barrier
 from trilith.lowering.host import Host, Workgroup, allocate
@@ -43,7 +41,7 @@ class Summaries:
         """The state that each segment starts from, V first."""
         (_, _, heads, width), element = self._values.type.shape, self._values.type.element_type
         element = f32() if element_info(element).lacks_range else element
-        starts = allocate(kda.states_type(self._values, self._key_width, v_first=True), [self.segments.count])
+        starts = allocate(tensor_type([None, heads, width, self._key_width], f32()), [self.segments.count])
         multiply, shape = replace(warp_multiplier(host.target, element), column_warps=4), (WARP_ROWS, _CHAIN_CHANNELS)
         tiles = -(-width // WARP_ROWS)
 

@@ -6,6 +6,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.language.arithmetic import ceil_div
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.kda import inputs
+from trilith.lowering.rules import lowers
 
 _WORKGROUP = Workgroup(warps=1)
 _ELEMENTS = 1024  # in one tile
@@ -16,6 +17,7 @@ def _tile(width: int) -> tuple[int, int]:
     return max(_ELEMENTS // columns, 1), columns
 
 
+@lowers(kda.Normalize)
 def normalize(op: kda.Normalize, host: Host) -> list[Value]:
     batch, length, (_, _, heads, width) = size(op.x, 0), size(op.x, 1), op.x.type.shape
     result, (rows, columns) = allocate(op.result.type, [batch, length]), _tile(width)
@@ -26,9 +28,10 @@ def normalize(op: kda.Normalize, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(kda.Gate)
 def gate(op: kda.Gate, host: Host) -> list[Value]:
     batch, length, (_, _, heads, width) = size(op.g, 0), size(op.g, 1), op.g.type.shape
-    result, (rows, columns) = allocate(op.result.type, [batch, length]), _tile(width)
+    result, (rows, columns) = allocate(op.gates.type, [batch, length]), _tile(width)
     with host.kernel("kda_gate", _WORKGROUP, ceil_div(batch * length, rows) * heads) as kernel:
         head = kernel.item % heads
         place = [kernel.item // heads * rows, head, 0], [rows, 1, columns]
@@ -37,6 +40,7 @@ def gate(op: kda.Gate, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(kda.Strength)
 def strength(op: kda.Strength, host: Host) -> list[Value]:
     batch, length, heads = size(op.beta, 0), size(op.beta, 1), op.beta.type.shape[2]
     result, (rows, columns) = allocate(op.result.type, [batch, length]), _tile(heads)

@@ -9,8 +9,7 @@ from functools import reduce as combine
 from operator import add
 from typing import overload
 
-from trilith.dialect.kda.base import f32
-from trilith.dialect.scalars import integer
+from trilith.dialect.scalars import f32, integer
 from trilith.language.arithmetic import Expr, absolute, clamp, maximum, where
 from trilith.language.tiles import reduce
 from trilith.lowering.kda.staging import shared

@@ -1,44 +1,50 @@
-"""Splits the whole KDA op into its primitives."""
+"""Splits the whole KDA op, and its backward op, into their primitives."""
 
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.dialect.kda.base import f32
+from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ops_of
 from trilith.passes.base import Pass
-from trilith.passes.dataflow import replace
 
 
 @dataclass(frozen=True)
 class KdaDecompose(Pass):
-    """Rewrites kda.chunk as its input transforms, the stage that is parallel over chunks, and the serial one."""
+    """Rewrites kda.chunk as its input transforms, the stage that is parallel over chunks, and the serial one.
+
+    kda.chunk_backward becomes the same stages, then the serial one in reverse, and one that is parallel again.
+    """
 
     name = "kda-decompose"
 
     def run(self, module: ir.Operation) -> None:
-        for op in ops_of(module, kda.Chunk):
+        for op in ops_of(module, kda.Chunked):
             with ir.InsertionPoint(op), op.location:
-                scan = _scan(op, _prepare(op))
-            replace(op, output=scan.output, final_state=scan.final_state)
+                prepared = _prepare(op)
+                scan = _scan(op, prepared)
+                results = [scan.output, scan.final_state] if isinstance(op, kda.Chunk) else _back(op, prepared, scan)
+            for old, new in zip(op.results, results, strict=True):
+                old.replace_all_uses_with(new)
+            op.operation.erase()
 
 
-def _prepare(op: kda.Chunk) -> kda.Prepare:
-    q, k, g, beta = op.q, op.k, op.g, op.beta
-    if op.normalize:
-        q, k = (kda.Normalize(x, x.type).result for x in (q, k))
-    if op.gate_form != "given":
-        g = kda.Gate(g, op.a_log, op.dt_bias, op.gate_form, op.lower_bound, kda.retyped(g, f32())).result
-    if op.beta_form != "given":
-        beta = kda.Strength(beta, op.beta_form, kda.retyped(beta, f32())).result
-    given = {"normalize": False, "gate_form": "given", "lower_bound": 0.0, "beta_form": "given"}
-    kept = {"cu_seqlens": op.cu_seqlens, "scale": op.scale, "safe_gate": op.safe_gate}
-    return kda.Prepare(q, k, g, beta, **given, **kept, **kda.prepared_types(q, g))
+def _prepare(op: kda.Chunked) -> kda.Prepare:
+    q, k = (kda.Normalize(x).result if op.normalize else x for x in (op.q, op.k))
+    g = op.g if op.gate_form == "given" else kda.Gate.taking(op).gates
+    beta = op.beta if op.beta_form == "given" else kda.Strength.taking(op).result
+    return kda.Prepare(q, k, g, beta, cu_seqlens=op.cu_seqlens, scale=op.scale, safe_gate=op.safe_gate)
 
 
-def _scan(op: kda.Chunk, prepared: kda.Prepare) -> kda.Scan:
-    fields = {name: getattr(prepared, name) for name in ("read_keys", "write_keys", "solver", "decays")}
-    fields |= {"v": op.v, "cu_seqlens": op.cu_seqlens, "state_v_first": op.state_v_first}
-    if op.v.type.element_type != f32():
-        fields["remainder"] = prepared.remainder
-    return kda.scan(op.split, prepared.queries, prepared.scores, op.initial_state, **fields)
+def _scan(op: kda.Chunked, prepared: kda.Prepare) -> kda.Scan:
+    remainder = None if op.v.type.element_type == ir.F32Type.get() else prepared.remainder
+    if not op.split:
+        return kda.Scan.taking(op, prepared, remainder=remainder)
+    starts = kda.SegmentStarts.taking(op, prepared, remainder=remainder).result
+    return kda.Scan.taking(op, prepared, remainder=remainder, initial_state=None, starts=starts)
+
+
+def _back(op: kda.Chunked, prepared: kda.Prepare, scan: kda.Scan) -> list[Value]:
+    reverse = (kda.SplitScanBackward if op.split else kda.ScanBackward).taking(op, prepared)
+    inputs = kda.InputsBackward.taking(scan, reverse, op)
+    return [*inputs.results, *([] if op.initial_state is None else [reverse.d_initial_state])]

@@ -21,6 +21,8 @@ class KdaFuseInputs(Pass):
 
     def run(self, module: ir.Operation) -> None:
         for op in ops_of(module, kda.Transforming):
+            if op.declaration.differentiated():  # Its results would become the gradients of other values.
+                continue
             if changes := _folded_norm(op) | _folded_gate(op) | _folded_strength(op):
                 with ir.InsertionPoint(op), op.location:
                     fused = type(op)(**op.fields() | changes)
@@ -29,7 +31,7 @@ class KdaFuseInputs(Pass):
                 op.operation.erase()
         for kind in (kda.Normalize, kda.Gate, kda.Strength):
             for transform in ops_of(module, kind):
-                if not users(transform.result):
+                if not users(transform.results[0]):
                     replace(transform)
 
 

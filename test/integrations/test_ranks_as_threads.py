@@ -69,7 +69,7 @@ def test_kda_over_tokens(on_each_rank, backend, lengths):
     """The gates are slow enough for the first rank's state to reach the last."""
     case = Case("long", lengths, True, 2, 2, 128, 128, torch.bfloat16, gate=0.005)
     inputs, d_output, by_token = case.inputs(), case.inputs(seed=1)["v"], ("q", "k", "v", "g", "beta")
-    options = {"normalize": False, "activate_gate": False, "beta_factor": 0, "safe_gate": False, "split": False}
+    options = {"normalize": False, "gate_form": "given", "beta_form": "given", "safe_gate": False, "split": False}
     fields = backend.place({name: (inputs | options).get(name) for name in CHUNK.parameters})
 
     def train(ranks):

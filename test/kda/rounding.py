@@ -16,7 +16,11 @@ def rounded_gradients(inputs, weights, dtype):
     """For raw inputs whose tokens are all in the first sequence, with one head and K-first states."""
     inputs, weights = in_float64((inputs, weights))
     leaves = {name: inputs[name].detach().requires_grad_() for name in LEAVES}
-    tokens = transformed(**leaves, normalize=True, activate_gate=True, lower_bound=inputs["lower_bound"], beta_factor=1)
+    gate = {
+        "gate_form": "softplus" if inputs["lower_bound"] is None else "bounded",
+        "lower_bound": inputs["lower_bound"],
+    }
+    tokens = transformed(**leaves, **gate, normalize=True, beta_form="sigmoid")
     columns = (each.detach()[0, :, 0].split(CHUNK) for each in (*tokens, weights[0]))
     chunks = [_Chunk(*each, lambda x: x.to(dtype).double()) for each in zip(*columns, strict=True)]
     state, d_state, found = inputs["initial_state"][0, 0], weights[1][0, 0], []

@@ -14,9 +14,11 @@ from test.backends import EMULATORS, GPUS, REFERENCE, Backend, bits, in_float64,
 from test.kda.cases import Case
 from test.kda.rounding import rounded_gradients
 from trilith._torch.accuracy import relative_error
+from trilith._torch.declared import DECLARED
+from trilith.dialect.kda import ChunkBackward
 from trilith.kda import chunk_kda, fused_kda_gate
-from trilith.kda._backward import CHUNK_BACKWARD
-from trilith.kda._reference.backward import DIFFERENTIABLE
+
+DIFFERENTIABLE = ("q", "k", "v", "g", "beta", "A_log", "dt_bias", "initial_state")
 
 # FLA's for float16. Its limit on A_log only warns, so that gets the limit of the gates which it is a sum over.
 TOLERANCES = {"q": 0.007, "k": 0.008, "v": 0.007, "initial_state": 0.007, "dt_bias": 0.005}
@@ -117,7 +119,7 @@ def test_the_backward_pass_splits_when_the_forward_one_does(split):
     class Spy(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
             if function is torch.ops.trilith.kda_chunk_backward.default:
-                self.split = dict(zip(CHUNK_BACKWARD.parameters, arguments, strict=True))["split"]
+                self.split = dict(zip(DECLARED[ChunkBackward].parameters, arguments, strict=True))["split"]
             return function(*arguments, **(keywords or {}))
 
     x = torch.empty(1, 9, 2, 16, device="meta", requires_grad=True)

@@ -8,6 +8,7 @@ from test.backends import EMULATORS, GPUS, REFERENCE, Backend, on, over
 from test.kda.cases import Case, check
 from trilith._torch.accuracy import relative_error
 from trilith.kda import chunk_kda, fused_kda_gate, fused_recurrent_kda
+from trilith.kda._operators import CHUNK
 
 BF16, F32 = torch.bfloat16, torch.float32
 WIDE = {"key_width": 128, "value_width": 128}
@@ -89,7 +90,7 @@ def test_only_long_sequences_with_few_heads_are_split(batch, length, split):
     class Spy(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, arguments=(), keywords=None):
             if function is torch.ops.trilith.kda_chunk.default:
-                self.split = arguments[-1]
+                self.split = dict(zip(CHUNK.parameters, arguments, strict=True))["split"]
             return function(*arguments, **(keywords or {}))
 
     x = torch.empty(batch, length, 4, 128, dtype=BF16, device="meta")

@@ -13,7 +13,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import lift
 from trilith.language.tiles import full, iota
-from trilith.lowering import composite_to_tile
+from trilith.lowering import rules
 from trilith.lowering.host import Workgroup, allocate
 from trilith.lowering.nsa.inverted import InvertedLists
 
@@ -36,7 +36,8 @@ def report_lists(op, host):
 
 @pytest.fixture
 def invert(backend, monkeypatch):
-    monkeypatch.setitem(composite_to_tile._RULES, nsa.SelectedBackward, report_lists)
+    rules.import_rules("nsa")
+    monkeypatch.setitem(rules.RULES, nsa.SelectedBackward, report_lists)
 
     def run(keys, indices, slots, counts=None, cu_q=None, cu_k=None):
         q = torch.zeros(*indices.shape[:3], WIDTH)

@@ -2,7 +2,7 @@
 
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, absolute, ceil_div, lift, loop, maximum, minimum
 from trilith.language.tiles import Shared, full, reduce, rematerialize, schedule_barrier
 from trilith.lowering.kda.carried import Carried

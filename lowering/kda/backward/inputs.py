@@ -9,10 +9,9 @@ from functools import partial
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.backward import gate_parameters
-from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
-from trilith.dialect.scalars import element_bytes
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes, f32
 from trilith.language.arithmetic import LOG2_E, Expr, when, where
 from trilith.language.tiles import (
     Shared,
@@ -39,18 +38,20 @@ from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.inputs import Gates, inverse_norm, inverse_norm_in_steps, strength
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit
+from trilith.lowering.rules import lowers
 
 # A decay of 2^-64 leaves as little as any stronger one, and a sum of such gates still resolves the weak ones after it.
 _FLOOR = -64.0
 
 
+@lowers(kda.InputsBackward)
 def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
     schedule, chunks, (_, _, heads, width) = for_inputs(host.target, op), Chunks(op.q, op.cu_seqlens), op.g.type.shape
     rows = [size(op.q, 0), size(op.q, 1)]
     # A workgroup can finish dq and dk only if it sees all that they are summed over.
     finishes = heads == op.q.type.shape[2] and not (op.normalize and width > schedule.pairs.channels)
     types = {name: getattr(op, name).type for name in ("q", "k", "v", "g", "beta")}
-    types |= {} if finishes else dict.fromkeys("qk", kda.retyped(op.g, f32()))
+    types |= {} if finishes else dict.fromkeys("qk", ir.RankedTensorType.get(op.g.type.shape, f32()))
     gradients = {name: allocate(type_, rows) for name, type_ in types.items()}
     shares = transforms.allocate_shares(op, chunks.count)
 
@@ -128,7 +129,7 @@ class _Chunk:
         rematerialize()
         all_pairs = Pairs(pairs, tokens, sums.triangles, ends)
         later, rows_shape, db = all_pairs.forwards(), (side, self._channels), list[Expr]()
-        shares = dict.fromkeys(gate_parameters(op), full((self._channels, side // 2), NOTHING))
+        shares = dict.fromkeys(transforms.gate_parameters(op), full((self._channels, side // 2), NOTHING))
         for number, found in all_pairs.backwards():
             db.insert(0, found.db)
             dg, row = _sum_from_the_end(found.dg) + later, number * side

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
-from trilith.dialect.kda.base import f32
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, minimum, when, where
 from trilith.language.tiles import full, iota, pick, reduce, rematerialize
 from trilith.lowering.host import Host, allocate, size
@@ -16,8 +16,10 @@ from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
 from trilith.lowering.kda.backward.schedules import IntraSchedule, for_intra
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.rules import lowers
 
 
+@lowers(kda.IntraBackward)
 def intra_backward(op: kda.IntraBackward, host: Host) -> list[Value]:
     schedule, chunks = for_intra(host.target, op), Chunks(op.q, op.cu_seqlens)
     _, _, heads, length = op.d_scores.type.shape

@@ -15,10 +15,9 @@ So both are formed from the same rounded operands, and the pairs i = j are kept 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_info
+from trilith.dialect.scalars import element_info, f32
 from trilith.language.arithmetic import Expr, Variable, absolute, exp2, lift, loop, maximum, minimum, when, where
 from trilith.language.tiles import (
     Multiplier,

@@ -15,6 +15,7 @@ from trilith.lowering.kda.carried import StateSlice, StateSlices
 from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.summaries import Summaries
+from trilith.lowering.rules import lowers
 
 
 class _Scan:
@@ -39,6 +40,7 @@ class _Scan:
         return [self.d_initial_state, self.d_states, self.d_residuals]
 
 
+@lowers(kda.ScanBackward)
 def scan_backward(op: kda.ScanBackward, host: Host) -> list[Value]:
     scan = _Scan(op, host)
     for attempt in Attempt.all(op.d_output.type.element_type, scan.slices.count):
@@ -53,6 +55,7 @@ def scan_backward(op: kda.ScanBackward, host: Host) -> list[Value]:
     return scan.results(op, host)
 
 
+@lowers(kda.SplitScanBackward)
 def split_scan_backward(op: kda.SplitScanBackward, host: Host) -> list[Value]:
     """A segment takes the gradient from D to D M + Z too. With their numbers mirrored, the same chain serves."""
     scan = _Scan(op, host)

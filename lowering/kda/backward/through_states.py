@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
-from trilith.dialect.kda.base import f32
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, lift
 from trilith.language.tiles import Multiplier, Pending, Shared, full, reduce
 from trilith.lowering.kda.backward.pairs import Sides, Triangles

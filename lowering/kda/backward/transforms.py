@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from trilith.dialect import kda
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
-from trilith.dialect.kda.backward import gate_parameters
-from trilith.dialect.kda.base import f32
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, sigmoid
 from trilith.language.tiles import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, softplus
+from trilith.lowering.rules import lowers
 
 _SUMMING = Workgroup(warps=8)
 _ELEMENTS_A_LANE = 16
@@ -79,6 +79,7 @@ def finish_keys(host: Host, op: kda.InputsBackward, x: Value, by_value_head: Val
     return result
 
 
+@lowers(kda.GateBackward)
 def gate_backward(op: kda.GateBackward, host: Host) -> list[Value]:
     sizes, (_, _, heads, width) = [size(op.g, 0), size(op.g, 1)], op.g.type.shape
     (rows, columns), dg = _tile(host, width), allocate(op.dg.type, sizes)
@@ -118,3 +119,8 @@ def sum_shares(host: Host, op: kda.InputsBackward | kda.GateBackward, shares: Ma
                 first = kernel.item * width
                 out.box([first], [columns], {0: first + width}).store(channels.to(out.element))
     return results
+
+
+def gate_parameters(op: kda.InputsBackward | kda.GateBackward) -> dict[str, Value]:
+    """The operands whose gradients are `d_parameters`."""
+    return {name: value for name in ("a_log", "dt_bias") if (value := getattr(op, name)) is not None}

@@ -12,7 +12,7 @@ from trilith._runtime import Program, archive
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.overrides import tuned_program
 from trilith._runtime.program import Launch
-from trilith._torch.checks import DYNAMIC, Length, Rule
+from trilith._torch.checks import Length, Rule
 from trilith._torch.gradients import run_checked
 from trilith._torch.operator import Fields, Operator
 
@@ -91,7 +91,9 @@ class GraphBuilder:
 
     def _use(self, source: Input | Output, rule: Rule) -> Input | Output:
         if isinstance(source, Input):
-            self._inputs[source.number].dynamic |= {number for number, axis in enumerate(rule.axes) if axis in DYNAMIC}
+            self._inputs[source.number].dynamic |= {
+                number for number, axis in enumerate(rule.axes) if axis in rule.dynamic
+            }
             self._inputs[source.number].batched |= "batch" in rule.axes
         return source
 

@@ -8,13 +8,13 @@ from trilith._driver.graph import Argument, Field, Graph, Input, Output, Size
 from trilith.dialect import nsa
 from trilith.dialect.composite import index_constant, tensor_size, tensor_type
 from trilith.dialect.context import mlir_context
+from trilith.dialect.declared import build_call, overwritten
 from trilith.dialect.definition import Op, Value
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import scalar
+from trilith.dialect.spec import DECLARATIONS
 from trilith.dspark import _emit as emit_dspark
 from trilith.dspark import _emit_shards as emit_dspark_shards
-from trilith.kda import _emit as emit_kda
-from trilith.kda import _emit_backward as emit_kda_backward
 from trilith.nsa import _emit_decoding as emit_decoding
 from trilith.nsa import _recipes as recipes
 from trilith.nsa._reference.views import entry_shape
@@ -46,13 +46,18 @@ def _argument_type(argument: Argument) -> ir.Type:
 
 def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:
     results: list[Sequence[Value]] = []
+    updates: dict[Value, Value] = {}
+
+    def newest(value: Value) -> Value:
+        """To Python an update changes a tensor; in the IR it gives a new value, which later ops take."""
+        return newest(updates[value]) if value in updates else value
 
     def resolve(field: Field) -> Any:
         match field:
             case Input(number):
-                return inputs[number]
+                return newest(inputs[number])
             case Output(call, number):
-                return results[call][number]
+                return newest(results[call][number])
             case Size(of, axis):
                 return tensor_size(resolve(of), axis)
             case tuple():
@@ -61,10 +66,13 @@ def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:
 
     for call in graph.calls:
         results.append(apply(call.operator, **{name: resolve(field) for name, field in call.fields}))
+        updates.update({old: new for new in results[-1] if (old := overwritten(new)) is not None})
     return [resolve(result) for result in graph.results]
 
 
 def apply(name: str, /, **fields: Any) -> Sequence[Value]:
+    if name in DECLARATIONS:
+        return build_call(DECLARATIONS[name], fields)
     built = _BUILDERS[name](**recipes.present(fields))
     return built if isinstance(built, list) else list(built.results)
 
@@ -201,6 +209,4 @@ _BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
     **emit_decoding.BUILDERS,
     **emit_dspark.BUILDERS,
     **emit_dspark_shards.BUILDERS,
-    **emit_kda.BUILDERS,
-    **emit_kda_backward.BUILDERS,
 }

@@ -23,7 +23,7 @@ class Size(NamedTuple):
     axis: int
 
 
-Field: TypeAlias = Input | Output | Size | tuple[Input | Output, ...] | int | float
+Field: TypeAlias = Input | Output | Size | tuple[Input | Output | Size | int | None, ...] | int | float | str
 
 
 class Call(NamedTuple):

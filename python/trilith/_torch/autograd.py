@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from trilith._runtime import current_target, emulate, target
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
@@ -36,10 +35,10 @@ class _Recorded(torch.autograd.Function):
     ) -> Results:
         with torch._C._AutoDispatchBelowAutograd():
             results, kept = derivative.forward(fields)
-        leaves, context.structure = tree_flatten(kept)
+        saved: list[Tensor] = []
+        context.kept = _map_leaves(kept, Tensor, lambda tensor: _save(tensor, saved))
         # Only tensors saved this way are freed after the pass, checked for writes, and seen by checkpointing.
-        context.save_for_backward(*(leaf if isinstance(leaf, Tensor) else None for leaf in leaves))
-        context.others = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        context.save_for_backward(*saved)
         context.derivative, context.names, context.device = derivative, names, inputs[0].device
         context.target = _target_of(context.device)
         context.set_materialize_grads(False)
@@ -50,11 +49,28 @@ class _Recorded(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         found: Gradients = {}
         if any(gradient is not None for gradient in gradients):
-            pairs = zip(context.saved_tensors, context.others, strict=True)
-            kept = tree_unflatten([other if tensor is None else tensor for tensor, other in pairs], context.structure)
+            kept = _map_leaves(context.kept, _Saved, context.saved_tensors.__getitem__)
             with _on_target(context.target, context.device):
                 found = context.derivative.backward(kept, *gradients)
         return None, None, None, *map(found.get, context.names)
+
+
+class _Saved(int):
+    """A tensor's place among those that autograd has saved."""
+
+
+def _save(tensor: Tensor, saved: list[Tensor]) -> _Saved:
+    saved.append(tensor)
+    return _Saved(len(saved) - 1)
+
+
+def _map_leaves(tree: Any, kind: type, function: Callable[[Any], Any]) -> Any:
+    """torch's pytrees would take longer than the rest of a call."""
+    if type(tree) is dict:
+        return {name: _map_leaves(each, kind, function) for name, each in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)([_map_leaves(each, kind, function) for each in tree])
+    return function(tree) if issubclass(type(tree), kind) else tree
 
 
 def _target_of(device: torch.device) -> str | None:

@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from trilith._runtime import current_target
 from trilith._torch.operator import Results
 
-SCALARS = frozenset({type(None), bool, int, float})
+SCALARS = frozenset({type(None), bool, int, float, str})
 
 # torch.compile's guard: one native call compares each tensor's kind, dtype, device, shape, strides and requires_grad.
 _native: Any = torch._C

@@ -25,10 +25,12 @@ from torch.nn import Parameter
 from trilith._driver.builder import compile_call
 from trilith._runtime import current_target
 from trilith._torch.autocast import must_cast
+from trilith._torch.autograd import DERIVATIVES, record
 from trilith._torch.call_guard import SCALARS, CallGuard
 from trilith._torch.checks import check_target
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 
+_PLAIN = frozenset({Tensor, Parameter})
 _MOST_SIGNATURES = 4096  # Decoding brings a new key length at every step.
 
 # os.environ's own store. Asking os.environ for a name that it lacks raises two exceptions, which take a microsecond.
@@ -62,6 +64,8 @@ def call(operator: Operator, *arguments: object) -> Results:
     latest = _latest.get(operator)
     if latest and not _checks_values() and (inputs := latest.inputs_of(arguments)):
         return latest.program(*inputs)
+    if is_grad_enabled() and operator in DERIVATIVES and _trains_kernels(operator, arguments):
+        return record(operator, DERIVATIVES[operator], operator.bind(arguments))
     signature: list[object] = [operator]
     tensors: list[Tensor] = []
     try:
@@ -72,6 +76,11 @@ def call(operator: Operator, *arguments: object) -> Results:
     if plain and tensors and not (_is_any_autocast_enabled() and must_cast(operator, arguments)):
         return _run(operator, arguments, signature, tensors)
     return _dispatch(operator, arguments)
+
+
+def invoke(operator: Operator, fields: Fields) -> Results:
+    """`call`, with the arguments by name. One that is left out is None, and fields of other ops are ignored."""
+    return call(operator, *[fields.get(name) for name in operator.parameters])
 
 
 def run(operator: Operator, *arguments: object) -> Results:
@@ -106,6 +115,16 @@ def _dispatch(operator: Operator, arguments: Sequence[object]) -> Results:
         if any(isinstance(value, kind) for _, value, _ in operator.operands(fields)):
             return handler.call(operator, fields)
     return getattr(torch.ops.trilith, operator.name).default(*fields.values())
+
+
+def _trains_kernels(operator: Operator, arguments: Sequence[Any]) -> bool:
+    """Whether all that the dispatcher would do is to record the call for autograd."""
+    tensors = [each for each in arguments if type(each) not in SCALARS]
+    if not _PLAIN.issuperset(map(type, tensors)) or not any([each.requires_grad for each in tensors]):
+        return False
+    if _is_any_autocast_enabled() and must_cast(operator, arguments):
+        return False
+    return not tensors[0].is_meta and current_target(tensors[0].device) is not None
 
 
 def _describe(arguments: Sequence[Any], signature: list[object], tensors: list[Tensor]) -> bool:

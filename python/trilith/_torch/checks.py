@@ -32,6 +32,8 @@ class Rule:
     optional: bool = False
     many: bool = False  # a list of such tensors
     either_order: bool = False  # a matrix that the kernels read in place whichever axis is contiguous
+    dynamic: frozenset[str] = DYNAMIC  # One program serves every size of these axes.
+    may_be_empty: frozenset[str] = _MAY_BE_EMPTY
 
     @property
     def schema(self) -> str:
@@ -101,12 +103,23 @@ class Flag:
     schema = "bool"
 
     def accept(self, name: str, value: object) -> bool:
-        if not isinstance(value, bool):
-            raise TypeError(mismatch(name, type(value).__name__, "True or False"))
+        return flag(name, value)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several words, which is part of the compiled program."""
+
+    options: tuple[str, ...]
+    schema = "str"
+
+    def accept(self, name: str, value: object) -> str:
+        if not isinstance(value, str) or value not in self.options:
+            raise ValueError(mismatch(name, repr(value), f"one of {', '.join(self.options)}"))
         return value
 
 
-Parameter = Rule | Count | Length | Scale | Factors | Flag
+Parameter = Rule | Count | Length | Scale | Factors | Flag | Choice
 Operand = tuple[str, Tensor, Rule]
 
 
@@ -116,6 +129,12 @@ class OrdinaryOpError(BaseException):
 
 def mismatch(name: str, found: object, expected: object) -> str:
     return f"{name}: found {found}, expected {expected}"
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(mismatch(name, type(value).__name__, "True or False"))
+    return value
 
 
 def integer(name: str, value: object, least: int) -> int:
@@ -164,7 +183,7 @@ def check_operands(operands: list[Operand]) -> None:
             if size != known:
                 found = f"{axis} {size} in shape {list(value.shape)}"
                 raise ValueError(mismatch(name, found, f"{known} like {source}"))
-            if axis not in _MAY_BE_EMPTY and size == 0:
+            if axis not in rule.may_be_empty and size == 0:
                 raise ValueError(mismatch(name, f"{axis} 0 in shape {list(value.shape)}", "1 or more"))
 
 

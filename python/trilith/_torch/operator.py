@@ -25,6 +25,7 @@ class Operator:
     check_values: Callable[[Fields], None] | None = None  # reads tensors on the host, and so runs only on request
     _: KW_ONLY
     compile: Callable[["Operator", Fields, str], Callable[..., Results]] | None = None  # in place of `compile_call`
+    result_axes: tuple[tuple[str | None, tuple[str, ...]], ...] = ()  # each after the flag that asks for the result
 
     @property
     def schema(self) -> str:

@@ -1,6 +1,6 @@
 """Operators that update some of their tensors in place.
 
-Within trilith, the updated tensors are such an operator's results. To torch it declares them and returns nothing.
+In trilith, the updated tensors are such an operator's last results. To torch it declares them, and returns the rest.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torch.autograd.graph import increment_version
 
 from trilith._torch.calls import call, checked, run
-from trilith._torch.operator import Operator
+from trilith._torch.operator import Operator, Results, as_tuple
 from trilith._torch.registration import define
 
 
@@ -20,21 +20,35 @@ class Update(Operator):
     def schema(self) -> str:
         marks = {name: f"({chr(ord('a') + number)}!)" for number, name in enumerate(self.updated)}
         parameters = (f"{each.schema}{marks.get(name, '')} {name}" for name, each in self.parameters.items())
-        return f"{self.name}({', '.join(parameters)}) -> ()"
+        others = ["Tensor"] * (self.count_results({}) - len(self.updated))
+        return f"{self.name}({', '.join(parameters)}) -> ({', '.join(others)})"
 
 
 def register_update(operator: Update) -> Update:
-    def kernel(*arguments: object) -> None:
-        increment_version(run(operator, *arguments))
+    def kernel(*arguments: object) -> Results:
+        return _note_updates(operator, run(operator, *arguments))
 
-    def fake(*arguments: object) -> None:
-        checked(operator, arguments)
+    def fake(*arguments: object) -> Results:
+        return _others(operator, operator.allocate(checked(operator, arguments)))
 
     define(operator, operator.schema, kernel, fake)
     return operator
 
 
-def update(operator: Update, *arguments: object) -> None:
+def update(operator: Operator, *arguments: object) -> Results:
+    """Calls an `Update`, and gives its other results."""
+    assert isinstance(operator, Update)
+    results = call(operator, *arguments)
+    is_whole = results is not None and len(as_tuple(results)) == operator.result_count  # and not from the dispatcher
+    return _note_updates(operator, results) if is_whole else results
+
+
+def _note_updates(operator: Update, results: Results) -> Results:
     """Autograd must learn of the change, in case it has saved one of the tensors."""
-    if (updated := call(operator, *arguments)) is not None:
-        increment_version(updated)
+    increment_version(as_tuple(results)[-len(operator.updated) :])
+    return _others(operator, results)
+
+
+def _others(operator: Update, results: Results) -> Results:
+    others = as_tuple(results)[: -len(operator.updated)]
+    return others if len(others) > 1 else others[0] if others else None

@@ -4,16 +4,18 @@ At each position every rank nominates its best column, with the noise that the c
 nomination is one integer, so the ranks agree on the winner by an all-reduce, and no logit leaves its rank.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from torch import Tensor
 from torch.distributed import ReduceOp
 
 from trilith._integrations.distributed.line import Line
+from trilith._integrations.distributed.rules import VOCABULARY, Axes, Sharding
 from trilith._torch.calls import call
 from trilith._torch.forward_only import forward_only
 from trilith._torch.operator import Fields, Operator, as_tuple
-from trilith.dspark._operators import EMBED
+from trilith.dspark._operators import DRAFT, EMBED
 from trilith.dspark._reference.shards import column_of
 from trilith.dspark._shards import HEAD, NOMINATE
 
@@ -44,3 +46,11 @@ def _loop(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
         for block, part in zip(blocks, (tokens, *logits, embedding), strict=False):
             block[:, position] = part
     return list(blocks)
+
+
+def _drafted(fields: Fields) -> Sequence[Axes]:
+    block = "request count", "draft length"
+    return block, *[(*block, "vocabulary size")] * fields["return_logits"], (*block, "rank")
+
+
+SHARDINGS = {DRAFT: Sharding(_drafted, (), VOCABULARY, draft, whole=("d2t",))}

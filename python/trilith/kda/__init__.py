@@ -4,8 +4,10 @@ from torch import Tensor
 from torch import dtype as _dtype
 
 from trilith._integrations.fla import replace_ops as _replace_ops
-from trilith._torch.calls import call as _call
-from trilith.kda import _arguments, _backward, _decoding, _operators
+from trilith._torch.calls import invoke as _invoke
+from trilith._torch.checks import flag as _flag
+from trilith._torch.updates import update as _update
+from trilith.kda import _arguments, _operators
 from trilith.kda._layer import KimiDeltaAttention
 
 __all__ = [
@@ -58,20 +60,24 @@ def chunk_kda(
     kernels and change nothing here.
     """
     _arguments.refuse_unsupported(return_intermediate_states, cp_context, chunk_size)
-    A_log, dt_bias, lower_bound = _arguments.gate_arguments(use_gate_in_kernel, A_log, dt_bias, lower_bound)
-    results = _call(
-        _operators.CHUNK,
-        *(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens, scale),
-        _arguments.flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
-        use_gate_in_kernel,
-        lower_bound,
-        _arguments.beta_factor(use_beta_sigmoid_in_kernel, allow_neg_eigval),
-        _arguments.state_layout(state_v_first, transpose_state_layout),
-        _arguments.wants_state(output_final_state),
-        safe_gate,
-        _arguments.splits(split_sequences, v),
-    )
-    return _arguments.output_and_state(results)
+    fields = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "g": g,
+        "beta": beta,
+        "initial_state": initial_state,
+        "cu_seqlens": cu_seqlens,
+        "scale": scale,
+        **_arguments.gate(use_gate_in_kernel, A_log, dt_bias, lower_bound),
+        "normalize": _flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
+        "beta_form": _arguments.beta_form(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        "state_v_first": _arguments.state_layout(state_v_first, transpose_state_layout),
+        "safe_gate": safe_gate,
+        "split": _arguments.splits(split_sequences, v),
+        "output_final_state": _arguments.wants_state(output_final_state),
+    }
+    return _arguments.output_and_state(_invoke(_operators.CHUNK, fields))
 
 
 def fused_recurrent_kda(
@@ -105,20 +111,25 @@ def fused_recurrent_kda(
     the slot at [n, num_accepted_tokens[n] - 1], or at [n, 0], and the state after its token t goes to the slot at
     [n, t]. `null_slot` and negative slots are never written; a sequence that starts from one has the output zero.
     """
-    A_log, dt_bias, lower_bound = _arguments.gate_arguments(use_gate_in_kernel, A_log, dt_bias, lower_bound)
-    shared = (
-        *(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens, scale),
-        _arguments.flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
-        use_gate_in_kernel,
-        lower_bound,
-        _arguments.beta_factor(use_beta_sigmoid_in_kernel, allow_neg_eigval),
-        _arguments.state_layout(state_v_first, transpose_state_layout),
-    )
+    fields = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "g": g,
+        "beta": beta,
+        "initial_state": initial_state,
+        "cu_seqlens": cu_seqlens,
+        "scale": scale,
+        **_arguments.gate(use_gate_in_kernel, A_log, dt_bias, lower_bound),
+        "normalize": _flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
+        "beta_form": _arguments.beta_form(use_beta_sigmoid_in_kernel, allow_neg_eigval),
+        "state_v_first": _arguments.state_layout(state_v_first, transpose_state_layout),
+    }
     if ssm_state_indices is None and num_accepted_tokens is None:
-        results = _call(_decoding.RECURRENT, *shared, _arguments.wants_state(output_final_state))
-        return _arguments.output_and_state(results)
-    indices = _arguments.slots_and_drafts(ssm_state_indices)
-    return _decoding.decode_in_pool(*shared, *indices, num_accepted_tokens, null_slot), initial_state
+        fields["output_final_state"] = _arguments.wants_state(output_final_state)
+        return _arguments.output_and_state(_invoke(_operators.RECURRENT, fields))
+    fields.update(_arguments.slots(ssm_state_indices), num_accepted_tokens=num_accepted_tokens, null_slot=null_slot)
+    return _update(_operators.POOLED, *[fields.get(name) for name in _operators.POOLED.parameters]), initial_state
 
 
 def fused_kda_gate(
@@ -129,7 +140,7 @@ def fused_kda_gate(
     output_dtype: _dtype | None = None,
 ) -> Tensor:
     """The log decays that `use_gate_in_kernel` makes of a raw g of shape [B, T, HV, K]; in float32 by default."""
-    gates: Tensor = _call(_operators.GATE, g, *_arguments.gate_arguments(True, A_log, dt_bias, lower_bound))
+    gates: Tensor = _invoke(_operators.GATE, {"g": g, **_arguments.gate(True, A_log, dt_bias, lower_bound)})
     return gates if output_dtype in (None, gates.dtype) else gates.to(output_dtype)
 
 
@@ -164,7 +175,9 @@ def chunk_kda_bwd_intra(
     in float32, and dq and dk in `output_dtype`, which is float32 or the dtype of q; by default in their own.
     `chunk_indices`, `lower_bound` and `use_graph` steer FLA's kernel and change nothing here.
     """
-    _backward.check_options(dAqk, chunk_indices, chunk_size, lower_bound if safe_gate is True else None)
-    operands = q, k, g, beta, dAqk, dAkk, dq, dk, db, dg, cu_seqlens
-    dq, dk, db, dg = _call(_backward.INTRA_BACKWARD, *operands, safe_gate, _backward.output_bits(q, output_dtype))
+    _arguments.check_intra_options(dAqk, chunk_indices, chunk_size, lower_bound if safe_gate is True else None)
+    tokens = {"q": q, "k": k, "g": g, "beta": beta, "cu_seqlens": cu_seqlens}
+    gradients = {"dAqk": dAqk, "dAkk": dAkk, "dq": dq, "dk": dk, "db": db, "dg": dg}
+    options = {"safe_gate": safe_gate, "output_element": _arguments.output_element(q, output_dtype)}
+    dq, dk, db, dg = _invoke(_operators.INTRA_BACKWARD, {**tokens, **gradients, **options})
     return dq, dk, db, dg

@@ -1,17 +1,15 @@
 """From FLA's arguments to the operators' own, and from their results to FLA's."""
 
+import torch
 from torch import Tensor
 
 from trilith._torch.calls import flatten
-from trilith._torch.checks import Flag, integer, mismatch, tensor
-from trilith._torch.operator import Results, as_tuple
+from trilith._torch.checks import finite_number, flag, integer, mismatch, tensor
+from trilith._torch.operator import Fields, Results, as_tuple
+from trilith.dialect.kda import INTRA_CHUNK_LENGTHS, SAFE_GATE
 
 _FEW_WORKGROUPS = 20  # with more, scanning every segment twice costs what splitting gains
 _LONG = 2048
-
-
-def flag(name: str, value: object) -> bool:
-    return Flag().accept(name, value)
 
 
 def wants_state(output_final_state: bool | None) -> bool:
@@ -24,13 +22,12 @@ def output_and_state(results: Results) -> tuple[Tensor, Tensor | None]:
     return output, final_state[0] if final_state else None
 
 
-def gate_arguments(
-    use_gate_in_kernel: bool, A_log: Tensor | None, dt_bias: Tensor | None, lower_bound: float | None
-) -> tuple[Tensor | None, Tensor | None, float | None]:
-    """They have no effect on a given gate."""
+def gate(use_gate_in_kernel: bool, A_log: Tensor | None, dt_bias: Tensor | None, lower_bound: float | None) -> Fields:
+    """The other arguments have no effect on a given gate."""
     if not flag("use_gate_in_kernel", use_gate_in_kernel):
-        return None, None, None
-    return as_vector("A_log", A_log), as_vector("dt_bias", dt_bias), lower_bound
+        return {"gate_form": "given"}
+    parameters = {"A_log": as_vector("A_log", A_log), "dt_bias": as_vector("dt_bias", dt_bias)}
+    return {**parameters, "gate_form": "softplus" if lower_bound is None else "bounded", "lower_bound": lower_bound}
 
 
 def as_vector(name: str, parameter: Tensor | None) -> Tensor | None:
@@ -40,13 +37,13 @@ def as_vector(name: str, parameter: Tensor | None) -> Tensor | None:
     return flatten(tensor(name, parameter))
 
 
-def beta_factor(use_beta_sigmoid_in_kernel: bool, allow_neg_eigval: bool) -> int:
+def beta_form(use_beta_sigmoid_in_kernel: bool, allow_neg_eigval: bool) -> str:
     sigmoid = flag("use_beta_sigmoid_in_kernel", use_beta_sigmoid_in_kernel)
     if flag("allow_neg_eigval", allow_neg_eigval) and not sigmoid:
         raise ValueError(
             mismatch("use_beta_sigmoid_in_kernel", False, "True, since allow_neg_eigval doubles the sigmoid")
         )
-    return int(sigmoid) + int(allow_neg_eigval)
+    return "doubled_sigmoid" if allow_neg_eigval else "sigmoid" if sigmoid else "given"
 
 
 def state_layout(state_v_first: bool, transpose_state_layout: bool | None) -> bool:
@@ -62,7 +59,11 @@ def refuse_unsupported(return_intermediate_states: bool, cp_context: object, chu
         raise NotImplementedError(mismatch("return_intermediate_states", True, "False: only the final state is given"))
     if cp_context is not None:
         raise NotImplementedError(mismatch("cp_context", type(cp_context).__name__, "None: pass DTensors instead"))
-    if integer("chunk_size", chunk_size, 1) not in (32, 64):
+    check_chunk_size(chunk_size)
+
+
+def check_chunk_size(chunk_size: int) -> None:
+    if integer("chunk_size", chunk_size, 1) not in INTRA_CHUNK_LENGTHS:
         raise ValueError(mismatch("chunk_size", chunk_size, "32 or 64"))
 
 
@@ -70,13 +71,14 @@ def splits(split_sequences: bool | None, v: Tensor) -> bool:
     """A traced function must serve every length, so it splits only if it is asked to."""
     if split_sequences is not None:
         return flag("split_sequences", split_sequences)
-    if tensor("v", v).dim() != 4 or not all(type(size) is int for size in v.shape):
+    if not isinstance(v, Tensor) or v.is_nested or v.dim() != 4:  # The op names the fault.
         return False
     batch, length, heads, width = v.shape
-    return length >= _LONG and batch * heads * -(-width // 64) <= _FEW_WORKGROUPS
+    is_known = type(batch) is int and type(length) is int and type(heads) is int and type(width) is int
+    return is_known and length >= _LONG and batch * heads * -(-width // 64) <= _FEW_WORKGROUPS
 
 
-def slots_and_drafts(ssm_state_indices: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+def slots(ssm_state_indices: Tensor | None) -> Fields:
     """The indices in the place for a vector of them, or in the place for a matrix."""
     if ssm_state_indices is None:
         raise ValueError(mismatch("ssm_state_indices", None, "a slot for each draft token, beside num_accepted_tokens"))
@@ -84,4 +86,23 @@ def slots_and_drafts(ssm_state_indices: Tensor | None) -> tuple[Tensor | None, T
     if rank not in (1, 2):
         found = f"shape {list(ssm_state_indices.shape)}"
         raise ValueError(mismatch("ssm_state_indices", found, "[sequences] or [sequences, draft tokens]"))
-    return (ssm_state_indices, None) if rank == 1 else (None, ssm_state_indices)
+    return {"ssm_state_indices" if rank == 1 else "draft_state_indices": ssm_state_indices}
+
+
+def check_intra_options(dAqk: object, chunk_indices: object, chunk_size: int, safe_bound: object) -> None:
+    """The kernels find each chunk from the boundaries, so a table of chunks is never read."""
+    if safe_bound is not None and not SAFE_GATE <= finite_number("lower_bound", safe_bound) < 0:
+        raise ValueError(mismatch("lower_bound", safe_bound, f"a number from {SAFE_GATE} to 0, since safe_gate is set"))
+    check_chunk_size(chunk_size)
+    if tuple(shape := tensor("dAqk", dAqk).shape)[-1:] != (chunk_size,):
+        raise ValueError(mismatch("dAqk", f"shape {list(shape)}", f"a last axis of chunk_size, which is {chunk_size}"))
+    if chunk_indices is not None and tuple(shape := tensor("chunk_indices", chunk_indices).shape)[1:] != (2,):
+        raise ValueError(mismatch("chunk_indices", f"shape {list(shape)}", "[chunk count, 2]"))
+
+
+def output_element(q: object, output_dtype: object) -> str:
+    if output_dtype is None or output_dtype is torch.float32:
+        return "own" if output_dtype is None else "f32"
+    if output_dtype is not (dtype := tensor("q", q).dtype):
+        raise TypeError(mismatch("output_dtype", output_dtype, f"None, torch.float32, or {dtype} like q"))
+    return "q"

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trilith._torch.calls import call
+from trilith._torch.calls import invoke
 from trilith._torch.checks import finite_number, integer, mismatch
 from trilith._torch.layers import check_inputs, token_positions, without_padding
 from trilith._torch.operator import as_tuple
 from trilith._torch.precision import widen
-from trilith.kda._arguments import as_vector, beta_factor, splits
+from trilith.kda._arguments import beta_form, gate, splits
 from trilith.kda._operators import CHUNK
 
 
@@ -89,9 +89,11 @@ class KimiDeltaAttention(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, cu_seqlens: Tensor | None) -> Tensor:
         """The op alone, on raw inputs, for a subclass to replace."""
-        tensors = q, k, v, g, beta, as_vector("A_log", self.A_log), as_vector("dt_bias", self.dt_bias), None, cu_seqlens
-        transforms = None, True, True, self.lower_bound, beta_factor(True, self.allow_neg_eigval)
-        return as_tuple(call(CHUNK, *tensors, *transforms, True, False, self.safe_gate, splits(None, v)))[0]
+        fields = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "cu_seqlens": cu_seqlens, "split": splits(None, v)}
+        options = {"normalize": True, "beta_form": beta_form(True, self.allow_neg_eigval), "safe_gate": self.safe_gate}
+        states = {"state_v_first": True, "output_final_state": False}
+        raw_gate = gate(True, self.A_log, self.dt_bias, self.lower_bound)
+        return as_tuple(invoke(CHUNK, {**fields, **raw_gate, **options, **states}))[0]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any, **options: Any) -> None:
         """`A_log` and `dt_bias` may come in any shape. `state_dict` is torch's copy of the caller's."""

@@ -17,11 +17,12 @@ from torch.distributed import ReduceOp
 from torch.nn.functional import pad
 
 from trilith._integrations.distributed.line import Line
+from trilith._integrations.distributed.rules import BATCH, HEADS, TOKENS, Sharding
 from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients, record
-from trilith._torch.calls import call
+from trilith._torch.calls import invoke
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith._torch.precision import wide_type
-from trilith.kda._operators import CHUNK
+from trilith.kda._operators import CHUNK, GATE, RECURRENT
 
 
 def attend(operator: Operator, fields: Fields, line: Line) -> Sequence[Tensor]:
@@ -82,7 +83,8 @@ def _forward(line: Line, fields: Fields) -> tuple[Results, Fields]:
 def _backward(line: Line, kept: Fields, d_output: Tensor | None, d_final: Tensor | None = None) -> Gradients:
     if torch.is_grad_enabled():
         raise NotImplementedError("the backward pass of chunk_kda over sharded tokens cannot be differentiated")
-    sequences, differentiate = _Sequences(kept["whole"], line), partial(DERIVATIVES[CHUNK].backward, kept["local"])
+    sequences = _Sequences(kept["whole"], line)
+    differentiate = partial(DERIVATIVES[CHUNK].backward, kept["local"] | {"output_final_state": True})
     if d_final is not None:
         d_final = torch.where(sequences.ends, d_final, 0)
     own = sequences.take(sequences.enters, differentiate(d_output, d_final)["initial_state"])
@@ -103,7 +105,7 @@ def _summarize(fields: Fields, sequences: _Sequences) -> Tensor:
         start[..., :-key_width] = sequences.take(sequences.leaves & ~sequences.enters, given)
     changed = {"v": pad(v, (0, key_width)), "initial_state": start, "cu_seqlens": sequences.leaving_bounds}
     changed_options = {"state_v_first": False, "output_final_state": True}
-    return as_tuple(call(CHUNK, *(fields | changed | changed_options).values()))[1]
+    return as_tuple(invoke(CHUNK, fields | changed | changed_options))[1]
 
 
 def _chain(maps: Sequence[Tensor], offsets: Sequence[Tensor]) -> list[Tensor]:
@@ -131,3 +133,10 @@ def _by_rank(states: list[Tensor], like: Tensor, line: Line) -> Tensor:
     shares = _shares(like, line)
     arrived = line.exchange(torch.cat(states), [shares[line.rank]] * line.ranks, shares)
     return arrived.view(*like.shape[:2], *arrived.shape[1:])
+
+
+SHARDINGS = {
+    CHUNK: Sharding(shared=TOKENS, across=attend),
+    GATE: Sharding(free=(BATCH, TOKENS, HEADS)),
+    RECURRENT: Sharding(),
+}

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from trilith._driver.builder import compile_call
-from trilith._driver.graph import Argument, Call, Graph, Input, Output
+from trilith._driver.graph import Argument, Call, Field, Graph, Input, Output, Size
 from trilith._runtime import Program
 from trilith._runtime.overrides import tuned_program
-from trilith._torch.checks import DYNAMIC, LARGEST_INTEGER, Rule
+from trilith._torch.checks import LARGEST_INTEGER, Rule
 from trilith._torch.operator import Fields, Operator, Results
 
 _ALIGNMENT = 16
@@ -77,24 +77,27 @@ def _run(program: Program, covers: dict[int, _Cover], pools: list[int], *tensors
 
 
 def _graph(operator: Operator, fields: Fields, covers: dict[int, _Cover], results: int) -> Graph:
-    """A `kda_strided` for each cover, and then the operator."""
+    """A `kda.strided` for each cover, and then the operator."""
     arguments, layouts, calls = list[Argument](), list[Argument](), list[Call]()
     given = {name: value for name, value in fields.items() if value is not None}
     operands = operator.operands(fields)
     for number, (name, x, rule) in enumerate(operands):
         sizes, given[name] = _sizes(x, rule, "cu_seqlens" in given), Input(number)
         if cover := covers.get(number):
-            view = ("storage", Input(number)), ("layout", Input(len(operands) + len(layouts))), ("rank", x.dim())
+            layout, first_stride = Input(len(operands) + len(layouts)), 2 + x.dim()
+            view: dict[str, Field] = {"storage": Input(number), "offset": Size(layout, 1), "result": sizes}
+            view["sizes"] = tuple(Size(layout, 2 + axis) for axis, size in enumerate(sizes) if size is None)
+            view["strides"] = tuple(Size(layout, first_stride + axis) for axis in range(len(cover.strides)))
             layouts.append(Argument(f"the layout of {name}", "int32", (0, None, *sizes, *[None] * len(cover.strides))))
             sizes, given[name] = (None, *cover.row), Output(len(calls), 0)
-            calls.append(Call("kda_strided", view))
+            calls.append(Call("kda.strided", tuple(view.items())))
         arguments.append(Argument(name, str(x.dtype).removeprefix("torch."), sizes))
     outputs = tuple(Output(len(calls), number) for number in range(results))
     return Graph(operator.name, (*arguments, *layouts), (*calls, Call(operator.name, tuple(given.items()))), outputs)
 
 
 def _sizes(x: Tensor, rule: Rule, packed: bool) -> tuple[int | None, ...]:
-    dynamic = DYNAMIC - {"batch"} if packed else DYNAMIC
+    dynamic = rule.dynamic - {"batch"} if packed else rule.dynamic
     return tuple(None if axis in dynamic else size for axis, size in zip(rule.axes, x.shape, strict=True))
 
 

@@ -14,8 +14,7 @@
 // CHECK-NEXT: %[[G:.*]] = "kda.gate"(%arg3, %arg5) {gate_form = "bounded", lower_bound = -5.0
 // CHECK-NEXT: %[[B:.*]] = "kda.strength"(%arg4) {beta_form = "doubled_sigmoid"}
 // CHECK-NEXT: %[[P:.*]]:8 = "kda.prepare"(%[[Q]], %[[K]], %[[G]], %[[B]])
-// CHECK-SAME:     beta_form = "given", gate_form = "given"
-// CHECK-SAME:     normalize = false
+// CHECK-NOT:      {{_form|normalize}} =
 // CHECK-SAME:     safe_gate = true, scale = 5.000000e-01
 // CHECK-NEXT: %[[S:.*]]:4 = "kda.scan"(%[[P]]#0, %[[P]]#1, %[[P]]#2, %[[P]]#3, %[[P]]#4, %[[P]]#7, %[[P]]#5, %arg2, %arg6)
 // CHECK-NEXT: return %[[S]]#0, %[[S]]#1

@@ -32,7 +32,7 @@ func.func @all_three(%q: !q, %k: !q, %v: !v, %g: !g, %beta: !beta, %a: !a) -> !v
 // CHECK-NEXT: %[[K:.*]] = "kda.normalize"(%arg1)
 // CHECK-NEXT: %[[GATES:.*]] = "kda.gate"
 // CHECK-NEXT: %[[OUT:.*]]:2 = "kda.recurrent"(%arg0, %[[K]], %arg2, %arg3, %arg4, %arg5)
-// CHECK-SAME:     normalize = false
+// CHECK-NOT:      normalize = true
 // CHECK-NEXT: return %[[OUT]]#0, %[[GATES]]
 func.func @some(%q: !q, %k: !q, %v: !v, %g: !g, %beta: !beta, %a: !a) -> (!v, !gates) {
   %nq = "kda.normalize"(%q) : (!q) -> !q

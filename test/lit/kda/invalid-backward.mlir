@@ -6,7 +6,7 @@
 !a = tensor<?x?x3x64xf32>
 
 func.func @f(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
-  // expected-error @below {{'g' must have a multiple of the 2 heads of 'q', found 3}}
+  // expected-error @below {{'g': found 3 heads, expected a multiple of the 2 heads of q}}
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, safe_gate = true}
     : (!q, !q, !g, !b, !a, !a, !g, !g, !b, !g) -> (!g, !g, !b, !g)
@@ -21,7 +21,7 @@ func.func @f(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
 !a = tensor<?x?x2x16xf32>
 
 func.func @f(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
-  // expected-error @below {{'d_scores' must have chunk length 32 or 64, found 16}}
+  // expected-error @below {{'d_scores': found chunk length 16, expected 32 or 64}}
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, safe_gate = true}
     : (!q, !q, !g, !b, !a, !a, !g, !g, !b, !g) -> (!g, !g, !b, !g)
@@ -51,7 +51,7 @@ func.func @f(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
 !a = tensor<?x?x2x64xf32>
 
 func.func @f(%q: !q, %g: !g, %b: !b, %a: !a, %cu: tensor<?xi32>) -> !g {
-  // expected-error @below {{packed sequences need 'q' to have batch 1}}
+  // expected-error @below {{'q': found batch ?, expected 1, since cu_seqlens packs the sequences}}
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g, %cu)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1>, safe_gate = true}
     : (!q, !q, !g, !b, !a, !a, !g, !g, !b, !g, tensor<?xi32>) -> (!g, !g, !b, !g)
@@ -68,7 +68,7 @@ func.func @f(%q: !q, %g: !g, %b: !b, %a: !a, %cu: tensor<?xi32>) -> !g {
 !h = tensor<?x2x16x32xf16>
 
 func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
-  // expected-error @below {{'scores' must have chunk length 64, found 32}}
+  // expected-error @below {{'scores': found chunk length 32, expected 64}}
   %0:3 = "kda.scan_backward"(%k, %k, %k, %a, %a, %a, %d, %v)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>, state_v_first = false}
     : (!k, !k, !k, !a, !a, !a, !d, !v) -> (!s, !h, !v)
@@ -85,7 +85,7 @@ func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
 !h = tensor<?x2x16x512xf16>
 
 func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
-  // expected-error @below {{the key width must be at most 256, found 512}}
+  // expected-error @below {{'queries': found key width 512, expected at most 256}}
   %0:3 = "kda.scan_backward"(%k, %k, %k, %a, %a, %a, %d, %v)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>, state_v_first = false}
     : (!k, !k, !k, !a, !a, !a, !d, !v) -> (!s, !h, !v)
@@ -119,7 +119,7 @@ func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
 !h = tensor<?x2x16x32xf16>
 
 func.func @f(%k: !k, %v: !v, %a: !a, %d: !d, %cu: tensor<?xi32>) {
-  // expected-error @below {{packed sequences need 'd_output' to have batch 1}}
+  // expected-error @below {{'queries': found batch ?, expected 1, since cu_seqlens packs the sequences}}
   %0:3 = "kda.scan_backward"(%k, %k, %k, %a, %a, %a, %d, %v, %cu)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 1>, state_v_first = false}
     : (!k, !k, !k, !a, !a, !a, !d, !v, tensor<?xi32>) -> (!s, !h, !v)
@@ -149,7 +149,7 @@ func.func @f(%x: !x, %b: !b, %h: !h) {
 !h = tensor<?x2x16x16xf16>
 
 func.func @f(%x: !x, %b: !b, %h: !h) {
-  // expected-error @below {{must give the gradients of 0 parameters, found 1}}
+  // expected-error @below {{must give 0 gradients in 'd_parameters', found 1}}
   %0:6 = "kda.inputs_backward"(%x, %x, %x, %x, %b, %h, %x, %x, %h, %x)
     {resultSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1>,
      operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0>, scale = 1.0, normalize = false,

@@ -3,7 +3,7 @@
 func.func @heads(
     %q: tensor<1x8x3x32xf16>, %k: tensor<1x8x3x32xf16>, %v: tensor<1x8x4x16xf16>, %g: tensor<1x8x4x32xf16>,
     %beta: tensor<1x8x4xf16>) {
-  // expected-error @+1 {{'g' must have a multiple of the 3 heads of 'q', found 4}}
+  // expected-error @+1 {{'v': found 4 heads, expected a multiple of the 3 heads of q}}
   %0:2 = "kda.chunk"(%q, %k, %v, %g, %beta)
       {scale = 0.5, normalize = false, gate_form = "given", lower_bound = 0.0, beta_form = "given", safe_gate = false,
        split = false, state_v_first = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 0>}
@@ -17,7 +17,7 @@ func.func @heads(
 func.func @key_width(
     %q: tensor<1x8x4x512xf16>, %k: tensor<1x8x4x512xf16>, %v: tensor<1x8x4x16xf16>, %g: tensor<1x8x4x512xf16>,
     %beta: tensor<1x8x4xf16>) {
-  // expected-error @+1 {{the key width must be at most 256, found 512}}
+  // expected-error @+1 {{'q': found key width 512, expected at most 256}}
   %0:2 = "kda.chunk"(%q, %k, %v, %g, %beta)
       {scale = 0.5, normalize = false, gate_form = "given", lower_bound = 0.0, beta_form = "given", safe_gate = false,
        split = false, state_v_first = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 0>}
@@ -60,7 +60,7 @@ func.func @rate_for_a_given_gate(
 func.func @packed_batch(
     %q: tensor<?x8x2x32xf16>, %k: tensor<1x8x2x32xf16>, %v: tensor<1x8x4x16xf16>, %g: tensor<1x8x4x32xf16>,
     %beta: tensor<1x8x4xf16>, %cu_seqlens: tensor<3xi32>) {
-  // expected-error @+1 {{packed sequences need 'q' to have batch 1}}
+  // expected-error @+1 {{'q': found batch ?, expected 1, since cu_seqlens packs the sequences}}
   %0:2 = "kda.chunk"(%q, %k, %v, %g, %beta, %cu_seqlens)
       {scale = 0.5, normalize = false, gate_form = "given", lower_bound = 0.0, beta_form = "given", safe_gate = false,
        split = false, state_v_first = false, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 1>}
@@ -74,7 +74,7 @@ func.func @packed_batch(
 func.func @state_layout(
     %q: tensor<1x8x2x32xf16>, %k: tensor<1x8x2x32xf16>, %v: tensor<1x8x4x16xf16>, %g: tensor<1x8x4x32xf16>,
     %beta: tensor<1x8x4xf16>, %initial_state: tensor<?x4x32x16xf32>) {
-  // expected-error @+1 {{'initial_state' must have key width 32 like 'q', found 16}}
+  // expected-error @+1 {{'initial_state': found shape [?, 4, 32, 16], expected [sequences, heads, V, K], which is [?, 4, 16, 32]}}
   %0:2 = "kda.chunk"(%q, %k, %v, %g, %beta, %initial_state)
       {scale = 0.5, normalize = false, gate_form = "given", lower_bound = 0.0, beta_form = "given", safe_gate = false,
        split = false, state_v_first = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 1, 0>}
@@ -130,7 +130,7 @@ func.func @prepared_type(
 func.func @chunk_length(
     %read_keys: tensor<1x8x4x32xf16>, %write_keys: tensor<1x8x4x32xf16>, %solver: tensor<1x8x4x32xf16>,
     %decays: tensor<?x4x32xf32>, %v: tensor<1x8x4x16xf16>) {
-  // expected-error @+1 {{'solver' must have chunk length 64, found 32}}
+  // expected-error @+1 {{'solver': found chunk length 32, expected 64}}
   %0 = "kda.segment_starts"(%read_keys, %write_keys, %solver, %decays, %v)
       {state_v_first = false, operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 1, 0, 0>}
       : (tensor<1x8x4x32xf16>, tensor<1x8x4x32xf16>, tensor<1x8x4x32xf16>, tensor<?x4x32xf32>, tensor<1x8x4x16xf16>)
@@ -143,7 +143,7 @@ func.func @chunk_length(
 func.func @carried_width(
     %read_keys: tensor<1x8x4x512xf16>, %write_keys: tensor<1x8x4x512xf16>, %solver: tensor<1x8x4x64xf16>,
     %decays: tensor<?x4x512xf32>, %v: tensor<1x8x4x16xf16>) {
-  // expected-error @+1 {{the key width must be at most 256, found 512}}
+  // expected-error @+1 {{'read_keys': found key width 512, expected at most 256}}
   %0 = "kda.segment_starts"(%read_keys, %write_keys, %solver, %decays, %v)
       {state_v_first = false, operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 1, 0, 0>}
       : (tensor<1x8x4x512xf16>, tensor<1x8x4x512xf16>, tensor<1x8x4x64xf16>, tensor<?x4x512xf32>,

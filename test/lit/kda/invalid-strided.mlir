@@ -10,7 +10,7 @@ func.func @element(%storage: tensor<?xf32>, %offset: index, %n: index) {
 // -----
 
 func.func @number(%storage: tensor<?xf32>, %offset: i32, %n: index) {
-  // expected-error @+1 {{needs numbers of type index}}
+  // expected-error @+1 {{'offset' must be of type index, found i32}}
   %0 = "kda.strided"(%storage, %offset, %n) {operandSegmentSizes = array<i32: 1, 1, 0, 1>}
       : (tensor<?xf32>, i32, index) -> tensor<2xf32>
   return

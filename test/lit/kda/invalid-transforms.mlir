@@ -34,7 +34,7 @@ func.func @given_gate(
 
 func.func @softplus_without_rate(
     %g: tensor<1x8x4x32xf16>) {
-  // expected-error @+1 {{needs 'a_log' for the softplus gate}}
+  // expected-error @+1 {{'a_log': found None, expected each head's log rate, unless lower_bound selects the bounded gate}}
   %0 = "kda.gate"(%g)
       {gate_form = "softplus", lower_bound = -5.0, operandSegmentSizes = array<i32: 1, 0, 0>}
       : (tensor<1x8x4x32xf16>) -> (tensor<1x8x4x32xf32>)
@@ -45,7 +45,7 @@ func.func @softplus_without_rate(
 
 func.func @bound(
     %g: tensor<1x8x4x32xf16>) {
-  // expected-error @+1 {{lower_bound must be finite and negative, found 0.0}}
+  // expected-error @+1 {{'lower_bound': found 0.0, expected a negative number}}
   %0 = "kda.gate"(%g)
       {gate_form = "bounded", lower_bound = 0.0, operandSegmentSizes = array<i32: 1, 0, 0>}
       : (tensor<1x8x4x32xf16>) -> (tensor<1x8x4x32xf32>)
@@ -56,7 +56,7 @@ func.func @bound(
 
 func.func @bias_for_each_head(
     %g: tensor<1x8x4x32xf16>, %dt_bias: tensor<4xf32>) {
-  // expected-error @+1 {{'dt_bias' must have 128 elements, one for each channel, found 4}}
+  // expected-error @+1 {{'dt_bias': found shape [4], expected [128], with 32 channels for each of 4 heads}}
   %0 = "kda.gate"(%g, %dt_bias)
       {gate_form = "bounded", lower_bound = -5.0, operandSegmentSizes = array<i32: 1, 0, 1>}
       : (tensor<1x8x4x32xf16>, tensor<4xf32>) -> (tensor<1x8x4x32xf32>)
@@ -67,7 +67,7 @@ func.func @bias_for_each_head(
 
 func.func @gate_type(
     %g: tensor<1x8x4x32xf16>) {
-  // expected-error @+1 {{result 'result' must be tensor<1x8x4x32xf32>}}
+  // expected-error @+1 {{result 'gates' must be tensor<1x8x4x32xf32>}}
   %0 = "kda.gate"(%g)
       {gate_form = "bounded", lower_bound = -5.0, operandSegmentSizes = array<i32: 1, 0, 0>}
       : (tensor<1x8x4x32xf16>) -> (tensor<1x8x4x32xf16>)

@@ -11,8 +11,9 @@ from typing import Any
 
 from trilith._driver.graphs.calls import draws, torch_name
 from trilith._driver.graphs.signature import body_of, function_of, new_function
-from trilith.dialect import kda, torch
+from trilith.dialect import torch
 from trilith.dialect.composite import Composite
+from trilith.dialect.declared import overwritten
 from trilith.dialect.definition import Value
 from trilith.dialect.donation import donate
 from trilith.dialect.mlir import ir
@@ -139,7 +140,7 @@ def _updated(op: Any) -> list[Value]:
     """The operands whose memory a composite op takes for its results."""
     if isinstance(op, Append):
         return [getattr(op, name) for name in CACHES]
-    return [op.initial_state] if isinstance(op, kda.Recurrent) and op.slots is not None else []
+    return [operand for result in op.results if (operand := overwritten(result)) is not None]
 
 
 def extract(part: Part) -> ir.Operation:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from trilith import dspark, kda, nsa  # noqa: F401  Each registers its ops.
 from trilith._driver.emit import apply
-from trilith._torch.checks import DYNAMIC, Length, Rule, mismatch
+from trilith._torch.checks import Length, Rule, mismatch
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.registration import OPERATORS
 from trilith._torch.updates import Update
 from trilith.dialect import torch
 from trilith.dialect.composite import tensor_size
 from trilith.dialect.definition import Value
+from trilith.dialect.families import family_modules
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import FLOAT_TYPES
 from trilith.dialect.structure import name_of
@@ -22,6 +22,7 @@ _INT8 = 1  # in torch's numbering of dtypes
 
 def raise_call(call: Any, name: str) -> list[Any]:
     """Gives the ops that are no longer needed."""
+    family_modules("trilith.{}")  # Each registers its ops.
     operator = next((each for each in OPERATORS.values() if each.name == name), None)
     if operator is None:
         raise ValueError("no kernel of trilith computes it")
@@ -79,7 +80,7 @@ def _tensor(name: str, value: Value, rule: Rule) -> Value:
     if found is None or len(found.sizes) != len(rule.axes):
         raise TypeError(mismatch(name, value.type, f"a tensor of shape [{', '.join(rule.axes)}]"))
     for axis, size in zip(rule.axes, found.sizes, strict=True):
-        if size is None and axis not in DYNAMIC:
+        if size is None and axis not in rule.dynamic:
             raise ValueError(mismatch(name, f"a dynamic {axis} in {value.type}", "a static one"))
     return torch.to_builtin(value)
 

@@ -12,11 +12,18 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from trilith._integrations.distributed.line import Line
-from trilith._integrations.distributed.rules import BATCH, HEADS, SHARDINGS, Across, Axes, Sharding, Split
+from trilith._integrations.distributed.rules import BATCH, HEADS, Across, Axes, Sharding, Split
 from trilith._torch.autocast import cast_and_call
 from trilith._torch.calls import call
 from trilith._torch.checks import Operand, Rule, mismatch
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
+from trilith.dialect.families import family_modules
+
+SHARDINGS: dict[str, Sharding] = {  # by name, since dynamo cannot hash an Operator
+    operator.name: sharding
+    for family in family_modules("trilith.{}._sharding")
+    for operator, sharding in family.SHARDINGS.items()
+}
 
 
 def call_sharded(operator: Operator, fields: Fields) -> Results:
@@ -26,7 +33,7 @@ def call_sharded(operator: Operator, fields: Fields) -> Results:
     if sharding is None:
         name = next(name for name, value, _ in operands if isinstance(value, DTensor))
         raise TypeError(mismatch(name, "a DTensor", f"its local tensor, since {operator.name} has no sharding rule"))
-    operator.check(fields)
+    wholes = _whole_results(operator, fields)
     layout = _Layout(operands, sharding)
     line = layout.line(sharding.shared)
 
@@ -35,9 +42,16 @@ def call_sharded(operator: Operator, fields: Fields) -> Results:
         results: Sequence[Tensor] = as_tuple(call(operator, *local.values()))
     else:
         results = _outside_the_graph(sharding.across, operator, local, line)
-    wholes = as_tuple(operator.allocate(_map_tensors(operator, fields, _like_on_meta)))
-    found = tuple(map(layout.from_local, results, wholes, sharding.results(fields)))
+    found = tuple(map(layout.from_local, results, wholes, sharding.result_axes(operator, fields)))
     return found[0] if len(found) == 1 else found
+
+
+def _whole_results(operator: Operator, fields: Fields) -> Sequence[Tensor]:
+    """Checks the call. Under torch.compile the op's fake kernel does so, and dynamo need not follow the rules."""
+    if torch.compiler.is_dynamo_compiling():
+        return as_tuple(call(operator, *_map_tensors(operator, fields, _like_on_meta).values()))
+    operator.check(fields)
+    return as_tuple(operator.allocate(_map_tensors(operator, fields, _like_on_meta)))
 
 
 def flatten_sharded(value: DTensor) -> Tensor:

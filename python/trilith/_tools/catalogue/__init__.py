@@ -3,11 +3,9 @@
 import trilith
 from trilith._tools.catalogue.entry import Case, Entry, Shape
 from trilith._tools.catalogue.problem import Errors, Problem, Tensors, Work
-from trilith.dspark import _cases as dspark
-from trilith.kda import _cases as kda
-from trilith.nsa import _cases as nsa
+from trilith.dialect.families import family_modules
 
-ENTRIES = {entry.name: entry for entry in (*nsa.ENTRIES, *kda.ENTRIES, *dspark.ENTRIES)}
+ENTRIES: dict[str, Entry] = {each.name: each for cases in family_modules("trilith.{}._cases") for each in cases.ENTRIES}
 
 __all__ = ["ENTRIES", "Case", "Entry", "Errors", "Problem", "Shape", "Tensors", "Work", "entries_named"]
 

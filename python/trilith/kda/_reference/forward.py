@@ -8,19 +8,20 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from trilith._torch.precision import wide_type, widen
+from trilith.dialect.kda import BETA_FACTORS, NORM_EPSILON
 
 
 def normalized(x: Tensor) -> Tensor:
     """x / sqrt(|x|^2 + 1e-6). A large x is scaled down first, or its squares could overflow."""
     largest = x.detach().abs().amax(-1, keepdim=True).clamp(min=1)
     x = x / largest
-    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6 / largest.square())
+    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + NORM_EPSILON / largest.square())
 
 
-def gate(g: Tensor, A_log: Tensor | None, dt_bias: Tensor | None, lower_bound: float | None) -> Tensor:
+def gate(g: Tensor, A_log: Tensor | None, dt_bias: Tensor | None, gate_form: str, lower_bound: float) -> Tensor:
     x = widen(g) if dt_bias is None else widen(g) + dt_bias.to(wide_type(g)).view(g.shape[-2:])
     rate = 1.0 if A_log is None else A_log.to(x.dtype).exp()[:, None]
-    return -rate * softplus(x) if lower_bound is None else lower_bound * torch.sigmoid(rate * x)
+    return -rate * softplus(x) if gate_form == "softplus" else lower_bound * torch.sigmoid(rate * x)
 
 
 def transformed(
@@ -33,9 +34,9 @@ def transformed(
     dt_bias: Tensor | None = None,
     scale: float | None = None,
     normalize: bool = False,
-    activate_gate: bool = False,
-    lower_bound: float | None = None,
-    beta_factor: int = 0,
+    gate_form: str = "given",
+    lower_bound: float = 0.0,
+    beta_form: str = "given",
 ) -> tuple[Tensor, ...]:
     """q, k, v, g and beta as `step` takes them: one head for each value head, and the scale in q."""
     q, k, v, g, beta = (each.to(wide_type(q)) for each in (q, k, v, g, beta))
@@ -43,8 +44,8 @@ def transformed(
         q, k = normalized(q), normalized(k)
     q = q * (q.shape[3] ** -0.5 if scale is None else scale)
     q, k = (each.repeat_interleave(v.shape[2] // each.shape[2], dim=2) for each in (q, k))
-    g = gate(g, A_log, dt_bias, lower_bound) if activate_gate else g
-    return q, k, v, g, beta_factor * beta.sigmoid() if beta_factor else beta
+    g = g if gate_form == "given" else gate(g, A_log, dt_bias, gate_form, lower_bound)
+    return q, k, v, g, factor * beta.sigmoid() if (factor := BETA_FACTORS[beta_form]) else beta
 
 
 def step(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,182 @@
+"""The IR op of a declaration: its class, its builder and its verifier."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import new_class
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from trilith.dialect import definition, fields
+from trilith.dialect.composite import Composite, index_constant, require_type, size_of, tensor_type
+from trilith.dialect.definition import InvalidError, Value, require
+from trilith.dialect.donation import donate
+from trilith.dialect.fields import Field, Gradients, Length, Operand, Result, Tensor, Updated, View
+from trilith.dialect.mlir import ext, ir
+from trilith.dialect.scalars import FLOAT_TYPES, scalar
+from trilith.dialect.spec import DECLARATIONS, Declaration, Item, RuleError, TensorType
+from trilith.dialect.structure import producer
+
+_ATTRIBUTE_HINTS: dict[type, object] = {
+    fields.Flag: bool,
+    fields.Count: int,
+    fields.Number: float,
+    fields.Factors: definition.Floats,
+    fields.Choice: str,
+}
+
+
+class Declared(Composite):
+    if TYPE_CHECKING:
+        declaration: ClassVar[type[Declaration]]
+        specs: ClassVar[dict[str, Field[Any]]]
+
+    def __init__(self, *positional: Any, **named: Any) -> None:
+        given = dict(zip(self.declared, positional, strict=False), **named)
+        op = self.declaration.bind(given, _type_of, in_ir=True)
+        found = {name: _stored(spec, getattr(op, name)) for name, spec in self.specs.items()}
+        for name, spec, like in op.outputs():
+            if isinstance(spec, Gradients) and name not in given:
+                found[name] = [*found[name], _result_type(op, spec, like)]
+            elif not isinstance(spec, Gradients) and not isinstance(found[name], ir.Type):
+                found[name] = _result_type(op, spec, like, found[name])
+        unknown = {name: value for name, value in given.items() if name not in self.declaration.specs}
+        super().__init__(**found, **unknown)
+
+    def bound(self) -> Declaration:
+        return self.declaration.bind({name: getattr(self, name) for name in self.specs}, _type_of, in_ir=True)
+
+    def signature(self) -> Mapping[str, Any]:
+        specs = self.bound().current_specs().items()
+        return {name: _without_f64(spec) for name, spec in specs if isinstance(spec, Tensor)}
+
+    def check(self) -> None:
+        super().check()
+        for name, spec in self.specs.items():
+            _check_field(name, spec, getattr(self, name))
+        op = self.bound()
+        try:
+            op.check()
+            op.check_derived_sizes()
+        except RuleError as error:
+            raise InvalidError(str(error)) from None
+        self._check_results(op)
+
+    def _check_results(self, op: Declaration) -> None:
+        outputs = list(op.outputs())
+        for name in (name for name, spec in self.specs.items() if isinstance(spec, Gradients)):
+            found, expected = len(getattr(self, name)), sum(each == name for each, _, _ in outputs)
+            require(found == expected, f"must give {expected} gradients in '{name}', found {found}")
+        for result, (name, spec, like) in zip(self.results, outputs, strict=True):
+            type_, stated = _type_of(result), op.result_type(spec, like)
+            is_tensor = isinstance(result.type, ir.RankedTensorType)
+            if spec.free == "element":
+                fits = is_tensor and type_.shape == stated.shape and type_.element in FLOAT_TYPES
+                require(fits, f"result '{name}' must hold floats in the shape of '{spec.like}', found {result.type}")
+            elif spec.free == "shape":
+                fits = is_tensor and type_.element == stated.element
+                require(fits, f"result must be a tensor of {stated.element} like '{spec.like}', found {result.type}")
+            else:
+                label = f"d_{like.label}" if like and isinstance(spec, Gradients) else name
+                require_type(result, label, _result_type(op, spec, like))
+
+
+def declare_dialect(family: str, dialect: Any = None) -> Any:
+    """Makes the IR op of each of the family's declarations. `dialect` holds those of its ops that have none."""
+    dialect = dialect or new_class(family.capitalize(), (ext.Dialect,), {"name": family})
+    for name, declaration in DECLARATIONS.items():
+        if name.startswith(f"{family}."):
+            declaration.op_class = declaration.register(_op_class(declaration, dialect, name.partition(".")[2]))
+    return dialect
+
+
+def build_call(declaration: type[Declaration], arguments: Mapping[str, Any]) -> list[Value]:
+    """The IR for a call from Python, whose arguments have their public names. Gives what the call gives."""
+    given = {name: arguments.get(spec.public or name) for name, spec in declaration.specs.items()}
+    op = declaration.bind(given, _type_of, in_ir=True)
+    for _, spec, like in op.outputs():
+        if like and isinstance(spec, Updated) and producer(memory := _memory_of(like.value)) is None:
+            donate(memory)
+    if declaration.op_name is None:
+        return list(op.expand())
+    built = declaration(**{name: value for name, value in given.items() if value is not None})
+    wanted = {name for name, _, _ in op.outputs(of_call=True)}
+    return [result for result, (name, _, _) in zip(built.results, op.outputs(), strict=True) if name in wanted]
+
+
+def overwritten(result: Value) -> Value | None:
+    """The operand that `result` is an update of, if it is one."""
+    return _source(result, Updated)
+
+
+def _memory_of(value: Value) -> Value:
+    return value if (viewed := _source(value, View)) is None else viewed
+
+
+def _source(result: Value, kind: type[Result]) -> Value | None:
+    if not isinstance(op := producer(result), Declared):
+        return None
+    pairs = zip(op.results, op.bound().outputs(), strict=True)
+    return next((like.value for own, (_, spec, like) in pairs if own == result and like and type(spec) is kind), None)
+
+
+def _op_class(declaration: type[Declaration], dialect: Any, name: str) -> Any:
+    specs = {name: spec for name, spec in declaration.specs.items() if spec.only != "call"}
+    namespace = {
+        "__annotations__": {name: _hint(spec) for name, spec in specs.items()},
+        "__doc__": declaration.__doc__,
+        "__module__": declaration.__module__,
+        **{name: each.default for name, each in specs.items() if not (each.default is None or callable(each.default))},
+    }
+    options = {"dialect": dialect, "name": name, "pure": True}
+    made: Any = new_class(declaration.__name__, (Declared,), options, lambda body: body.update(namespace))
+    made.declaration, made.specs = declaration, specs
+    for base in declaration.__mro__:
+        for member in (member for member, value in vars(base).items() if isinstance(value, property)):
+            setattr(made, member, property(lambda op, member=member: getattr(op.bound(), member)))  # type: ignore[misc]
+    return made
+
+
+def _hint(spec: Field[Any]) -> object:
+    if isinstance(spec, Operand):
+        return Sequence[Value] if spec.many else Value | None if spec.optional else Value
+    if isinstance(spec, Result):
+        return Sequence[definition.Result] if isinstance(spec, Gradients) else definition.Result
+    return _ATTRIBUTE_HINTS[type(spec)]
+
+
+def _stored(spec: Field[Any], value: Any) -> Any:
+    if value is None and (isinstance(spec, Gradients) or (isinstance(spec, Operand) and spec.many)):
+        return []
+    return index_constant(value) if isinstance(spec, Length) and isinstance(value, int) else value
+
+
+def _type_of(value: Value) -> TensorType:
+    if not isinstance(type_ := value.type, ir.RankedTensorType | ir.MemRefType):  # as it is while the op is lowered
+        return TensorType((), "no tensor")
+    return TensorType(tuple(size_of(value, axis) for axis in range(type_.rank)), str(type_.element_type))
+
+
+def _result_type(
+    op: Declaration, spec: Result, like: Item | None, shape: Sequence[int | None] | None = None
+) -> ir.Type:
+    stated = op.result_type(spec, like)
+    return tensor_type(stated.shape if shape is None else shape, scalar(stated.element))
+
+
+def _without_f64(spec: Tensor) -> Tensor:
+    return replace(spec, elements=tuple(each for each in spec.elements if each != "f64"))
+
+
+def _check_field(name: str, spec: Field[Any], value: Any) -> None:
+    match spec:
+        case Length():
+            for each in value if spec.many else [value]:
+                require(isinstance(each.type, ir.IndexType), f"'{name}' must be of type index, found {each.type}")
+        case fields.Count():
+            require(value >= spec.least or value == spec.default, f"{name} must be {spec.least} or more, found {value}")
+        case fields.Number():
+            require(math.isfinite(value), f"{name} must be finite, found {value}")
+        case fields.Factors():
+            require(all(0 < each < math.inf for each in value), f"{name} must be finite and positive, found {value}")
+        case fields.Choice():
+            require(value in spec.options, f"{name} must be one of {', '.join(spec.options)}, found '{value}'")

@@ -1,0 +1,194 @@
+"""The torch op of a declaration: its schema, its checks, its fake kernel and its derivative."""
+
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from trilith._torch import checks
+from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients
+from trilith._torch.calls import invoke
+from trilith._torch.operator import Fields, Operator, Results, as_tuple
+from trilith._torch.precision import wide_type
+from trilith._torch.registration import register
+from trilith._torch.updates import Update, register_update
+from trilith.dialect import fields as specs
+from trilith.dialect.spec import Declaration, MismatchError, TensorType
+
+_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+_DTYPES |= {"i32": torch.int32, "i64": torch.int64}
+_ELEMENTS = {dtype: name for name, dtype in _DTYPES.items()}
+
+DECLARED: dict[type[Declaration], Operator] = {}
+
+
+def declare(declaration: type[Declaration], compile: Callable[..., Any] | None = None) -> Operator:
+    """Registers `torch.ops.trilith.<name>`, and the backward op if there is one. `compile` replaces `compile_call`."""
+    forward = _Signature(declaration)
+    operator = forward.register(forward.reference, compile)
+    if backward_op := declaration.backward_op():
+        backward = _Signature(backward_op)
+        reference = backward.reference if backward_op.reference else partial(_pull_back, forward, backward)
+        if backward_op not in DECLARED:
+            backward.register(reference)
+        link = _Link(forward, backward)
+        DERIVATIVES[operator] = Derivative(link.keep, link.differentiate)
+    return operator
+
+
+class _Signature:
+    """A declaration as Python's callers see it: by its fields' public names, and without those that only passes use."""
+
+    def __init__(self, declaration: type[Declaration]) -> None:
+        self.declaration = declaration
+        visible = {name: spec for name, spec in declaration.specs.items() if spec.only != "ir"}
+        self.results = {name: spec for name, spec in visible.items() if isinstance(spec, specs.Result)}
+        self.public = {name: spec.public or name for name, spec in visible.items() if name not in self.results}
+        self.parameters = {public: _parameter(visible[name]) for name, public in self.public.items()}
+
+    def register(self, reference: Callable[..., Results], compile: Callable[..., Any] | None = None) -> Operator:
+        declaration, results = self.declaration, self.results.values()
+        varies = any(spec.when or isinstance(spec, specs.Gradients) for spec in results)
+        count = (lambda fields: len(list(self.bind(fields).outputs(of_call=True)))) if varies else len(results)
+        reads_values = declaration.check_values is not Declaration.check_values
+        parts: Any = str(declaration.torch_name), self.parameters, count, partial(self._allocate, varies), reference
+        parts += self._check, partial(self._follow, rules=["check_values"]) if reads_values else None
+        options: Fields = {"compile": compile, "result_axes": tuple(map(self._axes_of, results))}
+        if updated := tuple(self.public[str(spec.like)] for spec in results if isinstance(spec, specs.Updated)):
+            DECLARED[declaration] = register_update(Update(*parts, **options, updated=updated))
+        else:
+            DECLARED[declaration] = register(Operator(*parts, **options))
+        return DECLARED[declaration]
+
+    def bind(self, fields: Fields) -> Declaration:
+        return self.declaration.bind({name: fields.get(public) for name, public in self.public.items()}, _type_of)
+
+    def reference(self, **fields: Any) -> Results:
+        """The reference is given every field, with the defaults filled in."""
+        family, op = self.declaration.__module__.split(".")[2], self.bind(fields)
+        plain = resolve_name(f"trilith.{family}._reference.{self.declaration.reference}")
+        return plain(**{public: getattr(op, name) for name, public in self.public.items()})
+
+    def returned(self, fields: Fields) -> list[str]:
+        return [name for name, spec in self.results.items() if not spec.when or fields[spec.when]]
+
+    def _allocate(self, as_list: bool, fields: Fields) -> Results:
+        op, results = self.bind(fields), []
+        for _, spec, like in op.outputs(of_call=True):
+            if like and isinstance(spec, specs.Updated):
+                results.append(like.value)
+            else:
+                shape, element = op.result_type(spec, like)
+                results.append(next(op.tensors()).value.new_empty(shape, dtype=_DTYPES[element]))
+        return results if as_list else results[0] if len(results) == 1 else tuple(results)
+
+    def _check(self, fields: Fields) -> None:
+        self._follow(fields, ["check", "check_call", "check_derived_sizes"])
+        tensors = list(self.bind(fields).tensors())
+        wide = wide_type(tensors[0].value)
+        for each in tensors:
+            if each.spec.elements == specs.WIDE and each.value.dtype != wide:
+                raise TypeError(checks.mismatch(each.spec.public or each.label, each.value.dtype, wide))
+
+    def _follow(self, fields: Fields, rules: list[str]) -> None:
+        op = self.bind(fields)
+        try:
+            for rule in rules:
+                getattr(op, rule)()
+        except MismatchError as error:
+            name = self.public.get(error.field, error.field)
+            raise ValueError(checks.mismatch(name, error.found, error.expected)) from None
+
+    def _axes_of(self, result: specs.Result) -> tuple[str | None, tuple[str, ...]]:
+        like = self.declaration.specs.get(str(result.like))
+        axes = result.axes if result.axes is not None else like.axes if isinstance(like, specs.Tensor) else ()
+        return result.when, tuple(axis.name for axis in axes)
+
+
+class _Link:
+    """Autograd's route from an op to its backward op, whose fields are filled by name."""
+
+    def __init__(self, forward: _Signature, backward: _Signature) -> None:
+        self._forward, self._operator = forward, DECLARED[forward.declaration]
+        self._backward = DECLARED[backward.declaration]
+        self._differentiated = [backward.public[name] for name in backward.declaration.differentiated()]
+        self._saved = [name for name in forward.results if name in backward.parameters]
+        self._flags = {flag: True for name in self._saved if (flag := forward.results[name].when)}
+
+    def keep(self, fields: Fields) -> tuple[Results, Fields]:
+        """The results that the backward op reads are computed whether or not the caller asks for them."""
+        whole = fields | self._flags
+        found = dict(zip(self._forward.returned(whole), as_tuple(invoke(self._operator, whole)), strict=True))
+        results = tuple([found[name] for name in self._forward.returned(fields)])
+        is_lone = self._operator.result_count == 1
+        return results[0] if is_lone else results, fields | {name: found[name] for name in self._saved}
+
+    def differentiate(self, kept: Fields, *gradients: Tensor | None) -> Gradients:
+        fields = dict(kept)
+        for number, (name, gradient) in enumerate(zip(self._forward.returned(kept), gradients, strict=True)):
+            rule = self._backward.parameters.get(f"d_{name}")
+            if gradient is None and isinstance(rule, checks.Rule) and not rule.optional:
+                gradient = torch.zeros_like(as_tuple(self._operator.allocate(kept))[number])
+            fields[f"d_{name}"] = gradient
+        names: list[str] = []
+        for name in self._differentiated:
+            if isinstance(given := kept[name], list):
+                names += [f"{name}[{number}]" for number in range(len(given))]
+            elif given is not None:
+                names.append(name)
+        return dict(zip(names, as_tuple(invoke(self._backward, fields)), strict=True))
+
+
+def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> list[Tensor]:
+    """The reference of a backward op that names none: autograd through the reference of its forward op."""
+    cotangents = {name: given for name in forward.results if (given := fields.get(f"d_{name}")) is not None}
+    fields |= {spec.when: name in cotangents for name, spec in forward.results.items() if spec.when}
+    names = [backward.public[name] for name in backward.declaration.differentiated()]
+    names = [name for name in names if fields.get(name) is not None]
+
+    def function(*tensors: Any) -> list[Tensor]:
+        results = as_tuple(forward.reference(**fields | dict(zip(names, tensors, strict=True))))
+        return [each for name, each in zip(forward.returned(fields), results, strict=True) if name in cotangents]
+
+    native: Any = torch._C
+    # Below a dispatch mode, such as opcheck's or a FLOP counter, the keys that torch.func needs are switched off.
+    no_autocast = native.DispatchKeySet(native.DispatchKey.AutocastCPU).add(native.DispatchKey.AutocastCUDA)
+    with native._ForceDispatchKeyGuard(native._dispatch_tls_local_include_set(), no_autocast):
+        _, pull_back, *_ = torch.func.vjp(function, *(fields[name] for name in names))
+        return [each.contiguous() for each in tree_leaves(pull_back(list(cotangents.values())))]
+
+
+def _type_of(value: Tensor | list[Tensor]) -> TensorType:
+    first = value[0] if isinstance(value, list) else value
+    return TensorType(tuple(first.shape), _ELEMENTS[first.dtype])
+
+
+def _parameter(spec: specs.Field[Any]) -> checks.Parameter:
+    optional = spec.default is not None
+    match spec:
+        case specs.Tensor():
+            return checks.Rule(
+                tuple(axis.name for axis in spec.axes),
+                tuple(_DTYPES[each] for each in (specs.FLOATS if spec.elements == specs.WIDE else spec.elements)),
+                shares_dtype=spec.like is not None,
+                optional=spec.optional,
+                many=spec.many,
+                either_order=spec.either_order,
+                dynamic=frozenset(axis.name for axis in spec.axes if axis.dynamic),
+                may_be_empty=frozenset(axis.name for axis in spec.axes if axis.least == 0),
+            )
+        case specs.Count():
+            return checks.Count(spec.least, optional)
+        case specs.Choice():
+            return checks.Choice(spec.options)
+        case specs.Length():
+            return checks.Length()
+        case specs.Number():
+            return checks.Scale()
+        case specs.Factors():
+            return checks.Factors()
+    return checks.Flag()
