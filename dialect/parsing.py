@@ -11,6 +11,7 @@ from trilith.dialect.definition import Op, trusting
 from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
 from trilith.dialect.formats import BYTECODE_MAGIC
 from trilith.dialect.mlir import ir
+from trilith.dialect.naming import name_as_written
 from trilith.dialect.structure import name_of, ops_of, walk
 
 # MLIR's parser and printer recurse without a limit, and our own walks have Python's.
@@ -53,6 +54,13 @@ def _parse(source: str | bytes, filename: str) -> ir.Operation:
     _check_size(text, filename)
     _check_escapes(text, filename)
     _check_nesting(text, filename)
+    module = _parse_text(text, filename)
+    if "!torch." not in text:  # That dialect names its own values, and IREE's lowering names their locations.
+        name_as_written(module, text, (filename, _UNNAMED))
+    return module
+
+
+def _parse_text(text: str, filename: str) -> ir.Operation:
     with located_errors():
         try:
             parsed = ir.Operation.parse(text, source_name=filename)

@@ -11,7 +11,7 @@ from typing import Any
 from trilith.dialect.mlir import ext, ir, upstream
 
 MOST_VALUES = 64
-_SEGMENTS = ("operandSegmentSizes", "resultSegmentSizes")
+SEGMENTS = ("operandSegmentSizes", "resultSegmentSizes")
 _SET_ASIDE = "trilith.set_aside"
 
 
@@ -61,8 +61,8 @@ def _disguise(operation: Any) -> bool:
         message = f"takes at most {MOST_VALUES} operands and results, found {max(counts)}"
         operation.location.emit_error(f"'{operation.name}' op {message}")
         return False
-    attributes[_SET_ASIDE] = ir.DictAttr.get({name: attributes[name] for name in _SEGMENTS if name in attributes})
-    for name, count in zip(_SEGMENTS, counts, strict=True):
+    attributes[_SET_ASIDE] = ir.DictAttr.get({name: attributes[name] for name in SEGMENTS if name in attributes})
+    for name, count in zip(SEGMENTS, counts, strict=True):
         attributes[name] = ir.DenseI32ArrayAttr.get([1] * count + [0] * (MOST_VALUES - count))
     return True
 
@@ -71,7 +71,7 @@ def _restore(operation: Any) -> None:
     attributes = operation.attributes
     own = attributes[_SET_ASIDE]
     del attributes[_SET_ASIDE]
-    for name in _SEGMENTS:
+    for name in SEGMENTS:
         if name in own:
             attributes[name] = own[name]
         else:

@@ -232,13 +232,13 @@ class Ring:
         here = ir.InsertionPoint.current.block.owner
         kernel = here if isinstance(here, tile.Kernel) else tile.kernel_of(here)
         with ir.InsertionPoint.at_block_begin(kernel.block):
-            self._ring = tile.Ring(depth, tile.UNPLACED, RingType.get(_tensor(shape, element))).result
+            self.value = tile.Ring(depth, tile.UNPLACED, RingType.get(_tensor(shape, element))).result
 
     @contextmanager
     def produce(self, shape: Shape | None = None) -> Iterator[Shared]:
         """`shape` is that of this use's slot, if it is smaller than the ring's."""
-        self._slot_type = SharedType.get(_tensor(shape or shape_of(self._ring), element_type(self._ring)))
-        body = tile.Produce(self._ring).body.blocks.append(self._slot_type)
+        self._slot_type = SharedType.get(_tensor(shape or shape_of(self.value), element_type(self.value)))
+        body = tile.Produce(self.value).body.blocks.append(self._slot_type)
         with ir.InsertionPoint(body):
             yield Shared(body.arguments[0])
 
@@ -247,10 +247,10 @@ class Ring:
             slot.store(box)
 
     def consume(self) -> Shared:
-        return Shared(tile.Consume(self._ring, self._slot_type).result)
+        return Shared(tile.Consume(self.value, self._slot_type).result)
 
     def release(self) -> None:
-        tile.Release(self._ring)
+        tile.Release(self.value)
 
     def take(self) -> Expr:
         """The next slot, moved to registers and given back at once."""

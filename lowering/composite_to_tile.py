@@ -8,8 +8,9 @@ from trilith.dialect.composite import Composite, size_of
 from trilith.dialect.definition import Value, require
 from trilith.dialect.families import FAMILIES
 from trilith.dialect.mlir import ir
+from trilith.dialect.naming import complete_names, named, value_name
 from trilith.dialect.scalars import MMA_TYPES, element_of
-from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, name_of
+from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, name_of, producer
 from trilith.dialect.targets import ALL_TARGETS
 from trilith.lowering.choices import OVERRIDES_ATTRIBUTE, choosing
 from trilith.lowering.host import Host, memref_type, runtime_assert, size
@@ -28,6 +29,7 @@ class CompositeToTile(Pass):
     def run(self, module: ir.Operation) -> None:
         require(self.target in ALL_TARGETS, f"takes a target among {', '.join(ALL_TARGETS)}, found '{self.target}'")
         module.attributes[TARGET_ATTRIBUTE] = ir.StringAttr.get(self.target)
+        complete_names(module)
         for op in list(module.regions[0].blocks[0].operations):
             if name_of(op) == "func.func":
                 _lower_function(op)
@@ -47,9 +49,11 @@ def _lower_function(function: Any) -> None:
     for op in ops:
         if name_of(op).startswith("arith.") and not isinstance(op.results[0].type, ir.ShapedType):
             continue
-        with ir.InsertionPoint(op), op.location, choosing(op, function.operation.parent):
+        with ir.InsertionPoint(op), named(op.location, ""), choosing(op, function.operation.parent):
             for old, new in zip(op.results, _lower_op(op, host), strict=True):
                 old.replace_all_uses_with(new)
+                if (made := producer(new)) is not None and name_of(made) == "memref.alloc" and not value_name(new):
+                    made.location = named(made.location, value_name(old))
         op.operation.erase()
     inputs, results = ([value.type for value in values] for values in (block.arguments, returned.operands))
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))

@@ -10,6 +10,7 @@ from trilith.dialect import plan, tile
 from trilith.dialect.definition import Value
 from trilith.dialect.locations import authoring
 from trilith.dialect.mlir import ir
+from trilith.dialect.naming import name_values
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import emit, producer, target_of, users
 from trilith.dialect.tile.signs import is_unsigned
@@ -124,6 +125,7 @@ class Host:
         self._function = function
         self._made: dict[object, Any] = {}
         self._kernels: dict[str, str] = {}  # their names, by their text
+        self._dropped: list[Any] = []  # Were they freed, a body's old variables could name new values.
         self.target = target_of(function)
 
     def once(self, key: object, make: Callable[[], T]) -> T:
@@ -139,13 +141,14 @@ class Host:
         with ir.InsertionPoint(self._function), authoring():
             op = tile.Kernel(name, workgroup.warps, workgroup.producer_registers, workgroup.resident, 0)
         scope = KernelScope(op.body.blocks.append(), ir.InsertionPoint.current)
-        with ir.InsertionPoint(op.block), authoring(), ExitStack() as around:
+        with ir.InsertionPoint(op.block), authoring() as names, ExitStack() as around:
             scope.item = program_id()
             if workgroup.persistent:
                 scope.item = around.enter_context(loop(scope.item, scope.number(items), program_count()))
             if workgroup.neighbours > 1 and self.target.l2_caches > 1:
                 scope.item = _item_at(scope.item, scope.number(items), workgroup.neighbours, self.target.l2_caches)
             yield scope
+        name_values(op, names)
         blocks = minimum(items, multiprocessors() * workgroup.resident) if workgroup.persistent else items
         tile.Launch(blocks.value, scope.passed, self._keep(op))
 
@@ -153,7 +156,7 @@ class Host:
         """The name to launch. A kernel that the function has already is dropped, so equal layers compile once."""
         text, name = kernel.get_asm(use_local_scope=True, assume_verified=True), kernel.sym_name
         if text in self._kernels:
-            kernel.operation.erase()
+            self._dropped.append(kernel.detach_from_parent())
             return self._kernels[text]
         others = (op for op in self._function.operation.block.operations if op.operation != kernel.operation)
         taken = {op.attributes["sym_name"].value for op in others if "sym_name" in op.attributes}

@@ -37,7 +37,8 @@ def split(module: ir.Operation) -> list[str]:
             own.operation.attributes[name] = module.attributes[name]
         _declare(kernel)
         own.body.append(kernel)
-        texts.append(own.operation.get_asm(enable_debug_info=True, assume_verified=True))
+        # Only the generic form has the locations of a loop's arguments, which hold their names.
+        texts.append(own.operation.get_asm(print_generic_op_form=True, enable_debug_info=True, assume_verified=True))
     return texts
 
 

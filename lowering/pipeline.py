@@ -108,12 +108,6 @@ def run_stage(module: ir.Operation, passes: Sequence[Pass | str]) -> None:
     raise failure
 
 
-def print_module(module: ir.Operation, *, locations: bool = True) -> str:
-    """The text of a verified module. With its locations, later diagnostics still point at the first source."""
-    text: str = module.get_asm(enable_debug_info=locations, assume_verified=True)
-    return text.rstrip("\n") + "\n"
-
-
 def _stated(module: ir.Operation, name: str, choices: Sequence[str]) -> str | None:
     if name not in module.attributes:
         return None

@@ -131,7 +131,8 @@ class Slice:
             copy = emit(name_of(op), mapped(operands), [result.type for result in results], regions=len(op.regions))
             for old, region in zip(blocks_of(op), copy.regions, strict=False):
                 arguments = pick(old.arguments, 1) if is_loop(op) else []
-                new = region.blocks.append(*(argument.type for argument in arguments))
+                locations = [argument.location for argument in arguments]
+                new = region.blocks.append(*(argument.type for argument in arguments), arg_locs=locations)
                 mapping.update(zip(arguments, new.arguments, strict=True))
                 with ir.InsertionPoint(new):
                     self.copy(mapping, old)

@@ -23,10 +23,10 @@ _INTRODUCTION = """\
 `python scripts/reference.py` writes this page from the definitions. [Architecture](architecture.md) says how the parts
 fit together, and [`trilith-opt`](commands.md#trilith-opt) runs the passes.
 
-Ops are written in MLIR's generic form, with operands and results in the order given here. `x?` is optional and `x...`
-is variadic; an op with such operands also takes `operandSegmentSizes`. An attribute with a default may be left out.
-A pure op is dropped if nothing uses it. Each op's name leads to its source, whose verifier has the rules on its
-types."""
+Ops are written in MLIR's generic form ([`--pretty`](commands.md#reading-the-ir) shows the names below), with
+operands and results in the order given here. `x?` is optional and `x...` is variadic; an op with such operands also
+takes `operandSegmentSizes`. An attribute with a default may be left out. A pure op is dropped if nothing uses it.
+Each op's name leads to its source, whose verifier has the rules on its types."""
 
 # For each annotation of a field: where the field is listed, and how.
 _FIELDS: dict[object, tuple[str, str]] = {

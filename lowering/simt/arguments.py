@@ -79,6 +79,7 @@ class Signature:
         for place, argument in enumerate(kernel.block.arguments):
             if isinstance(memref := argument.type, ir.MemRefType):
                 pointer = self._add("!llvm.ptr<1>")
+                pointer.set_location(argument.location)
                 self.sources.append((place, None))
                 sizes = [self._number(place, axis) if size < 0 else size for axis, size in enumerate(memref.shape)]
                 self.buffers[argument] = Memory(pointer, sizes, element_bytes(memref))

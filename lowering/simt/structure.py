@@ -96,7 +96,7 @@ def _control_flow(op: Any, thread: Thread) -> list[Expr]:
     operands = [thread[operand].value for operand in op.operands]
     lowered = emit(op.operation.name, operands, [thread_type(result) for result in op.results], len(op.regions))
     for old, region in zip(blocks_of(op), lowered.regions, strict=False):
-        new = region.blocks.append(*map(thread_type, old.arguments))
+        new = region.blocks.append(*map(thread_type, old.arguments), arg_locs=[each.location for each in old.arguments])
         thread.values.update(zip(old.arguments, map(Expr, new.arguments), strict=True))
         with ir.InsertionPoint(new):
             thread.lower(old)

@@ -11,7 +11,7 @@ config = globals()["config"]
 lit_config = globals()["lit_config"]
 
 config.name = "trilith"
-config.test_format = lit.formats.ShTest()
+config.test_format = lit_config.params.get("format") or lit.formats.ShTest()  # See __main__.py.
 config.suffixes = [".mlir"]
 config.excludes = ["Inputs"]
 config.test_source_root = os.path.dirname(__file__)
@@ -30,6 +30,7 @@ for command, module in (
     ("filecheck", "filecheck"),
 ):
     config.substitutions.append((rf"(?<![^\s|]){command}(?=\s|$)", f"{shlex.quote(sys.executable)} -m {module}"))
+config.substitutions.append(("--pretty", "--pretty --width=0"))  # so that a CHECK line stands for one op
 config.substitutions.append(("%python", shlex.quote(sys.executable)))
 
 if importlib.util.find_spec("iree") and importlib.util.find_spec("iree.compiler"):

@@ -7,10 +7,10 @@ import trilith
 from test.backends import EMULATORS, GPUS, on
 from trilith.dialect.context import mlir_context
 from trilith.dialect.mlir import ir
+from trilith.dialect.printing import print_module
 from trilith.dialect.targets import TARGETS
 from trilith.language.tiles import Multiplier, full
 from trilith.lowering.host import Host, Workgroup, index
-from trilith.lowering.pipeline import print_module
 
 ELEMENTS = {np.float16: "f16", np.float32: "f32", np.int32: "i32", np.int64: "i64"}
 

@@ -13,10 +13,10 @@ from trilith import nsa
 from trilith._torch.accuracy import TOLERANCES, relative_error
 from trilith.dialect.context import mlir_context
 from trilith.dialect.mlir import ir
+from trilith.dialect.printing import print_module
 from trilith.language.arithmetic import ceil_div
 from trilith.language.tiles import Ring, convert
 from trilith.lowering.host import Host, Workgroup, allocate, size
-from trilith.lowering.pipeline import print_module
 from trilith.lowering.products import warp_multiplier
 
 # Pages whose one block needs more than a process, and the file that runs it.

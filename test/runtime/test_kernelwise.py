@@ -14,9 +14,10 @@ from test.runtime import simt_programs
 from trilith import nsa
 from trilith.dialect.context import mlir_context
 from trilith.dialect.parsing import parse_module
+from trilith.dialect.printing import print_module
 from trilith.lowering import kernelwise, workers
 from trilith.lowering.machine_code import assemble
-from trilith.lowering.pipeline import lower, print_module
+from trilith.lowering.pipeline import lower
 
 X = torch.empty(1, 64, 1, 16, dtype=torch.float16, device="meta")
 

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 from trilith._cli.files import read_input, write_output
 from trilith._cli.pass_names import UsageError
@@ -11,12 +12,13 @@ from trilith.dialect.errors import CompileError
 from trilith.dialect.formats import ORDINARY
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors, parse_module
+from trilith.dialect.printing import print_module
 from trilith.dialect.structure import TARGET_ATTRIBUTE
 from trilith.dialect.targets import ALL_TARGETS
 from trilith.dialect.torch import uses_torch
 from trilith.lowering.machine_code import MachineCode, assemble
 from trilith.lowering.nvidia.ptxas import run_ptxas
-from trilith.lowering.pipeline import STAGES, choose_target, lower, print_module
+from trilith.lowering.pipeline import STAGES, choose_target, lower
 
 _CODE = ("assembly", "binary")
 
@@ -51,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--ordinary", choices=ORDINARY, default="torch", help="what runs a graph's other ops (default: torch)")
     option("--kernel", metavar="NAME", help="emit the assembly or binary of this kernel alone")
     option("--print-locations", action="store_true", help="print each op's location in emitted IR")
+    option("--pretty", action="store_true", help="emit IR with named operands, as a view that does not parse")
     option("--shapes", metavar="FILE", help="fill the disk cache for the calls that this TOML file lists")
     option("-o", dest="output", default="-", metavar="FILE", help="the output (default: standard output)")
     return parser
@@ -59,6 +62,8 @@ def _parser() -> argparse.ArgumentParser:
 def _check(arguments: argparse.Namespace) -> None:
     if arguments.kernel is not None and arguments.emit not in _CODE:
         raise UsageError(f"--kernel: found --emit={arguments.emit}, expected assembly or binary")
+    if arguments.pretty and arguments.emit not in STAGES:
+        raise UsageError(f"--pretty: found --emit={arguments.emit}, expected one of {', '.join(STAGES)}")
     if arguments.emit == "binary" and arguments.output == "-" and sys.stdout.isatty():
         raise UsageError("a binary is not for the terminal: name a file with -o")
     if arguments.emit == "program" and arguments.output == "-":
@@ -116,7 +121,8 @@ def _compile(arguments: argparse.Namespace) -> str | bytes:
         for module in modules:
             lower(module, arguments.emit if arguments.emit in STAGES else STAGES[-1], target)
         if arguments.emit in STAGES:
-            return "// -----\n".join(print_module(each, locations=arguments.print_locations) for each in modules)
+            printed = partial(print_module, locations=arguments.print_locations, pretty=arguments.pretty)
+            return "// -----\n".join(map(printed, modules))
         kernels = _chosen([kernel for module in modules for kernel in assemble(module)], arguments.kernel)
     if arguments.emit == "assembly":
         return "\n".join(kernel.assembly for kernel in kernels)

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import itertools
 import pkgutil
+import re
 from collections.abc import Callable, Iterator
 
 from trilith.passes.base import Pass
@@ -16,6 +17,8 @@ _UPSTREAM = {
     "cse": "Merges equal pure ops.",
     "loop-invariant-code-motion": "Hoists pure ops out of loops.",
 }
+_ANCHORED = re.compile(r"(builtin\.module|func\.func|any)\s*\((.*)\)", re.DOTALL)
+_ENTRY = re.compile(r"([\w-]+)\s*(?:\{([^{}]*)\})?")
 
 
 class UsageError(Exception):
@@ -33,6 +36,34 @@ def parse_pass(argument: str) -> Pass | str:
     if kind is None:
         raise UsageError(f"there is no pass or option --{name}; --help lists them")
     return _construct(kind, options)
+
+
+def parse_pipeline(text: str) -> list[Pass | str]:
+    """The passes of `builtin.module(a,b{option=value},func.func(cse))`."""
+    found = _ANCHORED.fullmatch(text.strip())
+    if found is None or found[1] == "func.func":
+        raise UsageError(f"--pass-pipeline: found '{text}', expected builtin.module(PASS,...)")
+    return [step for entry in _entries(found[2]) for step in _steps(entry)]
+
+
+def _entries(text: str) -> list[str]:
+    """The parts between the commas that no bracket encloses."""
+    depths = itertools.accumulate((character in "({") - (character in ")}") for character in text)
+    commas = [place for place, depth in enumerate(depths) if text[place] == "," and depth == 0]
+    parts = [text[start + 1 : stop].strip() for start, stop in itertools.pairwise([-1, *commas, len(text)])]
+    return parts if text.strip() else []
+
+
+def _steps(entry: str) -> Iterator[Pass | str]:
+    if found := _ENTRY.fullmatch(entry):
+        yield parse_pass(f"{found[1]}={found[2] or ''}")
+    elif nested := _ANCHORED.fullmatch(entry):
+        for name in _entries(nested[2]):
+            if name not in _UPSTREAM:  # trilith's own take the whole module
+                raise UsageError(f"--pass-pipeline: found '{name}' in {nested[1]}, expected {' or '.join(_UPSTREAM)}")
+            yield f"{nested[1]}({name})"
+    else:
+        raise UsageError(f"--pass-pipeline: found '{entry}', expected PASS, PASS{{option=value}} or func.func(PASS)")
 
 
 def describe_passes() -> str:

@@ -23,7 +23,7 @@ _ELEMENTS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "i
 
 
 def emit(graph: Graph) -> str:
-    with mlir_context(), ir.Location.name(graph.name):
+    with mlir_context():
         func = upstream("func")
         module = ir.Module.create()
         inputs = [_argument_type(argument) for argument in graph.arguments]

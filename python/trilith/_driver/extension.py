@@ -16,13 +16,13 @@ from trilith.dialect.context import mlir_context
 from trilith.dialect.definition import Value
 from trilith.dialect.locations import authoring
 from trilith.dialect.mlir import ir, upstream
+from trilith.dialect.printing import print_module
 from trilith.dialect.scalars import scalar
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, target_of
 from trilith.dialect.targets import TARGETS, find_target
 from trilith.language import tiles as builder
 from trilith.language.arithmetic import Expr, Operand
 from trilith.lowering import host as hosting
-from trilith.lowering.pipeline import print_module
 from trilith.lowering.products import warp_multiplier
 
 Size: TypeAlias = int | Expr

@@ -14,6 +14,7 @@ from trilith.dialect.definition import Op
 from trilith.dialect.mlir import ir
 from trilith.dialect.packing import unpack
 from trilith.dialect.parsing import diagnostic_at, parse_module
+from trilith.dialect.printing import relative_path
 from trilith.dialect.structure import name_of, target_of
 
 
@@ -77,7 +78,7 @@ def _type(type_: ir.Type) -> Type:
 
 def _line(location: ir.Attribute) -> tuple[str, int]:
     place = diagnostic_at(ir.Location.from_attr(location), "")
-    return place.filename or "<unknown>", place.line
+    return relative_path(place.filename) or "<unknown>", place.line
 
 
 def _attribute(attribute: ir.Attribute) -> Any:

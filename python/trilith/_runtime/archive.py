@@ -36,13 +36,10 @@ Member: TypeAlias = tuple[int, int]  # an offset and a length
 _SEAL = struct.Struct("<8s32s")
 _FIELDS = struct.Struct("<IQQ")
 _HEADER_BYTES = _SEAL.size + _FIELDS.size
-_PACKAGE_PREFIX = json.dumps(f"{Path(__file__).parent.parent}/").removesuffix('"')
 
 
 def pack(value: Any) -> bytes:
-    """Source locations lose the package's place, so that a file does not depend on where trilith is installed."""
-    text = json.dumps(value, separators=(",", ":"))
-    return zlib.compress(text.replace(_PACKAGE_PREFIX, '"trilith/').encode())
+    return zlib.compress(json.dumps(value, separators=(",", ":")).encode())
 
 
 def unpack(data: bytes) -> Any:

@@ -13,10 +13,11 @@ from trilith._runtime.plan_reader import read_plan
 from trilith.dialect.context import mlir_context
 from trilith.dialect.packing import pack, unpack
 from trilith.dialect.parsing import diagnostic_at, parse_module
+from trilith.dialect.printing import print_module
 from trilith.dialect.structure import TARGET_ATTRIBUTE
 from trilith.lowering import kernelwise, workers
 from trilith.lowering.aliases import aliases_of
-from trilith.lowering.pipeline import STAGES, choose_target, lower, print_module, stage_of
+from trilith.lowering.pipeline import STAGES, choose_target, lower, stage_of
 
 
 def lower_to_simt(source: str, filename: str, target: str | None, default: str | None = None) -> dict[str, Any]:

@@ -91,8 +91,8 @@ class _Variants:
 def _stated(source: str, overrides: "Overrides") -> str:
     from trilith.dialect.context import mlir_context
     from trilith.dialect.parsing import parse_module
+    from trilith.dialect.printing import print_module
     from trilith.lowering.choices import set_overrides
-    from trilith.lowering.pipeline import print_module
 
     with mlir_context():
         module = parse_module(source, "<built>")

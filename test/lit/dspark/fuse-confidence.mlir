@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --dspark-fuse-confidence | filecheck %s
+// RUN: trilith-opt %s --dspark-fuse-confidence --pretty | filecheck %s
 
 !states = tensor<?x3x8xf16>
 !weight = tensor<1x8xf32>
@@ -8,9 +8,9 @@
 !number = tensor<1xf32>
 
 // CHECK-LABEL: func.func @logits_that_are_also_returned
-// CHECK-NEXT: %[[HEAD:.*]]:2 = "dspark.confidence_survival"(%arg0, %arg1, %arg2)
-// CHECK-NEXT: %[[REST:.*]]:5 = "dspark.schedule"(%[[HEAD]]#1, %arg3) {calibrated = true
-// CHECK-NEXT: return %[[HEAD]]#0, %[[REST]]#0, %[[REST]]#1
+// CHECK-NEXT: %logits_1, %survival = dspark.confidence_survival hidden_states=%h, weight=%w, temperatures=%t, fixed_temperatures=[]
+// CHECK-NEXT: %lengths, %survival_1, %selected_count, %expected_tokens, %expected_throughput = dspark.schedule scores=%survival, step_curve=%curve{{.*}} calibrated=true
+// CHECK-NEXT: return %logits_1, %lengths, %survival_1 :
 func.func @logits_that_are_also_returned(%h: !states, %w: !weight, %t: tensor<3xf32>, %curve: tensor<?xf32>)
     -> (!block, !lengths, !block) {
   %z = "dspark.confidence"(%h, %w) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0>} : (!states, !weight) -> !block
@@ -21,8 +21,8 @@ func.func @logits_that_are_also_returned(%h: !states, %w: !weight, %t: tensor<3x
 }
 
 // CHECK-LABEL: func.func @fixed_temperatures_move_to_the_head
-// CHECK-NEXT: "dspark.confidence_survival"(%arg0, %arg1) {fixed_temperatures = array<f64: 2.0
-// CHECK-NEXT: "dspark.allocate"({{.*}}#1, %arg2) {calibrated = true, fixed_temperatures = array<f64>
+// CHECK-NEXT: dspark.confidence_survival hidden_states=%h, weight=%w, fixed_temperatures=[2.0, 1.0, 0.5]
+// CHECK-NEXT: dspark.allocate scores=%survival, budget=%budget, fixed_temperatures=[], calibrated=true
 func.func @fixed_temperatures_move_to_the_head(%h: !states, %w: !weight, %budget: !count) -> !lengths {
   %z = "dspark.confidence"(%h, %w) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0>} : (!states, !weight) -> !block
   %r:4 = "dspark.allocate"(%z, %budget)
@@ -32,7 +32,7 @@ func.func @fixed_temperatures_move_to_the_head(%h: !states, %w: !weight, %budget
 }
 
 // CHECK-LABEL: func.func @scores_that_are_taken_as_survivals
-// CHECK-NEXT: "dspark.confidence"(
+// CHECK-NEXT: dspark.confidence
 func.func @scores_that_are_taken_as_survivals(%h: !states, %w: !weight, %budget: !count) -> !lengths {
   %z = "dspark.confidence"(%h, %w) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0>} : (!states, !weight) -> !block
   %r:4 = "dspark.allocate"(%z, %budget)

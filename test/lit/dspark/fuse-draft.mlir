@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --dspark-fuse-draft | filecheck %s
+// RUN: trilith-opt %s --dspark-fuse-draft --pretty | filecheck %s
 
 !block = tensor<?x3x10xf16>
 !base = tensor<?x10xf16>
@@ -11,10 +11,9 @@
 !seed = tensor<1xi64>
 
 // CHECK-LABEL: func.func @part_of_a_block
-// CHECK-NEXT: %[[STEPS:.*]]:3 = "dspark.fused_steps"(%arg0, %arg1, %arg2, %arg3, %arg4, %arg5)
-// CHECK-SAME: first_position = 5 : i64, first_row = 1 : i64, head = "vanilla", length = 2
-// CHECK-NEXT: %[[LOGITS:.*]] = "dspark.slice"(%[[STEPS]]#1) {position = 1
-// CHECK-NEXT: return %[[STEPS]]#0, %[[LOGITS]]
+// CHECK-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed, head="vanilla"{{.*}} length=2, first_row=1, first_position=5
+// CHECK-NEXT: %slice = dspark.slice block=%logits, position=1
+// CHECK-NEXT: return %tokens, %slice :
 func.func @part_of_a_block(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
     %t: !temperature, %seed: !seed)
     -> (tensor<?x2xi64>, !logits) {
@@ -35,9 +34,9 @@ func.func @part_of_a_block(%block: !block, %anchors: !ids, %w1: !table, %w2: !pr
 }
 
 // CHECK-LABEL: func.func @noise_that_repeats
-// CHECK-NEXT: %[[FIRST:.*]]:3 = "dspark.fused_steps"(%arg0, %arg1, {{.*}} length = 1
-// CHECK-NEXT: %[[TOKEN:.*]] = "dspark.slice"(%[[FIRST]]#0)
-// CHECK-NEXT: "dspark.fused_steps"(%arg0, %[[TOKEN]], {{.*}} length = 1
+// CHECK-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed{{.*}} length=1
+// CHECK-NEXT: %slice = dspark.slice block=%tokens, position=0
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%slice, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed{{.*}} length=1
 func.func @noise_that_repeats(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
     %t: !temperature, %seed: !seed)
     -> (!ids) {
@@ -57,9 +56,9 @@ func.func @noise_that_repeats(%block: !block, %anchors: !ids, %w1: !table, %w2: 
 }
 
 // CHECK-LABEL: func.func @a_row_is_skipped
-// CHECK-NEXT: %[[FIRST:.*]]:3 = "dspark.fused_steps"(%arg0, %arg1, {{.*}} length = 1
-// CHECK-NEXT: %[[TOKEN:.*]] = "dspark.slice"(%[[FIRST]]#0)
-// CHECK-NEXT: "dspark.fused_steps"(%arg0, %[[TOKEN]], {{.*}} length = 1
+// CHECK-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2{{.*}} length=1
+// CHECK-NEXT: %slice = dspark.slice block=%tokens, position=0
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%slice, token_embedding=%w1, projection=%w2{{.*}} length=1
 func.func @a_row_is_skipped(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection)
     -> (!ids) {
   %row0 = "dspark.gather"(%anchors, %w1) : (!ids, !table) -> !latent
@@ -78,9 +77,9 @@ func.func @a_row_is_skipped(%block: !block, %anchors: !ids, %w1: !table, %w2: !p
 }
 
 // CHECK-LABEL: func.func @another_table
-// CHECK-NEXT: %[[FIRST:.*]]:3 = "dspark.fused_steps"(%arg0, %arg1, {{.*}} length = 1
-// CHECK-NEXT: %[[TOKEN:.*]] = "dspark.slice"(%[[FIRST]]#0)
-// CHECK-NEXT: "dspark.fused_steps"(%arg0, %[[TOKEN]], {{.*}} length = 1
+// CHECK-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2{{.*}} length=1
+// CHECK-NEXT: %slice = dspark.slice block=%tokens, position=0
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%slice, token_embedding=%other, projection=%w2{{.*}} length=1
 func.func @another_table(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection, %other: !table)
     -> (!ids) {
   %row0 = "dspark.gather"(%anchors, %w1) : (!ids, !table) -> !latent
@@ -99,8 +98,8 @@ func.func @another_table(%block: !block, %anchors: !ids, %w1: !table, %w2: !proj
 }
 
 // CHECK-LABEL: func.func @a_given_latent_and_no_block
-// CHECK-NEXT: %[[BLOCK:.*]] = "dspark.stack"(%arg0)
-// CHECK-NEXT: "dspark.fused_steps"(%[[BLOCK]], %arg1, %arg2) {{.*}} array<i32: 1, 0, 1, 1,
+// CHECK-NEXT: %stack = dspark.stack parts=[%base]
+// CHECK-NEXT: dspark.fused_steps base_logits=%stack, token_embedding=%latent, projection=%w2, head="vanilla"
 func.func @a_given_latent_and_no_block(%base: !base, %latent: !latent, %w2: !projection)
     -> (!ids) {
   %product0 = "dspark.project"(%latent, %w2) {vocabulary_major = true} : (!latent, !projection) -> !logits
@@ -111,10 +110,10 @@ func.func @a_given_latent_and_no_block(%base: !base, %latent: !latent, %w2: !pro
 }
 
 // CHECK-LABEL: func.func @two_picks_of_the_same_logits
-// CHECK-NEXT: "dspark.fused_steps"(%arg0, %arg1, %arg2, %arg3) 
-// CHECK-NEXT: "dspark.slice"({{.*}}#0)
-// CHECK-NEXT: "dspark.fused_steps"(%arg0, %arg1, %arg2, %arg3, %arg4, %arg5)
-// CHECK-NEXT: "dspark.slice"({{.*}}#0)
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, head="vanilla"
+// CHECK-NEXT: dspark.slice block=%tokens
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed, head="vanilla"
+// CHECK-NEXT: dspark.slice block=%tokens_1
 // CHECK-NEXT: return
 func.func @two_picks_of_the_same_logits(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
     %t: !temperature, %seed: !seed)
@@ -131,12 +130,12 @@ func.func @two_picks_of_the_same_logits(%block: !block, %anchors: !ids, %w1: !ta
 }
 
 // CHECK-LABEL: func.func @a_temperature_from_the_logits
-// CHECK-NEXT: "dspark.gather"
-// CHECK-NEXT: "dspark.project"
-// CHECK-NEXT: "dspark.slice"
-// CHECK-NEXT: "dspark.add"
+// CHECK-NEXT: dspark.gather
+// CHECK-NEXT: dspark.project
+// CHECK-NEXT: dspark.slice
+// CHECK-NEXT: dspark.add
 // CHECK-NEXT: tensor.extract_slice
-// CHECK-NEXT: "dspark.pick"
+// CHECK-NEXT: dspark.pick
 func.func @a_temperature_from_the_logits(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
     %seed: !seed, %count: index)
     -> (!ids) {
@@ -151,9 +150,9 @@ func.func @a_temperature_from_the_logits(%block: !block, %anchors: !ids, %w1: !t
 }
 
 // CHECK-LABEL: func.func @a_head_that_starts_from_a_state
-// CHECK-NEXT: "dspark.gather"
-// CHECK-NEXT: %[[HEAD:.*]]:2 = "dspark.head"
-// CHECK-NEXT: "dspark.fused_steps"(%arg0, %[[HEAD]]#0, %arg3) {{.*}} head = "vanilla"
+// CHECK-NEXT: dspark.gather
+// CHECK-NEXT: %latent_1, %next_state = dspark.head
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, token_embedding=%latent_1, projection=%w2, head="vanilla"
 func.func @a_head_that_starts_from_a_state(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
     %hidden: !latent, %state: tensor<?x4xf32>, %weight: tensor<12x12xf16>, %bias: tensor<12xf16>) -> !ids {
   %row = "dspark.gather"(%anchors, %w1) : (!ids, !table) -> !latent

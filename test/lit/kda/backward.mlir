@@ -1,5 +1,5 @@
-// RUN: trilith-opt %s --split-input-file --composite-to-tile=target=sm_90a | grep -E "func.func|tile.launch" | filecheck %s
-// RUN: trilith-opt %s --split-input-file --composite-to-tile=target=gfx950 | grep -E "func.func|tile.launch" | filecheck %s
+// RUN: trilith-opt %s --split-input-file --composite-to-tile=target=sm_90a --pretty | grep -E "func.func|tile.launch" | filecheck %s
+// RUN: trilith-opt %s --split-input-file --composite-to-tile=target=gfx950 --pretty | grep -E "func.func|tile.launch" | filecheck %s
 
 !q = tensor<?x?x2x128xbf16>
 !g = tensor<?x?x2x128xf32>
@@ -7,7 +7,7 @@
 !a = tensor<?x?x2x64xf32>
 
 // CHECK-LABEL: func.func @tuned
-// CHECK-NEXT: kernel = @kda_intra_persistent
+// CHECK-NEXT: tile.launch @kda_intra_persistent
 func.func @tuned(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, safe_gate = true}
@@ -23,7 +23,7 @@ func.func @tuned(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
 !a = tensor<?x?x2x64xf32>
 
 // CHECK-LABEL: func.func @float16
-// CHECK-NEXT: kernel = @kda_intra_general
+// CHECK-NEXT: tile.launch @kda_intra_general
 func.func @float16(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, safe_gate = true}
@@ -39,7 +39,7 @@ func.func @float16(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
 !a = tensor<?x?x2x64xf32>
 
 // CHECK-LABEL: func.func @narrow
-// CHECK-NEXT: kernel = @kda_intra_general
+// CHECK-NEXT: tile.launch @kda_intra_general
 func.func @narrow(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, safe_gate = true}
@@ -55,7 +55,7 @@ func.func @narrow(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
 !a = tensor<?x?x2x32xf32>
 
 // CHECK-LABEL: func.func @short_chunks
-// CHECK-NEXT: kernel = @kda_intra_general
+// CHECK-NEXT: tile.launch @kda_intra_general
 func.func @short_chunks(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, safe_gate = true}
@@ -71,7 +71,7 @@ func.func @short_chunks(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
 !a = tensor<?x?x2x64xf32>
 
 // CHECK-LABEL: func.func @unbounded_gates
-// CHECK-NEXT: kernel = @kda_intra_general
+// CHECK-NEXT: tile.launch @kda_intra_general
 func.func @unbounded_gates(%q: !q, %g: !g, %b: !b, %a: !a) -> !g {
   %0:4 = "kda.intra_backward"(%q, %q, %g, %b, %a, %a, %g, %g, %b, %g)
     {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0>, safe_gate = false}

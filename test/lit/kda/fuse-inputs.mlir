@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --kda-fuse-inputs | filecheck %s
+// RUN: trilith-opt %s --kda-fuse-inputs --pretty | filecheck %s
 
 !q = tensor<1x?x2x32xf16>
 !v = tensor<1x?x4x16xf16>
@@ -10,10 +10,8 @@
 !betas = tensor<1x?x4xf32>
 
 // CHECK-LABEL: func.func @all_three
-// CHECK-NEXT: %[[OUT:.*]]:2 = "kda.recurrent"(%arg0, %arg1, %arg2, %arg3, %arg4, %arg5)
-// CHECK-SAME:     beta_form = "sigmoid", gate_form = "softplus"
-// CHECK-SAME:     normalize = true
-// CHECK-NEXT: return %[[OUT]]#0
+// CHECK-NEXT: %output, %final_state = kda.recurrent q=%q, k=%k, v=%v, g=%g, beta=%beta, a_log=%a, gate_form="softplus"{{.*}} normalize=true, beta_form="sigmoid"
+// CHECK-NEXT: return %output :
 func.func @all_three(%q: !q, %k: !q, %v: !v, %g: !g, %beta: !beta, %a: !a) -> !v {
   %nq = "kda.normalize"(%q) : (!q) -> !q
   %nk = "kda.normalize"(%k) : (!q) -> !q
@@ -29,11 +27,11 @@ func.func @all_three(%q: !q, %k: !q, %v: !v, %g: !g, %beta: !beta, %a: !a) -> !v
 
 // The norm is of both or of neither. A gate that is used elsewhere is fused, and stays too.
 // CHECK-LABEL: func.func @some
-// CHECK-NEXT: %[[K:.*]] = "kda.normalize"(%arg1)
-// CHECK-NEXT: %[[GATES:.*]] = "kda.gate"
-// CHECK-NEXT: %[[OUT:.*]]:2 = "kda.recurrent"(%arg0, %[[K]], %arg2, %arg3, %arg4, %arg5)
-// CHECK-NOT:      normalize = true
-// CHECK-NEXT: return %[[OUT]]#0, %[[GATES]]
+// CHECK-NEXT: %normalize = kda.normalize x=%k
+// CHECK-NEXT: %gates = kda.gate
+// CHECK-NEXT: %output, %final_state = kda.recurrent q=%q, k=%normalize, v=%v, g=%g, beta=%beta, a_log=%a
+// CHECK-NOT:      normalize=true
+// CHECK-NEXT: return %output, %gates :
 func.func @some(%q: !q, %k: !q, %v: !v, %g: !g, %beta: !beta, %a: !a) -> (!v, !gates) {
   %nq = "kda.normalize"(%q) : (!q) -> !q
   %nk = "kda.normalize"(%k) : (!q) -> !q
@@ -49,11 +47,11 @@ func.func @some(%q: !q, %k: !q, %v: !v, %g: !g, %beta: !beta, %a: !a) -> (!v, !g
 
 // An op that has a transform of its own cannot take a second.
 // CHECK-LABEL: func.func @twice
-// CHECK-NEXT: %[[Q:.*]] = "kda.normalize"(%arg0)
-// CHECK-NEXT: %[[K:.*]] = "kda.normalize"(%arg1)
-// CHECK-NEXT: %[[GATES:.*]] = "kda.gate"
-// CHECK-NEXT: %[[BETAS:.*]] = "kda.strength"
-// CHECK-NEXT: "kda.recurrent"(%[[Q]], %[[K]], %arg2, %[[GATES]], %[[BETAS]])
+// CHECK-NEXT: %normalize = kda.normalize x=%q
+// CHECK-NEXT: %normalize_0 = kda.normalize x=%k
+// CHECK-NEXT: %gates = kda.gate
+// CHECK-NEXT: %strength = kda.strength
+// CHECK-NEXT: kda.recurrent q=%normalize, k=%normalize_0, v=%v, g=%gates, beta=%strength, gate_form="bounded"
 func.func @twice(%q: !q, %k: !q, %v: !v, %g: !g, %beta: !beta, %a: !a) -> !v {
   %nq = "kda.normalize"(%q) : (!q) -> !q
   %nk = "kda.normalize"(%k) : (!q) -> !q

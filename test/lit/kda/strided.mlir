@@ -1,10 +1,10 @@
-// RUN: trilith-opt %s --composite-to-tile --canonicalize \
+// RUN: trilith-opt %s --composite-to-tile --canonicalize --pretty \
 // RUN:   | grep -E "func.func|memref.alloc|tile.launch" | filecheck %s
 
 // The output is the only buffer, and the recurrence the only kernel.
 // CHECK:      func.func @in_place
 // CHECK-NEXT:   memref.alloc() : memref<1x2x4x16xf32>
-// CHECK-NEXT:   "tile.launch"{{.*}}@kda_recurrent
+// CHECK-NEXT:   tile.launch @kda_recurrent
 // CHECK-NOT:    tile.launch
 !x = tensor<1x2x4x16xf32>
 !pool = tensor<?x4x16x16xf32>

@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --canonicalize --composite-to-tile | filecheck %s
+// RUN: trilith-opt %s --canonicalize --composite-to-tile --pretty | filecheck %s
 
 !pages = tensor<?x32x2x16xf16>
 !pooled = tensor<?x2x2x16xf16>
@@ -9,15 +9,15 @@
 
 // The updated cache is the argument itself. Lists that nothing uses are passed to no kernel.
 // CHECK-LABEL: func.func @step
-// CHECK-SAME: (%arg0: memref<?x32x2x16xf16> {trilith.donated}
+// CHECK-SAME: (%keys: memref<?x32x2x16xf16> {trilith.donated}
 // CHECK-NOT: memref.alloc
-// CHECK: "tile.launch"{{.*}}@nsa_append
+// CHECK: tile.launch @nsa_append
 // CHECK: %[[OUTPUT:.*]] = memref.alloc{{.*}} : memref<?x?x2x16xf16>
-// CHECK: "tile.launch"{{.*}}@nsa_decode_scan
-// CHECK-NOT: "plan.reshape"{{.*}}x2x4xi32>
-// CHECK: "tile.launch"{{.*}}@nsa_decode_select
-// CHECK: "tile.launch"{{.*}}@nsa_decode_merge
-// CHECK-NEXT: return %[[OUTPUT]], %arg0
+// CHECK: tile.launch @nsa_decode_scan
+// CHECK-NOT: plan.reshape{{.*}}x2x4xi32>
+// CHECK: tile.launch @nsa_decode_select
+// CHECK: tile.launch @nsa_decode_merge
+// CHECK-NEXT: return %[[OUTPUT]], %keys :
 func.func @step(
     %keys: !pages {trilith.donated}, %values: !pages {trilith.donated},
     %pooled_keys: !pooled {trilith.donated}, %pooled_values: !pooled {trilith.donated},
@@ -34,7 +34,7 @@ func.func @step(
 
 // The caller sees the update, so it stays although nothing here reads it.
 // CHECK-LABEL: func.func @unused_results
-// CHECK: "tile.launch"{{.*}}@nsa_append
+// CHECK: tile.launch @nsa_append
 func.func @unused_results(
     %keys: !pages {trilith.donated}, %values: !pages {trilith.donated},
     %pooled_keys: !pooled {trilith.donated}, %pooled_values: !pooled {trilith.donated},

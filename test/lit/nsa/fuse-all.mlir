@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --nsa-fuse-gates --nsa-fuse-ranking --nsa-fuse-forced | filecheck %s
+// RUN: trilith-opt %s --nsa-fuse-gates --nsa-fuse-ranking --nsa-fuse-forced --pretty | filecheck %s
 
 // Whatever the order of the primitives, they become the same three ops.
 
@@ -9,11 +9,10 @@
 
 // CHECK-LABEL: func.func @window_first
 // CHECK:      tensor.dim
-// CHECK-NEXT: %[[CMP:.*]]:4 = "nsa.ranked_attention"
-// CHECK-NEXT: %[[SWA:.*]]:5 = "nsa.local_attention"(%arg0, %arg1, %arg2, %arg5, %[[CMP]]#0)
-// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"
-// CHECK-SAME:     (%arg0, %arg1, %arg2, %[[CMP]]#3, %[[SWA]]#3, %[[SWA]]#4, %arg5, %[[SWA]]#0)
-// CHECK-NEXT: return %[[SLC]]#0
+// CHECK-NEXT: %output, %lse, %attention, %indices = nsa.ranked_attention
+// CHECK-NEXT: %output_1, %lse_1, %attention_1, %forced, %forced_lse = nsa.local_attention q=%q, k=%k, v=%v, gate=%gate, addend=%output, window=32
+// CHECK-NEXT: %output_2, %lse_2, %attention_2 = nsa.selected_attention q=%q, k=%k, v=%v, block_indices=%indices, forced=%forced, forced_lse=%forced_lse, gate=%gate, addend=%output_1, block_size=16
+// CHECK-NEXT: return %output_2 :
 func.func @window_first(%q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %gate: !row) -> !q {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -37,11 +36,10 @@ func.func @window_first(%q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %gate: !row) -
 
 // CHECK-LABEL: func.func @window_before_ranking
 // CHECK:      tensor.dim
-// CHECK-NEXT: %[[CMP:.*]]:4 = "nsa.ranked_attention"
-// CHECK-NEXT: %[[SWA:.*]]:5 = "nsa.local_attention"(%arg0, %arg1, %arg2, %arg5, %[[CMP]]#0)
-// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"
-// CHECK-SAME:     (%arg0, %arg1, %arg2, %[[CMP]]#3, %[[SWA]]#3, %[[SWA]]#4, %arg5, %[[SWA]]#0)
-// CHECK-NEXT: return %[[SLC]]#0
+// CHECK-NEXT: %output, %lse, %attention, %indices = nsa.ranked_attention
+// CHECK-NEXT: %output_1, %lse_1, %attention_1, %forced, %forced_lse = nsa.local_attention q=%q, k=%k, v=%v, gate=%gate, addend=%output, window=32
+// CHECK-NEXT: %output_2, %lse_2, %attention_2 = nsa.selected_attention q=%q, k=%k, v=%v, block_indices=%indices, forced=%forced, forced_lse=%forced_lse, gate=%gate, addend=%output_1, block_size=16
+// CHECK-NEXT: return %output_2 :
 func.func @window_before_ranking(%q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %gate: !row) -> !q {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -65,11 +63,10 @@ func.func @window_before_ranking(%q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %gate
 
 // CHECK-LABEL: func.func @window_last_and_branches_kept
 // CHECK:      tensor.dim
-// CHECK-NEXT: %[[CMP:.*]]:4 = "nsa.ranked_attention"
-// CHECK-NEXT: %[[SWA:.*]]:5 = "nsa.local_attention"(%arg0, %arg1, %arg2, %arg5, %[[CMP]]#0)
-// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"
-// CHECK-SAME:     (%arg0, %arg1, %arg2, %[[CMP]]#3, %[[SWA]]#3, %[[SWA]]#4, %arg5, %[[SWA]]#0)
-// CHECK-NEXT: return %[[SLC]]#0, %[[CMP]]#2, %[[SWA]]#2, %[[SLC]]#2, %[[CMP]]#3
+// CHECK-NEXT: %output, %lse, %attention, %indices = nsa.ranked_attention
+// CHECK-NEXT: %output_1, %lse_1, %attention_1, %forced, %forced_lse = nsa.local_attention q=%q, k=%k, v=%v, gate=%gate, addend=%output, window=32
+// CHECK-NEXT: %output_2, %lse_2, %attention_2 = nsa.selected_attention q=%q, k=%k, v=%v, block_indices=%indices, forced=%forced, forced_lse=%forced_lse, gate=%gate, addend=%output_1, block_size=16
+// CHECK-NEXT: return %output_2, %attention, %attention_1, %attention_2, %indices :
 func.func @window_last_and_branches_kept(
     %q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %gate: !row) -> (!q, !q, !q, !q, !lists) {
   %one = arith.constant 1 : index

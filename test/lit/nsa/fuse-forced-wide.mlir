@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --nsa-decompose --cse --nsa-fuse-forced | filecheck %s
+// RUN: trilith-opt %s --nsa-decompose --cse --nsa-fuse-forced --pretty | filecheck %s
 
 // CHECK-LABEL: func.func @narrow
 // CHECK: nsa.local_attention

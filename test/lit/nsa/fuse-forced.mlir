@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --nsa-fuse-forced | filecheck %s
+// RUN: trilith-opt %s --nsa-fuse-forced --pretty | filecheck %s
 
 !q = tensor<1x?x8x32xf16>
 !k = tensor<1x?x2x32xf16>
@@ -8,13 +8,10 @@
 !bounds = tensor<?xi32>
 
 // CHECK-LABEL: func.func @gated_chain
-// CHECK:      %[[CMP:.*]]:4 = "nsa.ranked_attention"
-// CHECK-NEXT: %[[LOCAL:.*]]:5 = "nsa.local_attention"(%arg0, %arg1, %arg2, %arg5, %[[CMP]]#0, %arg6, %arg6)
-// CHECK-SAME:     block_size = 16
-// CHECK-SAME:     window = 32
-// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"
-// CHECK-SAME:     (%arg0, %arg1, %arg2, %[[CMP]]#3, %[[LOCAL]]#3, %[[LOCAL]]#4, %arg5, %[[LOCAL]]#0, %arg6, %arg6)
-// CHECK-NEXT: return %[[SLC]]#0, %[[SLC]]#1, %[[SLC]]#2, %[[LOCAL]]#1, %[[LOCAL]]#2
+// CHECK:      %output, %lse_1, %attention, %indices = nsa.ranked_attention
+// CHECK-NEXT: %output_1, %lse_2, %attention_1, %forced_1, %forced_lse_1 = nsa.local_attention q=%q, k=%k, v=%v, gate=%gate, addend=%output, cu_seqlens_q=%cu, cu_seqlens_k=%cu, window=32, block_size=16
+// CHECK-NEXT: %output_2, %lse_3, %attention_2 = nsa.selected_attention q=%q, k=%k, v=%v, block_indices=%indices, forced=%forced_1, forced_lse=%forced_lse_1, gate=%gate, addend=%output_1, cu_seqlens_q=%cu, cu_seqlens_k=%cu, block_size=16
+// CHECK-NEXT: return %output_2, %lse_3, %attention_2, %lse_2, %attention_1 :
 func.func @gated_chain(
     %q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %gate: !row, %cu: !bounds) -> (!q, !row, !q, !row, !q) {
   %one = arith.constant 1 : index
@@ -32,12 +29,12 @@ func.func @gated_chain(
 }
 
 // CHECK-LABEL: func.func @window_written_last
-// CHECK:      %[[LISTS:.*]] = "nsa.select_blocks"
-// CHECK-NEXT: %[[GATE:.*]] = arith.mulf
-// CHECK-NEXT: %[[LOCAL:.*]]:5 = "nsa.local_attention"(%arg0, %arg1, %arg2, %[[GATE]])
-// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]], %[[LOCAL]]#3, %[[LOCAL]]#4)
-// CHECK-NEXT: %[[TWICE:.*]] = arith.addf %[[SLC]]#0
-// CHECK-NEXT: return %[[TWICE]], %[[LOCAL]]#0
+// CHECK:      %select_blocks = nsa.select_blocks
+// CHECK-NEXT: %late = arith.mulf %root, %root :
+// CHECK-NEXT: %output_1, %lse_2, %attention_1, %forced_1, %forced_lse_1 = nsa.local_attention q=%q, k=%k, v=%v, gate=%late, window=32
+// CHECK-NEXT: %output_2, %lse_3, %attention_2 = nsa.selected_attention q=%q, k=%k, v=%v, block_indices=%select_blocks, forced=%forced_1, forced_lse=%forced_lse_1, block_size=16
+// CHECK-NEXT: %twice = arith.addf %output_2, %output_2 :
+// CHECK-NEXT: return %twice, %output_1 :
 func.func @window_written_last(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %root: !row) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -57,7 +54,7 @@ func.func @window_written_last(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %roo
 }
 
 // CHECK-LABEL: func.func @static_length
-// CHECK: "nsa.local_attention"
+// CHECK: nsa.local_attention
 func.func @static_length(
     %q: !q, %kc: !k, %lse: !row, %k: tensor<1x80x2x32xf16>, %v: tensor<1x80x2x32xf16>) -> (!q, !q) {
   %length = arith.constant 80 : index
@@ -76,7 +73,7 @@ func.func @static_length(
 
 // Lists ranked for other positions hold other blocks.
 // CHECK-LABEL: func.func @other_static_length
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @other_static_length(
     %q: !q, %kc: !k, %lse: !row, %k: tensor<1x80x2x32xf16>, %v: tensor<1x80x2x32xf16>) -> (!q, !q) {
   %length = arith.constant 79 : index
@@ -94,7 +91,7 @@ func.func @other_static_length(
 }
 
 // CHECK-LABEL: func.func @unknown_length
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @unknown_length(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %length2: index) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -112,7 +109,7 @@ func.func @unknown_length(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %length2:
 }
 
 // CHECK-LABEL: func.func @length_of_the_queries
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @length_of_the_queries(%q: !q, %kc: !k, %lse: !row, %k: !k, %v: !k) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %q, %one : !q
@@ -130,7 +127,7 @@ func.func @length_of_the_queries(%q: !q, %kc: !k, %lse: !row, %k: !k, %v: !k) ->
 }
 
 // CHECK-LABEL: func.func @lists_of_other_sequences
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @lists_of_other_sequences(
     %q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %cu: !bounds, %cu2: !bounds) -> (!q, !q) {
   %one = arith.constant 1 : index
@@ -149,7 +146,7 @@ func.func @lists_of_other_sequences(
 }
 
 // CHECK-LABEL: func.func @lists_of_other_blocks
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @lists_of_other_blocks(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -167,7 +164,7 @@ func.func @lists_of_other_blocks(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) ->
 }
 
 // CHECK-LABEL: func.func @given_lists
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @given_lists(%q: !q, %k: !k, %v: !k, %lists: !lists) -> (!q, !q) {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
@@ -179,7 +176,7 @@ func.func @given_lists(%q: !q, %k: !k, %v: !k, %lists: !lists) -> (!q, !q) {
 }
 
 // CHECK-LABEL: func.func @ranking_is_cut
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @ranking_is_cut(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %counts: !counts) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -197,7 +194,7 @@ func.func @ranking_is_cut(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %counts: 
 }
 
 // CHECK-LABEL: func.func @selection_is_cut
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @selection_is_cut(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %counts: !counts) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -215,7 +212,7 @@ func.func @selection_is_cut(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %counts
 }
 
 // CHECK-LABEL: func.func @some_slots_unread
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @some_slots_unread(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -233,7 +230,7 @@ func.func @some_slots_unread(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q
 }
 
 // CHECK-LABEL: func.func @two_slots
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @two_slots(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -251,7 +248,7 @@ func.func @two_slots(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q) {
 }
 
 // CHECK-LABEL: func.func @has_forced_blocks_already
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @has_forced_blocks_already(
     %q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %forced: !q, %forced_lse: !row) -> (!q, !q) {
   %one = arith.constant 1 : index
@@ -270,7 +267,7 @@ func.func @has_forced_blocks_already(
 }
 
 // CHECK-LABEL: func.func @short_window
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @short_window(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -288,7 +285,7 @@ func.func @short_window(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q)
 }
 
 // CHECK-LABEL: func.func @other_queries
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @other_queries(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %q2: !q) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -306,7 +303,7 @@ func.func @other_queries(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %q2: !q) -
 }
 
 // CHECK-LABEL: func.func @other_keys
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @other_keys(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %k2: !k) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -324,7 +321,7 @@ func.func @other_keys(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %k2: !k) -> (
 }
 
 // CHECK-LABEL: func.func @other_values
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @other_values(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %v2: !k) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -342,7 +339,7 @@ func.func @other_values(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %v2: !k) ->
 }
 
 // CHECK-LABEL: func.func @other_scale
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @other_scale(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -360,7 +357,7 @@ func.func @other_scale(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> (!q, !q) 
 }
 
 // CHECK-LABEL: func.func @other_boundaries
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @other_boundaries(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %cu: !bounds) -> (!q, !q) {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k
@@ -378,7 +375,7 @@ func.func @other_boundaries(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row, %cu: !b
 }
 
 // CHECK-LABEL: func.func @window_adds_the_selection
-// CHECK: "nsa.window_attention"
+// CHECK: nsa.window_attention
 func.func @window_adds_the_selection(%q: !q, %k: !k, %v: !k, %kc: !k, %lse: !row) -> !q {
   %one = arith.constant 1 : index
   %length = tensor.dim %k, %one : !k

@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --nsa-fuse-gates | filecheck %s
+// RUN: trilith-opt %s --nsa-fuse-gates --pretty | filecheck %s
 
 !q = tensor<?x?x8x32xf16>
 !k = tensor<?x?x2x32xf16>
@@ -7,12 +7,11 @@
 
 // The chain runs compressed, window, selected, whatever order the branches came in.
 // CHECK-LABEL: func.func @three_branches
-// CHECK-NEXT: %[[CMP:.*]]:3 = "nsa.compressed_attention"(%arg0, %arg3, %arg3, %arg4, %arg5)
-// CHECK-SAME:     array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 0>
-// CHECK-NEXT: %[[LISTS:.*]] = "nsa.select_blocks"(%arg0, %arg3, %[[CMP]]#1, %arg4)
-// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %arg7, %[[CMP]]#0)
-// CHECK-NEXT: %[[SLC:.*]]:3 = "nsa.selected_attention"(%arg0, %arg1, %arg2, %[[LISTS]], %arg6, %[[SWA]]#0)
-// CHECK-NEXT: return %[[SLC]]#0, %[[SWA]]#1
+// CHECK-NEXT: %output, %lse, %attention = nsa.compressed_attention q=%q, k=%pooled, v=%pooled, key_length=%length, gate=%g_cmp, block_size=16
+// CHECK-NEXT: %select_blocks = nsa.select_blocks q=%q, k=%pooled, lse=%lse, key_length=%length, block_size=16
+// CHECK-NEXT: %output_1, %lse_1, %attention_1 = nsa.window_attention q=%q, k=%k, v=%v, gate=%g_swa, addend=%output, window=64
+// CHECK-NEXT: %output_2, %lse_2, %attention_2 = nsa.selected_attention q=%q, k=%k, v=%v, block_indices=%select_blocks, gate=%g_slc, addend=%output_1, block_size=16
+// CHECK-NEXT: return %output_2, %lse_1 :
 func.func @three_branches(
     %q: !q, %k: !k, %v: !k, %pooled: !k, %length: index, %g_cmp: !row, %g_slc: !row, %g_swa: !row) -> (!q, !row) {
   %cmp:3 = "nsa.compressed_attention"(%q, %pooled, %pooled, %length)
@@ -34,9 +33,9 @@ func.func @three_branches(
 }
 
 // CHECK-LABEL: func.func @branch_sinks_below_its_gate
-// CHECK-NEXT: %[[GATE:.*]] = arith.mulf
-// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %[[GATE]])
-// CHECK-NEXT: return %[[SWA]]#0
+// CHECK-NEXT: %gate = arith.mulf %root, %root :
+// CHECK-NEXT: %output, %lse, %attention = nsa.window_attention q=%q, k=%k, v=%v, gate=%gate, window=64
+// CHECK-NEXT: return %output :
 func.func @branch_sinks_below_its_gate(%q: !q, %k: !k, %v: !k, %root: !row) -> !q {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
@@ -48,7 +47,7 @@ func.func @branch_sinks_below_its_gate(%q: !q, %k: !k, %v: !k, %root: !row) -> !
 }
 
 // CHECK-LABEL: func.func @gate_depends_on_the_branch
-// CHECK: "nsa.gated_combine"
+// CHECK: nsa.gated_combine
 func.func @gate_depends_on_the_branch(%q: !q, %k: !k, %v: !k) -> !q {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
@@ -60,7 +59,7 @@ func.func @gate_depends_on_the_branch(%q: !q, %k: !k, %v: !k) -> !q {
 }
 
 // CHECK-LABEL: func.func @gate_is_a_later_branchs_lse
-// CHECK: "nsa.gated_combine"
+// CHECK: nsa.gated_combine
 func.func @gate_is_a_later_branchs_lse(%q: !q, %k: !k, %v: !k, %gate: !row) -> !q {
   %near:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 8, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
@@ -74,8 +73,8 @@ func.func @gate_is_a_later_branchs_lse(%q: !q, %k: !k, %v: !k, %gate: !row) -> !
 }
 
 // CHECK-LABEL: func.func @branch_has_another_use
-// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %arg3)
-// CHECK-NEXT: return %[[SWA]]#0, %[[SWA]]#2
+// CHECK-NEXT: %output, %lse, %attention = nsa.window_attention q=%q, k=%k, v=%v, gate=%gate, window=64
+// CHECK-NEXT: return %output, %attention :
 func.func @branch_has_another_use(%q: !q, %k: !k, %v: !k, %gate: !row) -> (!q, !q) {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
@@ -86,7 +85,7 @@ func.func @branch_has_another_use(%q: !q, %k: !k, %v: !k, %gate: !row) -> (!q, !
 }
 
 // CHECK-LABEL: func.func @branch_is_gated_already
-// CHECK: "nsa.gated_combine"
+// CHECK: nsa.gated_combine
 func.func @branch_is_gated_already(%q: !q, %k: !k, %v: !k, %gate: !row) -> !q {
   %swa:3 = "nsa.window_attention"(%q, %k, %v, %gate)
       {window = 64, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0>}
@@ -97,7 +96,7 @@ func.func @branch_is_gated_already(%q: !q, %k: !k, %v: !k, %gate: !row) -> !q {
 }
 
 // CHECK-LABEL: func.func @branch_is_an_argument
-// CHECK: "nsa.gated_combine"
+// CHECK: nsa.gated_combine
 func.func @branch_is_an_argument(%branch: !q, %gate: !row) -> !q {
   %sum = "nsa.gated_combine"(%branch, %gate) {operandSegmentSizes = array<i32: 1, 1>}
       : (!q, !row) -> !q
@@ -105,10 +104,10 @@ func.func @branch_is_an_argument(%branch: !q, %gate: !row) -> !q {
 }
 
 // CHECK-LABEL: func.func @early_user_waits_for_the_gate
-// CHECK-NEXT: %[[GATE:.*]] = arith.mulf
-// CHECK-NEXT: %[[SWA:.*]]:3 = "nsa.window_attention"(%arg0, %arg1, %arg2, %[[GATE]])
-// CHECK-NEXT: %[[TWICE:.*]] = arith.addf %[[SWA]]#2, %[[SWA]]#2
-// CHECK-NEXT: return %[[SWA]]#0, %[[TWICE]]
+// CHECK-NEXT: %late = arith.mulf %root, %root :
+// CHECK-NEXT: %output, %lse, %attention = nsa.window_attention q=%q, k=%k, v=%v, gate=%late, window=32
+// CHECK-NEXT: %twice = arith.addf %attention, %attention :
+// CHECK-NEXT: return %output, %twice :
 func.func @early_user_waits_for_the_gate(%q: !q, %k: !k, %v: !k, %root: !row) -> (!q, !q) {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
@@ -121,7 +120,7 @@ func.func @early_user_waits_for_the_gate(%q: !q, %k: !k, %v: !k, %root: !row) ->
 }
 
 // CHECK-LABEL: func.func @earlier_branch_reads_a_later_ones_attention
-// CHECK: "nsa.gated_combine"
+// CHECK: nsa.gated_combine
 func.func @earlier_branch_reads_a_later_ones_attention(
     %q: !q, %k: !k, %v: !k, %kc: !k, %vc: !k, %length: index, %gate: !row) -> !q {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
@@ -136,7 +135,7 @@ func.func @earlier_branch_reads_a_later_ones_attention(
 }
 
 // CHECK-LABEL: func.func @branch_counts_twice
-// CHECK: "nsa.gated_combine"
+// CHECK: nsa.gated_combine
 func.func @branch_counts_twice(%q: !q, %k: !k, %v: !k, %gate: !row, %gate2: !row) -> !q {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
@@ -147,7 +146,7 @@ func.func @branch_counts_twice(%q: !q, %k: !k, %v: !k, %gate: !row, %gate2: !row
 }
 
 // CHECK-LABEL: func.func @gate_has_side_effects
-// CHECK: "nsa.gated_combine"
+// CHECK: nsa.gated_combine
 func.func @gate_has_side_effects(%q: !q, %k: !k, %v: !k) -> !q {
   %swa:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 32, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}

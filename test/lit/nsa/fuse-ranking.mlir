@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --nsa-fuse-ranking | filecheck %s
+// RUN: trilith-opt %s --nsa-fuse-ranking --pretty | filecheck %s
 
 !q = tensor<1x?x8x32xf16>
 !k = tensor<1x?x2x32xf16>
@@ -8,10 +8,8 @@
 !bounds = tensor<?xi32>
 
 // CHECK-LABEL: func.func @every_result_and_operand
-// CHECK-NEXT: %[[R:.*]]:4 = "nsa.ranked_attention"
-// CHECK-SAME:     (%arg0, %arg1, %arg2, %arg3, %arg8, %arg4, %arg5, %arg6, %arg6, %arg7)
-// CHECK-SAME:     block_size = 16
-// CHECK-NEXT: return %[[R]]#0, %[[R]]#1, %[[R]]#2, %[[R]]#3
+// CHECK-NEXT: %output, %lse_1, %attention, %indices = nsa.ranked_attention q=%q, k=%kc, v=%vc, key_length=%length, block_counts=%counts, gate=%gate, addend=%rest, cu_seqlens_q=%cu, cu_seqlens_k=%cu, cu_entries=%entries, block_size=16
+// CHECK-NEXT: return %output, %lse_1, %attention, %indices :
 func.func @every_result_and_operand(
     %q: !q, %kc: !k, %vc: !k, %length: index, %gate: !row, %rest: !q, %cu: !bounds, %entries: !bounds,
     %counts: !counts) -> (!q, !row, !q, !lists) {
@@ -26,9 +24,9 @@ func.func @every_result_and_operand(
 }
 
 // CHECK-LABEL: func.func @counts_come_after_a_user_of_the_branch
-// CHECK-NEXT: %[[COUNTS:.*]] = arith.addi
-// CHECK-NEXT: %[[R:.*]]:4 = "nsa.ranked_attention"(%arg0, %arg1, %arg2, %arg3, %[[COUNTS]])
-// CHECK-NEXT: arith.addf %[[R]]#0, %[[R]]#0
+// CHECK-NEXT: %more = arith.addi %counts, %counts :
+// CHECK-NEXT: %output, %lse_1, %attention, %indices = nsa.ranked_attention q=%q, k=%kc, v=%vc, key_length=%length, block_counts=%more, block_size=16
+// CHECK-NEXT: %twice = arith.addf %output, %output :
 func.func @counts_come_after_a_user_of_the_branch(
     %q: !q, %kc: !k, %vc: !k, %length: index, %counts: !counts) -> (!q, !lists) {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
@@ -44,9 +42,9 @@ func.func @counts_come_after_a_user_of_the_branch(
 }
 
 // CHECK-LABEL: func.func @second_ranking_stays
-// CHECK-NEXT: %[[R:.*]]:4 = "nsa.ranked_attention"
-// CHECK-NEXT: %[[FEW:.*]] = "nsa.select_blocks"(%arg0, %arg1, %[[R]]#1,
-// CHECK-NEXT: return %[[R]]#3, %[[FEW]]
+// CHECK-NEXT: %output, %lse_1, %attention, %indices = nsa.ranked_attention
+// CHECK-NEXT: %select_blocks = nsa.select_blocks q=%q, k=%kc, lse=%lse_1, key_length=%length, block_counts=%counts, block_size=16
+// CHECK-NEXT: return %indices, %select_blocks :
 func.func @second_ranking_stays(%q: !q, %kc: !k, %vc: !k, %length: index, %counts: !counts) -> (!lists, !lists) {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -63,8 +61,8 @@ func.func @second_ranking_stays(%q: !q, %kc: !k, %vc: !k, %length: index, %count
 }
 
 // CHECK-LABEL: func.func @counts_depend_on_the_branch
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @counts_depend_on_the_branch(%q: !k, %kc: !k, %vc: !k, %length: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -78,8 +76,8 @@ func.func @counts_depend_on_the_branch(%q: !k, %kc: !k, %vc: !k, %length: index)
 }
 
 // CHECK-LABEL: func.func @other_lse
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_lse(%q: !q, %kc: !k, %vc: !k, %length: index, %lse: !row) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -92,8 +90,8 @@ func.func @other_lse(%q: !q, %kc: !k, %vc: !k, %length: index, %lse: !row) -> !l
 }
 
 // CHECK-LABEL: func.func @other_queries
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_queries(%q: !q, %kc: !k, %vc: !k, %length: index, %q2: !q) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -106,8 +104,8 @@ func.func @other_queries(%q: !q, %kc: !k, %vc: !k, %length: index, %q2: !q) -> !
 }
 
 // CHECK-LABEL: func.func @other_keys
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_keys(%q: !q, %kc: !k, %vc: !k, %length: index, %k2: !k) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -120,8 +118,8 @@ func.func @other_keys(%q: !q, %kc: !k, %vc: !k, %length: index, %k2: !k) -> !lis
 }
 
 // CHECK-LABEL: func.func @other_length
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_length(%q: !q, %kc: !k, %vc: !k, %length: index, %length2: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -134,8 +132,8 @@ func.func @other_length(%q: !q, %kc: !k, %vc: !k, %length: index, %length2: inde
 }
 
 // CHECK-LABEL: func.func @other_scale
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_scale(%q: !q, %kc: !k, %vc: !k, %length: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -148,8 +146,8 @@ func.func @other_scale(%q: !q, %kc: !k, %vc: !k, %length: index) -> !lists {
 }
 
 // CHECK-LABEL: func.func @other_query_boundaries
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_query_boundaries(%q: !q, %kc: !k, %vc: !k, %length: index, %cu: !bounds, %cu2: !bounds) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length, %cu, %cu)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 1, 1, 0>}
@@ -162,8 +160,8 @@ func.func @other_query_boundaries(%q: !q, %kc: !k, %vc: !k, %length: index, %cu:
 }
 
 // CHECK-LABEL: func.func @other_key_boundaries
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_key_boundaries(%q: !q, %kc: !k, %vc: !k, %length: index, %cu: !bounds, %cu2: !bounds) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length, %cu, %cu)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 1, 1, 0>}
@@ -176,8 +174,8 @@ func.func @other_key_boundaries(%q: !q, %kc: !k, %vc: !k, %length: index, %cu: !
 }
 
 // CHECK-LABEL: func.func @other_entry_starts
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @other_entry_starts(%q: !q, %kc: !k, %vc: !k, %length: index, %cu: !bounds, %entries: !bounds) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length, %cu, %cu, %entries)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 1, 1, 1>}
@@ -190,8 +188,8 @@ func.func @other_entry_starts(%q: !q, %kc: !k, %vc: !k, %length: index, %cu: !bo
 }
 
 // CHECK-LABEL: func.func @branch_has_longer_entries
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @branch_has_longer_entries(%q: !q, %kc: !k, %vc: !k, %length: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 32, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -204,8 +202,8 @@ func.func @branch_has_longer_entries(%q: !q, %kc: !k, %vc: !k, %length: index) -
 }
 
 // CHECK-LABEL: func.func @branch_has_another_stride
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @branch_has_another_stride(%q: !q, %kc: !k, %vc: !k, %length: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 8, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -218,8 +216,8 @@ func.func @branch_has_another_stride(%q: !q, %kc: !k, %vc: !k, %length: index) -
 }
 
 // CHECK-LABEL: func.func @entries_overlap
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @entries_overlap(%q: !q, %kc: !k, %vc: !k, %length: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 8, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -232,8 +230,8 @@ func.func @entries_overlap(%q: !q, %kc: !k, %vc: !k, %length: index) -> !lists {
 }
 
 // CHECK-LABEL: func.func @group_of_three
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @group_of_three(%q: tensor<1x?x6x32xf16>, %kc: !k, %vc: !k, %length: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
@@ -246,8 +244,8 @@ func.func @group_of_three(%q: tensor<1x?x6x32xf16>, %kc: !k, %vc: !k, %length: i
 }
 
 // CHECK-LABEL: func.func @group_wider_than_a_warp
-// CHECK: "nsa.compressed_attention"
-// CHECK: "nsa.select_blocks"
+// CHECK: nsa.compressed_attention
+// CHECK: nsa.select_blocks
 func.func @group_wider_than_a_warp(%q: tensor<1x?x64x32xf16>, %kc: !k, %vc: !k, %length: index) -> !lists {
   %cmp:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}

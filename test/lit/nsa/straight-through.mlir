@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --composite-to-tile | filecheck %s
+// RUN: trilith-opt %s --composite-to-tile --pretty | filecheck %s
 
 // The estimator takes three kernels. The first hands the weights' gradient to the others.
 
@@ -10,12 +10,12 @@
 
 // CHECK-LABEL: func.func @estimate
 // CHECK:       %[[WEIGHTS:.*]] = memref.alloc({{.*}}) : memref<1x?x2x4xf32>
-// CHECK:       kernel = @nsa_block_weights
+// CHECK:       tile.launch @nsa_block_weights
 // CHECK:       %[[DQ:.*]] = memref.alloc({{.*}}) : memref<1x?x8x32xf16>
 // CHECK:       %[[DLSE:.*]] = memref.alloc({{.*}}) : memref<1x?x8xf32>
-// CHECK:       "plan.reshape"(%[[WEIGHTS]]
-// CHECK:       kernel = @nsa_importance_dq
-// CHECK:       kernel = @nsa_importance_dk
+// CHECK:       plan.reshape source=%[[WEIGHTS]]
+// CHECK:       tile.launch @nsa_importance_dq
+// CHECK:       tile.launch @nsa_importance_dk
 // CHECK:       return %[[DQ]], %{{.*}}, %[[DLSE]]
 func.func @estimate(%q: !q, %k: !k, %entries: !k, %lse: !row, %lists: !lists, %length: index) -> (!q, !k, !row) {
   %d = "nsa.block_weights_backward"(%q, %k, %k, %q, %lse, %q, %lists)

@@ -1,5 +1,5 @@
 // RUN: trilith-opt %s --split-input-file --canonicalize --cse --loop-invariant-code-motion | filecheck %s
-// RUN: trilith-opt --split-input-file --print-locations -o %t < %s
+// RUN: trilith-opt --split-input-file --print-locations --pretty -o %t < %s
 // RUN: filecheck %s --check-prefix=LOCATION < %t
 
 // CHECK-LABEL: @folds
@@ -19,7 +19,7 @@ func.func @folds() -> index {
 // CHECK-NEXT: "plan.multiprocessors"
 // CHECK-NEXT: scf.for
 // CHECK-NOT: "plan.multiprocessors"
-// LOCATION: "plan.multiprocessors"{{.*}} loc("<stdin>":25:10)
+// LOCATION: plan.multiprocessors {{.*}} loc("<stdin>":25:10)
 func.func @hoists(%n: index, %end: index) -> index {
   %sum = scf.for %i = %n to %end step %n iter_args(%total = %n) -> index {
     %0 = "plan.multiprocessors"() : () -> index

@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --simt-to-llvm --split-input-file | trilith-opt --split-input-file | filecheck %s
+// RUN: trilith-opt %s --simt-to-llvm --split-input-file | trilith-opt --split-input-file --pretty | filecheck %s
 
 // A kernel becomes a function of a nested module, and the plan stays. Only a buffer that nothing writes, under any
 // name, is read without coherence.
@@ -12,8 +12,7 @@
 // CHECK:             llvm.fadd {{.*}}contract
 // CHECK:             "st.global.b32 [$1+16], {$0};"
 // CHECK:         func.func @main
-// CHECK-NEXT:      "plan.launch"
-// CHECK-SAME:      kernel = @copy
+// CHECK-NEXT:      plan.launch @copy
 module attributes {trilith.stage = "simt", trilith.target = "sm_80"} {
   "simt.kernel"() ({
   ^bb0(%input: !llvm.ptr<1>, %alias: !llvm.ptr<1>, %output: !llvm.ptr<1>):
@@ -71,8 +70,8 @@ module attributes {trilith.target = "sm_75"} {
 // CHECK:         "wgmma.fence.sync.aligned;", "=f,=f,=f,=f,0,1,2,3,~{memory}"
 // CHECK:         m64n8k16.f32.bf16.bf16 {$0, $1, $2, $3}, $8, $9, 1, 1, 1, 0, 1;", "=f,=f,=f,=f,0,1,2,3,l,l,~{memory}"
 // CHECK:         nvvm.wgmma.commit.group.sync.aligned
-// CHECK-NEXT:    %[[WEIGHT:[0-9]+]] = nvvm.ex2
-// CHECK-NEXT:    %[[BITS:[0-9]+]] = llvm.bitcast %[[WEIGHT]]
+// CHECK-NEXT:    %[[WEIGHT:[a-z]+]] = nvvm.ex2
+// CHECK-NEXT:    %[[BITS:[a-z]+]] = llvm.bitcast %[[WEIGHT]]
 // CHECK-NEXT:    "pmevent 0;", "r,~{memory}" %[[BITS]]
 // CHECK-NEXT:    "wgmma.wait_group.sync.aligned 0;", "=f,=f,=f,=f,0,1,2,3,~{memory}"
 module attributes {trilith.target = "sm_90a"} {

@@ -1,10 +1,10 @@
-// RUN: trilith-opt %s --tile-allocate | filecheck %s
+// RUN: trilith-opt %s --tile-allocate --pretty | filecheck %s
 
 module attributes {trilith.target = "sm_90a"} {
   // Tiles that are live one after the other share their bytes.
-  // CHECK: "tile.alloc"() {offset = 0 :
-  // CHECK: "tile.alloc"() {offset = 0 :
-  // CHECK: shared_bytes = 8192 : i64, sym_name = "in_turn"
+  // CHECK-LABEL: tile.kernel @in_turn{{.*}} shared_bytes=8192 {
+  // CHECK: tile.alloc offset=0 :
+  // CHECK: tile.alloc offset=0 :
   "tile.kernel"() ({
     %t = arith.constant dense<0.0> : tensor<64x64xf16>
     %first = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<64x64xf16>>
@@ -15,9 +15,9 @@ module attributes {trilith.target = "sm_90a"} {
   }) {sym_name = "in_turn", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // A view keeps its tile alive.
-  // CHECK: "tile.alloc"() {offset = 0 :
-  // CHECK: "tile.alloc"() {offset = 8192 :
-  // CHECK: shared_bytes = 16384 : i64, sym_name = "together"
+  // CHECK-LABEL: tile.kernel @together{{.*}} shared_bytes=16384 {
+  // CHECK: tile.alloc offset=0 :
+  // CHECK: tile.alloc offset=8192 :
   "tile.kernel"() ({
     %t = arith.constant dense<0.0> : tensor<64x64xf16>
     %first = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<64x64xf16>>
@@ -29,9 +29,9 @@ module attributes {trilith.target = "sm_90a"} {
   }) {sym_name = "together", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // A tile that a loop uses lives through all of the loop.
-  // CHECK: "tile.alloc"() {offset = 0 :
-  // CHECK: "tile.alloc"() {offset = 8192 :
-  // CHECK: shared_bytes = 16384 : i64, sym_name = "in_a_loop"
+  // CHECK-LABEL: tile.kernel @in_a_loop{{.*}} shared_bytes=16384 {
+  // CHECK: tile.alloc offset=0 :
+  // CHECK: tile.alloc offset=8192 :
   "tile.kernel"() ({
   ^bb0(%n: i32):
     %t = arith.constant dense<0.0> : tensor<64x64xf16>
@@ -44,9 +44,9 @@ module attributes {trilith.target = "sm_90a"} {
   }) {sym_name = "in_a_loop", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // wgmma goes on reading until its wait.
-  // CHECK: "tile.alloc"() {offset = 0 :
-  // CHECK: "tile.alloc"() {offset = 8192 :
-  // CHECK: shared_bytes = 16384 : i64, sym_name = "in_flight"
+  // CHECK-LABEL: tile.kernel @in_flight{{.*}} shared_bytes=16384 {
+  // CHECK: tile.alloc offset=0 :
+  // CHECK: tile.alloc offset=8192 :
   "tile.kernel"() ({
     %t = arith.constant dense<0.0> : tensor<64x64xf16>
     %first = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<64x64xf16>>
@@ -58,10 +58,10 @@ module attributes {trilith.target = "sm_90a"} {
   }) {sym_name = "in_flight", warps = 4, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // Swizzled tiles need the most alignment, so they come first, and mbarriers last.
-  // CHECK: "tile.mbarriers"{{.*}} offset = 16512 :
-  // CHECK: "tile.alloc"() {offset = 16384 :
-  // CHECK: "tile.ring"{{.*}} offset = 0 :
-  // CHECK: shared_bytes = 16528 : i64, sym_name = "aligned"
+  // CHECK-LABEL: tile.kernel @aligned{{.*}} shared_bytes=16528 {
+  // CHECK: tile.mbarriers{{.*}} offset=16512 :
+  // CHECK: tile.alloc offset=16384 :
+  // CHECK: tile.ring{{.*}} offset=0 :
   "tile.kernel"() ({
   ^bb0(%n: i32):
     %full = "tile.mbarriers"() {depth = 2, arrivals = 1, offset = -1} : () -> !tile.signals

@@ -1,7 +1,7 @@
-// RUN: trilith-opt --split-input-file --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize --tile-to-simt %s | filecheck %s
+// RUN: trilith-opt --split-input-file --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize --tile-to-simt %s --pretty | filecheck %s
 
 // An allocation has its operand's size, and an assertion joins two sizes. The last buffer's is its own.
-// CHECK:      ^bb0(%arg0: !llvm.ptr<1>, %arg1: i32, %arg2: !llvm.ptr<1>, %arg3: !llvm.ptr<1>, %arg4: !llvm.ptr<1>, %arg5: i32):
+// CHECK:      simt.kernel @{{\w+}}(%{{\w+}}: !llvm.ptr<1>, %{{\w+}}: i32, %{{\w+}}: !llvm.ptr<1>, %{{\w+}}: !llvm.ptr<1>, %{{\w+}}: !llvm.ptr<1>, %{{\w+}}: i32)
 module attributes {trilith.target = "sm_80"} {
   "tile.kernel"() ({
   ^bb0(%x: memref<?xf32>, %n: i32, %made: memref<?xf32>, %equal: memref<?xf32>, %other: memref<?xf32>):
@@ -26,7 +26,7 @@ module attributes {trilith.target = "sm_80"} {
 // -----
 
 // Sizes that differ in any launch stay apart.
-// CHECK:      ^bb0(%arg0: !llvm.ptr<1>, %arg1: i32, %arg2: !llvm.ptr<1>, %arg3: i32):
+// CHECK:      simt.kernel @{{\w+}}(%{{\w+}}: !llvm.ptr<1>, %{{\w+}}: i32, %{{\w+}}: !llvm.ptr<1>, %{{\w+}}: i32)
 module attributes {trilith.target = "sm_80"} {
   "tile.kernel"() ({
   ^bb0(%x: memref<?xf32>, %y: memref<?xf32>):

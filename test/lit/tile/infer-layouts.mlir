@@ -1,10 +1,17 @@
-// RUN: trilith-opt %s --tile-infer-layouts --split-input-file | filecheck %s
+// RUN: trilith-opt %s --tile-infer-layouts --split-input-file --pretty | filecheck %s
 
+// CHECK-DAG: #[[REGISTERS0:[a-z0-9]+]] = #tile.registers<array<i64: 1, 2, 4, 256, 512>, array<i64: 8, 16, 32, 64, 128>, array<i64>>
+// CHECK-DAG: #[[OFFSETS1:[a-z0-9]+]] = #tile.offsets<array<i64: 1, 2, 4, 8, 16, 32, 72, 144, 288, 512>>
+// CHECK-DAG: #[[REGISTERS2:[a-z0-9]+]] = #tile.registers<array<i64: 1, 8, 128>, array<i64: 2, 4, 16, 32, 64>, array<i64>>
+// CHECK-DAG: #[[REGISTERS3:[a-z0-9]+]] = #tile.registers<array<i64: 1, 64>, array<i64: 2, 4, 8, 16, 32>, array<i64>>
+// CHECK-DAG: #[[REGISTERS4:[a-z0-9]+]] = #tile.registers<array<i64: 8>, array<i64: 0, 0, 1, 2, 4>, array<i64>>
+// CHECK-DAG: #[[REGISTERS5:[a-z0-9]+]] = #tile.registers<array<i64: 1, 2, 4, 256>, array<i64: 8, 16, 32, 64, 128>, array<i64>>
+// CHECK-DAG: #[[REGISTERS6:[a-z0-9]+]] = #tile.registers<array<i64: 1, 2>, array<i64: 4, 8, 16, 32, 64>, array<i64>>
 module attributes {trilith.target = "sm_80"} {
   // With no product, neighbouring lanes take neighbouring runs of 16 bytes. Shared tiles are swizzled.
-  // CHECK: "tile.load"{{.*}} -> tensor<16x64xf16, #tile.registers<array<i64: 1, 2, 4, 256, 512>, array<i64: 8, 16, 32, 64, 128>, array<i64>>>
-  // CHECK: "tile.alloc"{{.*}} #tile.offsets<array<i64: 1, 2, 4, 8, 16, 32, 72, 144, 288, 512>>
-  // CHECK: sym_name = "coalesced"
+  // CHECK-LABEL: tile.kernel @coalesced
+  // CHECK: tile.load{{.*}} : tensor<16x64xf16, #[[REGISTERS0]]>
+  // CHECK: tile.alloc{{.*}} #[[OFFSETS1]]
   "tile.kernel"() ({
   ^bb0(%x: memref<?x64xf16>, %n: i32):
     %box = "tile.view"(%x, %n, %n) {limited = array<i64>, operandSegmentSizes = array<i32: 1, 2, 0, 0>}
@@ -15,11 +22,11 @@ module attributes {trilith.target = "sm_80"} {
   }) {sym_name = "coalesced", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // A product's layouts spread to its loads, and through elementwise ops and reductions to its users.
-  // CHECK: "tile.load"{{.*}} -> tensor<16x16xf16, #tile.registers<array<i64: 1, 8, 128>, array<i64: 2, 4, 16, 32, 64>, array<i64>>>
+  // CHECK-LABEL: tile.kernel @from_a_product
+  // CHECK: tile.load{{.*}} : tensor<16x16xf16, #[[REGISTERS2]]>
   // CHECK-NOT: tile.convert
-  // CHECK: math.exp2 {{.*}} : tensor<16x8xf32, #tile.registers<array<i64: 1, 64>, array<i64: 2, 4, 8, 16, 32>, array<i64>>>
-  // CHECK-NEXT: "tile.reduce"{{.*}} -> tensor<16x1xf32, #tile.registers<array<i64: 8>, array<i64: 0, 0, 1, 2, 4>, array<i64>>>
-  // CHECK: sym_name = "from_a_product"
+  // CHECK: math.exp2 {{.*}} : tensor<16x8xf32, #[[REGISTERS3]]>
+  // CHECK-NEXT: tile.reduce{{.*}} : tensor<16x1xf32, #[[REGISTERS4]]>
   "tile.kernel"() ({
   ^bb0(%x: memref<?x64xf16>, %n: i32):
     %box = "tile.view"(%x, %n, %n) {limited = array<i64>, operandSegmentSizes = array<i32: 1, 2, 0, 0>}
@@ -34,9 +41,9 @@ module attributes {trilith.target = "sm_80"} {
   }) {sym_name = "from_a_product", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // A conversion within each warp stays, and leaves each lane runs of 8 halves.
-  // CHECK: "tile.convert"{{.*}} -> tensor<16x32xf16, #tile.registers<array<i64: 1, 2, 4, 256>, array<i64: 8, 16, 32, 64, 128>, array<i64>>>
+  // CHECK-LABEL: tile.kernel @shuffled
+  // CHECK: tile.convert{{.*}} : tensor<16x32xf16, #[[REGISTERS5]]>
   // CHECK-NOT: tile.alloc
-  // CHECK: sym_name = "shuffled"
   "tile.kernel"() ({
   ^bb0(%x: memref<?x64xf16>, %n: i32):
     %a = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<16x16xf16>>
@@ -52,11 +59,11 @@ module attributes {trilith.target = "sm_80"} {
   }) {sym_name = "shuffled", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // Data that must change warps goes through shared memory.
-  // CHECK: %[[STAGE:.*]] = "tile.alloc"
-  // CHECK-NEXT: "tile.store"(%{{.*}}, %[[STAGE]])
-  // CHECK-NEXT: "tile.load"(%[[STAGE]])
+  // CHECK-LABEL: tile.kernel @staged
+  // CHECK: %[[STAGE:.*]] = tile.alloc
+  // CHECK-NEXT: tile.store value=%{{.*}}, destination=%[[STAGE]]
+  // CHECK-NEXT: tile.load source=%[[STAGE]]
   // CHECK: arith.addf
-  // CHECK: sym_name = "staged"
   "tile.kernel"() ({
   ^bb0(%x: memref<?x64xf16>, %n: i32):
     %box = "tile.view"(%x, %n, %n) {limited = array<i64>, operandSegmentSizes = array<i32: 1, 2, 0, 0>}
@@ -67,13 +74,13 @@ module attributes {trilith.target = "sm_80"} {
   }) {sym_name = "staged", warps = 4, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 
   // A formula in coordinates is built again in each user's layout, and never converted.
+  // CHECK-LABEL: tile.kernel @formula
   // CHECK-NOT: tile.convert
-  // CHECK: "tile.iota"{{.*}} #tile.registers<array<i64: 1, 2>, array<i64: 4, 8, 16, 32, 64>, array<i64>>>
-  // CHECK-NEXT: "tile.store"
+  // CHECK: tile.iota{{.*}} #[[REGISTERS6]]>
+  // CHECK-NEXT: tile.store
   // CHECK-NOT: tile.convert
-  // CHECK: "tile.iota"{{.*}} #tile.registers<array<i64: 1, 64>, array<i64: 2, 4, 8, 16, 32>, array<i64>>>
-  // CHECK-NEXT: "tile.scatter"
-  // CHECK: sym_name = "formula"
+  // CHECK: tile.iota{{.*}} #[[REGISTERS3]]>
+  // CHECK-NEXT: tile.scatter
   "tile.kernel"() ({
   ^bb0(%floats: memref<?xf32>):
     %places = "tile.iota"() {axis = 1} : () -> tensor<16x8xi32>
@@ -92,9 +99,9 @@ module attributes {trilith.target = "sm_80"} {
 
 module attributes {trilith.target = "gfx950"} {
   // An MFMA result is the next product's A as it lies: only the order of k changes.
+  // CHECK-LABEL: tile.kernel @chained
   // CHECK: %[[A:.*]] = arith.truncf
-  // CHECK-NEXT: "tile.mma"(%[[A]],
-  // CHECK: sym_name = "chained"
+  // CHECK-NEXT: tile.mma a=%[[A]]
   "tile.kernel"() ({
     %q = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<16x32xf16>>
     %k = "tile.alloc"() {offset = -1} : () -> !tile.shared<tensor<32x32xf16>>
@@ -112,9 +119,9 @@ module attributes {trilith.target = "gfx950"} {
 
 module attributes {trilith.target = "sm_90a"} {
   // wgmma takes from shared memory an A that its loop does not change.
-  // CHECK: %[[A:.*]] = "tile.alloc"{{.*}}tensor<64x16xf16
-  // CHECK: "tile.mma"(%[[A]],
-  // CHECK: sym_name = "unchanging_a"
+  // CHECK-LABEL: tile.kernel @unchanging_a
+  // CHECK: %[[A:.*]] = tile.alloc{{.*}}tensor<64x16xf16
+  // CHECK: tile.mma a=%[[A]]
   "tile.kernel"() ({
   ^bb0(%x: memref<?x64xf16>, %n: i32):
     %box = "tile.view"(%x, %n, %n) {limited = array<i64>, operandSegmentSizes = array<i32: 1, 2, 0, 0>}

@@ -1,10 +1,11 @@
-// RUN: trilith-opt %s --split-input-file --verify-diagnostics --composite-to-tile="target=sm_80" | filecheck %s
+// RUN: trilith-opt %s --split-input-file --verify-diagnostics --composite-to-tile="target=sm_80" --pretty | filecheck %s
 
 // The longer site wins, another function's site is ignored, and the kernel reports what it got.
 // CHECK:      module attributes {trilith.stage = "tile", trilith.target = "sm_80"}
-// CHECK:      trilith.schedule = {overridden = "0.depth 0.workgroup.warps", settings = {
-// CHECK-SAME:   "0.columns" = 32 : i64, "0.depth" = 3 : i64,
-// CHECK-SAME:   site = "dspark.for_markov/dspark.markov_logits/{{[0-9a-f]+}}"}, warps = 8
+// CHECK:      tile.kernel @markov_logits{{.*}} warps=8,
+// CHECK-SAME:   trilith.schedule={overridden="0.depth 0.workgroup.warps", settings={
+// CHECK-SAME:   0.columns=32, 0.depth=3,
+// CHECK-SAME:   site="dspark.for_markov/dspark.markov_logits/{{[0-9a-f]+}}"}
 module attributes {trilith.overrides = {
     dspark.for_markov = {"0.depth" = 1, "0.workgroup.warps" = 8},
     "dspark.for_markov/dspark.markov_logits" = {"0.depth" = 3},

@@ -1,7 +1,7 @@
 // RUN: sed 's/TARGET/sm_90a/; s/PRODUCER/56/' %s \
-// RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --canonicalize --cse | filecheck %s --check-prefix=ROLES
+// RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --canonicalize --cse --pretty | filecheck %s --check-prefix=ROLES
 // RUN: sed 's/TARGET/sm_80/; s/PRODUCER/0/' %s \
-// RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --canonicalize --cse | filecheck %s --check-prefix=INLINE
+// RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --canonicalize --cse --pretty | filecheck %s --check-prefix=INLINE
 
 module attributes {trilith.target = "TARGET"} {
   "tile.kernel"() ({
@@ -29,21 +29,21 @@ module attributes {trilith.target = "TARGET"} {
 }
 
 // A producer that computes takes a whole warpgroup, each of whose warps signals.
-// ROLES:      %[[FULL:.*]] = "tile.mbarriers"() {arrivals = 4 :
-// ROLES:      %[[EMPTY:.*]] = "tile.mbarriers"() {arrivals = 8 :
+// ROLES:      %[[FULL:.*]] = tile.mbarriers depth=2, arrivals=4 :
+// ROLES:      %[[EMPTY:.*]] = tile.mbarriers depth=2, arrivals=8 :
+// ROLES:      tile.role first_warp=0, warps=8, registers=224 {
 // ROLES-NOT:  arith.mulf
-// ROLES:      {first_warp = 0 : i64, registers = 224 : i64, warps = 8 : i64}
-// ROLES:      "tile.await"(%[[EMPTY]], %[[FILL:.*]]) {previous = true}
+// ROLES:      tile.role first_warp=8, warps=4, registers=56 {
+// ROLES:      tile.await mbarriers=%[[EMPTY]], count=%[[FILL:.*]], previous=true
 // ROLES:      arith.mulf
-// ROLES-NEXT: "tile.store"
-// ROLES-NEXT: "tile.barrier"() {within_warp = true}
-// ROLES-NEXT: "tile.arrive"(%[[FULL]], %[[FILL]])
-// ROLES:      {first_warp = 8 : i64, registers = 56 : i64, warps = 4 : i64}
+// ROLES-NEXT: tile.store
+// ROLES-NEXT: tile.barrier within_warp=true
+// ROLES-NEXT: tile.arrive mbarriers=%[[FULL]], count=%[[FILL]]
 
 // Without roles it runs where it stands.
 // INLINE-NOT:  tile.load
 // INLINE:      scf.for
-// INLINE:      %[[SLOT:.*]] = "tile.slot"
+// INLINE:      %[[SLOT:.*]] = tile.slot
 // INLINE:      %[[SQUARES:.*]] = arith.mulf
-// INLINE-NEXT: "tile.store"(%[[SQUARES]], %[[SLOT]])
-// INLINE-NEXT: "tile.load"(%[[SLOT]])
+// INLINE-NEXT: tile.store value=%[[SQUARES]], destination=%[[SLOT]]
+// INLINE-NEXT: tile.load source=%[[SLOT]]

@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --tile-infer-layouts --tile-pipeline | filecheck %s
+// RUN: trilith-opt %s --tile-infer-layouts --tile-pipeline --pretty | filecheck %s
 
 !slot = !tile.shared<tensor<64x128xf16>>
 !ring = !tile.queue<tensor<64x128xf16>>
@@ -40,13 +40,13 @@ module attributes {trilith.target = "sm_90a"} {
 }
 
 // Rings that advance together share one counter, and only the branch that reads the slots has a fence.
-// CHECK:      scf.for {{.*}} iter_args(%[[USE:[a-z0-9]+]] = %{{[a-z0-9_]+}}) -> (i32)
-// CHECK:      "tile.await"(%{{.*}}, %[[USE]])
-// CHECK:      "tile.await"(%{{.*}}, %[[USE]])
+// CHECK:      scf.for {{.*}} iter_args(%[[USE:[a-z0-9_]+]] = %{{[a-z0-9_]+}}) -> (i32)
+// CHECK:      tile.await mbarriers=%{{.*}}, count=%[[USE]]
+// CHECK:      tile.await mbarriers=%{{.*}}, count=%[[USE]]
 // CHECK:      scf.if
-// CHECK:      "tile.store"
-// CHECK-NEXT: "tile.fence"
+// CHECK:      tile.store
+// CHECK-NEXT: tile.fence
 // CHECK-NEXT: }
-// CHECK-NEXT: "tile.barrier"() {within_warp = true}
-// CHECK-NEXT: "tile.arrive"(%{{.*}}, %[[USE]])
-// CHECK-NEXT: "tile.arrive"(%{{.*}}, %[[USE]])
+// CHECK-NEXT: tile.barrier within_warp=true
+// CHECK-NEXT: tile.arrive mbarriers=%{{.*}}, count=%[[USE]]
+// CHECK-NEXT: tile.arrive mbarriers=%{{.*}}, count=%[[USE]]

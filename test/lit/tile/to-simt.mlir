@@ -1,15 +1,15 @@
 // RUN: sed 's/TARGET/sm_90a/; s/INSTRUCTION/wgmma/' %s \
 // RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize \
-// RUN:   | trilith-opt --tile-to-simt | filecheck %s --check-prefixes=CHECK,HOPPER
+// RUN:   | trilith-opt --tile-to-simt --pretty | filecheck %s --check-prefixes=CHECK,HOPPER
 // RUN: sed 's/TARGET/sm_80/; s/INSTRUCTION/m16n8k16/' %s \
 // RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize \
-// RUN:   | trilith-opt --tile-to-simt | filecheck %s --check-prefixes=CHECK,AMPERE
+// RUN:   | trilith-opt --tile-to-simt --pretty | filecheck %s --check-prefixes=CHECK,AMPERE
 // RUN: sed 's/TARGET/sm_75/; s/INSTRUCTION/m16n8k8/' %s \
 // RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize \
-// RUN:   | trilith-opt --tile-to-simt | filecheck %s --check-prefixes=CHECK,TURING
+// RUN:   | trilith-opt --tile-to-simt --pretty | filecheck %s --check-prefixes=CHECK,TURING
 // RUN: sed 's/TARGET/gfx950/; s/INSTRUCTION/mfma_16x16x32/' %s \
 // RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize \
-// RUN:   | trilith-opt --tile-to-simt | filecheck %s --check-prefixes=CHECK,CDNA
+// RUN:   | trilith-opt --tile-to-simt --pretty | filecheck %s --check-prefixes=CHECK,CDNA
 
 module attributes {trilith.target = "TARGET"} {
   "tile.kernel"() ({
@@ -42,52 +42,51 @@ module attributes {trilith.target = "TARGET"} {
 
 // A buffer becomes a pointer and its dynamic sizes. Tensor maps come last.
 // CHECK:  trilith.stage = "simt"
-// CHECK:  "simt.kernel"
-// CHECK:  ^bb0(%arg0: !llvm.ptr<1>, %arg1: i32, %arg2: i32, %arg3: !llvm.ptr<1>, %arg4: i32
-// HOPPER-SAME: %arg5: !llvm.ptr):
+// CHECK:  simt.kernel @row_sums(%x: !llvm.ptr<1>, %{{\w+}}: i32, %{{\w+}}: i32, %floats: !llvm.ptr<1>, %{{\w+}}: i32
+// HOPPER-SAME: %[[MAP:\w+]]: !llvm.ptr)
 
-// HOPPER:         "simt.mbarrier_init_fence"
-// HOPPER:         "simt.grid_wait"
-// HOPPER-NOT:     "simt.launch_dependents"
-// HOPPER:         "simt.mbarrier_expect"{{.*}} {bytes = 8192 :
-// HOPPER:         "simt.tensor_copy"(%{{[^,]*}}, %arg5,
-// HOPPER:         "simt.mbarrier_wait"
-// HOPPER:         "simt.warpgroup_fence"
-// HOPPER-COUNT-4: "simt.warpgroup_mma"({{.*}}element = f16, transpose_b = true{{.*}} -> vector<32xf32>
-// HOPPER:         "simt.warpgroup_commit"
-// HOPPER:         "simt.warpgroup_wait"{{.*}} pending = 0 :
+// HOPPER:         simt.mbarrier_init_fence
+// HOPPER:         simt.grid_wait
+// HOPPER-NOT:     simt.launch_dependents
+// HOPPER:         simt.mbarrier_expect{{.*}} bytes=8192{{\b}}
+// HOPPER:         simt.tensor_copy {{.*}}=%[[MAP]],
+// HOPPER:         simt.mbarrier_wait
+// HOPPER:         simt.warpgroup_fence
+// HOPPER-COUNT-4: simt.warpgroup_mma {{.*}} element=f16, transpose_b=true : vector<32xf32>
+// HOPPER:         simt.warpgroup_commit
+// HOPPER:         simt.warpgroup_wait{{.*}} pending=0{{\b}}
 
-// AMPERE-COUNT-4:  "simt.async_copy"
-// AMPERE:          "simt.async_commit"
-// AMPERE:          "simt.async_wait"() {pending = 0 :
-// AMPERE:          "simt.barrier"() {id = 0 : i64, threads = 128 : i64}
+// AMPERE-COUNT-4:  simt.async_copy
+// AMPERE:          simt.async_commit
+// AMPERE:          simt.async_wait pending=0{{\b}}
+// AMPERE:          simt.barrier id=0, threads=128
 // AMPERE:          "ldmatrix.x4"
 // AMPERE:          "ldmatrix.x4.trans"
-// AMPERE-COUNT-32: "simt.mma"{{.*}} (vector<8xf16>, vector<4xf16>, vector<4xf32>)
+// AMPERE-COUNT-32: simt.mma{{.*}} instruction="m16n8k16" : vector<4xf32>
 
-// TURING-COUNT-4:  "simt.load"{{.*}} -> vector<8xf16>
-// TURING-COUNT-4:  "simt.shared_store"
-// TURING:          "simt.barrier"
-// TURING-COUNT-64: "simt.mma"{{.*}} (vector<4xf16>, vector<2xf16>, vector<4xf32>)
+// TURING-COUNT-4:  simt.load{{.*}} : vector<8xf16>
+// TURING-COUNT-4:  simt.shared_store
+// TURING:          simt.barrier
+// TURING-COUNT-64: simt.mma{{.*}} instruction="m16n8k8" : vector<4xf32>
 
-// CDNA-COUNT-2: "simt.load_to_shared"
-// CDNA:         "simt.load_wait"() {pending = 0 :
-// CDNA:         "simt.barrier"() {id = 0 : i64, threads = 256 : i64}
+// CDNA-COUNT-2: simt.load_to_shared
+// CDNA:         simt.load_wait pending=0{{\b}}
+// CDNA:         simt.barrier id=0, threads=256
 // CDNA:         "ds_read_b64_tr_b16"
-// CDNA-COUNT-8: "simt.mma"{{.*}} (vector<8xf16>, vector<8xf16>, vector<4xf32>)
+// CDNA-COUNT-8: simt.mma{{.*}} instruction="mfma_16x16x32" : vector<4xf32>
 
 // On every target four lanes share a row, so its sum takes two exchanges.
 // CHECK-NOT:     simt.mma
-// CHECK-COUNT-2: "simt.shuffle_xor"
+// CHECK-COUNT-2: simt.shuffle_xor
 // CHECK-NOT:     simt.shuffle_xor
-// CHECK:         "simt.{{(buffer_)?}}store"
+// CHECK:         simt.{{(buffer_)?}}store
 // CHECK:         func.func @main
-// HOPPER:        "plan.encode_tensor_map"{{.*}} {box = array<i64: 64, 64>, {{.*}} swizzle = 128 :
-// CHECK:         "plan.launch"{{.*}} {kernel = @row_sums
+// HOPPER:        plan.encode_tensor_map{{.*}} box=[64, 64], swizzle=128 :
+// CHECK:         plan.launch @row_sums
 
 // Only a kernel that follows itself lets the next grid in at once.
 // RUN: sed 's/TARGET/sm_90a/; s/INSTRUCTION/wgmma/; /^    "tile.launch"/{N;p;}' %s \
-// RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize --tile-to-simt \
+// RUN:   | trilith-opt --tile-infer-layouts --tile-pipeline --tile-allocate --tile-synchronize --tile-to-simt --pretty \
 // RUN:   | filecheck %s --check-prefix=TWICE
-// TWICE:      "simt.grid_wait"
-// TWICE-NEXT: "simt.launch_dependents"
+// TWICE:      simt.grid_wait
+// TWICE-NEXT: simt.launch_dependents

@@ -1,4 +1,4 @@
-// RUN: trilith-opt %S/Inputs/markov.mlir --torch-raise-patterns -o %t
+// RUN: trilith-opt %S/Inputs/markov.mlir --torch-raise-patterns --pretty -o %t
 // RUN: filecheck %s < %t
 // RUN: not grep torch.aten.mm %t
 
@@ -9,25 +9,25 @@
 
 // The gather itself is left to wrap or refuse the ids.
 // CHECK-LABEL: func.func @indexed
-// CHECK: %[[ROWS:.*]] = torch.aten.arange %int136
-// CHECK: %[[WRAPPED:.*]] = torch.aten.index.Tensor %[[ROWS]]
-// CHECK: %[[IDS:.*]] = torch_c.to_builtin_tensor %[[WRAPPED]]
-// CHECK: "dspark.markov_logits"(%{{.*}}, %[[IDS]], {{.*}}vocabulary_major = false{{.*}} -> tensor<?x136xf16>
+// CHECK: %[[V0:[0-9]+]] = torch.aten.arange %int136
+// CHECK: %[[V2:[0-9]+]] = torch.aten.index.Tensor %[[V0]]
+// CHECK: %[[V3:[0-9]+]] = torch_c.to_builtin_tensor %[[V2]]
+// CHECK: dspark.markov_logits base_logits=%{{[0-9]+}}, previous_token_ids=%[[V3]], token_embedding=%{{[0-9]+}}, projection=%{{[0-9]+}}, vocabulary_major=false : tensor<?x136xf16>
 
 // CHECK-LABEL: func.func @layers
 // CHECK-NOT: torch.aten.embedding
 // CHECK: torch.aten.index_select
-// CHECK: "dspark.markov_logits"{{.*}}vocabulary_major = true
+// CHECK: dspark.markov_logits{{.*}} vocabulary_major=true
 
 // CHECK-LABEL: func.func @addmm
 // CHECK-NOT: convert_element_type
-// CHECK: "dspark.markov_logits"{{.*}} -> tensor<3x136xf16>
+// CHECK: dspark.markov_logits{{.*}} : tensor<3x136xf16>
 // CHECK-NOT: convert_element_type
 
 // CHECK-LABEL: func.func @greedy
-// CHECK: "dspark.draft"{{.*}} -> (tensor<?x1xi64>,
+// CHECK: dspark.draft{{.*}} : tensor<?x1xi64>
 // CHECK-NOT: argmax
 
 // CHECK-LABEL: func.func @other_axis
-// CHECK: "dspark.markov_logits"
+// CHECK: dspark.markov_logits
 // CHECK: torch.aten.argmax

@@ -21,7 +21,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.errors import CompileError
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors
-from trilith.lowering.pipeline import print_module
+from trilith.dialect.printing import print_module
 from trilith.passes.base import PassError, run_passes
 from trilith.passes.raise_patterns import RaisePatterns
 from trilith.passes.rewriting import terminator
@@ -107,7 +107,7 @@ _Steps = Iterator[tuple[DistinctPart | Call, Sequence[Value], Sequence[Value]]] 
 
 def _whole(part: Part) -> _Steps:
     module = extract(part)
-    yield DistinctPart(part.is_composite, print_module(module, locations=False), module), part.inputs, part.outputs
+    yield DistinctPart(part.is_composite, module.get_asm(assume_verified=True), module), part.inputs, part.outputs
 
 
 def _calls(part: Part, known: dict[Value, int]) -> _Steps:

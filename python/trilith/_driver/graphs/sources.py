@@ -25,9 +25,10 @@ from trilith.dialect.context import mlir_context
 from trilith.dialect.errors import CompileError
 from trilith.dialect.mlir import fx_importer, ir, torch_decompositions
 from trilith.dialect.parsing import parse_module
+from trilith.dialect.printing import print_module
 from trilith.dialect.structure import TARGET_ATTRIBUTE
 from trilith.dialect.torch import uses_torch
-from trilith.lowering.pipeline import choose_target, print_module
+from trilith.lowering.pipeline import choose_target
 
 _aten = torch.ops.aten
 

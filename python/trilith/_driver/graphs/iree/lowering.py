@@ -16,9 +16,9 @@ from trilith._driver.graphs.signature import body_of, describe, function_of, ret
 from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors
+from trilith.dialect.printing import with_relative_paths
 from trilith.dialect.structure import name_of, walk
 from trilith.dialect.torch import is_tensor, operands_of, type_of
-from trilith.lowering.pipeline import print_module
 from trilith.passes.base import run_passes
 from trilith.passes.rewriting import terminator
 
@@ -57,9 +57,8 @@ def lower_ordinary(module: ir.Operation) -> dict[str, Any]:
 
 def _print(module: ir.Operation) -> str:
     """IREE has another version of torch-mlir's scatter, with which ours agrees only in the generic form."""
-    if any(name_of(op) == "tm_tensor.scatter" for op in walk(module)):
-        return str(module.get_asm(print_generic_op_form=True, enable_debug_info=True))
-    return print_module(module)
+    generic = any(name_of(op) == "tm_tensor.scatter" for op in walk(module))
+    return with_relative_paths(module.get_asm(print_generic_op_form=generic, enable_debug_info=True))
 
 
 def _check(op: Any) -> None:
