@@ -1,7 +1,7 @@
 """Building and walking the IR, and what a module says about itself."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from trilith.dialect.definition import InvalidError
 from trilith.dialect.locations import authored_location
@@ -14,12 +14,14 @@ STAGE_ATTRIBUTE = "trilith.stage"
 OpT = TypeVar("OpT")
 
 
-def emit(name: str, operands: Sequence[Any], results: Sequence[ir.Type], regions: int = 0, **attributes: Any) -> Any:
+def emit(
+    name: str, operands: Sequence[ir.Value], results: Sequence[ir.Type], regions: int = 0, **attributes: ir.Attribute
+) -> ir.Operation:
     """Creates an upstream op; this is several times faster than its generated builder."""
     return ir.Operation.create(name, results, operands, attributes, regions=regions, loc=authored_location())
 
 
-def walk(root: Any) -> Iterator[Any]:
+def walk(root: ir.OpView | ir.Block) -> Iterator[ir.OpView]:
     """Every op nested in an op or a block, parents first. Ops added to a block already entered are not visited."""
     blocks = [root] if isinstance(root, ir.Block) else [block for region in root.regions for block in region.blocks]
     for block in blocks:
@@ -30,11 +32,11 @@ def walk(root: Any) -> Iterator[Any]:
                 yield from walk(op)
 
 
-def ops_of(root: Any, kind: type[OpT]) -> list[OpT]:
+def ops_of(root: ir.OpView | ir.Block, kind: type[OpT]) -> list[OpT]:
     return [op for op in walk(root) if isinstance(op, kind)]
 
 
-def outer_ops_of(root: Any, kind: type[OpT]) -> list[OpT]:
+def outer_ops_of(root: ir.OpView, kind: type[OpT]) -> list[OpT]:
     """Like `ops_of`, but it does not look inside kernels, which hold nearly all the ops of a module."""
     found: list[OpT] = []
     for op in (op for region in root.regions for block in region.blocks for op in block.operations):
@@ -45,17 +47,17 @@ def outer_ops_of(root: Any, kind: type[OpT]) -> list[OpT]:
     return found
 
 
-def name_of(op: Any) -> str:
+def name_of(op: ir.OpView) -> str:
     return str(op.operation.name)
 
 
-def ancestors(op: Any) -> Iterator[Any]:
+def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
     """The ops around `op`, innermost first."""
     while op.operation.attached and (op := op.operation.parent) is not None:
         yield op.opview
 
 
-def lies_between(op: Any, first: Any, last: Any) -> bool:
+def lies_between(op: ir.OpView, first: ir.OpView, last: ir.OpView) -> bool:
     """Whether `op`, or an op around it, stands after `first` and before `last` in their block."""
     holders = (each for each in (op, *ancestors(op)) if each.operation.parent is not None)
     own = next((each for each in holders if each.operation.block == first.operation.block), None)
@@ -67,13 +69,13 @@ def lies_between(op: Any, first: Any, last: Any) -> bool:
     )
 
 
-def producer(value: ir.Value) -> Any:
+def producer(value: ir.Value) -> ir.OpView:
     """The op whose result `value` is; None for a block argument."""
     owner = value.owner
     return None if isinstance(owner, ir.Block) else owner.opview
 
 
-def users(value: ir.Value) -> list[Any]:
+def users(value: ir.Value) -> list[ir.OpView]:
     return [use.owner.opview for use in value.uses]
 
 
@@ -91,7 +93,7 @@ def constant_of(value: ir.Value) -> int | float | None:
     return found
 
 
-def target_of(op: Any) -> Target:
+def target_of(op: ir.OpView) -> Target:
     """The target named by the nearest module around `op`, or by `op` itself."""
     holders = (holder.attributes for holder in (op, *ancestors(op)))
     found = next((attributes[TARGET_ATTRIBUTE] for attributes in holders if TARGET_ATTRIBUTE in attributes), None)

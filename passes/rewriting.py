@@ -1,7 +1,7 @@
 """Copying and reshaping structured code, for passes that move work between iterations or between warps."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -12,32 +12,32 @@ Mapping: TypeAlias = dict[Value, Value]
 LOOP_BOUNDS = 3  # the operands of an scf.for that come before its initial values
 
 
-def is_loop(op: Any) -> bool:
+def is_loop(op: ir.OpView) -> bool:
     return name_of(op) == "scf.for"
 
 
-def is_control_flow(op: Any) -> bool:
+def is_control_flow(op: ir.OpView) -> bool:
     return name_of(op) in ("scf.for", "scf.if")
 
 
-def blocks_of(op: Any) -> list[ir.Block]:
+def blocks_of(op: ir.OpView) -> list[ir.Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
-def terminator(block: ir.Block) -> Any:
+def terminator(block: ir.Block) -> ir.OpView:
     return block.operations[len(block.operations) - 1]
 
 
-def contains(outer: Any, op: Any) -> bool:
+def contains(outer: ir.OpView, op: ir.OpView) -> bool:
     return any(holder.operation == outer.operation for holder in (op, *ancestors(op)))
 
 
-def definer(value: Value) -> Any:
+def definer(value: Value) -> ir.OpView:
     """The op that gives `value`, as a result or as an argument of one of its blocks."""
     return producer(value) or value.owner.owner
 
 
-def clone(op: Any, mapping: Mapping) -> Any:
+def clone(op: ir.OpView, mapping: Mapping) -> ir.OpView:
     """Copies `op` to the insertion point with its operands mapped, and adds its results to the mapping."""
     copy = op.operation.clone()
     for user in (copy, *walk(copy)):
@@ -48,13 +48,13 @@ def clone(op: Any, mapping: Mapping) -> Any:
     return copy
 
 
-def erase(ops: Sequence[Any]) -> None:
+def erase(ops: Sequence[ir.OpView]) -> None:
     """Erases ops, given in program order, that only each other use."""
     for op in reversed(ops):
         op.operation.erase()
 
 
-def with_more_results(op: Any, initial: Sequence[Value]) -> Any:
+def with_more_results(op: ir.OpView, initial: Sequence[Value]) -> ir.OpView:
     """Replaces a loop or a branch by one that also carries `initial`, so far unchanged."""
     types = [value.type for value in (*op.results, *initial)]
     with ir.InsertionPoint(op), op.location:
@@ -78,7 +78,7 @@ def with_more_results(op: Any, initial: Sequence[Value]) -> Any:
 class Slice:
     """The part of a block that some of its ops need: what computes their operands, and the control flow around it."""
 
-    def __init__(self, block: ir.Block, roots: Iterable[Any] = (), values: Iterable[Value] = ()) -> None:
+    def __init__(self, block: ir.Block, roots: Iterable[ir.OpView] = (), values: Iterable[Value] = ()) -> None:
         self._block = block
         self._inside = {op.operation for op in walk(block)}
         self.ops: set[ir.Operation] = set()
@@ -89,7 +89,7 @@ class Slice:
         while self._open:
             self._need(self._open.pop())
 
-    def _keep(self, op: Any) -> None:
+    def _keep(self, op: ir.OpView) -> None:
         if op.operation in self.ops or op.operation not in self._inside:
             return
         self.ops.add(op.operation)
@@ -115,7 +115,7 @@ class Slice:
             if op.operation in self.ops:
                 self._copy_control_flow(op, mapping) if is_control_flow(op) else clone(op, mapping)
 
-    def _copy_control_flow(self, op: Any, mapping: Mapping) -> None:
+    def _copy_control_flow(self, op: ir.OpView, mapping: Mapping) -> None:
         kept = [number for number, result in enumerate(op.results) if result in self.values]
 
         def pick(values: Iterable[Value], skipped: int) -> list[Value]:

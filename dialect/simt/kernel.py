@@ -1,7 +1,6 @@
 """A kernel, and what it asks of the ops inside it."""
 
 import re
-from typing import Any
 
 from trilith.dialect.definition import InvalidError, Op, Region, require
 from trilith.dialect.effects import Effects
@@ -62,7 +61,7 @@ class Kernel(
         return True
 
 
-def _check_member(op: Any, kernel: Kernel, target: Target) -> None:
+def _check_member(op: ir.OpView, kernel: Kernel, target: Target) -> None:
     if isinstance(op, ThreadOp):
         require(op.exists_on(target), f"has no instruction on {target.name}")
         op.check_within(kernel, target)

@@ -1,7 +1,6 @@
 """The upstream ops that a kernel may hold, and the forms of them that every back end lowers."""
 
 from collections.abc import Callable
-from typing import Any
 
 from trilith.dialect.definition import require
 from trilith.dialect.mlir import ir
@@ -21,31 +20,31 @@ UPSTREAM_OPS = frozenset(
 )
 
 
-def _check_constant(op: Any) -> None:
+def _check_constant(op: ir.OpView) -> None:
     literal = op.attributes["value"]
     listed = isinstance(literal, ir.IntegerAttr | ir.BoolAttr | ir.FloatAttr | ir.DenseElementsAttr)
     require(listed, "must be a number or a dense list of them")
 
 
-def _check_rounding(op: Any) -> None:
+def _check_rounding(op: ir.OpView) -> None:
     require("roundingmode" not in op.attributes, "rounds to nearest, and takes no rounding mode")
 
 
-def _check_special_function(op: Any) -> None:
+def _check_special_function(op: ir.OpView) -> None:
     found = contents(op.result.type).element
     require(found == "f32", f"works on f32, found {found}")
 
 
-def _check_extract(op: Any) -> None:
+def _check_extract(op: ir.OpView) -> None:
     position = list(op.attributes["static_position"])
     require(len(position) == 1 and position[0] >= 0, "needs one constant position, since registers have no address")
 
 
-def _check_shuffle(op: Any) -> None:
+def _check_shuffle(op: ir.OpView) -> None:
     require(min(op.attributes["mask"]) >= 0, "must not leave an element undefined")
 
 
-RESTRICTIONS: dict[str, Callable[[Any], None]] = {
+RESTRICTIONS: dict[str, Callable[[ir.OpView], None]] = {
     "arith.constant": _check_constant,
     "arith.truncf": _check_rounding,
     "math.exp2": _check_special_function,

@@ -1,7 +1,6 @@
 """Matrix products."""
 
 from dataclasses import replace
-from typing import Any
 
 from trilith.dialect.definition import Result, Value, require, written_by
 from trilith.dialect.effects import Effects, Scope
@@ -91,7 +90,7 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
             self._check_layouts()
         self._check_operands_stay()
 
-    def end(self) -> Any:
+    def end(self) -> ir.OpView:
         """The op after which the product no longer reads its operands."""
         user = users(self.result)[0] if users(self.result) else self
         return user.end() if isinstance(user, Mma) and user is not self else user
@@ -143,7 +142,7 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
         return loop is not None and not _changes_in(loop, self.a)
 
 
-def _changes_in(loop: Any, value: Value) -> bool:
+def _changes_in(loop: ir.OpView, value: Value) -> bool:
     """Whether `value` comes from something that each iteration of `loop` loads, multiplies or carries."""
     open_, seen = [value], {value}
     while open_:

@@ -6,7 +6,6 @@ what consumers compute, so the `tile-pipeline` pass may run it early, or on othe
 
 from collections.abc import Iterator
 from itertools import cycle
-from typing import Any
 
 from trilith.dialect.definition import Region, Result, Value, require
 from trilith.dialect.effects import Effects, Scope
@@ -99,7 +98,7 @@ class Produce(
         require(in_time, "has its slot used after the release")
 
 
-def _readers(shared: Value) -> Iterator[Any]:
+def _readers(shared: Value) -> Iterator[ir.OpView]:
     for user in users(shared):
         if isinstance(user, Transpose):
             yield from _readers(user.result)

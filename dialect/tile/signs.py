@@ -1,9 +1,9 @@
 """Which boxes may start before their buffer and reach into it. Only those pay for a check of both edges."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
 from trilith.dialect.structure import constant_of, name_of, producer
 from trilith.dialect.tile.memory import View
 
@@ -60,9 +60,9 @@ def _is_unsigned_constant(number: Value) -> bool:
     return known is not None and known >= 0
 
 
-def _yielded(op: Any, position: int) -> list[Value]:
+def _yielded(op: ir.OpView, position: int) -> list[Value]:
     return [block.operations[-1].operands[position] for region in op.regions for block in region.blocks]
 
 
-def _carried(loop: Any, position: int) -> list[Value]:
+def _carried(loop: ir.OpView, position: int) -> list[Value]:
     return [loop.operands[_BOUNDS + position], *_yielded(loop, position)]

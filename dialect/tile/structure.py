@@ -1,7 +1,6 @@
 """Kernels, their launches, and the warps that run them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from trilith.dialect.definition import Op, Region, Result, Symbol, Value, require
 from trilith.dialect.effects import Effects
@@ -73,7 +72,7 @@ class Kernel(
                 require(uniform, "has a constant tile that does not have the same value in every element")
 
 
-def _check_member(op: Any, lanes: int) -> None:
+def _check_member(op: ir.OpView, lanes: int) -> None:
     """Looks only at the op's name, its place and the types of its results."""
     name = name_of(op)
     known = name.startswith(("tile.", *_UPSTREAM_DIALECTS)) or name in _CONTROL_FLOW
@@ -107,11 +106,11 @@ class KernelOp(Op):
         require(any(isinstance(op, Kernel) for op in ancestors(self)), "belongs inside a 'tile.kernel'")
 
 
-def kernel_of(op: Any) -> Kernel:
+def kernel_of(op: ir.OpView) -> Kernel:
     return next(ancestor for ancestor in ancestors(op) if isinstance(ancestor, Kernel))
 
 
-def warps_of(op: Any) -> int:
+def warps_of(op: ir.OpView) -> int:
     """How many warps run `op`, or will once the roles are split."""
     kernel = kernel_of(op)
     for ancestor in ancestors(op):

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from trilith.dialect import simt
 from trilith.dialect.definition import InvalidError, require
@@ -59,16 +58,16 @@ def _declare_shared(size: int) -> dict[str, ir.Attribute]:
     }
 
 
-def _check_function(function: Any) -> None:
+def _check_function(function: ir.OpView) -> None:
     require(function.attributes["CConv"] == attribute(_KERNEL_CONVENTION), "needs the convention amdgpu_kernelcc")
 
 
-def _check_intrinsic(op: Any) -> None:
+def _check_intrinsic(op: ir.OpView) -> None:
     name = op.attributes["intrin"].value
     require(name == threads.DISPATCH_POINTER, f"calls '{name}', which is not known to compile")
 
 
-def _check_access(op: Any) -> None:
+def _check_access(op: ir.OpView) -> None:
     loads = name_of(op) == "llvm.load"
     spaces = (0, 1, 3, 4) if loads else (0, 1, 3)
     space = op.operands[0 if loads else 1].type.address_space
@@ -76,12 +75,12 @@ def _check_access(op: Any) -> None:
     require(op.attributes["ordering"].value == 0, "must not be atomic")
 
 
-def _require_scope(op: Any, expected: str) -> None:
+def _require_scope(op: ir.OpView, expected: str) -> None:
     scope = op.attributes["syncscope"].value if "syncscope" in op.attributes else None
     require(scope == expected, f"needs the scope '{expected}', found {scope!r}")
 
 
-def _check_atomic(op: Any) -> None:
+def _check_atomic(op: ir.OpView) -> None:
     types = (str(operand.type) for operand in op.operands)
     found = (op.attributes["bin_op"].value, op.attributes["ordering"].value, *types)
     expected = (memory.ATOMIC_ADD, memory.RELAXED, "!llvm.ptr<1>", "i32")
@@ -89,18 +88,18 @@ def _check_atomic(op: Any) -> None:
     _require_scope(op, "agent")
 
 
-def _check_direct_load(op: Any) -> None:
+def _check_direct_load(op: ir.OpView) -> None:
     size = producer(op.operands[2])
     is_constant = size is not None and name_of(size) == "llvm.mlir.constant"
     require(is_constant and size.attributes["value"].value == memory.COPY_BYTES, f"must copy {memory.COPY_BYTES} bytes")
 
 
-def _check_gather(op: Any) -> None:
+def _check_gather(op: ir.OpView) -> None:
     found = op.attributes["size"].value, op.attributes["offset"].value
     require(found == (memory.COPY_BYTES, 0), f"must copy {memory.COPY_BYTES} bytes, with no offset")
 
 
-def _check_assembly(op: Any) -> None:
+def _check_assembly(op: ir.OpView) -> None:
     """llvmlite has no parser for AMD assembly, and ends the process when it needs one."""
     require(not op.attributes["asm_string"].value, "must have no text")
     found = op.attributes["constraints"].value, *(str(value.type) for value in (*op.operands, *op.results))
@@ -109,19 +108,19 @@ def _check_assembly(op: Any) -> None:
     require(plain and known, "must only read an f32, or pass an i32 through")
 
 
-def _check_buffer_store(op: Any) -> None:
+def _check_buffer_store(op: ir.OpView) -> None:
     found = op.operands[0].type
     require(str(found) in _ACCESS_TYPES, f"must store {' or '.join(_ACCESS_TYPES)}, found {found}")
 
 
-def _gives(*types: str) -> Callable[[Any], None]:
-    def check(op: Any) -> None:
+def _gives(*types: str) -> Callable[[ir.OpView], None]:
+    def check(op: ir.OpView) -> None:
         require(str(op.result.type) in types, f"must give {' or '.join(types)}, found {op.result.type}")
 
     return check
 
 
-_ALLOWED: dict[str, Callable[[Any], None] | None] = {
+_ALLOWED: dict[str, Callable[[ir.OpView], None] | None] = {
     "llvm.atomicrmw": _check_atomic,
     "llvm.call_intrinsic": _check_intrinsic,
     "llvm.fence": partial(_require_scope, expected="wavefront"),

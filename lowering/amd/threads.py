@@ -1,7 +1,5 @@
 """Rules for a thread's place in the grid, its exchanges with other lanes, and arithmetic."""
 
-from typing import Any
-
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -53,7 +51,7 @@ def _schedule_barrier(kernel: KernelBuilder, op: simt.ScheduleBarrier) -> None:
         _hide(kernel, scalar, KEEP, [])
 
 
-def _hide(kernel: KernelBuilder, value: Value, constraints: str, results: list[ir.Type]) -> Any:
+def _hide(kernel: KernelBuilder, value: Value, constraints: str, results: list[ir.Type]) -> ir.Operation:
     """Inline assembly with no text, which LLVM can neither move nor see through."""
     strings = {"asm_string": ir.StringAttr.get(""), "constraints": ir.StringAttr.get(constraints)}
     return kernel.create("llvm.inline_asm", results, [value], **strings, has_side_effects=ir.UnitAttr.get())
@@ -111,7 +109,7 @@ def _exchange_in_row(kernel: KernelBuilder, word: Value, mask: int) -> Value:
 
 
 @RULES.lowers("math.exp2", "math.log2")
-def _special_function(kernel: KernelBuilder, op: Any) -> None:
+def _special_function(kernel: KernelBuilder, op: ir.OpView) -> None:
     name = "rocdl.exp2" if name_of(op) == "math.exp2" else "rocdl.log"  # v_log_f32 is to base 2.
     map_scalars(kernel, op, lambda value: kernel.value(name, kernel.f32, value))
 

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -61,12 +60,12 @@ def _each(build: Callable[..., Value], columns: Sequence[Sequence[Element]]) -> 
     return [built[row] for row in rows]
 
 
-def map_scalars(kernel: KernelBuilder, op: Any, build: Callable[..., Value]) -> None:
+def map_scalars(kernel: KernelBuilder, op: ir.OpView, build: Callable[..., Value]) -> None:
     kernel.registers[op.result] = _each(build, [kernel.registers.scalars(value) for value in op.operands])
 
 
 @RULES.lowers("arith.constant")
-def _constant(kernel: KernelBuilder, op: Any) -> None:
+def _constant(kernel: KernelBuilder, op: ir.OpView) -> None:
     literal, type_ = op.attributes["value"], op.result.type
     if not isinstance(type_, ir.VectorType):
         elements = [kernel.constant(literal)]
@@ -93,18 +92,18 @@ def _floats(literal: ir.Attribute) -> list[float]:
 
 
 @RULES.lowers("arith.addi")
-def _add(kernel: KernelBuilder, op: Any) -> None:
+def _add(kernel: KernelBuilder, op: ir.OpView) -> None:
     map_scalars(kernel, op, kernel.add)
 
 
 @RULES.lowers(*_INTEGER_OPS, *_CASTS)
-def _scalar_op(kernel: KernelBuilder, op: Any) -> None:
+def _scalar_op(kernel: KernelBuilder, op: ir.OpView) -> None:
     name, type_ = _INTEGER_OPS.get(name_of(op)) or _CASTS[name_of(op)], element_of(op.result.type)
     map_scalars(kernel, op, lambda *operands: kernel.value(name, type_, *operands))
 
 
 @RULES.lowers(*_FLOAT_OPS)
-def float_op(kernel: KernelBuilder, op: Any) -> None:
+def float_op(kernel: KernelBuilder, op: ir.OpView) -> None:
     name, flags = _FLOAT_OPS[name_of(op)], attribute("#llvm.fastmath<contract>")
 
     def build(*operands: Value) -> Value:
@@ -115,14 +114,14 @@ def float_op(kernel: KernelBuilder, op: Any) -> None:
 
 
 @RULES.lowers("arith.cmpi", "arith.cmpf")
-def _compare(kernel: KernelBuilder, op: Any) -> None:
+def _compare(kernel: KernelBuilder, op: ir.OpView) -> None:
     name = "llvm.icmp" if name_of(op) == "arith.cmpi" else "llvm.fcmp"
     predicate = op.attributes["predicate"]  # Both dialects number their predicates alike.
     map_scalars(kernel, op, lambda left, right: kernel.value(name, kernel.i1, left, right, predicate=predicate))
 
 
 @RULES.lowers("arith.select")
-def _select(kernel: KernelBuilder, op: Any) -> None:
+def _select(kernel: KernelBuilder, op: ir.OpView) -> None:
     def build(condition: Value, chosen: Value, other: Value) -> Value:
         return kernel.value("llvm.select", chosen.type, condition, chosen, other)
 
@@ -138,12 +137,12 @@ def _select(kernel: KernelBuilder, op: Any) -> None:
 
 
 @RULES.lowers("arith.truncf")
-def _round(kernel: KernelBuilder, op: Any) -> None:
+def _round(kernel: KernelBuilder, op: ir.OpView) -> None:
     kernel.registers.set_rounded(op.result, kernel.registers.scalars(op.operands[0]))
 
 
 @RULES.lowers("arith.extf")
-def _widen(kernel: KernelBuilder, op: Any) -> None:
+def _widen(kernel: KernelBuilder, op: ir.OpView) -> None:
     source = op.operands[0]
     is_bf16 = isinstance(element_of(source.type), ir.BF16Type)
 
@@ -164,23 +163,23 @@ def _widen(kernel: KernelBuilder, op: Any) -> None:
 
 
 @RULES.lowers("vector.broadcast")
-def _broadcast(kernel: KernelBuilder, op: Any) -> None:
+def _broadcast(kernel: KernelBuilder, op: ir.OpView) -> None:
     elements = list(kernel.registers[op.operands[0]])
     kernel.registers[op.result] = elements * (count_of(op.result.type) // len(elements))
 
 
 @RULES.lowers("vector.extract")
-def _extract(kernel: KernelBuilder, op: Any) -> None:
+def _extract(kernel: KernelBuilder, op: ir.OpView) -> None:
     (position,) = op.attributes["static_position"]
     kernel.registers[op.result] = [kernel.registers[op.operands[0]][position]]
 
 
 @RULES.lowers("vector.from_elements")
-def _from_elements(kernel: KernelBuilder, op: Any) -> None:
+def _from_elements(kernel: KernelBuilder, op: ir.OpView) -> None:
     kernel.registers[op.result] = [kernel.registers[value][0] for value in op.operands]
 
 
 @RULES.lowers("vector.shuffle")
-def _shuffle(kernel: KernelBuilder, op: Any) -> None:
+def _shuffle(kernel: KernelBuilder, op: ir.OpView) -> None:
     elements = [element for value in op.operands for element in kernel.registers[value]]
     kernel.registers[op.result] = [elements[index] for index in op.attributes["mask"]]

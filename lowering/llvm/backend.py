@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from trilith.dialect import simt
 from trilith.dialect.mlir import ir
 from trilith.lowering.llvm.kernel import Rule
 from trilith.lowering.llvm.registers import RoundPair
@@ -26,10 +26,12 @@ class Backend:
     dialect: str  # that holds the vendor's ops
     rules: Mapping[str, Rule]
     round_pair: RoundPair
-    function_attributes: Callable[[Any], dict[str, ir.Attribute]]  # of a `simt.kernel`'s function
+    function_attributes: Callable[[simt.Kernel], dict[str, ir.Attribute]]
     declare_shared: Callable[[int], dict[str, ir.Attribute]]  # the attributes of a global of so many bytes
 
     # From the LLVM dialect to machine code
-    allowed: Mapping[str, Callable[[Any], None] | None]  # the vendor's ops, each with any further check that it needs
-    check_function: Callable[[Any], None]
+    allowed: Mapping[
+        str, Callable[[ir.OpView], None] | None
+    ]  # the vendor's ops, each with any further check that it needs
+    check_function: Callable[[ir.OpView], None]
     generate: Callable[[str, str], MachineCode]  # from a kernel's name and its LLVM IR

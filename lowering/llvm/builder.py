@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir, upstream
@@ -45,14 +44,16 @@ class Builder:
         self._prologue = ir.InsertionPoint(self.branch(body))
         self.enter(body)
 
-    def create(self, name: str, results: Sequence[ir.Type], operands: Sequence[Value], **attributes: Any) -> Any:
+    def create(
+        self, name: str, results: Sequence[ir.Type], operands: Sequence[Value], **attributes: ir.Attribute
+    ) -> ir.Operation:
         return ir.Operation.create(name, results, operands, attributes, ip=self._end)
 
-    def value(self, name: str, type_: ir.Type, *operands: Value, **attributes: Any) -> Value:
+    def value(self, name: str, type_: ir.Type, *operands: Value, **attributes: ir.Attribute) -> Value:
         """The result of a new op."""
         return ir.Operation.create(name, [type_], operands, attributes, ip=self._end).result
 
-    def effect(self, name: str, *operands: Value, **attributes: Any) -> None:
+    def effect(self, name: str, *operands: Value, **attributes: ir.Attribute) -> None:
         """A new op that has no result."""
         self.create(name, [], operands, **attributes)
 
@@ -142,7 +143,7 @@ class Builder:
         """A block at the end of the function."""
         return self.block.region.blocks.append(*types, arg_locs=[ir.Location.current] * len(types))
 
-    def branch(self, destination: ir.Block, operands: Sequence[Value] = (), **attributes: Any) -> ir.Operation:
+    def branch(self, destination: ir.Block, operands: Sequence[Value] = (), **attributes: ir.Attribute) -> ir.Operation:
         return ir.Operation.create("llvm.br", [], operands, attributes, [destination], ip=self._end)
 
     def branch_if(self, condition: Value, taken: ir.Block, other: ir.Block, operands: Sequence[Value] = ()) -> None:

@@ -1,7 +1,6 @@
 """Rules for `scf`: blocks and branches, which carry each piece of a vector as an argument of its own."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from trilith.dialect.definition import Value, effects_of
 from trilith.dialect.effects import Scope
@@ -23,7 +22,7 @@ def _piece_types(values: Sequence[Value]) -> list[ir.Type]:
 
 
 @RULES.lowers("scf.for")
-def _for(kernel: KernelBuilder, op: Any) -> None:
+def _for(kernel: KernelBuilder, op: ir.OpView) -> None:
     registers = kernel.registers
     operands = list(op.operands)
     start, stop, step = map(registers.scalar, operands[:3])
@@ -55,7 +54,7 @@ def _marks_main_loop(op: ir.OpView) -> bool:
     return name_of(op) in ("simt.mma", "scf.for") or effects_of(op).synchronizes == Scope.WORKGROUP
 
 
-def _loop_attributes(loop: Any) -> dict[str, ir.Attribute]:
+def _loop_attributes(loop: ir.OpView) -> dict[str, ir.Attribute]:
     """LLVM unrolls only when told. ptxas may unroll a plain inner loop to batch loads, but would spill a main loop.
 
     It would also unroll a short scalar product whole, and then keep every step's addresses for the next product.
@@ -68,7 +67,7 @@ def _loop_attributes(loop: Any) -> dict[str, ir.Attribute]:
 
 
 @RULES.lowers("scf.if")
-def _if(kernel: KernelBuilder, op: Any) -> None:
+def _if(kernel: KernelBuilder, op: ir.OpView) -> None:
     before = kernel.block
     starts, ends = [], []
     for region in op.regions:

@@ -3,9 +3,9 @@ types known to compile get through.
 """
 
 import struct
-from typing import Any
+from collections.abc import Iterable
 
-from trilith.dialect.definition import InvalidError, require
+from trilith.dialect.definition import InvalidError, Value, require
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import integer
 from trilith.dialect.simt.kernel import KERNEL_NAME
@@ -34,7 +34,7 @@ _POINTERS = ("!llvm.ptr", "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr<4>", "!llvm
 _LONGEST_VECTOR = 16  # the accumulator of the widest MFMA
 
 
-def export(function: Any, target: Target, backend: Backend) -> str:
+def export(function: ir.OpView, target: Target, backend: Backend) -> str:
     """The LLVM IR of a module that holds `function` and its shared memory. Raises PassError on anything else."""
     module = ir.Module.create()
     copy = function.operation.clone(ip=ir.InsertionPoint(module.body))
@@ -53,10 +53,10 @@ def export(function: Any, target: Target, backend: Backend) -> str:
     return str(upstream("llvm").translate_module_to_llvmir(module.operation))
 
 
-def _check(function: Any, ops: list[Any], target: Target, backend: Backend) -> None:
+def _check(function: ir.OpView, ops: list[ir.OpView], target: Target, backend: Backend) -> None:
     accepted: set[ir.Type] = set()
 
-    def check_types(values: Any) -> None:
+    def check_types(values: Iterable[Value]) -> None:
         for type_ in values.types:
             if type_ not in accepted:
                 require(_is_supported(type_, target), f"uses {type_}, which {target.name} kernels cannot hold")
@@ -94,13 +94,13 @@ def _is_supported(type_: ir.Type, target: Target) -> bool:
     return str(type_) in numbers + _POINTERS
 
 
-def _check_zeros(op: Any) -> None:
+def _check_zeros(op: ir.OpView) -> None:
     found, expected = (each.get_asm(use_local_scope=True).strip() for each in (op.operation, declare_zeros()))
     if found != expected:
         raise PassError(op, f"must be declared as '{expected}'")
 
 
-def _check_shared(op: Any, target: Target, backend: Backend) -> None:
+def _check_shared(op: ir.OpView, target: Target, backend: Backend) -> None:
     """The only other global that a kernel may use is shared memory, declared as its vendor's driver expects."""
     if name_of(op) != "llvm.mlir.global" or op.attributes["addr_space"].value != SHARED_ADDRESS_SPACE:
         raise PassError(op, "is not shared memory, the only symbol that a kernel may use")
@@ -116,7 +116,7 @@ def _check_shared(op: Any, target: Target, backend: Backend) -> None:
         raise PassError(op, "cannot give shared memory an initial value")
 
 
-def _hide_constant(op: Any) -> None:
+def _hide_constant(op: ir.OpView) -> None:
     """MLIR's LLVM prints float literals that llvmlite's older one cannot parse, so none may arise in translation.
 
     A frozen integer is opaque to translation, and the optimiser's first pass folds it back.

@@ -1,7 +1,7 @@
 """What a lowering rule works with."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -14,7 +14,7 @@ SHARED_ADDRESS_SPACE = 3
 SHARED_SUFFIX = "$shared"  # names a kernel's shared memory, as no kernel can be named
 ZEROS_SYMBOL = "trilith$zeros"
 
-Rule: TypeAlias = Callable[["KernelBuilder", Any], None]
+Rule: TypeAlias = Callable[["KernelBuilder", ir.OpView], None]
 
 
 def declare_zeros() -> ir.Operation:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from trilith.dialect import simt
 from trilith.dialect.definition import require
@@ -42,7 +41,7 @@ _ARCHITECTURES = {
 
 def nvidia_backend(target: Target) -> Backend:
     architecture = _ARCHITECTURES[target.name]
-    allowed: dict[str, Callable[[Any], None] | None] = {"llvm.inline_asm": check_inline_asm}
+    allowed: dict[str, Callable[[ir.OpView], None] | None] = {"llvm.inline_asm": check_inline_asm}
     for name in architecture.nvvm_ops.split():
         allowed[f"nvvm.{name}"] = _check_conversion if name.startswith("convert") else _check_operands
     return Backend(
@@ -81,18 +80,18 @@ def _declare_shared(size: int) -> dict[str, ir.Attribute]:
     }
 
 
-def _check_function(function: Any) -> None:
+def _check_function(function: ir.OpView) -> None:
     require("nvvm.kernel" in function.attributes, "needs the attribute 'nvvm.kernel'")
     require(function.attributes["CConv"] == attribute("#llvm.cconv<ccc>"), "must not name a calling convention")
 
 
-def _check_operands(op: Any) -> None:
+def _check_operands(op: ir.OpView) -> None:
     """Several of these ops have forms on other types, which only later chips have."""
     for type_ in (operand.type for operand in op.operands):
         require(isinstance(type_, ir.F32Type | ir.IntegerType), f"takes f32 and integers only, found {type_}")
 
 
-def _check_conversion(op: Any) -> None:
+def _check_conversion(op: ir.OpView) -> None:
     nearest = op.attributes["rnd"] == attribute("#nvvm.fp_rnd_mode<rn>")
     require(nearest and op.attributes["sat"] == attribute("#nvvm.sat_mode<none>"), "must round to nearest, unsaturated")
 

@@ -7,7 +7,6 @@ alone. ptxas sees no difference, and schedules them freely.
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from trilith.dialect.definition import Value, require
 from trilith.dialect.mlir import ir, upstream
@@ -87,7 +86,7 @@ def mark_convergent(llvm_ir: str) -> str:
     return re.sub(r"(?m) asm sideeffect .*\)$", r"\g<0> convergent", llvm_ir)
 
 
-def check_inline_asm(op: Any) -> None:
+def check_inline_asm(op: ir.OpView) -> None:
     """LLVM passes the text on unread, but ends the process over a constraint or a `$` that it cannot resolve."""
     results = list(op.results.types)
     if results and isinstance(results[0], upstream("llvm").StructType):

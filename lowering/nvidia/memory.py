@@ -1,7 +1,5 @@
 """Rules for loads, stores and asynchronous copies."""
 
-from typing import Any
-
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.lowering.llvm.builder import integer_attribute
@@ -65,7 +63,7 @@ def _shared_store(kernel: KernelBuilder, op: simt.SharedStore) -> None:
     ptx.emit(f"{ptx.guard(op.mask)}st.shared.{_access_type(op.value)} {ptx.shared(op.address)}, {words};")
 
 
-def _matrix_mnemonic(op: Any) -> str:
+def _matrix_mnemonic(op: simt.MatrixLoad | simt.MatrixStore) -> str:
     name, _, modifiers = op.instruction.partition(".")
     return f"{name}.sync.aligned.m8n8.{modifiers}.shared.b16"
 

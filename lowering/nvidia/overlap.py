@@ -5,10 +5,10 @@ it, so LLVM may sink the arithmetic below the wait, and ptxas does lift the wait
 """
 
 from itertools import takewhile
-from typing import Any
 
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer, is_float
 from trilith.dialect.structure import name_of, users, walk
 from trilith.lowering.llvm.kernel import KernelBuilder
@@ -28,7 +28,7 @@ def compute_by_now(kernel: KernelBuilder, registers: list[Value]) -> None:
     ptx.emit("pmevent 0;")
 
 
-def _shadow_of(wait: simt.WarpgroupWait) -> list[Any]:
+def _shadow_of(wait: simt.WarpgroupWait) -> list[ir.OpView]:
     """The ops of the wait's block that follow the last commit or wait before it."""
     earlier = list(takewhile(lambda op: op != wait, wait.operation.block.operations))
     return list(takewhile(lambda op: not isinstance(op, simt.WarpgroupCommit | simt.WarpgroupWait), reversed(earlier)))[
@@ -36,7 +36,7 @@ def _shadow_of(wait: simt.WarpgroupWait) -> list[Any]:
     ]
 
 
-def _computed_for_later(kernel: KernelBuilder, ops: list[Any]) -> list[Value]:
+def _computed_for_later(kernel: KernelBuilder, ops: list[ir.OpView]) -> list[Value]:
     """The registers that the float arithmetic among `ops` fills, and that are read after all of them."""
     within = {inner.operation for op in ops for inner in (op, *walk(op))}
     computed: set[Element] = set()

@@ -1,7 +1,5 @@
 """Rules for a thread's place in the grid, its exchanges with other lanes, and the special functions."""
 
-from typing import Any
-
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -79,13 +77,13 @@ def _set_registers(kernel: KernelBuilder, op: simt.SetRegisters) -> None:
 
 
 @RULES.lowers("math.exp2", "math.log2")
-def _special_function(kernel: KernelBuilder, op: Any) -> None:
+def _special_function(kernel: KernelBuilder, op: ir.OpView) -> None:
     name = "nvvm.ex2" if name_of(op) == "math.exp2" else "nvvm.log2"
     map_scalars(kernel, op, lambda value: kernel.value(name, kernel.f32, value, ftz=ir.BoolAttr.get(True)))
 
 
 @RULES.lowers("arith.divf")
-def _divide(kernel: KernelBuilder, op: Any) -> None:
+def _divide(kernel: KernelBuilder, op: ir.OpView) -> None:
     """div.full is within 2 ulp. The correctly rounded div.rn calls a subroutine, which costs registers."""
     if element_of(op.result.type) != kernel.f32:
         float_op(kernel, op)

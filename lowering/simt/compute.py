@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import reduce
 from operator import add, or_
-from typing import Any
 
 from trilith.dialect import simt, tile
 from trilith.dialect.layout import LinearMap, RegisterLayout, bits_of
 from trilith.dialect.layout.linear import axis_mask, transpose_index
+from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, integer
 from trilith.dialect.structure import emit, name_of, producer
 from trilith.dialect.tile.types import element_type, is_shared, is_tile, register_layout, shape_of
@@ -21,7 +21,7 @@ _SIGNED_PREDICATES = range(6)
 
 
 @rule("arith", "math")
-def _elementwise(op: Any, thread: Thread) -> list[Expr]:
+def _elementwise(op: ir.OpView, thread: Thread) -> list[Expr]:
     if name_of(op) not in simt.UPSTREAM_OPS:
         raise PassError(op, "has no counterpart in the simt dialect")
     attributes = {name: op.attributes[name] for name in op.attributes}
@@ -33,7 +33,7 @@ def _elementwise(op: Any, thread: Thread) -> list[Expr]:
     return [Expr(emit(name_of(op), [each.value for each in operands], [thread_type(result)], **attributes).result)]
 
 
-def _against_coordinates(op: Any, thread: Thread) -> list[Expr] | None:
+def _against_coordinates(op: ir.OpView, thread: Thread) -> list[Expr] | None:
     """The operands of a mask `iota < bound`, with the thread's own part of the iota moved to the bound's side.
 
     Each element then compares an immediate with one register a row, where it would have needed a register of its own.
@@ -72,7 +72,7 @@ def _splat(op: tile.Splat, thread: Thread) -> Expr:
     return thread[op.value].broadcast([register_layout(op.result).count])
 
 
-def _moved(op: Any, thread: Thread, source_of: Callable[[int, int], tuple[int, int]]) -> Expr:
+def _moved(op: tile.Broadcast | tile.Slice, thread: Thread, source_of: Callable[[int, int], tuple[int, int]]) -> Expr:
     """The result of an op that takes each (row, column) from the place in its source that `source_of` gives."""
     columns, result = shape_of(op.source)[1], register_layout(op.result)
     places = (source_of(*divmod(index, result.shape[1])) for index in result.indices())
@@ -128,7 +128,7 @@ def _lane_has(thread: Thread, lane_bit: int) -> Expr:
 
 
 def _within_thread(
-    op: Any, along: int, combine: Callable[[Expr, Expr], Expr], thread: Thread
+    op: tile.Reduce | tile.Fold, along: int, combine: Callable[[Expr, Expr], Expr], thread: Thread
 ) -> tuple[Expr, list[int]]:
     """Combines the registers that differ in the bits of `along`. Gives what is left, and its register bases."""
     vector, bases = thread[op.source], list(register_layout(op.source).registers)

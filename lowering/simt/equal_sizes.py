@@ -1,16 +1,15 @@
 """Which of a host function's sizes are surely equal."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
-from trilith.dialect import plan
+from trilith.dialect import plan, tile
 from trilith.dialect.definition import Value
 from trilith.dialect.structure import constant_of, name_of, producer
 
 _EQ = 0  # among the predicates of arith.cmpi
 
 
-def equal_sizes(launches: Sequence[Any]) -> dict[Any, "EqualSizes"]:
+def equal_sizes(launches: Sequence[tile.Launch]) -> dict[tile.Launch, "EqualSizes"]:
     """What is known at each launch."""
     known, wanted = {}, set(launches)
     for block in dict.fromkeys(launch.operation.block for launch in launches):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 from trilith.dialect import plan, simt, tile
 from trilith.dialect.layout import log2
@@ -45,7 +44,7 @@ def _overlap_launches(body: ir.Block, waits_by_itself: bool, follows_itself: boo
             simt.LaunchDependents()
 
 
-def _reaches_global_memory(op: Any) -> bool:
+def _reaches_global_memory(op: ir.OpView) -> bool:
     operands = (value for each in chain([op], walk(op)) for value in each.operands)
     return any(spelling(value.type) in (BUFFER, TENSOR_MAP) for value in operands)
 
@@ -92,7 +91,7 @@ def _lower_role(role: tile.Role, thread: Thread) -> None:
 
 
 @rule("scf")
-def _control_flow(op: Any, thread: Thread) -> list[Expr]:
+def _control_flow(op: ir.OpView, thread: Thread) -> list[Expr]:
     operands = [thread[operand].value for operand in op.operands]
     lowered = emit(op.operation.name, operands, [thread_type(result) for result in op.results], len(op.regions))
     for old, region in zip(blocks_of(op), lowered.regions, strict=False):

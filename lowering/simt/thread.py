@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from trilith.dialect import simt
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Op, Value
 from trilith.dialect.layout import LinearMap, bits_of, log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of
@@ -18,16 +18,16 @@ from trilith.lowering.simt.registers import Registers, element_at, vector_type
 from trilith.passes.base import PassError
 
 Lowered: TypeAlias = "Expr | Registers | Sequence[Expr] | Thread | None"  # a Thread serves the rest of the block
-RuleT = TypeVar("RuleT", bound=Callable[[Any, "Thread"], Lowered])
+RuleT = TypeVar("RuleT", bound=Callable[[ir.OpView, "Thread"], Lowered])
 
-_RULES: dict[str, Callable[[Any, "Thread"], Lowered]] = {}
+_RULES: dict[str, Callable[[ir.OpView, "Thread"], Lowered]] = {}
 
 
-def rule(*kinds: Any) -> Callable[[RuleT], RuleT]:
+def rule(*kinds: type[Op] | str) -> Callable[[RuleT], RuleT]:
     """Registers the lowering of some ops, given by class, by name, or by the name of their dialect."""
 
     def register(function: RuleT) -> RuleT:
-        _RULES.update((getattr(kind, "OPERATION_NAME", kind), function) for kind in kinds)
+        _RULES.update((kind if isinstance(kind, str) else kind.OPERATION_NAME, function) for kind in kinds)
         return function
 
     return register

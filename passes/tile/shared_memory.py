@@ -1,7 +1,7 @@
 """What the passes know about shared memory: which op owns the bytes behind a value, and how ops reach them."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Op, Value
@@ -55,7 +55,7 @@ def shared_operands(op: ir.OpView) -> list[Value]:
     return [value for value in (*op.reads(), *op.writes()) if owner_of(value) is not None] + shared_lists(op)
 
 
-def shared_lists(op: Any) -> list[Value]:
+def shared_lists(op: ir.OpView) -> list[Value]:
     """What `op` reads to find the rows of its box."""
     views = (tile.view_of(value) for value in op.operands if isinstance(value.type, BoxType))
     return [view.shared_list for view in views if view.shared_list is not None]
@@ -74,7 +74,7 @@ class Move(NamedTuple):
         return plan_access(self.layout, stored, width, self.instructions, vector_bytes)
 
 
-def moves_of(op: Any) -> list[Move]:
+def moves_of(op: ir.OpView) -> list[Move]:
     """What an op whose register tiles have layouts moves through its threads."""
 
     def read(shared: Value, layout: RegisterLayout) -> Move:

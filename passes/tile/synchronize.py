@@ -8,7 +8,7 @@ It then takes out each barrier that later ones have made needless.
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
@@ -16,7 +16,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ancestors, ops_of, outer_ops_of
 from trilith.passes.base import Pass, PassError, mark_stage
 from trilith.passes.rewriting import blocks_of, contains, is_loop
-from trilith.passes.tile.shared_memory import footprint, moves_of, owner_of, shared_lists, shared_operands
+from trilith.passes.tile.shared_memory import Owner, footprint, moves_of, owner_of, shared_lists, shared_operands
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class _Sync(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Access:
-    op: Any
-    owner: Any
+    op: ir.OpView
+    owner: Owner
     span: range
     writes: bool
     asynchronous: bool  # through the async proxy, which sees ordinary accesses only through a proxy fence
@@ -92,7 +92,7 @@ class _Past(NamedTuple):
 
 @dataclass(frozen=True)
 class _Step:
-    op: Any
+    op: ir.OpView
     accesses: list[_Access]
     bodies: list[list["_Step"]]
 
@@ -100,7 +100,7 @@ class _Step:
 _Hazard: TypeAlias = tuple[_Access, _Access]
 
 
-def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
+def _accesses(op: ir.OpView, kernel: tile.Kernel) -> Iterator[_Access]:
     for value in shared_operands(op):
         owner = owner_of(value)
         assert owner is not None
@@ -124,7 +124,7 @@ def _accesses(op: Any, kernel: tile.Kernel) -> Iterator[_Access]:
         )
 
 
-def _are_apart(first: Any, second: Any) -> bool:
+def _are_apart(first: ir.OpView, second: ir.OpView) -> bool:
     """Whether two ops reach different rows of one tile."""
     if not all(isinstance(op, tile.LoadStrided | tile.StoreStrided) for op in (first, second)):
         return False
@@ -132,7 +132,7 @@ def _are_apart(first: Any, second: Any) -> bool:
     return bool(one.whole == other.whole and one.run == other.run and one.member != other.member)
 
 
-def _warp_parts(op: Any, shared: Any, owner: Any) -> object:
+def _warp_parts(op: ir.OpView, shared: Value, owner: Owner) -> object:
     if not isinstance(op, tile.Load | tile.LoadStrided | tile.StoreOp):
         return None
     bases = moves_of(op)[0].layout.warps
@@ -148,7 +148,7 @@ def _steps(block: ir.Block, kernel: tile.Kernel) -> list[_Step]:
 
 
 def _follow(
-    steps: list[_Step], past: list[_Past], syncs: dict[Any, _Sync], fences: bool
+    steps: list[_Step], past: list[_Past], syncs: dict[ir.OpView, _Sync], fences: bool
 ) -> Generator[_Hazard, None, list[_Past]]:
     """Carries the accesses made so far through `steps`, and yields each pair that is left unordered.
 
@@ -177,15 +177,15 @@ def _any_asynchronous(steps: list[_Step]) -> bool:
     return own or any(_any_asynchronous(body) for step in steps for body in step.bodies)
 
 
-def _plan(kernel: tile.Kernel) -> dict[Any, _Sync]:
+def _plan(kernel: tile.Kernel) -> dict[ir.OpView, _Sync]:
     """The synchronization to put before each op."""
     steps = _steps(kernel.block, kernel)
     fences = _any_asynchronous(steps)
 
-    def first_hazard(syncs: dict[Any, _Sync]) -> _Hazard | None:
+    def first_hazard(syncs: dict[ir.OpView, _Sync]) -> _Hazard | None:
         return next(_follow(steps, [], syncs, fences), None)
 
-    syncs: dict[Any, _Sync] = {}
+    syncs: dict[ir.OpView, _Sync] = {}
     while found := first_hazard(syncs):
         earlier, later = found
         apart = [op for op in (later.op, *ancestors(later.op)) if not contains(op, earlier.op)]

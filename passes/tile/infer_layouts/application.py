@@ -1,7 +1,5 @@
 """Writes chosen layouts into a kernel's types, and gives each op its operands in the layouts that it needs."""
 
-from typing import Any
-
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import Conversion, RegisterLayout, SharedLayout, classify
@@ -48,7 +46,7 @@ def _swizzled(value: Value) -> ir.Type:
     return shared_contents(SharedLayout.swizzled(shape_of(value), element_bytes(element)), element)
 
 
-def _lay_out_shared(op: Any) -> None:
+def _lay_out_shared(op: ir.OpView) -> None:
     match op:
         case tile.Ring():
             op.result.set_type(RingType.get(_swizzled(op.result)))
@@ -91,7 +89,7 @@ class _Supplier:
         self._free = free
         self._rebuilt: dict[tuple[Value, RegisterLayout], Value] = {}
 
-    def serve(self, op: Any) -> None:
+    def serve(self, op: ir.OpView) -> None:
         self._rebuilt.clear()  # What was built for another op may not be in scope here.
         match op:
             case tile.Mma():
@@ -146,20 +144,20 @@ class _Supplier:
         if op.accumulator is not None:
             self._supply(op, 2, product.c().canonical())
 
-    def _supply(self, op: Any, number: int, layout: RegisterLayout) -> None:
+    def _supply(self, op: ir.OpView, number: int, layout: RegisterLayout) -> None:
         op.operands[number] = self._get(op.operands[number], layout)
 
-    def _supply_all(self, op: Any, layout: RegisterLayout) -> None:
+    def _supply_all(self, op: ir.OpView, layout: RegisterLayout) -> None:
         for number, operand in enumerate(op.operands):
             if is_tile(operand):
                 self._supply(op, number, layout.resized(shape_of(operand)))
 
-    def _supply_carried(self, op: Any, first: int, holder: Any) -> None:
+    def _supply_carried(self, op: ir.OpView, first: int, holder: ir.OpView) -> None:
         for number, result in enumerate(holder.results):
             if is_tile(result):
                 self._supply(op, first + number, register_layout(result))
 
-    def _deliver(self, op: Any, natural: RegisterLayout) -> None:
+    def _deliver(self, op: tile.NarrowingOp | tile.Concat, natural: RegisterLayout) -> None:
         """Lets `op` give its result as it can, and converts that to the layout which its users were promised."""
         promised = register_layout(op.result)
         if natural != promised:
@@ -186,6 +184,6 @@ class _Supplier:
         return rebuilt
 
 
-def _splat_of(constant: Any) -> Value:
+def _splat_of(constant: ir.OpView) -> Value:
     elements = constant.attributes["value"]
     return emit("arith.constant", [], [element_type(constant.results[0])], value=elements.get_splat_value()).result

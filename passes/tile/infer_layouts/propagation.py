@@ -8,11 +8,12 @@ from enum import IntEnum
 from functools import partial
 from itertools import count
 from math import prod
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import RegisterLayout
+from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import name_of, target_of, walk
 from trilith.dialect.tile.types import is_tile, shape_of
@@ -32,11 +33,11 @@ class Firmness(IntEnum):
     GUESS = 3
 
 
-def is_elementwise(op: Any) -> bool:
+def is_elementwise(op: ir.OpView) -> bool:
     return name_of(op).startswith(("arith.", "math.")) and is_tile(op.results[0])
 
 
-def default_layout(value: Value, at: Any) -> RegisterLayout:
+def default_layout(value: Value, at: ir.OpView) -> RegisterLayout:
     return RegisterLayout.coalesced(shape_of(value), element_bytes(value.type), target_of(at).lanes, tile.warps_of(at))
 
 
@@ -65,7 +66,7 @@ class Propagation:
                 self._offer(Firmness.GUESS, value, default_layout(value, op))
                 self._settle()
 
-    def _is_formula(self, op: Any) -> bool:
+    def _is_formula(self, op: ir.OpView) -> bool:
         plain = isinstance(op, tile.Splat | tile.Iota | tile.Broadcast) or is_elementwise(op)
         return plain and all(operand in self.free for operand in op.operands if is_tile(operand))
 
@@ -92,7 +93,7 @@ class Propagation:
         self._link(large, small, lambda layout: workable(layout).resized(shape_of(small)))
         self._link(small, large, lambda layout: layout.spread(shape_of(large)), Firmness.GUESS)
 
-    def _link_op(self, op: Any) -> None:
+    def _link_op(self, op: ir.OpView) -> None:
         match op:
             case tile.Mma():
                 self._offer(Firmness.EXACT, op.result, op.product.c().canonical())
@@ -152,7 +153,7 @@ class Propagation:
         order = op.product.k_order_of(self.layouts[op.a]) if op.a in self.layouts else None
         return op.product.b(order).canonical()
 
-    def _link_carried(self, loop: Any, number: int) -> None:
+    def _link_carried(self, loop: ir.OpView, number: int) -> None:
         result, argument = loop.results[number], blocks_of(loop)[0].arguments[1 + number]
         self._link_equal(result, [loop.operands[LOOP_BOUNDS + number]])
         self._link(result, argument, lambda layout: layout, Firmness.SAME)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, effects_of
@@ -10,6 +9,7 @@ from trilith.dialect.layout import RegisterLayout, SharedLayout
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.layout.shared import BANK_BYTES, Contenders
 from trilith.dialect.layout.swizzle_search import search_swizzle
+from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import producer, target_of, walk
 from trilith.dialect.targets import Target
@@ -56,7 +56,7 @@ def _source(shared: Value) -> tuple[object, bool]:
     return (shared if isinstance(op, tile.Alloc) else (op.operands[0], shape_of(shared))), False
 
 
-def _copy_moves(op: Any, target: Target) -> list[Move]:
+def _copy_moves(op: ir.OpView, target: Target) -> list[Move]:
     """A copy may yet go through registers."""
     if not isinstance(op, tile.Copy):
         return []

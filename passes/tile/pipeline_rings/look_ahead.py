@@ -12,7 +12,6 @@ where it stands. Barriers are left to `tile-synchronize`.
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, written_by
@@ -32,7 +31,7 @@ _MOST_PENDING = 63  # what a counted wait can express
 def issue_ahead(kernel: tile.Kernel, uses: list[Use]) -> None:
     rings = dict.fromkeys(use.ring.result for use in uses if use.transport == "tma")
     signals = {ring: declare_mbarriers(tile.ring_of(ring), 1) for ring in rings}
-    streams: dict[Any, list[_Stream]] = {}
+    streams: dict[ir.OpView, list[_Stream]] = {}
     for use in uses:
         if use.copy is None:
             with ir.InsertionPoint(use.produce):
@@ -68,7 +67,7 @@ def _emptied_unless(wanted: Expr, view: tile.View) -> Value:
     return emptied.results[0]
 
 
-def _is_settled(shared: Value, loop: Any) -> bool:
+def _is_settled(shared: Value, loop: ir.OpView) -> bool:
     """Whether a shared tile has all its elements before the loop, and keeps them through it."""
     places = [place for op in walk(loop) for place in written_by(op)]
     return not contains(loop, producer(shared)) and shared not in map(tile.storage_of, places)
@@ -98,7 +97,7 @@ class _Stream:
         """Whether it branches around the copies past a loop's end. A gather is long enough to be worth that."""
         return self.use.transport == "cp.async" and tile.view_of(self.box).shared_list is not None
 
-    def can_run_early(self, kernel: tile.Kernel, loop: Any) -> bool:
+    def can_run_early(self, kernel: tile.Kernel, loop: ir.OpView) -> bool:
         body = blocks_of(loop)[0]
         needed = Slice(body, values=[self.box])
         alone = sum(isinstance(op, tile.Produce) and contains(loop, op) for op in users(self.use.ring.result)) == 1
@@ -129,7 +128,7 @@ class _Stream:
             self.fill(self.box, self.use.count)
         self.wait(0)
 
-    def at(self, loop: Any, counter: Value, ahead: int, act: Callable[[Value], object]) -> None:
+    def at(self, loop: ir.OpView, counter: Value, ahead: int, act: Callable[[Value], object]) -> None:
         """Calls `act` with the box of the iteration that comes `ahead` after `counter`, if there is one."""
         body, (_, stop, step) = blocks_of(loop)[0], map(Expr, list(loop.operands)[:LOOP_BOUNDS])
         exists = (Expr(counter) < stop) & compare("below", step * ahead, stop - Expr(counter))
@@ -153,12 +152,12 @@ class _Stream:
             view = tile.view_of(box_of(where(exists, later, Expr(counter))))
             act(_emptied_unless(exists, view))
 
-    def start(self, loop: Any, ahead: int) -> None:
+    def start(self, loop: ir.OpView, ahead: int) -> None:
         first = Expr(loop.operands[LOOP_BOUNDS + self.use.count.arg_number - 1])
         with ir.InsertionPoint(loop), self.use.produce.location:
             self.at(loop, loop.operands[0], ahead, lambda box: self.fill(box, (first + ahead).value))
 
-    def refill(self, loop: Any, store_last: bool) -> None:
+    def refill(self, loop: ir.OpView, store_last: bool) -> None:
         use, counter = self.use, blocks_of(loop)[0].arguments[0]
         with ir.InsertionPoint(use.consume), use.produce.location:
             count = (Expr(use.count) + self.distance).value
@@ -175,7 +174,7 @@ class _Stream:
                 self.at(loop, counter, self.distance, lambda box: self.fill(box, count))
 
 
-def _pipeline(loop: Any, streams: list[_Stream]) -> None:
+def _pipeline(loop: ir.OpView, streams: list[_Stream]) -> None:
     body = list(blocks_of(loop)[0].operations)
     streams.sort(key=lambda stream: body.index(stream.use.release))
     prologue = [(stream, ahead) for ahead in range(max(each.distance for each in streams)) for stream in streams]
@@ -203,7 +202,9 @@ def _join_waits(body: ir.Block) -> None:
             erase(waits)
 
 
-def _pending(waiter: _Stream, streams: list[_Stream], prologue: list[tuple[_Stream, int]], body: list[Any]) -> int:
+def _pending(
+    waiter: _Stream, streams: list[_Stream], prologue: list[tuple[_Stream, int]], body: list[ir.OpView]
+) -> int:
     """The least that is ever issued between one of `waiter`'s copies and its use."""
     issued = list(prologue)
     early = [stream for stream in streams if body.index(stream.use.release) < body.index(waiter.use.consume)]

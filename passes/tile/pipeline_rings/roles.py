@@ -1,7 +1,5 @@
 """Warp specialisation: one role fills the rings and another uses them, in step through full and empty mbarriers."""
 
-from typing import Any
-
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, effects_of
 from trilith.dialect.mlir import ir
@@ -111,7 +109,7 @@ def _merge_releases(kernel: tile.Kernel) -> None:
                 done.add(tile.Barrier)
 
 
-def _readers(shared: Value) -> list[Any]:
+def _readers(shared: Value) -> list[ir.OpView]:
     return [each for op in users(shared) for each in (_readers(op.result) if isinstance(op, tile.Transpose) else [op])]
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, written_by
@@ -34,7 +33,7 @@ class Use:
     consume: tile.Consume
     release: tile.Release
     ring: tile.Ring
-    first_slot: Any  # a tile.Slot ahead of the produce, which holds the use's number however loops are rebuilt
+    first_slot: tile.Slot  # ahead of the produce, which holds the use's number however loops are rebuilt
     copy: tile.Copy | None  # the whole of the producer's work, if that is one copy
     transport: Transport | None  # None if the producer computes
 
@@ -57,7 +56,7 @@ class Use:
 
 
 def find_uses(kernel: tile.Kernel) -> list[Use]:
-    slots: list[Any] = []
+    slots: list[tile.Slot] = []
     if rings := ops_of(kernel, tile.Ring):
         with ir.InsertionPoint.at_block_begin(kernel.block), kernel.location:
             zero = lift(0).value
@@ -73,7 +72,7 @@ def find_uses(kernel: tile.Kernel) -> list[Use]:
     return uses
 
 
-def _number(block: ir.Block, counts: dict[Value, Value], slots: list[Any]) -> None:
+def _number(block: ir.Block, counts: dict[Value, Value], slots: list[tile.Slot]) -> None:
     """Threads the rings' counters through the block, and leaves their final values in `counts`."""
     following: dict[Value, Value] = {}
     for op in list(block.operations):
@@ -95,7 +94,7 @@ def _number(block: ir.Block, counts: dict[Value, Value], slots: list[Any]) -> No
             counts.update(_shared_out(groups, list(grown.results)[first:]))
 
 
-def _in_step(op: Any, counts: dict[Value, Value]) -> list[list[Value]]:
+def _in_step(op: ir.OpView, counts: dict[Value, Value]) -> list[list[Value]]:
     """The rings that `op` uses, in groups that advance together. A group needs its slot and phase worked out once."""
     places = defaultdict(list)
     for produce in ops_of(op, tile.Produce):
@@ -134,7 +133,7 @@ def declare_mbarriers(ring: tile.Ring, arrivals: int) -> Value:
         return tile.Mbarriers(ring.depth, arrivals, tile.UNPLACED, MbarriersType.get()).result
 
 
-def load_for(box: Value, slot: Value, at: Any) -> Value:
+def load_for(box: Value, slot: Value, at: ir.OpView) -> Value:
     """Loads a box into registers on its way to `slot`."""
     element = element_type(slot)
     layout = RegisterLayout.coalesced(shape_of(slot), element_bytes(element), target_of(at).lanes, tile.warps_of(at))
