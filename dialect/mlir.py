@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from torch_mlir import ir, passmanager
+from torch_mlir import ir, passmanager, rewrite
 from torch_mlir._mlir_libs import _mlir, _torchMlir
 from torch_mlir.dialects import ext
 
@@ -15,6 +15,7 @@ __all__ = [
     "ir",
     "load_torch_dialects",
     "passmanager",
+    "rewrite",
     "skip_builders",
     "torch_decompositions",
     "upstream",

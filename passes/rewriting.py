@@ -1,15 +1,45 @@
 """Copying and reshaping structured code, for passes that move work between iterations or between warps."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Any, TypeAlias, get_type_hints
 
 from trilith.dialect.definition import Value
-from trilith.dialect.mlir import ir
+from trilith.dialect.mlir import ir, rewrite
 from trilith.dialect.structure import ancestors, emit, name_of, producer, walk
 
 Mapping: TypeAlias = dict[Value, Value]
 
 LOOP_BOUNDS = 3  # the operands of an scf.for that come before its initial values
+
+
+def apply_patterns(root: ir.OpView, *patterns: Callable[[Any, rewrite.PatternRewriter], bool]) -> None:
+    """Tries each pattern once on the nested ops of the type that its `op` has. It says whether it rewrote the op.
+
+    This is MLIR's walk driver. The greedy one would also fold and erase ops, and visit all of them in Python for that.
+    """
+    errors: list[BaseException] = []
+
+    def fails(pattern: Callable[..., bool], op: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+        try:
+            with rewriter.ip, op.location:
+                return bool(errors) or not pattern(op, rewriter)
+        except BaseException as error:  # An exception must not unwind through MLIR, which would abort.
+            errors.append(error)
+            return True
+
+    found = rewrite.RewritePatternSet()
+    for pattern in patterns:
+        found.add(get_type_hints(pattern)["op"], partial(fails, pattern))
+    rewrite.walk_and_apply_patterns(root, found.freeze())
+    if errors:
+        raise errors[0]
+
+
+def ops_before(op: ir.OpView) -> list[ir.OpView]:
+    """Those of its block, nearest first."""
+    return list(takewhile(lambda each: each != op, op.operation.block.operations))[::-1]
 
 
 def is_loop(op: ir.OpView) -> bool:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from trilith.dialect.definition import Result, Value, require, written_by
-from trilith.dialect.effects import Effects, Scope
+from trilith.dialect.definition import Result, Value, effects_of, require, written_by
+from trilith.dialect.effects import PURE, Effects, Scope
 from trilith.dialect.instructions import INSTRUCTIONS, METHODS, Method
 from trilith.dialect.layout import SharedLayout, is_power_of_two
 from trilith.dialect.layout.fragments import Product
@@ -28,7 +28,6 @@ from trilith.dialect.tile.types import (
 )
 
 _FOR_F32 = ("fma", "mma_f32")
-_FRESH = ("tile.load", "tile.load_part", "tile.gather", "tile.wait", "scf.for", "scf.if")
 
 
 class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
@@ -149,7 +148,7 @@ def _changes_in(loop: ir.OpView, value: Value) -> bool:
         source = producer(each := open_.pop())
         holder = each.owner.owner if source is None else source
         if loop.operation in (op.operation for op in (holder, *ancestors(holder))):
-            if source is None or name_of(source) in _FRESH:
+            if source is None or effects_of(source) != PURE or len(source.regions):
                 return True
             open_ += [operand for operand in source.operands if operand not in seen]
             seen.update(source.operands)

@@ -3,9 +3,8 @@ types known to compile get through.
 """
 
 import struct
-from collections.abc import Iterable
 
-from trilith.dialect.definition import InvalidError, Value, require
+from trilith.dialect.definition import InvalidError, require
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import integer
 from trilith.dialect.simt.kernel import KERNEL_NAME
@@ -56,7 +55,7 @@ def export(function: ir.OpView, target: Target, backend: Backend) -> str:
 def _check(function: ir.OpView, ops: list[ir.OpView], target: Target, backend: Backend) -> None:
     accepted: set[ir.Type] = set()
 
-    def check_types(values: Iterable[Value]) -> None:
+    def check_types(values: ir.OpResultList | ir.BlockArgumentList) -> None:
         for type_ in values.types:
             if type_ not in accepted:
                 require(_is_supported(type_, target), f"uses {type_}, which {target.name} kernels cannot hold")

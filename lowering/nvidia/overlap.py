@@ -14,6 +14,7 @@ from trilith.dialect.structure import name_of, users, walk
 from trilith.lowering.llvm.kernel import KernelBuilder
 from trilith.lowering.llvm.registers import Element, Half, bytes_of
 from trilith.lowering.nvidia.inline_ptx import Instruction
+from trilith.passes.rewriting import ops_before
 
 
 def finish_arithmetic(kernel: KernelBuilder, wait: simt.WarpgroupWait) -> None:
@@ -30,10 +31,8 @@ def compute_by_now(kernel: KernelBuilder, registers: list[Value]) -> None:
 
 def _shadow_of(wait: simt.WarpgroupWait) -> list[ir.OpView]:
     """The ops of the wait's block that follow the last commit or wait before it."""
-    earlier = list(takewhile(lambda op: op != wait, wait.operation.block.operations))
-    return list(takewhile(lambda op: not isinstance(op, simt.WarpgroupCommit | simt.WarpgroupWait), reversed(earlier)))[
-        ::-1
-    ]
+    shadow = takewhile(lambda op: not isinstance(op, simt.WarpgroupCommit | simt.WarpgroupWait), ops_before(wait))
+    return list(shadow)[::-1]
 
 
 def _computed_for_later(kernel: KernelBuilder, ops: list[ir.OpView]) -> list[Value]:

@@ -38,7 +38,7 @@ def _lifetimes(kernel: tile.Kernel) -> dict[Owner, _Lifetime]:
     ops = list(walk(kernel))
     position = {op: number for number, op in enumerate(ops)}
     last = {op: number + len(list(walk(op))) for number, op in enumerate(ops) if op.regions}
-    moments: dict[Owner, list[int]] = {op: [] for op in ops if isinstance(op, Owner)}
+    moments: dict[ir.OpView, list[int]] = {op: [] for op in ops if isinstance(op, Owner)}
     for op in ops:
         for owner in map(owner_of, shared_operands(op)):
             # What is used in a loop or a role that it was declared outside of lives through all of it.

@@ -2,9 +2,11 @@
 
 import pytest
 
-from trilith.dialect.definition import Op, Value
+from trilith.dialect import tile
+from trilith.dialect.definition import Op, Result, Value
 from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ext
+from trilith.dialect.simt import Simt
 
 
 @pytest.mark.parametrize(
@@ -28,3 +30,9 @@ def test_an_op_with_missing_or_wrong_effects_is_refused_as_it_is_defined(options
             count: int
 
     assert not Demo.operations
+
+
+def test_no_op_of_a_kernel_that_gives_nothing_may_be_dropped():
+    for kind in (*tile.Tile.operations, *Simt.operations):
+        effects, gives = kind.declared_effects, Result in kind.declared.values()
+        assert gives or effects.is_observable or effects.recursive, kind.OPERATION_NAME

@@ -6,6 +6,7 @@ from trilith.dialect import tile
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ops_of, outer_ops_of
 from trilith.passes.base import Pass
+from trilith.passes.rewriting import apply_patterns
 from trilith.passes.tile.pipeline_rings.look_ahead import issue_ahead
 from trilith.passes.tile.pipeline_rings.roles import split_roles
 from trilith.passes.tile.pipeline_rings.uses import copy_through_registers, find_uses
@@ -23,5 +24,4 @@ class PipelineRings(Pass):
                 (split_roles if kernel.producer_registers else issue_ahead)(kernel, uses)
             elif not ops_of(kernel, tile.Role):
                 kernel.producer_registers = 0
-            for copy in ops_of(kernel, tile.Copy):
-                copy_through_registers(copy)
+            apply_patterns(kernel, copy_through_registers)

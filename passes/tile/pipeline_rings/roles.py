@@ -1,12 +1,14 @@
 """Warp specialisation: one role fills the rings and another uses them, in step through full and empty mbarriers."""
 
+from itertools import takewhile
+
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, effects_of
-from trilith.dialect.mlir import ir
+from trilith.dialect.mlir import ir, rewrite
 from trilith.dialect.structure import name_of, target_of, users, walk
 from trilith.dialect.tile.types import is_shared, is_tile
 from trilith.passes.base import PassError
-from trilith.passes.rewriting import Slice, contains, definer, erase, terminator
+from trilith.passes.rewriting import Slice, apply_patterns, contains, definer, erase, ops_before, terminator
 from trilith.passes.tile.pipeline_rings.uses import Use, declare_mbarriers, reads_own_output
 
 _REGISTER_FILE = 65536
@@ -31,7 +33,7 @@ def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:
         _signal_consumption(use, *signals[use.ring.result])
         use.dissolve()
 
-    _merge_releases(kernel)
+    apply_patterns(kernel, _drop_repeated_fence, _drop_repeated_barrier)
     declarations = [op for op in kernel.block.operations if isinstance(op, tile.Ring | tile.Mbarriers)]
     body = [op for op in kernel.block.operations if op not in declarations]
     effects = [op for op in walk(kernel) if effects_of(op).is_observable]
@@ -94,19 +96,20 @@ def _signal_consumption(use: Use, full: Value, empty: Value) -> None:
         tile.Arrive(empty, use.count)
 
 
-def _merge_releases(kernel: tile.Kernel) -> None:
-    """Of releases that follow each other, the first one's fence and barrier serve all."""
-    for block in dict.fromkeys(op.operation.block for op in walk(kernel) if isinstance(op, tile.Arrive | tile.Fence)):
-        done: set[type] = set()
-        for op in list(block.operations):
-            if not isinstance(op, tile.Fence | tile.Barrier | tile.Arrive):
-                done.clear()
-            elif type(op) in done:
-                op.operation.erase()
-            elif isinstance(op, tile.Fence):
-                done = {tile.Fence}
-            elif isinstance(op, tile.Barrier):
-                done.add(tile.Barrier)
+def _drop_repeated_fence(op: tile.Fence, rewriter: rewrite.PatternRewriter) -> bool:
+    """Of releases that follow each other, the first one's fence serves all."""
+    releases = takewhile(lambda each: isinstance(each, tile.Fence | tile.Barrier | tile.Arrive), ops_before(op))
+    if repeated := any(isinstance(each, tile.Fence) for each in releases):
+        rewriter.erase_op(op)
+    return repeated
+
+
+def _drop_repeated_barrier(op: tile.Barrier, rewriter: rewrite.PatternRewriter) -> bool:
+    """So does its barrier, unless a fence has come since."""
+    earlier = next((each for each in ops_before(op) if not isinstance(each, tile.Arrive)), None)
+    if repeated := op.within_warp and isinstance(earlier, tile.Barrier):
+        rewriter.erase_op(op)
+    return repeated
 
 
 def _readers(shared: Value) -> list[ir.OpView]:

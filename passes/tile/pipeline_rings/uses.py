@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, written_by
 from trilith.dialect.layout import RegisterLayout
-from trilith.dialect.mlir import ir
+from trilith.dialect.mlir import ir, rewrite
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import ops_of, target_of, walk
 from trilith.dialect.targets import Transport
@@ -140,10 +140,10 @@ def load_for(box: Value, slot: Value, at: ir.OpView) -> Value:
     return tile.Load(box, tile_type(layout, element)).result
 
 
-def copy_through_registers(copy: tile.Copy) -> None:
-    with ir.InsertionPoint(copy), copy.location:
-        tile.Store(load_for(copy.source, copy.destination, copy), copy.destination)
-    copy.operation.erase()
+def copy_through_registers(op: tile.Copy, rewriter: rewrite.PatternRewriter) -> bool:
+    tile.Store(load_for(op.source, op.destination, op), op.destination)
+    rewriter.erase_op(op)
+    return True
 
 
 def reads_own_output(kernel: tile.Kernel, needed: Slice) -> bool:
