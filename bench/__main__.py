@@ -18,6 +18,7 @@ from bench.jobs import Finding, Job, attempt, break_down, check_and_time
 from bench.machine import for_this_gpu, half_type, survey
 from bench.precompile import precompile
 from bench.report import Report
+from bench.streaming import stream
 from bench.triton_tuning import compile_configurations
 from trilith._cli.options import positive, runnable_target
 from trilith._tools.workers import Pool, spare_cores
@@ -137,7 +138,7 @@ def _run(steps: Sequence[_Step], device: str, timeout: float) -> Iterator[tuple[
         return
     with Pool(1, device) as pool:
         for label, job, result in steps:
-            for value, failure, traceback in pool.stream(job, timeout):
+            for value, failure, traceback in stream(pool, job, timeout):
                 result.update(finding := {"failure": failure, "traceback": traceback} if failure else value)
                 yield label, finding
 

@@ -67,11 +67,15 @@ _chooser: ContextVar[_Chooser | None] = ContextVar("chooser", default=None)
 _stated: ContextVar[dict[str, list[str]]] = ContextVar("stated")
 
 
+def function_name(module: str, function: str) -> str:
+    """The first part of a site."""
+    return f"{module.removeprefix('trilith.lowering.').rpartition('.')[0]}.{function}"
+
+
 def tunable(function: Callable[P, S]) -> Callable[P, S]:
     """Marks a function that gives a schedule: a frozen dataclass, or a tuple of them."""
-    module = function.__module__.removeprefix("trilith.lowering.")
-    name = f"{module.rpartition('.')[0]}.{function.__name__}"
-    origin = f"See {function.__name__} in lowering/{module.replace('.', '/')}.py."
+    name, path = function_name(function.__module__, function.__name__), function.__module__.partition(".")[2]
+    origin = f"See {function.__name__} in {path.replace('.', '/')}.py."
 
     @functools.wraps(function)
     def choose(*arguments: P.args, **keywords: P.kwargs) -> S:

@@ -6,7 +6,6 @@ import signal
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, Self
 
@@ -15,8 +14,6 @@ import torch
 _PRELOADED = ["trilith._tools.capture", "trilith._runtime.compiler", "trilith.lowering.machine_code", "torch._dynamo"]
 _SECONDS_TO_EXIT = 10
 _MOST_PROCESSES = 16
-
-_streaming: Iterator[Any] = iter(())  # in a worker
 
 
 class Outcome(NamedTuple):
@@ -108,15 +105,6 @@ class Pool:
                 done.update(self.finished())
             yield done.pop(number)
 
-    def stream(self, generator: Callable[[], Iterator[Any]], timeout: float) -> Iterator[Outcome]:
-        """Each value as it comes, up to a failure or a None. The timeout is for one value. The pool must be idle."""
-        [outcome] = self.map([partial(_start, generator)], timeout)
-        while outcome.value is not None:
-            yield outcome
-            [outcome] = self.map([_resume], timeout)
-        if outcome.failure:
-            yield outcome
-
     def abandon(self) -> None:
         """Ends the calls that are running."""
         for worker in [each for each in self._workers if each.job]:
@@ -137,16 +125,6 @@ def wait_for(*pools: Pool) -> None:
 def spare_cores() -> int:
     """One is left to the process that drives the GPU."""
     return min(max(len(os.sched_getaffinity(0)) - 1, 1), _MOST_PROCESSES)
-
-
-def _start(generator: Callable[[], Iterator[Any]]) -> Any:
-    global _streaming
-    _streaming = generator()
-    return _resume()
-
-
-def _resume() -> Any:
-    return next(_streaming, None)
 
 
 def _serve(pipe: Connection, environment: dict[str, str], device: str) -> None:
