@@ -21,6 +21,7 @@ from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
+from trilith.lowering.kda.units import peak, top_of_f16
 from trilith.lowering.products import WARP_ROWS, warp_multiplier
 
 _CHAIN_CHANNELS = 64
@@ -40,8 +41,8 @@ class Summaries:
     def chain(self, host: Host, initial_state: Value | None, v_first: bool, firsts: FirstDecays | None = None) -> Value:
         """The state that each segment starts from, V first."""
         (_, _, heads, width), element = self._values.type.shape, self._values.type.element_type
-        element = f32() if element_info(element).lacks_range else element
         starts = allocate(tensor_type([None, heads, width, self._key_width], f32()), [self.segments.count])
+        product = _product_in_units if element_info(element).lacks_range else _exact_product
         multiply, shape = replace(warp_multiplier(host.target, element), column_warps=4), (WARP_ROWS, _CHAIN_CHANNELS)
         tiles = -(-width // WARP_ROWS)
 
@@ -67,10 +68,17 @@ class Summaries:
                     for inner, left in before.items():
                         place = [number, head, self.first_of_m + inner, channel]
                         right = buffer(self.buffer).box(place, [1, 1, _CHAIN_CHANNELS, _CHAIN_CHANNELS]).load()
-                        part.set(_exact_product(multiply, left, right, part, element))
+                        part.set(product(multiply, left, right, part, element))
                     box(starts, True, number + 1, channel).store(part)
                 number.set(number + 1)
         return starts
+
+
+def _product_in_units(multiply: Multiplier, left: Expr, right: Expr, total: Expr, element: ir.Type) -> Expr:
+    """Each row of the state and each column of M goes to the top of f16's range."""
+    rows, columns = top_of_f16(peak(left)), top_of_f16(peak(right, axis=0))
+    product = _exact_product(multiply, rows.inverse * left, columns.inverse * right, full(total.shape, 0.0), element)
+    return total + rows * (columns * product)
 
 
 def _exact_product(multiply: Multiplier, left: Expr, right: Expr, total: Expr, element: ir.Type) -> Expr:

@@ -10,8 +10,8 @@ from operator import add
 from typing import overload
 
 from trilith.dialect.scalars import f32, integer
-from trilith.language.arithmetic import Expr, absolute, clamp, maximum, where
-from trilith.language.tiles import reduce
+from trilith.language.arithmetic import Expr, absolute, clamp, lift, maximum, where
+from trilith.language.tiles import reduce, uniform
 from trilith.lowering.kda.staging import shared
 
 _MANTISSA_BITS, _BIAS = 23, 127  # of f32
@@ -44,10 +44,16 @@ class Unit:
             return self
         return Unit(((2 * _BIAS << _MANTISSA_BITS) - self.value.bitcast(integer(32))).bitcast(f32()))
 
+    def warp_uniform(self) -> "Unit":
+        """Of a unit for a whole tile that lives long, and would take a register in every lane."""
+        if self.value is None:
+            return self
+        return Unit(uniform(shared(self.value).lookup(lift(0)).bitcast(integer(32))).bitcast(f32()))
 
-def peak(*tiles: Expr) -> Expr:
-    """The largest magnitude in each row, as one column of f32. NaN is passed over."""
-    return reduce(combine(maximum, (absolute(each.to(f32())) for each in tiles)), "max")
+
+def peak(*tiles: Expr, axis: int = 1) -> Expr:
+    """The largest magnitude in each row, or with `axis` 0 in each column, in f32. NaN is passed over."""
+    return reduce(combine(maximum, (absolute(each.to(f32())) for each in tiles)), "max", axis)
 
 
 def magnitude(*tiles: Expr) -> Expr:
@@ -70,6 +76,11 @@ def unit_for_f16(least: Expr, most: Expr) -> Unit:
     shortfall = maximum(_LEAST_EXPONENT - _exponent(least), 0)
     lifted = maximum(0 - ((shortfall + (_STEP - 1)) & -_STEP), -7 * _STEP)
     return Unit(_power(maximum(lifted, _exponent(most) - _MOST_EXPONENT)))
+
+
+def top_of_f16(size: Expr, least: float = 2.0**-126) -> Unit:
+    """The unit, of at least `least`, that takes a peak of this size to the top of f16's range."""
+    return Unit(maximum(power_of_two(size) * 2.0**-14, least))
 
 
 def unit_outside(size: Expr, least: float, most: float) -> Expr:

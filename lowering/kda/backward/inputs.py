@@ -64,8 +64,8 @@ def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
                 {name: beside(host, kernel, getattr(op, name)) for name in SCANNED},
                 FirstDecays.beside(host, op.states),
             )
-            units = {name: Unit(each and each.read(span.number, place.head)) for name, each in found.items()}
-            chunk.write(units, firsts and firsts.undecayed_rows(kernel, span))
+            units = {name: Unit(each.read(span.number, place.head) if each else None) for name, each in found.items()}
+            chunk.write(units, firsts.undecayed_rows(kernel, span) if firsts else None)
         with when(span.first >= span.stop), columns(width, schedule.pairs.channels) as column:
             chunk.store_shares(dict.fromkeys(shares, full((1, schedule.pairs.channels), 0.0)), column)
     if not finishes:
@@ -152,12 +152,14 @@ class _Chunk:
     def _normalize(self, name: str, rows: Shared) -> Shared:
         """Does so in place, and gives each row's factor."""
         x, tensor = rows.load(), getattr(self._op, name)
-        if (width := tensor.type.shape[3]) <= self._channels:
-            factors = inverse_norm(x)
-        else:
-            factors = inverse_norm_in_steps(
-                CHUNK, width, self._channels, lambda column: self._place.box(tensor, column, rows.shape).load()
-            )
+        width = tensor.type.shape[3]
+
+        def load(column: Expr) -> Expr:
+            return x if width <= self._channels else self._place.box(tensor, column, rows.shape).load()
+
+        # Four warps have no registers to spare for a branch.
+        is_quick = width <= self._channels and self._schedule.workgroup.warps > 4
+        factors = inverse_norm(x) if is_quick else inverse_norm_in_steps(CHUNK, width, self._channels, load)
         rows.store((x.to(f32()) * factors).to(x.element))
         return shared(factors)
 

@@ -33,14 +33,13 @@ from trilith.language.tiles import (
     schedule_barrier,
 )
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.kda.units import Unit, magnitude, power_of_two
+from trilith.lowering.kda.units import Unit, magnitude, power_of_two, top_of_f16
 from trilith.lowering.products import WARP_ROWS
 
 NOTHING = -0.0  # Adding this zero costs no instruction, since it changes no bit.
 _SAFE_RUN = 16  # tokens that can share a reference, if no log decay is below -5
 _SAFE_SHIFT = 54.0  # half of the 108 powers of two that such a run can lose, which keeps both factors well in range
 _MOST_OPERAND, _MOST_SUM = 2.0**55, 2.0**63  # beside which that shift, and a sum over the chunk, do not overflow
-_TOP_OF_F16 = 2.0**14
 _LEAST_UNIT = 2.0**-96  # in which what the states give stays finite
 
 
@@ -109,9 +108,11 @@ class Triangles:
             rows, columns = (iota((d_scores.shape[0], d_scores.shape[1]), axis) for axis in (0, 1))
             sums = fold(where(columns <= rows, absolute(d_scores) + absolute(d_overlaps), 0.0), WARP_ROWS)
             size = reduce(reduce(shared(sums).load(), "max", 0), "max")
-            unit = Unit(where(size > 0.0, maximum(power_of_two(size) * (1 / _TOP_OF_F16), _LEAST_UNIT), 1.0))
+            unit = top_of_f16(where(size == 0.0, 1.0, size), _LEAST_UNIT)
         both = Triangle.of(unit.inverse * d_scores, element), Triangle.of(unit.inverse * d_overlaps, element, strict)
-        return cls(*both, unit, [shared(magnitude(each.below.load())) for each in both if schedule.bounded])
+        return cls(
+            *both, unit.warp_uniform(), [shared(magnitude(each.below.load())) for each in both if schedule.bounded]
+        )
 
 
 @dataclass(frozen=True)
@@ -191,8 +192,11 @@ class _Sums:
         self.dq.set(self.dq + found.queries * operands.query_decay)
         self.dk.set(self.dk + found.keys * operands.key_decay)
         self.d_read.set(self.d_read + found.readers * operands.query_decay)
-        dg = found.queries * operands.queries.to(f32()) + found.readers * operands.readers.to(f32())
-        self.dg.set(self.dg + operands.squared_unit * (dg - decaying * operands.keys.to(f32())))
+        unit = operands.squared_unit
+        dg = self.dg.snapshot() if unit.value is None else lift(NOTHING)  # With no unit the terms join one chain.
+        dg = dg + found.queries * operands.queries.to(f32()) + found.readers * operands.readers.to(f32())
+        dg -= decaying * operands.keys.to(f32())
+        self.dg.set(dg if unit.value is None else self.dg + unit * dg)
 
 
 class Pairs:
