@@ -1,7 +1,7 @@
 """A view of printed IR for people to read. MLIR's bindings let a dialect define no syntax, so it does not parse.
 
-%sum = "tile.mma"(%q, %k) {instruction = "wgmma", operandSegmentSizes = array<i32: 1, 1, 0>} : (...) -> tensor<...>
-%sum = tile.mma a=%q, b=%k, instruction="wgmma" : tensor<...>
+%sum = "tile.mma"(%q, %k) {instruction = "m16n8k16", operandSegmentSizes = array<i32: 1, 1, 0>} : (...) -> tensor<...>
+%sum = tile.mma a=%q, b=%k, instruction="m16n8k16" : tensor<...>
 """
 
 import json
