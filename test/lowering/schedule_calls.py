@@ -19,6 +19,7 @@ from test.nsa import test_gradients as nsa_gradients
 from trilith import dspark, kda, nsa
 from trilith._runtime.program import EMULATED_MULTIPROCESSORS
 from trilith.dialect.kda import CHUNK
+from trilith.dialect.mlir import ir
 from trilith.dialect.nsa import FORCED_BLOCKS, RANKED_GROUP_SIZES
 from trilith.dialect.scalars import scalar
 from trilith.lowering.dspark import schedules as dspark_schedules
@@ -165,7 +166,7 @@ class Paged(Call):
 
 def _tensor(element, width):
     """All that a schedule reads of an op's operand."""
-    return SimpleNamespace(type=SimpleNamespace(element_type=scalar(element), shape=(1, 1, 1, width)))
+    return SimpleNamespace(type=ir.RankedTensorType.get([1, 1, 1, width], scalar(element)))
 
 
 @dataclass(frozen=True)
