@@ -96,7 +96,8 @@ class Composite(Op):
         element = found.element_type
         require(str(element) in rule.elements, f"'{name}' must hold {' or '.join(rule.elements)}, found {element}")
         if rule.like:
-            expected = getattr(self, rule.like).type.element_type
+            leader = getattr(self, rule.like)
+            expected = (leader if isinstance(leader, ir.Value) else leader[0]).type.element_type
             require(element == expected, f"'{name}' must hold {expected} like '{rule.like}', found {element}")
         for number, axis in enumerate(rule.axes):
             size = size_of(value, number)

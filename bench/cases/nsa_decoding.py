@@ -9,7 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.case import HALF_BYTES, PEER_TOLERANCE, TRILITH, Case, Contender, Draw, Error, Trial, Work
 from bench.timers import COLD_L2, GRAPH
-from trilith._torch.accuracy import TOLERANCES, relative_error, selection_error
+from trilith._torch.accuracy import TOLERANCES, relative_error
+from trilith.nsa._accuracy import selection_error
 from trilith.nsa._cases import queries_and_gates
 from trilith.nsa._reference import forward as reference
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from bench.case import Draw
-from trilith._torch.accuracy import relative_error, selection_error
+from trilith._torch.accuracy import relative_error
+from trilith.nsa._accuracy import selection_error
 from trilith.nsa._cases import queries_and_gates
 from trilith.nsa._reference import forward as reference
 

@@ -12,7 +12,7 @@ from trilith.dialect.kda.chunked import CHUNKS, DECAYS, PREPARED_KEYS, PREPARED_
 from trilith.dialect.spec import expect
 
 INTRA_CHUNK_LENGTHS = (32, 64)
-_INTRA_CHUNK = Axis("chunk length")
+INTRA_CHUNK = Axis("chunk length")
 
 
 class ChunkBackward(Chunked, name="kda.chunk_backward", torch="kda_chunk_backward"):
@@ -92,8 +92,8 @@ class IntraBackward(
     """
 
     q, k, g, beta = base.QUERIES, base.KEYS, GATES, BETAS
-    d_scores = Tensor((*ROWS, _INTRA_CHUNK), public="dAqk")
-    d_overlaps = Tensor((*ROWS, _INTRA_CHUNK), public="dAkk")
+    d_scores = Tensor((*ROWS, INTRA_CHUNK), public="dAqk")
+    d_overlaps = Tensor((*ROWS, INTRA_CHUNK), public="dAkk")
     dq, dk, db, dg, cu_seqlens = GATES, GATES, BETAS, GATES, base.PACKING
     safe_gate = Flag(default=False)
     output_element = Choice(("own", "q", "f32"), default="own", only="call")  # of new_dq and new_dk
@@ -102,6 +102,6 @@ class IntraBackward(
 
     def check(self) -> None:
         self.check_heads()
-        length = self.size(_INTRA_CHUNK)
+        length = self.size(INTRA_CHUNK)
         expect(length in INTRA_CHUNK_LENGTHS, "d_scores", f"chunk length {length}", "32 or 64")
         super().check()

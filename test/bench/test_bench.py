@@ -19,7 +19,7 @@ from bench.libraries import Library
 from bench.report import Report
 from test.bench import faults
 from trilith._runtime import program, targeting
-from trilith._torch.accuracy import selection_error
+from trilith.nsa._accuracy import selection_error
 
 MARKOV = dspark.markov_case(8, 512, torch.float16)
 PAIR = replace(MARKOV, contenders=MARKOV.contenders[:2])

@@ -6,8 +6,9 @@ from itertools import accumulate
 import torch
 
 from test.backends import assert_close, in_float64
-from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES, relative_error, selection_error
+from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES, relative_error
 from trilith.nsa import general_nsa, parallel_nsa
+from trilith.nsa._accuracy import selection_error
 from trilith.nsa._reference import forward as reference
 
 GATES = ("g_cmp", "g_slc", "g_swa")

@@ -7,7 +7,8 @@ import torch
 
 from test.backends import assert_close, bits, in_float64
 from trilith import nsa
-from trilith._torch.accuracy import TOLERANCES, selection_error
+from trilith._torch.accuracy import TOLERANCES
+from trilith.nsa._accuracy import selection_error
 from trilith.nsa._reference import forward as reference
 
 

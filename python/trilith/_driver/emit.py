@@ -52,7 +52,7 @@ def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:
         """To Python an update changes a tensor; in the IR it gives a new value, which later ops take."""
         return newest(updates[value]) if value in updates else value
 
-    def resolve(field: Field) -> Any:
+    def resolve(field: Field | None) -> Any:
         match field:
             case Input(number):
                 return newest(inputs[number])

@@ -11,10 +11,8 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
-from trilith._driver.builder import _CompiledFunction
+from trilith._driver.portable import PortableFunction
 from trilith._driver.retracing import TracedProgram
 from trilith._runtime import Program, archive, current_target
 from trilith._runtime.aten import Call
@@ -25,8 +23,6 @@ from trilith._runtime.wiring import Wiring
 from trilith._torch.gradients import CheckedKernels
 from trilith.dialect.errors import CompileError
 from trilith.dialect.targets import ALL_TARGETS, find_target
-
-_COPIES: Any = WeakIdKeyDictionary()
 
 
 def load(path: str | os.PathLike[str], *, target: str | None = None) -> Program:
@@ -99,32 +95,6 @@ class _LoadedKernels(CheckedKernels):
         return archive.unpack(self._parts["emulated"])
 
 
-class _LoadedFunction(_CompiledFunction):
-    """The tensors that it keeps are copied to each device on which it is called."""
-
-    @cached_property
-    def _copies(self) -> dict[torch.device, tuple[Tensor, ...]]:
-        return {}
-
-    def _constants_for(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        if not inputs or not isinstance(inputs[0], Tensor):
-            return self._constants
-        if (device := inputs[0].device) not in self._copies:
-            self._copies.setdefault(device, tuple(_copy_on(device, each) for each in self._constants))
-        return self._copies[device]
-
-
-def _copy_on(device: torch.device, tensor: Tensor) -> Tensor:
-    """One for each tensor, so that tied weights stay tied, and a program's traces share their weights and buffers."""
-    if tensor.device == device:
-        return tensor
-    if device not in (copies := _COPIES.setdefault(tensor, {})):
-        with torch.inference_mode(False):  # A later call may update it outside that mode.
-            copies.setdefault(device, tensor.to(device))
-    moved: Tensor = copies[device]
-    return moved
-
-
 def _restore_kernels(description: Any, reader: archive.Reader) -> Program:
     parts = {name: reader.bytes(member) for name, member in description["parts"].items()}
     return _LoadedKernels(description["target"], parts)
@@ -132,7 +102,7 @@ def _restore_kernels(description: Any, reader: archive.Reader) -> Program:
 
 def _restore_function(description: Any, reader: archive.Reader) -> Program:
     program, constants = restore(description["program"], reader), tuple(map(reader.tensor, description["constants"]))
-    return _LoadedFunction(program, tuple(description["names"]), constants, tuple(description["transposed"]))
+    return PortableFunction(program, tuple(description["names"]), constants, tuple(description["transposed"]))
 
 
 def _restore_traces(description: Any, reader: archive.Reader) -> Program:

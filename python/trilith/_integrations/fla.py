@@ -4,13 +4,14 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
+from trilith.dialect.families import family_modules
+
 
 def patch_fla() -> None:
     """Makes FLA's NSA and KDA layers, and code that imports those ops from FLA afterwards, call trilith's."""
-    from trilith import kda, nsa
-
-    kda.patch_fla()
-    replace_ops("fla.ops.nsa", nsa.parallel_nsa)
+    for family in family_modules("trilith.{}"):
+        if ops := getattr(family, "_FLA_OPS", None):
+            replace_ops(*ops)
 
 
 def replace_ops(package: str, *ops: Callable[..., object]) -> None:

@@ -2,10 +2,10 @@
 
 import re
 
-from trilith._runtime.iree_program import CPU
 from trilith.dialect.errors import CompileError, Diagnostic
 from trilith.dialect.targets import find_target
 
+CPU = "cpu"  # stands for a target: IREE's code for the host, which runs beside the emulator
 _ARCHITECTURES = {"sm_90a": "sm_80"}  # IREE knows no later NVIDIA chip, whose driver takes this one's PTX.
 # For some products IREE gives a T4 an instruction that it lacks. For this older chip it uses no tensor cores.
 _FALLBACKS = {"sm_75": "--iree-cuda-target=sm_60"}

@@ -12,11 +12,10 @@ from torch import Tensor
 
 from trilith._runtime import archive, cache
 from trilith._runtime.arguments import torch_dtype
+from trilith._runtime.iree_compiler import CPU, compile_linalg, options
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.program import Program
 from trilith._runtime.targeting import gpu_target
-
-CPU = "cpu"  # stands for a target: IREE's code for the host, which runs beside the emulator
 
 _ALIGNMENT = 64  # what IREE's code assumes of a buffer
 _lock = threading.RLock()  # for IREE's contexts, and its device's one stream
@@ -87,8 +86,6 @@ class IreeProgram(Program):
 
     def _module(self, target: str) -> bytes:
         if target not in self._modules:
-            from trilith._runtime.iree_compiler import compile_linalg, options
-
             text = self._lowered["linalg"]
             key = ("iree", text, *options(target))
             encoded = cache.fetch(key, lambda: base64.b64encode(compile_linalg(text, target)).decode())

@@ -17,21 +17,25 @@ from trilith.dialect.errors import CompileError
 if TYPE_CHECKING:
     from trilith.lowering.choices import Overrides
 
+ON_CHANGE: list[Callable[[], None]] = []  # for those who remember programs
 _forced: "list[Overrides | torch.device]" = []
 
 
 @contextmanager
 def overriding(overrides: "Overrides | torch.device") -> Iterator[None]:
     """Within this block, every thread's ops use these overrides, or this device's tuned schedules, and no others."""
-    from trilith._torch.calls import forget_calls
-
     _forced.append(overrides)
-    forget_calls()
+    _announce_change()
     try:
         yield
     finally:
         _forced.pop()
-        forget_calls()
+        _announce_change()
+
+
+def _announce_change() -> None:
+    for listener in ON_CHANGE:
+        listener()
 
 
 def tuned_program(key: Hashable, build: Callable[[], str], target: str, device: torch.device) -> Program:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trilith._runtime import current_target, emulate, target
+from trilith._torch.call_guard import SCALARS
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 
 Gradients: TypeAlias = dict[str, Tensor]  # by operand name; an operand that is left out has none
@@ -67,10 +68,11 @@ def _save(tensor: Tensor, saved: list[Tensor]) -> _Saved:
 def _map_leaves(tree: Any, kind: type, function: Callable[[Any], Any]) -> Any:
     """torch's pytrees would take longer than the rest of a call."""
     if type(tree) is dict:
-        return {name: _map_leaves(each, kind, function) for name, each in tree.items()}
+        pairs = tree.items()
+        return {name: each if type(each) in SCALARS else _map_leaves(each, kind, function) for name, each in pairs}
     if type(tree) in (list, tuple):
         return type(tree)([_map_leaves(each, kind, function) for each in tree])
-    return function(tree) if issubclass(type(tree), kind) else tree
+    return function(tree) if isinstance(tree, kind) else tree
 
 
 def _target_of(device: torch.device) -> str | None:

@@ -24,6 +24,7 @@ from torch.nn import Parameter
 
 from trilith._driver.builder import compile_call
 from trilith._runtime import current_target
+from trilith._runtime.overrides import ON_CHANGE
 from trilith._torch.autocast import must_cast
 from trilith._torch.autograd import DERIVATIVES, record
 from trilith._torch.call_guard import SCALARS, CallGuard
@@ -79,8 +80,8 @@ def call(operator: Operator, *arguments: object) -> Results:
 
 
 def invoke(operator: Operator, fields: Fields) -> Results:
-    """`call`, with the arguments by name. One that is left out is None, and fields of other ops are ignored."""
-    return call(operator, *[fields.get(name) for name in operator.parameters])
+    """`call` for a declared op, with the arguments by name. One that is left out has its default."""
+    return call(operator, *{**operator.defaults, **fields}.values())
 
 
 def run(operator: Operator, *arguments: object) -> Results:
@@ -103,6 +104,9 @@ def forget_calls() -> None:
     """The next call of each signature looks for its program again."""
     _guards.clear()
     _latest.clear()
+
+
+ON_CHANGE.append(forget_calls)
 
 
 def in_forward_mode() -> bool:

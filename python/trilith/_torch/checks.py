@@ -73,13 +73,18 @@ class Length:
         return value if isinstance(value, torch.SymInt) else integer(name, value, 0)
 
 
+@dataclass(frozen=True)
 class Scale:
-    """An optional factor that is part of the compiled program."""
+    """A factor that is part of the compiled program."""
 
-    schema = "float?"
+    optional: bool = True
+
+    @property
+    def schema(self) -> str:
+        return "float?" if self.optional else "float"
 
     def accept(self, name: str, value: object) -> float | None:
-        return None if value is None else finite_number(name, value)
+        return None if value is None and self.optional else finite_number(name, value)
 
 
 class Factors:
@@ -138,6 +143,8 @@ def flag(name: str, value: object) -> bool:
 
 
 def integer(name: str, value: object, least: int) -> int:
+    if type(value) is int and least <= value <= LARGEST_INTEGER:  # Every call pays for this check.
+        return value
     if isinstance(value, torch.SymInt):
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, int | numbers.Integral):

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from trilith._torch import checks
 from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients
-from trilith._torch.calls import invoke
+from trilith._torch.calls import call, invoke
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith._torch.precision import wide_type
 from trilith._torch.registration import register
@@ -53,15 +53,23 @@ class _Signature:
     def register(self, reference: Callable[..., Results], compile: Callable[..., Any] | None = None) -> Operator:
         declaration, results = self.declaration, self.results.values()
         varies = any(spec.when or isinstance(spec, specs.Gradients) for spec in results)
-        count = (lambda fields: len(list(self.bind(fields).outputs(of_call=True)))) if varies else len(results)
         reads_values = declaration.check_values is not Declaration.check_values
-        parts: Any = str(declaration.torch_name), self.parameters, count, partial(self._allocate, varies), reference
-        parts += self._check, partial(self._follow, rules=["check_values"]) if reads_values else None
-        options: Fields = {"compile": compile, "result_axes": tuple(map(self._axes_of, results))}
+        parts: Fields = {
+            "name": declaration.torch_name,
+            "parameters": self.parameters,
+            "result_count": self._count_results if varies else len(results),
+            "allocate": partial(self._allocate, varies),
+            "reference": reference,
+            "check_sizes": self._check,
+            "check_values": partial(self._follow, rules=["check_values"]) if reads_values else None,
+            "compile": compile,
+            "defaults": {public: _absent(declaration.specs[name]) for name, public in self.public.items()},
+            "result_axes": tuple(map(self._axes_of, results)),
+        }
         if updated := tuple(self.public[str(spec.like)] for spec in results if isinstance(spec, specs.Updated)):
-            DECLARED[declaration] = register_update(Update(*parts, **options, updated=updated))
+            DECLARED[declaration] = register_update(Update(**parts, updated=updated))
         else:
-            DECLARED[declaration] = register(Operator(*parts, **options))
+            DECLARED[declaration] = register(Operator(**parts))
         return DECLARED[declaration]
 
     def bind(self, fields: Fields) -> Declaration:
@@ -75,6 +83,9 @@ class _Signature:
 
     def returned(self, fields: Fields) -> list[str]:
         return [name for name, spec in self.results.items() if not spec.when or fields[spec.when]]
+
+    def _count_results(self, fields: Fields) -> int:
+        return len(list(self.bind(fields).outputs(of_call=True)))
 
     def _allocate(self, as_list: bool, fields: Fields) -> Results:
         op, results = self.bind(fields), []
@@ -140,7 +151,8 @@ class _Link:
                 names += [f"{name}[{number}]" for number in range(len(given))]
             elif given is not None:
                 names.append(name)
-        return dict(zip(names, as_tuple(invoke(self._backward, fields)), strict=True))
+        found = call(self._backward, *map(fields.get, self._backward.parameters))
+        return dict(zip(names, as_tuple(found), strict=True))
 
 
 def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> list[Tensor]:
@@ -167,6 +179,11 @@ def _type_of(value: Tensor | list[Tensor]) -> TensorType:
     return TensorType(tuple(first.shape), _ELEMENTS[first.dtype])
 
 
+def _absent(spec: specs.Field[Any]) -> object:
+    """What a call passes for an argument that was left out. None asks for the default, where the schema allows it."""
+    return spec.default if isinstance(spec, specs.Flag | specs.Choice) else None
+
+
 def _parameter(spec: specs.Field[Any]) -> checks.Parameter:
     optional = spec.default is not None
     match spec:
@@ -188,7 +205,7 @@ def _parameter(spec: specs.Field[Any]) -> checks.Parameter:
         case specs.Length():
             return checks.Length()
         case specs.Number():
-            return checks.Scale()
+            return checks.Scale(optional)
         case specs.Factors():
             return checks.Factors()
     return checks.Flag()

@@ -1,7 +1,7 @@
 """What the front end knows of an op: its parameters, its checks, the shapes of its results and its reference."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
 from torch import Tensor
@@ -25,6 +25,7 @@ class Operator:
     check_values: Callable[[Fields], None] | None = None  # reads tensors on the host, and so runs only on request
     _: KW_ONLY
     compile: Callable[["Operator", Fields, str], Callable[..., Results]] | None = None  # in place of `compile_call`
+    defaults: Fields = field(default_factory=dict)  # of all the parameters, in their order
     result_axes: tuple[tuple[str | None, tuple[str, ...]], ...] = ()  # each after the flag that asks for the result
 
     @property

@@ -129,7 +129,7 @@ def fused_recurrent_kda(
         fields["output_final_state"] = _arguments.wants_state(output_final_state)
         return _arguments.output_and_state(_invoke(_operators.RECURRENT, fields))
     fields.update(_arguments.slots(ssm_state_indices), num_accepted_tokens=num_accepted_tokens, null_slot=null_slot)
-    return _update(_operators.POOLED, *[fields.get(name) for name in _operators.POOLED.parameters]), initial_state
+    return _update(_operators.POOLED, *{**_operators.POOLED.defaults, **fields}.values()), initial_state
 
 
 def fused_kda_gate(
@@ -144,9 +144,12 @@ def fused_kda_gate(
     return gates if output_dtype in (None, gates.dtype) else gates.to(output_dtype)
 
 
+_FLA_OPS = "fla.ops.kda", chunk_kda, fused_recurrent_kda
+
+
 def patch_fla() -> None:
     """Makes FLA's KDA layers, and code that imports from `fla.ops.kda` afterwards, call the two ops of this module."""
-    _replace_ops("fla.ops.kda", chunk_kda, fused_recurrent_kda)
+    _replace_ops(*_FLA_OPS)
 
 
 def chunk_kda_bwd_intra(

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from trilith._torch.calls import flatten
 from trilith._torch.checks import finite_number, flag, integer, mismatch, tensor
-from trilith._torch.operator import Fields, Results, as_tuple
+from trilith._torch.operator import Fields, Results
 from trilith.dialect.kda import INTRA_CHUNK_LENGTHS, SAFE_GATE
 
 _FEW_WORKGROUPS = 20  # with more, scanning every segment twice costs what splitting gains
@@ -18,16 +18,21 @@ def wants_state(output_final_state: bool | None) -> bool:
 
 
 def output_and_state(results: Results) -> tuple[Tensor, Tensor | None]:
-    output, *final_state = as_tuple(results)
-    return output, final_state[0] if final_state else None
+    if isinstance(results, Tensor):
+        return results, None
+    return results[0], results[1] if len(results) > 1 else None
 
 
 def gate(use_gate_in_kernel: bool, A_log: Tensor | None, dt_bias: Tensor | None, lower_bound: float | None) -> Fields:
     """The other arguments have no effect on a given gate."""
     if not flag("use_gate_in_kernel", use_gate_in_kernel):
         return {"gate_form": "given"}
-    parameters = {"A_log": as_vector("A_log", A_log), "dt_bias": as_vector("dt_bias", dt_bias)}
-    return {**parameters, "gate_form": "softplus" if lower_bound is None else "bounded", "lower_bound": lower_bound}
+    return {
+        "A_log": as_vector("A_log", A_log),
+        "dt_bias": as_vector("dt_bias", dt_bias),
+        "gate_form": "softplus" if lower_bound is None else "bounded",
+        "lower_bound": lower_bound,
+    }
 
 
 def as_vector(name: str, parameter: Tensor | None) -> Tensor | None:
@@ -71,9 +76,9 @@ def splits(split_sequences: bool | None, v: Tensor) -> bool:
     """A traced function must serve every length, so it splits only if it is asked to."""
     if split_sequences is not None:
         return flag("split_sequences", split_sequences)
-    if not isinstance(v, Tensor) or v.is_nested or v.dim() != 4:  # The op names the fault.
+    if not isinstance(v, Tensor) or v.is_nested or len(shape := v.shape) != 4:  # The op names the fault.
         return False
-    batch, length, heads, width = v.shape
+    batch, length, heads, width = shape
     is_known = type(batch) is int and type(length) is int and type(heads) is int and type(width) is int
     return is_known and length >= _LONG and batch * heads * -(-width // 64) <= _FEW_WORKGROUPS
 

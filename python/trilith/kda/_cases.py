@@ -23,8 +23,10 @@ from trilith._tools.catalogue.problem import (
     widened,
     with_gradients,
 )
+from trilith.dialect import kda as ops
+from trilith.dialect.fields import Axis
 
-_CHUNK, _LOWER_BOUND = 64, -5.0
+_LOWER_BOUND = float(ops.SAFE_GATE)
 _HEADS_AT_A_TIME = 8  # Autograd keeps several states for each token of the reference.
 _TOKENS = ("q", "k", "v", "g", "beta")
 _GATE = ("A_log", "dt_bias")
@@ -47,11 +49,15 @@ def _tolerances(draw: Draw) -> dict[str, float]:
     return {name: each * allowance(draw.dtype) for name, each in _TOLERANCES.items()}
 
 
+def _sizes(batch: int, tokens: int, heads: int, width: int) -> dict[Axis, int]:
+    return {ops.B: batch, ops.T: tokens, ops.H: heads, ops.HV: heads, ops.K: width, ops.V: width}
+
+
 def _inputs(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Tensors:
-    """With these biases some channels remember and some forget."""
-    x = {name: draw.normal(batch, tokens, heads, width) for name in _TOKENS[:4]}
-    x |= {"beta": draw.normal(batch, tokens, heads), "A_log": draw.normal(heads, dtype=torch.float32) / 4}
-    return x | {"dt_bias": draw.normal(heads, width, dtype=torch.float32) * 2 - 3}
+    """`dt_bias` has an axis for the heads, so that they can be judged a few at a time."""
+    sizes, parameters = _sizes(batch, tokens, heads, width), ("a_log", "dt_bias")
+    x = draw.operands(ops.Chunk, sizes, *_TOKENS, *parameters, wide=parameters)
+    return x | {"dt_bias": x["dt_bias"].view(heads, width)}
 
 
 def _gate_of(x: Tensors) -> dict[str, Any]:
@@ -104,7 +110,7 @@ def _chunked(
     if backward:
         x["d_o"] = draw.normal(batch, tokens, heads, width)
     # The products of a token with its chunk, of which half are causal, and those with the state.
-    within, through = (2 * batch * tokens * heads * width * each for each in (_CHUNK / 2, width))
+    within, through = (2 * batch * tokens * heads * width * each for each in (ops.CHUNK / 2, width))
     flops = {"kda.prepare": 2 * within, "kda.scan": 3 * through + 2 * within, "kda.segment_starts": 4 * through}
     flops |= {"scan_backward": 3 * through + 2 * within, "kda.inputs_backward": 3 * through + 6 * within}
     return Problem(partial(function, x), partial(_judge, function, x, _tolerances(draw)), Work(flops))
@@ -134,12 +140,10 @@ def _gate(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Proble
 
 
 def intra_inputs(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Tensors:
-    def normal(*last: int, dtype: torch.dtype | None = torch.float32) -> torch.Tensor:
-        return draw.normal(batch, tokens, heads, *last, dtype=dtype)
-
-    x = {"q": normal(width, dtype=None), "k": normal(width, dtype=None), "g": normal(width) / 10}
-    x |= {"beta": normal(dtype=None), "dAqk": normal(_CHUNK), "dAkk": normal(_CHUNK)}
-    return x | {"dq": normal(width), "dk": normal(width), "db": normal(), "dg": normal(width)}
+    sizes = _sizes(batch, tokens, heads, width) | {ops.INTRA_CHUNK: ops.CHUNK}
+    gradients = "d_scores", "d_overlaps", "dq", "dk", "db", "dg"
+    x = draw.operands(ops.IntraBackward, sizes, "q", "k", "g", "beta", *gradients, wide=("g", *gradients))
+    return x | {"g": x["g"] / 10}
 
 
 def _intra(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Problem:
@@ -147,7 +151,7 @@ def _intra(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Probl
         given: dict[str, Any] = dict(x)
         return dict(zip(INTRA_TOLERANCES, kda.chunk_kda_bwd_intra(**given, safe_gate=True), strict=True))
 
-    work = Work({"kda.intra_backward": 4 * _CHUNK * width * batch * tokens * heads})
+    work = Work({"kda.intra_backward": 4 * ops.CHUNK * width * batch * tokens * heads})
     x = intra_inputs(draw, batch, tokens, heads, width)
     return replace(by_reference(function, x, INTRA_TOLERANCES), work=work)
 

@@ -91,9 +91,8 @@ class KimiDeltaAttention(nn.Module):
         """The op alone, on raw inputs, for a subclass to replace."""
         fields = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "cu_seqlens": cu_seqlens, "split": splits(None, v)}
         options = {"normalize": True, "beta_form": beta_form(True, self.allow_neg_eigval), "safe_gate": self.safe_gate}
-        states = {"state_v_first": True, "output_final_state": False}
         raw_gate = gate(True, self.A_log, self.dt_bias, self.lower_bound)
-        return as_tuple(invoke(CHUNK, {**fields, **raw_gate, **options, **states}))[0]
+        return as_tuple(invoke(CHUNK, {**fields, **raw_gate, **options, "state_v_first": True}))[0]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any, **options: Any) -> None:
         """`A_log` and `dt_bias` may come in any shape. `state_dict` is torch's copy of the caller's."""

@@ -339,3 +339,6 @@ def gated_combine(branches: Sequence[Tensor], gates: Sequence[Tensor]) -> Tensor
     """The sum of `gates[i][..., None] * branches[i]`, for branches [B, Tq, Hq, Dv] and gates [B, Tq, Hq]."""
     output: Tensor = _call(_operators.GATED_COMBINE, branches, gates)
     return output
+
+
+_FLA_OPS = "fla.ops.nsa", parallel_nsa  # for `trilith.patch_fla`

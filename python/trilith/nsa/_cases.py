@@ -21,7 +21,8 @@ from trilith._tools.catalogue.problem import (
     widened,
     with_gradients,
 )
-from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES, relative_error, selection_error
+from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES, relative_error
+from trilith.nsa._accuracy import selection_error
 from trilith.nsa._reference import forward as reference
 
 _GATES = ("g_cmp", "g_slc", "g_swa")

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from trilith._driver.builder import Kept, _CompiledFunction
 from trilith._driver.graphs.compiler import compile_parts, split_graph
 from trilith._driver.graphs.signature import function_of
-from trilith._driver.loading import _LoadedFunction
+from trilith._driver.portable import PortableFunction
 from trilith._runtime import Program, program_from_ir
 from trilith._torch.gradients import CheckedKernels
 from trilith.dialect.context import mlir_context
@@ -69,7 +69,7 @@ def compile_exported(
 
     if literals:
         values = tuple(state[spec.target] for spec in literals)
-        program = _LoadedFunction(program, tuple(named[: -len(literals)]), values, ())
+        program = PortableFunction(program, tuple(named[: -len(literals)]), values, ())
     return _CompiledFunction(program, own, tuple(map(find, kept)), ())
 
 
@@ -158,4 +158,4 @@ def compile_module(module: ir.Operation, target: str, ordinary: str) -> Program:
     if not uses_torch(module):
         return CheckedKernels(program_from_ir(print_module(module), target)._lowered)
     graph = split_graph(module, ordinary)
-    return _LoadedFunction(compile_parts(graph, target), graph.given, graph.weights, ())
+    return PortableFunction(compile_parts(graph, target), graph.given, graph.weights, ())

@@ -11,6 +11,9 @@ from torch.overrides import TorchFunctionMode
 from trilith._torch.accuracy import Error as Error
 from trilith._torch.accuracy import relative_error
 from trilith._torch.registration import OPERATORS
+from trilith.dialect.fields import WIDE, Axis
+from trilith.dialect.fields import Tensor as TensorSpec
+from trilith.dialect.spec import Declaration, TensorType
 
 Tensors: TypeAlias = dict[str, Tensor]
 Errors: TypeAlias = dict[str, Error]  # by result
@@ -42,6 +45,20 @@ class Draw:
     def normal(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.randn(shape, generator=self._generator, device=self.device, dtype=dtype or self.dtype)
 
+    def operands(
+        self, declaration: type[Declaration], sizes: Mapping[Axis, int], *names: str, wide: Collection[str] = ()
+    ) -> Tensors:
+        """Typical values for the named operands, by their public names. Those in `wide` are float32, too."""
+        op, found = declaration.bind({}, _type_of), {}
+        for name in names:
+            spec = declaration.specs[name]
+            assert isinstance(spec, TensorSpec)
+            shape = [sizes[axis] if axis in sizes else op.size(axis) for axis in spec.axes]
+            drawn = self.normal(*shape, dtype=torch.float32 if name in wide or spec.elements == WIDE else None)
+            mean, deviation = spec.typical
+            vars(op)[name] = found[spec.public or name] = drawn if spec.typical == (0, 1) else drawn * deviation + mean
+        return found
+
     def integers(self, stop: int, *shape: int) -> Tensor:
         return torch.randint(stop, shape, generator=self._generator, device=self.device)
 
@@ -59,6 +76,10 @@ class References(TorchFunctionMode):
         if operator := OPERATORS.get(getattr(function, "default", function)):
             return operator.reference(**operator.bind(arguments))
         return function(*arguments, **keywords or {})
+
+
+def _type_of(tensor: Tensor) -> TensorType:
+    return TensorType(tuple(tensor.shape), str(tensor.dtype))
 
 
 def widened(tensors: Tensors) -> Tensors:

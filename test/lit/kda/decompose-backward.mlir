@@ -1,0 +1,27 @@
+// RUN: trilith-opt %s --kda-decompose --cse --kda-fuse-inputs | filecheck %s
+
+!x = tensor<1x8x2x32xf16>
+!gates = tensor<1x8x2x32xf32>
+!beta = tensor<1x8x2xf16>
+
+// The two directions share their first stages. The gate is fused into those, and not into the last, whose dg is the
+// gradient of the gate's result.
+// CHECK-LABEL: func.func @training
+// CHECK-NEXT: %[[GATES:.*]] = "kda.gate"(%arg1)
+// CHECK-NEXT: "kda.prepare"(%arg0, %arg0, %arg1, %arg2)
+// CHECK-NEXT: "kda.scan"
+// CHECK-NEXT: "kda.scan_backward"
+// CHECK-NEXT: "kda.inputs_backward"(%arg0, %arg0, %arg0, %[[GATES]], %arg2,
+// CHECK-NEXT: return
+func.func @training(%x: !x, %raw: !x, %beta: !beta, %d_output: !x) -> (!x, !gates) {
+  %g = "kda.gate"(%raw) {gate_form = "bounded", lower_bound = -5.0, operandSegmentSizes = array<i32: 1, 0, 0>}
+      : (!x) -> !gates
+  %output, %state = "kda.chunk"(%x, %x, %x, %g, %beta)
+      {scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 0>}
+      : (!x, !x, !x, !gates, !beta) -> (!x, tensor<?x2x32x32xf32>)
+  %d:5 = "kda.chunk_backward"(%x, %x, %x, %g, %beta, %d_output)
+      {scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 0, 1, 0>,
+       resultSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0>}
+      : (!x, !x, !x, !gates, !beta, !x) -> (!x, !x, !x, !gates, !beta)
+  return %output, %d#3 : !x, !gates
+}
