@@ -48,6 +48,5 @@
 // CHECK: nsa.window_attention_backward{{.*}} attention=%output_1, lse=%lse, d_output=%output_1{{.*}} : tensor<?x?x4x32xf16>
 
 // CHECK-LABEL: func.func @chunk_backward
-// CHECK: kda.chunk
-// CHECK: kda.scan_backward
-// CHECK: kda.inputs_backward{{.*}} : tensor<?x?x2x32xf16>
+// CHECK: %[[OUTPUT:[a-z_0-9]+]], {{.*}} = kda.chunk q=
+// CHECK: kda.chunk_backward {{.*}} d_output=%[[OUTPUT]], {{.*}} : tensor<?x?x2x32xf16>
