@@ -1,7 +1,8 @@
 """Collects calls into a graph, and compiles it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import torch
@@ -138,7 +139,6 @@ class _AdaptedProgram(Program):
         self, program: Program, names: tuple[str, ...], constants: tuple[Kept, ...], transposed: tuple[int, ...]
     ) -> None:
         self._program, self._names, self._kept, self._transposed = program, names, constants, transposed
-        self._updates = program._updates
 
     def __call__(self, *inputs: Tensor) -> Any:
         return self._program(*self._adapt(inputs))
@@ -171,6 +171,10 @@ class _AdaptedProgram(Program):
         kept = [writer.add_tensor(f"kept tensor {number}", each) for number, each in enumerate(self._constants)]
         adaptation = {"names": self._names, "constants": kept, "transposed": self._transposed}
         return {"kind": "function", "program": self._program._store(writer), **adaptation}
+
+    @cached_property
+    def _updates(self) -> Mapping[int, Iterable[int]]:
+        return self._program._updates
 
     @property
     def _constants(self) -> tuple[Tensor, ...]:
