@@ -1,4 +1,4 @@
-// RUN: trilith-opt %s --kda-decompose --cse --kda-fuse-inputs | filecheck %s
+// RUN: trilith-opt %s --kda-decompose --cse --kda-fuse-inputs --pretty | filecheck %s
 
 !x = tensor<1x8x2x32xf16>
 !gates = tensor<1x8x2x32xf32>
@@ -7,12 +7,13 @@
 // The two directions share their first stages. The gate is fused into those, and not into the last, whose dg is the
 // gradient of the gate's result.
 // CHECK-LABEL: func.func @training
-// CHECK-NEXT: %[[GATES:.*]] = "kda.gate"(%arg1)
-// CHECK-NEXT: "kda.prepare"(%arg0, %arg0, %arg1, %arg2)
-// CHECK-NEXT: "kda.scan"
-// CHECK-NEXT: "kda.scan_backward"
-// CHECK-NEXT: "kda.inputs_backward"(%arg0, %arg0, %arg0, %[[GATES]], %arg2,
-// CHECK-NEXT: return
+// CHECK:     %gates = kda.gate g=%raw
+// CHECK:     kda.prepare q=%x, k=%x, g=%raw
+// CHECK:     = kda.scan queries
+// CHECK-NOT: {{kda.prepare|kda.scan queries}}
+// CHECK:     kda.scan_backward
+// CHECK:     kda.inputs_backward q=%x, k=%x, v=%x, g=%gates
+// CHECK:     return %output, %dg
 func.func @training(%x: !x, %raw: !x, %beta: !beta, %d_output: !x) -> (!x, !gates) {
   %g = "kda.gate"(%raw) {gate_form = "bounded", lower_bound = -5.0, operandSegmentSizes = array<i32: 1, 0, 0>}
       : (!x) -> !gates
