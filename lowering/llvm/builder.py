@@ -31,6 +31,11 @@ def _segments(*sizes: int) -> ir.Attribute:
     return ir.DenseI32ArrayAttr.get(list(sizes))
 
 
+@cache
+def _position(index: int) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get([index])
+
+
 class Builder:
     """Appends ops to `block`, at the current location. Constants go to the function's first block."""
 
@@ -63,7 +68,7 @@ class Builder:
 
     def fields(self, aggregate: Value, types: Sequence[ir.Type]) -> list[Value]:
         return [
-            self.value("llvm.extractvalue", type_, aggregate, position=ir.DenseI64ArrayAttr.get([index]))
+            self.value("llvm.extractvalue", type_, aggregate, position=_position(index))
             for index, type_ in enumerate(types)
         ]
 

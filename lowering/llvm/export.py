@@ -3,6 +3,7 @@ types known to compile get through.
 """
 
 import struct
+from collections.abc import Iterable
 
 from trilith.dialect.definition import InvalidError, require
 from trilith.dialect.mlir import ir, upstream
@@ -29,6 +30,8 @@ _PORTABLE = _FOLDED | _llvm_ops(
     "mlir.constant mlir.poison mlir.addressof ptrtoint getelementptr br cond_br return "
     "intr.smin intr.smax intr.umin intr.umax intr.minnum intr.maxnum intr.fma intr.fabs"
 )
+# Most of a kernel. A result has the type of an operand or of a part of one, which is checked where it is made.
+_KEEPING_TYPES = _llvm_ops("add sub mul and or xor shl lshr ashr select fadd fsub fmul extractelement extractvalue")
 _POINTERS = ("!llvm.ptr", "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr<4>", "!llvm.ptr<8>")
 _LONGEST_VECTOR = 16  # the accumulator of the widest MFMA
 
@@ -38,21 +41,25 @@ def export(function: ir.OpView, target: Target, backend: Backend) -> str:
     module = ir.Module.create()
     copy = function.operation.clone(ip=ir.InsertionPoint(module.body))
     ops = [op for block in copy.regions[0].blocks for op in block.operations]
-    _check(copy, ops, target, backend)
+    names = [op.operation.name for op in ops]
+    _check(copy, zip(ops, names, strict=True), target, backend)
     symbols = ir.SymbolTable(function.operation.parent)
-    for name in {op.attributes["global_name"].value for op in ops if name_of(op) == "llvm.mlir.addressof"}:
+    addresses, constants = (
+        [op for op, name in zip(ops, names, strict=True) if name == kind]
+        for kind in ("llvm.mlir.addressof", "llvm.mlir.constant")
+    )
+    for name in sorted({op.attributes["global_name"].value for op in addresses}):
         if name == ZEROS_SYMBOL:
             _check_zeros(symbols[name])
         else:
             _check_shared(symbols[name], target, backend)
         symbols[name].operation.clone(ip=ir.InsertionPoint.at_block_begin(module.body))
-    for op in ops:
-        if name_of(op) == "llvm.mlir.constant":
-            _hide_constant(op)
+    for op in constants:
+        _hide_constant(op)
     return str(upstream("llvm").translate_module_to_llvmir(module.operation))
 
 
-def _check(function: ir.OpView, ops: list[ir.OpView], target: Target, backend: Backend) -> None:
+def _check(function: ir.OpView, ops: Iterable[tuple[ir.OpView, str]], target: Target, backend: Backend) -> None:
     accepted: set[ir.Type] = set()
 
     def check_types(values: ir.OpResultList | ir.BlockArgumentList) -> None:
@@ -63,15 +70,17 @@ def _check(function: ir.OpView, ops: list[ir.OpView], target: Target, backend: B
 
     op = function
     try:
-        require(ops, "is an undefined symbol")
+        require(function.regions[0].blocks, "is an undefined symbol")
         symbol = function.attributes["sym_name"].value
         require(KERNEL_NAME.fullmatch(symbol), f"has the name '{symbol}', which an assembler would not take")
         backend.check_function(function)
         for block in function.regions[0].blocks:
             check_types(block.arguments)
-        for op in ops:
-            name = name_of(op)
-            require(name in _PORTABLE or name in backend.allowed, f"is not known to compile for {target.name}")
+        for op, name in ops:
+            if name in _KEEPING_TYPES:
+                continue
+            if name not in _PORTABLE and name not in backend.allowed:
+                raise InvalidError(f"is not known to compile for {target.name}")
             check_types(op.results)
             if further := backend.allowed.get(name):
                 further(op)
