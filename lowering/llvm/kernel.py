@@ -1,7 +1,8 @@
 """What a lowering rule works with."""
 
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -51,6 +52,8 @@ class KernelBuilder(Builder):
         self.registers = Registers(self, round_pair)
         self.threads = threads
         self.read_only = read_only  # the simt buffers that nothing writes while the kernel runs
+        self.ahead: Iterable[ir.OpView] = ()  # the rest of the block of the op at hand
+        self.deferred: list[Any] = []  # ops whose rule has left them to be lowered with a later one
         symbol = ir.FlatSymbolRefAttr.get(shared_symbol)
         self.shared = self.value("llvm.mlir.addressof", pointer(SHARED_ADDRESS_SPACE), global_name=symbol)
         self.shared_start = self.value("llvm.ptrtoint", self.i32, self.shared)
@@ -64,7 +67,9 @@ class KernelBuilder(Builder):
 
     def lower(self, block: ir.Block) -> list[Value]:
         """Lowers the ops of a simt block, and gives the pieces of what it yields."""
-        for op in block.operations:
+        ops = deque(block.operations)
+        while ops:
+            op, self.ahead = ops.popleft(), ops
             name = name_of(op)
             with op.location:
                 if name == "scf.yield":

@@ -6,6 +6,7 @@ from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_of
+from trilith.dialect.structure import name_of, users
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
 from trilith.lowering.nvidia.inline_ptx import Instruction
 from trilith.lowering.nvidia.overlap import finish_arithmetic
@@ -26,19 +27,29 @@ def _mma(kernel: KernelBuilder, op: simt.Mma) -> None:
 
 @RULES.lowers("simt.warpgroup_mma")
 def _wgmma(kernel: KernelBuilder, op: simt.WarpgroupMma) -> None:
+    """The steps of one product are one statement. Else most of LLVM's time would go on handing the sums along."""
+    following = next((each for each in kernel.ahead if not name_of(each).startswith(("arith.", "vector."))), None)
+    kernel.deferred.append(op)
+    if isinstance(following, simt.WarpgroupMma) and users(op.result) == [following] and following.c == op.result:
+        return
+    steps, kernel.deferred = kernel.deferred, []
     registers, ptx = kernel.registers, Instruction(kernel)
-    accumulators, accumulate = registers.scalars(op.c), registers.scalar(op.accumulate)
-    always = kernel.known(accumulate)
+    sums = registers.scalars(steps[0].c)
     # A product that starts afresh only writes its registers, so nothing has to set them.
-    d = ptx.writes([kernel.f32] * len(accumulators)) if always == 0 else ptx.updates(accumulators)
-    in_registers = isinstance(op.a.type, ir.VectorType)
+    afresh = kernel.known(registers.scalar(steps[0].accumulate)) == 0
+    d = ptx.writes([kernel.f32] * len(sums)) if afresh else ptx.updates(sums)
+    registers[op.result] = ptx.emit("\n\t".join([_wgmma_step(kernel, ptx, step, d, len(sums)) for step in steps]))
+
+
+def _wgmma_step(kernel: KernelBuilder, ptx: Instruction, op: simt.WarpgroupMma, d: str, count: int) -> str:
+    registers, in_registers = kernel.registers, isinstance(op.a.type, ir.VectorType)
     a = ptx.reads(registers.words(op.a)) if in_registers else ptx.read(registers.scalar(op.a))
     b = ptx.read(registers.scalar(op.b))
+    always = kernel.known(accumulate := registers.scalar(op.accumulate))
     scales = [ptx.read(accumulate) if always is None else str(int(always != 0)), "1", "1"]
     transposes = [op.transpose_b] if in_registers else [op.transpose_a, op.transpose_b]
     operands = ", ".join([d, a, b, *scales, *(str(int(flag)) for flag in transposes)])
-    mnemonic = f"wgmma.mma_async.sync.aligned.m64n{2 * len(accumulators)}k16.f32.{op.element}.{op.element}"
-    registers[op.result] = ptx.emit(f"{mnemonic} {operands};")
+    return f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{op.element}.{op.element} {operands};"
 
 
 @RULES.lowers("simt.warpgroup_fence")
