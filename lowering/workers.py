@@ -18,7 +18,6 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
-from trilith.dialect.context import mlir_context
 from trilith.dialect.lock import COMPILER_LOCK
 
 T = TypeVar("T")
@@ -68,8 +67,8 @@ def processes() -> int:
     return max(1, min(len(os.sched_getaffinity(0)) // peers, _MOST_PROCESSES))
 
 
-def start(count: int) -> list[_Worker]:
-    """Up to `count` workers, which may still be importing the compiler."""
+def start(count: int = 3) -> list[_Worker]:
+    """Up to `count` workers, which may still be importing the compiler. Most programs have work for three."""
     count = min(count, processes() - 1)
     _workers[:] = [worker for worker in _workers if worker.process.poll() is None]
     if sys.executable and not getattr(sys, "frozen", False):  # A frozen program is its own interpreter.
@@ -121,6 +120,8 @@ def _drain(pending: deque[int]) -> Iterator[int]:
 
 def serve(descriptor: int) -> None:
     """A worker's life. It ends at an error, when it has long been idle, or when the parent's end of the pipe closes."""
+    from trilith.dialect.context import mlir_context  # The parent starts workers before it imports MLIR.
+
     pipe = Connection(descriptor)
     with mlir_context():
         pipe.send(True)

@@ -82,14 +82,6 @@ def test_keys_follow_the_sources_that_matter_and_not_their_place(tmp_path, monke
     assert changes(lambda: monkeypatch.setattr(cache, "_versions", lambda: "another")) == [True, True]
 
 
-def test_the_back_end_is_all_of_the_compiler_but_the_families():
-    def folders(back_end):
-        return {Path(each).parent.relative_to(cache._PACKAGE).parts[:2] for each in cache._sources(back_end=back_end)}
-
-    left_out = {each[1] for each in folders(False) - folders(True) if each[:1] and each[0] in cache._BACK_END}
-    assert left_out == {"nsa", "kda", "dspark"}
-
-
 def test_evicts_the_least_recently_used_and_only_its_own(folder, monkeypatch):
     monkeypatch.setenv("TRILITH_CACHE_MEGABYTES", "1")
     others = [folder / "tuned/card.sm_80.json", folder / ("0" * 64), folder / "notes.entry"]

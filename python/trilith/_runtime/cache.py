@@ -20,6 +20,7 @@ from typing import Any
 from trilith._runtime import eviction
 from trilith._runtime.atomic import replacing
 from trilith._runtime.notice import announcing
+from trilith.dialect.families import FAMILIES
 from trilith.dialect.lock import COMPILER_LOCK
 
 _PACKAGE = Path(__file__).parent.parent
@@ -119,11 +120,8 @@ def _identity(*, back_end: bool) -> str:
 
 
 def _sources(*, back_end: bool) -> Iterator[str]:
-    """Every process lists these before its first call, and pathlib would double the time.
-
-    A family's folders have the name of its public package. They write kernels and lower none, so are no back end.
-    """
-    skipped = {"__pycache__", *(os.listdir(_PACKAGE) if back_end else ())}
+    """Every process lists these before its first call, and pathlib would double the time."""
+    skipped = {"__pycache__", *(FAMILIES if back_end else ())}  # A family writes kernels, and lowers none.
     for root in [_PACKAGE / name for name in _BACK_END] if back_end else [_PACKAGE]:
         for folder, folders, files in os.walk(root, followlinks=True):
             folders[:] = sorted(set(folders) - skipped)

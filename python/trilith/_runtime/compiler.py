@@ -11,6 +11,7 @@ from typing import Any
 from trilith._runtime import cache
 from trilith._runtime.plan_reader import read_plan
 from trilith.dialect.context import mlir_context
+from trilith.dialect.mlir import ir
 from trilith.dialect.packing import pack, unpack
 from trilith.dialect.parsing import diagnostic_at, parse_module
 from trilith.dialect.printing import print_module
@@ -45,7 +46,7 @@ def lower_to_simt(source: str, filename: str, target: str | None, default: str |
         return summary | stages | {"units": units or [_unit(whole, aliases)], "digest": _digest(stages)}
 
 
-def _lower_kernelwise(module: Any, stages: dict[str, list[str]]) -> list[str]:
+def _lower_kernelwise(module: ir.Operation, stages: dict[str, list[str]]) -> list[str]:
     """Leaves the host in `module`, at the simt stage, and gives the kernels' names."""
     texts = kernelwise.split(module)
     lower(module, "scheduled")

@@ -245,7 +245,7 @@ def program_from_ir(
 ) -> Program:
     """Compiles IR of any stage. Where the IR names its target, `target` must agree with it and `default` yields."""
     key = ("ir", ir, filename, "" if target is None else find_target(target).name, default or "")
-    return Program(cache.fetch_parts(key, lambda: _compiler().lower_to_simt(ir, filename, target, default)))
+    return Program(cache.fetch_parts(key, lambda: _lower(lambda: ir, filename, target, default)))
 
 
 _programs: dict[tuple[Hashable, str], Program] = {}
@@ -256,7 +256,7 @@ def cached_program(key: Hashable, build: Callable[[], str], target: str) -> Prog
     program = _programs.get((key, target))
     if program is None:
         on_disk = ("key", repr(key), find_target(target).name)
-        lowered = cache.fetch_parts(on_disk, lambda: _compiler().lower_to_simt(build(), "<built>", target))
+        lowered = cache.fetch_parts(on_disk, lambda: _lower(build, "<built>", target))
         program = _programs.setdefault((key, target), Program(lowered))
     return program
 
@@ -264,6 +264,13 @@ def cached_program(key: Hashable, build: Callable[[], str], target: str) -> Prog
 def programs_in_use() -> list[Program]:
     """Those that `cached_program` has given out, oldest first."""
     return list(_programs.values())
+
+
+def _lower(build: Callable[[], str], filename: str, target: str | None, default: str | None = None) -> Any:
+    from trilith.lowering import workers
+
+    workers.start()  # They import the compiler while this process does, and while it writes the kernels.
+    return _compiler().lower_to_simt(build(), filename, target, default)
 
 
 def _compiler() -> Any:
