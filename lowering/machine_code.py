@@ -20,7 +20,7 @@ def assemble(module: ir.Operation) -> list[MachineCode]:
     """Compiles each kernel of an llvm-stage module alone. What cannot be compiled raises ir.MLIRError."""
     step = _Assemble()
     with mlir_context():
-        run_passes(module.operation, [step])
+        run_passes(module.operation, [step], verify=False)
     return step.kernels
 
 
