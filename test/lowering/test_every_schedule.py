@@ -74,7 +74,7 @@ def followers(launched, uses):
 
 
 def excused(target, call):
-    """The ends of the names of the faults that docs/architecture.md admits to."""
+    """The ends of the names of the faults that docs/testing.md admits to."""
     f32, markov = call.element == "f32", isinstance(call, Markov)
     unaligned = isinstance(call, Nsa) and any(width % 8 for width in call.widths)
     if f32 and target == "sm_75":
