@@ -25,6 +25,7 @@ from trilith.lowering.kda.units import peak, top_of_f16
 from trilith.lowering.products import WARP_ROWS, warp_multiplier
 
 _CHAIN_CHANNELS = 64
+_CHAIN_SHAPE = WARP_ROWS, _CHAIN_CHANNELS
 
 
 class Summaries:
@@ -43,7 +44,7 @@ class Summaries:
         (_, _, heads, width), element = self._values.type.shape, self._values.type.element_type
         starts = allocate(tensor_type([None, heads, width, self._key_width], f32()), [self.segments.count])
         product = _product_in_units if element_info(element).lacks_range else _exact_product
-        multiply, shape = replace(warp_multiplier(host.target, element), column_warps=4), (WARP_ROWS, _CHAIN_CHANNELS)
+        multiply, shape = replace(warp_multiplier(host.target, element), column_warps=4), _CHAIN_SHAPE
         tiles = -(-width // WARP_ROWS)
 
         with host.kernel("kda_chain", Workgroup(4), self._chunks.sequences * (heads * tiles)) as kernel:
@@ -77,7 +78,7 @@ class Summaries:
 def _product_in_units(multiply: Multiplier, left: Expr, right: Expr, total: Expr, element: ir.Type) -> Expr:
     """Each row of the state and each column of M goes to the top of f16's range."""
     rows, columns = top_of_f16(peak(left)), top_of_f16(peak(right, axis=0))
-    product = _exact_product(multiply, rows.inverse * left, columns.inverse * right, full(total.shape, 0.0), element)
+    product = _exact_product(multiply, rows.inverse * left, columns.inverse * right, full(_CHAIN_SHAPE, 0.0), element)
     return total + rows * (columns * product)
 
 

@@ -2,26 +2,20 @@
 
 import inspect
 import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-import trilith
 from test.project.pages import PAGES, ROOT, blocks
 from trilith import nsa
 from trilith._torch.accuracy import TOLERANCES, relative_error
-from trilith.dialect.context import mlir_context
-from trilith.dialect.mlir import ir
-from trilith.dialect.printing import print_module
-from trilith.language.arithmetic import ceil_div
-from trilith.language.tiles import Ring, convert
-from trilith.lowering.host import Host, Workgroup, allocate, size
-from trilith.lowering.products import warp_multiplier
 
-# Pages whose one block needs more than a process, and the file that runs it.
+# Pages whose code needs more than a process, and the file that runs it.
 RUN_APART = {
-    "docs/architecture.md": "test/project/test_docs_python.py",  # an op to lower
+    "docs/adding-an-op.md": "test/project/added_op.py",  # a new op
     "docs/distributed.md": "test/integrations/distributed/documented.py",  # torchrun
     "docs/from-fla.md": "test/integrations/test_patch_fla.py",  # FLA's package
 }
@@ -65,8 +59,8 @@ def test_the_code_of_a_page(page, device, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", RUN_APART)
-def test_a_page_that_runs_apart_has_one_block(page):
-    assert len(blocks(page, "python")) == 1
+def test_a_page_that_runs_apart_has_only_the_blocks_that_run(page):
+    assert len(blocks(page, "python")) == (3 if page == "docs/adding-an-op.md" else 1)
     assert page in (ROOT / RUN_APART[page]).read_text()
 
 
@@ -75,21 +69,9 @@ def test_no_block_hides_under_another_label():
     assert labels == {"python", "sh", "mlir", "toml", "text"}
 
 
-def test_the_rule_of_the_architecture_page_multiplies():
-    vocabulary = size, allocate, warp_multiplier, Workgroup, ceil_div, Ring, convert
-    exec(*blocks("docs/architecture.md", "python"), names := {each.__name__: each for each in vocabulary})
-    with mlir_context():
-        module = ir.Operation.parse("""module attributes {trilith.stage = "tile", trilith.target = "sm_80"} {
-          func.func @main(%x: memref<?x64xf16>, %w: memref<64x64xf16>) -> memref<?x64xf16> {
-            return %x : memref<?x64xf16>
-        }}""").operation
-        [function] = module.regions[0].blocks[0].operations
-        (x, w), [returned] = function.regions[0].blocks[0].arguments, function.regions[0].blocks[0].operations
-        with ir.InsertionPoint(returned):
-            [returned.operands[0]] = names["project"](SimpleNamespace(x=x, w=w, result=x), Host(function))
-        source = print_module(module)
-    x, w = torch.randint(-3, 4, (300, 64)).half(), torch.randint(-3, 4, (64, 64)).half()
-    assert torch.equal(trilith.compile(source)(x, w), x @ w)
+@pytest.mark.slow
+def test_the_recipe_adds_an_op():
+    subprocess.run([sys.executable, "-m", "test.project.added_op"], cwd=ROOT, check=True)
 
 
 def test_the_signatures_of_the_decoding_page():
