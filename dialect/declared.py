@@ -64,17 +64,25 @@ class Declared(Composite):
     def _check_results(self, op: Declaration) -> None:
         outputs = list(op.outputs())
         for name in (name for name, spec in self.specs.items() if isinstance(spec, Gradients)):
-            found, expected = len(getattr(self, name)), sum(each == name for each, _, _ in outputs)
-            require(found == expected, f"must give {expected} gradients in '{name}', found {found}")
+            found, count = len(getattr(self, name)), sum(each == name for each, _, _ in outputs)
+            require(found == count, f"must give {count} gradients in '{name}', found {found}")
         for result, (name, spec, like) in zip(self.results, outputs, strict=True):
             type_, stated = _type_of(result), op.result_type(spec, like)
             is_tensor = isinstance(result.type, ir.RankedTensorType)
-            if spec.free == "element":
+            if spec.free == "element" and stated.element in fields.INTEGERS:
+                choices = [tensor_type(stated.shape, scalar(each)) for each in fields.INTEGERS]
+                expected = " or ".join(map(str, choices))
+                require(result.type in choices, f"result '{name}' must be {expected}, found {result.type}")
+            elif spec.free == "element":
                 fits = is_tensor and type_.shape == stated.shape and type_.element in FLOAT_TYPES
                 require(fits, f"result '{name}' must hold floats in the shape of '{spec.like}', found {result.type}")
             elif spec.free == "shape":
                 fits = is_tensor and type_.element == stated.element
                 require(fits, f"result must be a tensor of {stated.element} like '{spec.like}', found {result.type}")
+            elif spec.free == "dynamic sizes" and is_tensor and len(type_.shape) == len(stated.shape):
+                sizes = zip(spec.axes or (), type_.shape, stated.shape, strict=True)
+                shape = [own if axis.dynamic and None in (own, size) else size for axis, own, size in sizes]
+                require_type(result, name, _result_type(op, spec, like, shape))
             else:
                 label = f"d_{like.label}" if like and isinstance(spec, Gradients) else name
                 require_type(result, label, _result_type(op, spec, like))

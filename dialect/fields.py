@@ -22,6 +22,7 @@ class Axis:
     dynamic: bool = False  # whether one program serves all its sizes
     least: int = 1
     size: Formula[int] | None = None  # for one that follows from the others
+    empty_in_calls: bool = False  # whether a call may have size 0, though the IR may not
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +98,7 @@ class Result(Field[Any]):
     _: KW_ONLY
     like: str | None = None
     when: str | None = None  # a flag without which a call does not return it. Unused, it is never written.
-    free: Literal["element", "shape"] | None = None  # what the IR may choose otherwise
+    free: Literal["element", "shape", "dynamic sizes"] | None = None  # what the IR may choose otherwise
 
 
 class Updated(Result):

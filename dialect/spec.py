@@ -151,6 +151,9 @@ class Declaration(ABC):
     def shape(self, field: str) -> Shape:
         return self._type_of(getattr(self, field)).shape
 
+    def shape_text(self, field: str) -> str:
+        return _text(self.shape(field))
+
     def element(self, field: str) -> str:
         return self._type_of(getattr(self, field)).element
 

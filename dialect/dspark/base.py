@@ -1,59 +1,82 @@
-"""The dialect, and the axes and constants that its ops share."""
+"""The axes, operands and rules that DSpark's ops share."""
 
-from trilith.dialect.composite import INDEX_TYPES, Axis, size_of, tensor_type
-from trilith.dialect.definition import Value, require
-from trilith.dialect.dspark_constants import LAST_POSITION
-from trilith.dialect.mlir import ext, ir
-from trilith.dialect.scalars import scalar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from trilith.dialect.dspark.constants import LAST_POSITION
+from trilith.dialect.fields import INTEGERS, Axis, Count, Field, Flag, Tensor
+from trilith.dialect.spec import Declaration, expect
 
 REQUESTS = Axis("request count", dynamic=True, least=0)
-POSITIONS = Axis("draft length")
-VOCABULARY = Axis("vocabulary size")
+POSITIONS = Axis("draft length", empty_in_calls=True)
+VOCABULARY = Axis("vocabulary size", empty_in_calls=True)
 INPUT_VOCABULARY = Axis("input vocabulary size")
 RANK = Axis("rank", least=0)
 HIDDEN = Axis("hidden width")
-HEAD_OUTPUTS, HEAD_INPUTS = Axis("head output width"), Axis("head input width")
-ONE = Axis("single element")
+ONE = Axis("1", size=lambda op: 1)
+
+BLOCK_LOGITS = Tensor((REQUESTS, POSITIONS, VOCABULARY))
+IDS = Tensor((REQUESTS,), INTEGERS)
+EMBEDDING = Tensor((INPUT_VOCABULARY, RANK))
+TEMPERATURE = Tensor((REQUESTS,), ("f32",), optional=True)
+SINGLE_INTEGER = Tensor((ONE,), INTEGERS, expected=lambda op, shape: shape)
+SEED = SINGLE_INTEGER.or_none()
+D2T = Tensor((VOCABULARY,), INTEGERS, optional=True)  # what to add to a column's number to get its token
+VALID_COLUMNS = Count(1, public="vocab_size", default=lambda op: op.size(VOCABULARY))  # The others are padding.
+
+# Of the weight of a gated or an rnn head.
+GATE_INPUTS = Axis("hidden width + rank", size=lambda op: op.size(HIDDEN) + (op.size(RANK) or 0))
+JOINT_OUTPUTS = Axis("3 * rank", size=lambda op: 3 * op.size(RANK))
+JOINT_INPUTS = Axis("2 * rank + hidden width", size=lambda op: 2 * op.size(RANK) + op.size(HIDDEN))
+HEAD_OUTPUTS = Axis("head output width", size=lambda op: op.size(JOINT_OUTPUTS if op.head == "rnn" else RANK))
+HEAD_INPUTS = Axis("head input width", size=lambda op: op.size(JOINT_INPUTS if op.head == "rnn" else GATE_INPUTS))
 
 
-class Dspark(ext.Dialect, name="dspark"):  # type: ignore[call-arg]
-    pass
+def head_weight_like(like: str) -> Tensor:
+    return Tensor((HEAD_OUTPUTS, HEAD_INPUTS), like=like, expected=lambda op, shape: f"{shape} for a {op.head} head")
 
 
-def projection_axes(vocabulary_major: bool) -> tuple[Axis, Axis]:
-    return (VOCABULARY, RANK) if vocabulary_major else (RANK, VOCABULARY)
+def projection_like(like: str) -> Tensor:
+    return Tensor((RANK, VOCABULARY), like=like, either_order=True, public="projection_t")
 
 
-def per_request(like: Value, *sizes: int, element: ir.Type | None = None) -> ir.Type:
-    """A tensor with the requests of `like`, and by default its elements."""
-    return tensor_type([size_of(like, 0), *sizes], element or like.type.element_type)
+class Projecting(Declaration):
+    """An op with a `projection`. If `vocabulary_major`, that is [vocabulary, rank], as checkpoints store it."""
+
+    vocabulary_major = Flag(public="transposed", only="ir", default=False)
+
+    def variants(self) -> Mapping[str, Field[Any]]:
+        declared: Any = self.specs["projection"]
+        return {"projection": replace(declared, axes=(VOCABULARY, RANK))} if self.vocabulary_major else {}
 
 
-def require_ids(result: Value, name: str, like: Value, *sizes: int) -> None:
-    choices = [per_request(like, *sizes, element=scalar(each)) for each in INDEX_TYPES]
-    require(result.type in choices, f"result '{name}' must be {' or '.join(map(str, choices))}, found {result.type}")
+def check_needs(op: Declaration, given: str, *needed: str) -> None:
+    for name in needed if getattr(op, given) is not None else ():
+        expect(getattr(op, name) is not None, name, None, f"a tensor, since {given} is given")
 
 
-def require_noise_position(position: int, name: str) -> None:
-    require(0 <= position <= LAST_POSITION, f"{name} must be 0 to {LAST_POSITION}, found {position}")
+def check_together(op: Declaration, *names: str) -> None:
+    for name in names:
+        check_needs(op, name, *names)
 
 
-def require_head_weight(head: str, weight: Value, embedding: Value, hidden_states: Value) -> None:
-    rank, hidden = embedding.type.shape[-1], hidden_states.type.shape[-1]
-    expected = [rank, hidden + rank] if head == "gated" else [3 * rank, 2 * rank + hidden]
-    found = weight.type.shape
-    require(found == expected, f"'head_weight' of a {head} head must be {expected}, found {found}")
+def check_columns(op: Declaration) -> None:
+    logits, columns = op.holder(VOCABULARY), op.size(VOCABULARY)
+    expect(columns > 0, logits, f"vocabulary size 0 in shape {op.shape_text(logits)}", "1 or more")
+    valid = op.valid_columns if "valid_columns" in op.specs else columns
+    expect(valid <= columns, "valid_columns", valid, f"at most the {columns} columns of {logits}")
 
 
-def require_single(value: Value | None, name: str) -> None:
-    if value is not None:
-        require(value.type.shape == [1], f"'{name}' must have one element, found {value.type}")
+def check_sampling(op: Declaration) -> None:
+    check_columns(op)
+    check_together(op, "temperature", "seed")
 
 
-def require_together(**operands: Value | None) -> None:
-    given = {value is not None for value in operands.values()}
-    require(len(given) == 1, f"takes all of {', '.join(map(repr, operands))} or none")
+def check_noise_position(op: Declaration, name: str) -> None:
+    expect(getattr(op, name) <= LAST_POSITION, name, getattr(op, name), f"at most {LAST_POSITION}")
 
 
-def require_valid_columns(valid: int, vocabulary: int) -> None:
-    require(1 <= valid <= vocabulary, f"valid_columns must be 1 to {vocabulary}, found {valid}")
+def check_draft_length(op: Declaration, name: str, least: int, most: int) -> None:
+    length = op.shape(name)[1]
+    expect(least <= length <= most, name, f"draft length {length} in shape {op.shape_text(name)}", f"{least} to {most}")

@@ -1,156 +1,141 @@
 """The Markov correction, and the loop that drafts with it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from trilith.dialect.composite import INDEX_TYPES, Composite, Tensor, require_type
-from trilith.dialect.definition import Result, Value, require
 from trilith.dialect.dspark.base import (
-    HEAD_INPUTS,
+    BLOCK_LOGITS,
+    D2T,
+    EMBEDDING,
+    GATE_INPUTS,
     HEAD_OUTPUTS,
     HIDDEN,
-    INPUT_VOCABULARY,
-    ONE,
+    IDS,
+    JOINT_INPUTS,
+    JOINT_OUTPUTS,
     POSITIONS,
     RANK,
     REQUESTS,
+    SEED,
+    TEMPERATURE,
+    VALID_COLUMNS,
     VOCABULARY,
-    Dspark,
-    per_request,
-    projection_axes,
-    require_head_weight,
-    require_ids,
-    require_noise_position,
-    require_single,
-    require_together,
-    require_valid_columns,
+    Projecting,
+    check_needs,
+    check_noise_position,
+    check_sampling,
+    check_together,
+    head_weight_like,
+    projection_like,
 )
-from trilith.dialect.mlir import ir
+from trilith.dialect.fields import WIDE, Axis, Choice, Count, Field, Flag, Result, Tensor
+from trilith.dialect.spec import expect, require
 
-HEADS = ("vanilla", "gated", "rnn")
+_STEPS = Axis("step count", size=lambda op: op.length)
+_TABLE, _PROJECTION = replace(EMBEDDING, like="base_logits"), projection_like("base_logits")
 
 
-class MarkovLogits(Composite, dialect=Dspark, name="markov_logits", pure=True):
+def _of_head(*axes: Axis) -> Tensor:
+    """An operand that only a gated or an rnn head takes."""
+    names = ", ".join(axis.name for axis in axes)
+    return Tensor(axes, like="base_logits", optional=True, expected=lambda op, shape: f"{shape}, which is [{names}]")
+
+
+class MarkovLogits(Projecting, name="dspark.markov_logits", torch="markov_logits", reference="drafting:markov_logits"):
     """base_logits + token_embedding[previous_token_ids] @ projection, formed in f32 and rounded once.
 
     An id outside the embedding gives no correction, and nothing is read for it.
     """
 
-    base_logits: Value
-    previous_token_ids: Value
-    token_embedding: Value
-    projection: Value
-    vocabulary_major: bool  # the projection is [vocabulary, rank], as checkpoints store it, and not [rank, vocabulary]
-    result: Result
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return {
-            "base_logits": Tensor((REQUESTS, VOCABULARY)),
-            "previous_token_ids": Tensor((REQUESTS,), INDEX_TYPES),
-            "token_embedding": Tensor((INPUT_VOCABULARY, RANK), like="base_logits"),
-            "projection": Tensor(projection_axes(self.vocabulary_major), like="base_logits"),
-        }
-
-    def check(self) -> None:
-        super().check()
-        require_type(self.result, "result", self.base_logits.type)
+    base_logits = Tensor((REQUESTS, VOCABULARY))
+    previous_token_ids, token_embedding, projection = IDS, _TABLE, _PROJECTION
+    result = Result(like="base_logits")
 
 
-class Drafting(Composite):
+class _Loop(Projecting):
     """Picks a token at each position in turn, from logits that are corrected in f32 for the token before.
 
     Without `temperature` every request is greedy. `logits` and `embeddings` reach memory only if they are used.
     """
 
-    base_logits: Value
-    anchor_ids: Value | None
-    token_embedding: Value
-    projection: Value
-    temperature: Value | None
-    seed: Value | None
-    d2t: Value | None  # what to add to a column's number to get its token
-    hidden_states: Value | None
-    head_weight: Value | None
-    head_bias: Value | None
-    head: str
-    valid_columns: int  # the others are padding
-    vocabulary_major: bool
-    tokens: Result
-    logits: Result
-    embeddings: Result  # of each position's previous token
+    base_logits, anchor_ids, token_embedding, projection = BLOCK_LOGITS, IDS, _TABLE, _PROJECTION
+    temperature, seed, d2t = TEMPERATURE, SEED, D2T
+    hidden_states = _of_head(REQUESTS, POSITIONS, HIDDEN)
+    valid_columns = VALID_COLUMNS
+    return_logits, return_embeddings = Flag(only="call", default=False), Flag(only="call", default=False)
+    tokens = Result((REQUESTS, POSITIONS), like="anchor_ids")
+    logits = Result(like="base_logits", element=WIDE, when="return_logits")
+    embeddings = Result((REQUESTS, POSITIONS, RANK), when="return_embeddings")  # of each position's previous token
 
-    def signature(self) -> Mapping[str, Tensor]:
-        return {
-            "base_logits": Tensor((REQUESTS, POSITIONS, VOCABULARY)),
-            "anchor_ids": Tensor((REQUESTS,), INDEX_TYPES),
-            "token_embedding": Tensor((INPUT_VOCABULARY, RANK), like="base_logits"),
-            "projection": Tensor(projection_axes(self.vocabulary_major), like="base_logits"),
-            "temperature": Tensor((REQUESTS,), ("f32",)),
-            "seed": Tensor((ONE,), INDEX_TYPES),
-            "d2t": Tensor((VOCABULARY,), INDEX_TYPES),
-            "hidden_states": Tensor((REQUESTS, POSITIONS, HIDDEN), like="base_logits"),
-            "head_weight": Tensor((HEAD_OUTPUTS, HEAD_INPUTS), like="base_logits"),
-            "head_bias": Tensor((HEAD_OUTPUTS,), like="base_logits"),
-        }
+    def check(self) -> None:
+        check_sampling(self)
+
+
+class DraftCall(_Loop, torch="dspark_draft", reference="drafting:draft"):
+    """`dspark.draft`, with the head's weights under the names that say which head it is."""
+
+    gate_weight, gate_bias = _of_head(RANK, GATE_INPUTS), _of_head(RANK)
+    joint_weight, joint_bias = _of_head(JOINT_OUTPUTS, JOINT_INPUTS), _of_head(JOINT_OUTPUTS)
 
     def check(self) -> None:
         super().check()
-        require_together(temperature=self.temperature, seed=self.seed)
-        require_single(self.seed, "seed")
-        require_valid_columns(self.valid_columns, self.base_logits.type.shape[2])
-        require(self.head in HEADS, f"head must be one of {', '.join(HEADS)}, found '{self.head}'")
-        require_together(hidden_states=self.hidden_states, head_weight=self.head_weight, head_bias=self.head_bias)
-        require(
-            (self.head == "vanilla") == (self.head_weight is None), "takes 'head_weight' for a gated or rnn head only"
-        )
-        if self.head_weight is not None:
-            require_head_weight(self.head, self.head_weight, self.token_embedding, self.hidden_states)
+        for prefix in ("gate", "joint"):
+            check_together(self, f"{prefix}_weight", f"{prefix}_bias")
+            check_needs(self, f"{prefix}_weight", "hidden_states")
+        if self.hidden_states is not None:
+            gated, rnn = self.gate_weight is not None, self.joint_weight is not None
+            found, expected = "both" if gated else "neither", "one of them, since hidden_states is given"
+            expect(gated != rnn, "gate_weight and joint_weight", found, expected)
+            expect(self.size(RANK) > 0, "token_embedding", "rank 0", "1 or more for a gated or rnn head")
+
+    def expand(self) -> Sequence[Any]:
+        if self.joint_weight is not None:
+            op = Draft.taking(self, head="rnn", head_weight=self.joint_weight, head_bias=self.joint_bias)
+        else:
+            head = "vanilla" if self.gate_weight is None else "gated"
+            op = Draft.taking(self, head=head, head_weight=self.gate_weight, head_bias=self.gate_bias)
+        return [getattr(op, name) for name, _, _ in self.outputs(of_call=True)]
 
 
-def drafted_types(base_logits: Value, token_embedding: Value, length: int, index: ir.Type) -> dict[str, ir.Type]:
-    return {
-        "tokens": per_request(base_logits, length, element=index),
-        "logits": per_request(base_logits, length, base_logits.type.shape[2], element=ir.F32Type.get()),
-        "embeddings": per_request(base_logits, length, token_embedding.type.shape[1]),
-    }
+class _Drafting(_Loop):
+    head_weight, head_bias = head_weight_like("base_logits").or_none(), _of_head(HEAD_OUTPUTS)
+    head = Choice(("vanilla", "gated", "rnn"), default="vanilla")
+
+    def check(self) -> None:
+        super().check()
+        check_together(self, "hidden_states", "head_weight", "head_bias")
+        is_plain = self.head_weight is None
+        require(is_plain == (self.head == "vanilla"), "takes 'head_weight' for a gated or rnn head only")
 
 
-class Draft(Drafting, dialect=Dspark, name="draft", pure=True):
+class Draft(_Drafting, name="dspark.draft"):
     """The whole loop. It has no kernel: it is decomposed into the primitives of `steps.py`."""
 
-    @staticmethod
-    def result_types(base_logits: Value, anchor_ids: Value, token_embedding: Value) -> dict[str, ir.Type]:
-        return drafted_types(base_logits, token_embedding, base_logits.type.shape[1], anchor_ids.type.element_type)
 
-    def check(self) -> None:
-        require(self.anchor_ids is not None, "needs 'anchor_ids'")
-        super().check()
-        for name, expected in self.result_types(self.base_logits, self.anchor_ids, self.token_embedding).items():
-            require_type(getattr(self, name), name, expected)
-
-
-class FusedSteps(Drafting, dialect=Dspark, name="fused_steps", pure=True):
+class FusedSteps(_Drafting, name="dspark.fused_steps"):
     """`length` steps in a row, which may be only a part of the block.
 
     Without `anchor_ids` there is one step and no gather: `token_embedding` holds each request's latent.
     """
 
-    length: int
-    first_row: int  # of the base logits
-    first_position: int  # of the noise
+    anchor_ids = IDS.or_none()
+    length = Count(1)
+    first_row = Count(0)  # of the base logits
+    first_position = Count(0)  # of the noise
+    tokens = Result((REQUESTS, _STEPS), "i64", free="element")
+    logits = Result((REQUESTS, _STEPS, VOCABULARY), "f32")
+    embeddings = Result((REQUESTS, _STEPS, RANK))
 
-    def signature(self) -> Mapping[str, Tensor]:
+    def variants(self) -> Mapping[str, Field[Any]]:
         latents = {"token_embedding": Tensor((REQUESTS, RANK), like="base_logits")}
-        return {**super().signature(), **(latents if self.anchor_ids is None else {})}
+        return {**super().variants(), **(latents if self.anchor_ids is None else {})}
 
     def check(self) -> None:
         super().check()
-        rows, first, length = self.base_logits.type.shape[1], self.first_row, self.length
-        require(0 <= first < first + length <= rows, f"cannot take {length} of {rows} rows from row {first} on")
-        require_noise_position(self.first_position, "first_position")
+        rows, first, length = self.size(POSITIONS), self.first_row, self.length
+        require(first + length <= rows, f"cannot take {length} of {rows} rows from row {first} on")
+        check_noise_position(self, "first_position")
         require(self.head == "vanilla" or length == rows, "must take the whole block with a gated or rnn head")
         plain = length == 1 and self.head == "vanilla" and self.d2t is None
         require(self.anchor_ids is not None or plain, "needs 'anchor_ids' for several steps, a head or 'd2t'")
-        require_ids(self.tokens, "tokens", self.base_logits, length)
-        types = drafted_types(self.base_logits, self.token_embedding, length, self.tokens.type.element_type)
-        for name, expected in types.items():
-            require_type(getattr(self, name), name, expected)

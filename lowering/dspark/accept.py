@@ -7,10 +7,12 @@ from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
 from trilith.language.tiles import as_index, full, iota, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
+from trilith.lowering.rules import lowers
 
 _TILE = 128
 
 
+@lowers(dspark.Accept)
 def accept(op: dspark.Accept, host: Host) -> list[Value]:
     requests, length = size(op.draft_tokens, 0), op.draft_tokens.type.shape[1]
     columns = next_power_of_two(length + 1)

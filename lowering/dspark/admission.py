@@ -16,6 +16,7 @@ from trilith.lowering.dspark.buffers import as_column, workspace
 from trilith.lowering.dspark.sorting import COLUMNS, ROWS, SHAPE, TILE, WORKGROUP, count_ahead, merge_tiles, sort_tile
 from trilith.lowering.dspark.survival import survivals
 from trilith.lowering.host import Host, KernelScope, allocate, index, runtime_assert, size
+from trilith.lowering.rules import lowers
 
 _ABOVE_ALL = 2.0  # survivals
 _NEVER = 2**31 - 1
@@ -23,6 +24,7 @@ _SUMMED_ROWS = 8 * ROWS  # Loads wait for memory together only within one turn o
 _TILES_AT_ONCE = 64
 
 
+@lowers(dspark.Schedule, dspark.Allocate)
 def admit(op: dspark.Admission, host: Host) -> list[Value]:
     plan = _Plan(op, WORKGROUP.warps * host.target.lanes)
     tiles = ceil_div(plan.count, TILE)
@@ -111,8 +113,8 @@ class _Plan:
         self._threads = threads
         self.op, self.requests, self.length = op, size(op.scores, 0), op.scores.type.shape[1]
         self.count = self.requests * self.length
-        types = op.result_types(op.scores)
-        self.results = {name: allocate(type_, [self.requests]) for name, type_ in types.items()}
+        names = (name for name, _, _ in op.bound().outputs())
+        self.results = {name: allocate(getattr(op, name).type, [self.requests]) for name in names}
         if op.calibrated:
             self.results["survival"] = op.scores
         self._stored = as_column(self.results["survival"])

@@ -12,11 +12,13 @@ from trilith.language.tiles import Shared, as_index, full, iota, pick, reduce
 from trilith.lowering.dspark.buffers import as_column
 from trilith.lowering.dspark.survival import survivals
 from trilith.lowering.host import Host, Workgroup, allocate, size
+from trilith.lowering.rules import lowers
 
 _WARPS, _RUN = 8, 4
 _ROWS_IN_FLIGHT = 128  # Loads wait for memory together only within one turn of the loop.
 
 
+@lowers(dspark.Confidence, dspark.ConfidenceSurvival)
 def confidence(op: dspark.Confidence | dspark.ConfidenceSurvival, host: Host) -> list[Value]:
     requests, (_, length, hidden), f32 = size(op.hidden_states, 0), op.hidden_states.type.shape, ir.F32Type.get()
     rows, columns = max(next_power_of_two(length), _WARPS), host.target.lanes * _RUN

@@ -8,7 +8,7 @@ import math
 
 from trilith.dialect import dspark
 from trilith.dialect.definition import Value
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, ceil_div, loop, where
@@ -19,11 +19,13 @@ from trilith.lowering.dspark.partial_argmax import PartialArgmax
 from trilith.lowering.dspark.sampling import Best, Noise, effective
 from trilith.lowering.dspark.schedules import Schedule, for_draft
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
+from trilith.lowering.rules import lowers
 from trilith.passes.rewriting import clone
 
 _FINISHED_ROWS, _COPIED_COLUMNS = 64, 64
 
 
+@lowers(dspark.FusedSteps)
 def draft(op: dspark.FusedSteps, host: Host) -> list[Value]:
     drafter, first = _Drafter(op, host), index(0)
     drafter.launch_position(first)

@@ -11,6 +11,7 @@ from trilith.language.tiles import Buffer, Ring, convert, iota
 from trilith.lowering.dspark.buffers import reshaped, workspace
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
 from trilith.lowering.products import WARP_ROWS, warp_multiplier
+from trilith.lowering.rules import lowers
 
 _WORKGROUP = Workgroup(4)
 _ROWS, _COLUMNS, _CHUNK = _WORKGROUP.warps * WARP_ROWS, 16, 64
@@ -28,6 +29,7 @@ def own_rows(kernel: KernelScope, position: Expr, row: Expr, rows: int) -> Expr:
     return iota((rows, 1), 0) + row
 
 
+@lowers(dspark.Head)
 def head(op: dspark.Head, host: Host) -> list[Value]:
     """A head that stayed outside the loop, as a block of one position."""
 

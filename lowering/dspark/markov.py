@@ -8,8 +8,10 @@ from trilith.language.tiles import Ring, convert
 from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.schedules import Schedule, for_markov
 from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.rules import lowers
 
 
+@lowers(dspark.MarkovLogits)
 def markov_logits(op: dspark.MarkovLogits, host: Host) -> list[Value]:
     element = op.result.type.element_type
     vocabulary, rank = op.result.type.shape[1], op.token_embedding.type.shape[1]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from trilith.dialect import dspark
 from trilith.dialect.definition import Value
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
@@ -33,12 +33,14 @@ from trilith.language.tiles import Buffer, as_index, full, iota, reduce
 from trilith.lowering.dspark.buffers import workspace
 from trilith.lowering.dspark.sampling import Best, Noise, column_of, effective, is_possible, log2
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
+from trilith.lowering.rules import lowers
 
 _WARP = Workgroup(1)
 _RUN, _MOST_PIECES, _LEAST_TILES = 16, 32, 2
 _LOWEST = -3e38  # stands in for a maximum of -inf, from which nothing can be subtracted
 
 
+@lowers(dspark.Judge)
 def rejection_sample(op: dspark.Judge, host: Host) -> list[Value]:
     sampler = _RejectionSampler(op, host)
     sampler.scan()

@@ -5,8 +5,8 @@ The noise is a hash of (seed, request, position, stream, token), so no tiling ca
 
 import math
 
-from trilith.dialect import dspark_constants as constants
-from trilith.dialect.dspark_constants import LAST_COLUMN, Stream
+from trilith.dialect.dspark import constants
+from trilith.dialect.dspark.constants import LAST_COLUMN, Stream
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer

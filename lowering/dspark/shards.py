@@ -5,7 +5,7 @@ import math
 from trilith.dialect import dspark
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import users
@@ -15,10 +15,12 @@ from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.sampling import Best, Noise, effective
 from trilith.lowering.dspark.schedules import for_draft
 from trilith.lowering.host import Host, Workgroup, allocate, runtime_assert, size
+from trilith.lowering.rules import lowers
 
 _MERGED = 4, 128  # requests, and streams of each
 
 
+@lowers(dspark.Nominate)
 def nominate(op: dspark.Nominate, host: Host) -> list[Value]:
     requests, element, vocabulary = size(op.latent, 0), op.latent.type.element_type, op.logits.type.shape[1]
     runtime_assert(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from trilith.dialect import dspark
 from trilith.dialect.composite import Composite
 from trilith.dialect.definition import Value
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
 from trilith.dialect.layout import Shape, next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
@@ -19,6 +19,7 @@ from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.sampling import Best, Noise, column_of, effective
 from trilith.lowering.dspark.schedules import for_draft
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
+from trilith.lowering.rules import lowers
 
 _WORKGROUP, _TILE, _MOST_COLUMNS = Workgroup(4), 1024, 256
 
@@ -52,6 +53,7 @@ def _may_be_a_view(op: dspark.Slice | dspark.Stack, length: int) -> bool:
     return length == 1 and all(isinstance(user, Composite) for user in users(op.result))
 
 
+@lowers(dspark.Slice)
 def slice_block(op: dspark.Slice, host: Host) -> list[Value]:
     if _may_be_a_view(op, op.block.type.shape[1]):
         return [reshaped(op.block, op.result.type)]
@@ -61,6 +63,7 @@ def slice_block(op: dspark.Slice, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(dspark.Stack)
 def stack(op: dspark.Stack, host: Host) -> list[Value]:
     if _may_be_a_view(op, len(op.parts)):
         return [reshaped(op.parts[0], op.result.type)]
@@ -71,6 +74,7 @@ def stack(op: dspark.Stack, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(dspark.Gather)
 def gather(op: dspark.Gather, host: Host) -> list[Value]:
     result = allocate(op.result.type, [size(op.token_ids, 0)])
     with _tiled(host, "dspark_gather", result) as tile:
@@ -80,6 +84,7 @@ def gather(op: dspark.Gather, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(dspark.Project)
 def project(op: dspark.Project, host: Host) -> list[Value]:
     requests, vocabulary = size(op.latent, 0), op.result.type.shape[1]
     schedule = for_draft(host.target, op.latent.type.element_type, op.latent.type.shape[1], vocabulary)[-1]
@@ -96,6 +101,7 @@ def project(op: dspark.Project, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(dspark.Add)
 def add(op: dspark.Add, host: Host) -> list[Value]:
     result = allocate(op.result.type, [size(op.correction, 0)])
     with _tiled(host, "dspark_add", result) as tile:
@@ -104,6 +110,7 @@ def add(op: dspark.Add, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(dspark.Pick)
 def pick(op: dspark.Pick, host: Host) -> list[Value]:
     """A workgroup takes one request, and each of its warps a range of every tile."""
     requests, vocabulary = size(op.logits, 0), op.logits.type.shape[1]

@@ -32,12 +32,11 @@ def _can_fuse(head: dspark.Confidence, admission: dspark.Admission) -> bool:
 
 
 def _fuse(head: dspark.Confidence, admission: dspark.Admission) -> None:
-    calibration = {"temperatures": admission.temperatures, "fixed_temperatures": admission.fixed_temperatures}
     with ir.InsertionPoint(head), head.location:
-        fused = dspark.ConfidenceSurvival(**head.fields(), **calibration, survival=head.logits.type)
+        fused = dspark.ConfidenceSurvival.taking(head, admission)
     changes = {"scores": fused.survival, "temperatures": None, "fixed_temperatures": (), "calibrated": True}
     with ir.InsertionPoint(admission), admission.location:
         rest = type(admission)(**admission.fields() | changes)
-    replace(admission, **{name: getattr(rest, name) for name in rest.result_types(rest.scores)})
+    replace(admission, **{name: getattr(rest, name) for name, _, _ in rest.bound().outputs()})
     replace(head, logits=fused.logits)
     restore_order(fused.operation.block)

@@ -1,17 +1,16 @@
 """Joins the primitives of DSpark's draft loop, so that its logits stay in registers."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from trilith.dialect import dspark
 from trilith.dialect.definition import Value
-from trilith.dialect.dspark.drafting import drafted_types
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ops_of, producer, users
 from trilith.passes.base import Pass
 from trilith.passes.dataflow import agree, can_feed, restore_order
 
-OpT = TypeVar("OpT")
+OpT = TypeVar("OpT", bound=dspark.Primitive)
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class _Step:
         return [replace(self, head=None, gather=None)] if self.pick.d2t is None else []
 
 
-def _source(op: Any, operand: str, kind: type[OpT]) -> OpT | None:
+def _source(op: dspark.Primitive, operand: str, kind: type[OpT]) -> OpT | None:
     """The op of that kind, in the same block, that gives an operand."""
     found = producer(getattr(op, operand))
     return found if isinstance(found, kind) and agree(found, op) else None
@@ -110,7 +109,7 @@ def _head_follows(head: dspark.Head, last: dspark.Head) -> bool:
     )
 
 
-def _is_next_slice(op: Any, last: Any, operand: str) -> bool:
+def _is_next_slice(op: dspark.Primitive, last: dspark.Primitive, operand: str) -> bool:
     after, before = (_source(each, operand, dspark.Slice) for each in (op, last))
     return bool(after and before and agree(after, before, "block") and after.position == before.position + 1)
 
@@ -124,19 +123,22 @@ def _head_is_whole(run: list[_Step]) -> bool:
 
 
 def _fuse(run: list[_Step]) -> dspark.FusedSteps:
-    pick, add, project, head, gather = vars(run[0]).values()
-    fields = {name: getattr(pick, name) for name in ("temperature", "seed", "d2t")}
-    fields |= {"projection": project.projection, "vocabulary_major": project.vocabulary_major, "head": "vanilla"}
-    fields |= {"valid_columns": add.valid_columns, "first_position": pick.position, "length": len(run)}
-    if head:
-        fields |= {name: getattr(head, name) for name in ("head", "head_weight", "head_bias")}
-        fields["hidden_states"] = producer(head.hidden_states).block
-    anchors, table = (gather.token_ids, gather.token_embedding) if gather else (None, project.latent)
+    step = run[0]
+    pick, head, gather = step.pick, step.head, step.gather
     with ir.InsertionPoint(pick), pick.location:
-        base = _source(add, "base_logits", dspark.Slice)
-        block, row = (base.block, base.position) if base else (dspark.Stack.of([add.base_logits]), 0)
-        types = drafted_types(block, table, len(run), pick.result.type.element_type)
-        return dspark.FusedSteps(block, anchors, table, first_row=row, **fields, **types)
+        base = _source(step.add, "base_logits", dspark.Slice)
+        block, row = (base.block, base.position) if base else (dspark.Stack([step.add.base_logits]).result, 0)
+        return dspark.FusedSteps.taking(
+            *filter(None, (pick, step.add, step.project, head)),
+            base_logits=block,
+            anchor_ids=gather.token_ids if gather else None,
+            token_embedding=gather.token_embedding if gather else step.project.latent,
+            hidden_states=producer(head.hidden_states).block if head else None,
+            length=len(run),
+            first_row=row,
+            first_position=pick.position,
+            tokens=ir.RankedTensorType.get([block.type.shape[0], len(run)], pick.result.type.element_type),
+        )
 
 
 def _reroute(block: Value, parts: list[Value]) -> None:
@@ -144,7 +146,7 @@ def _reroute(block: Value, parts: list[Value]) -> None:
     _take_stacks(block, parts)
     with ir.InsertionPoint.after(producer(block).operation), producer(block).location:
         for position, part in enumerate(parts):
-            part.replace_all_uses_with(dspark.Slice.of(block, position))
+            part.replace_all_uses_with(dspark.Slice(block, position).result)
 
 
 def _take_stacks(block: Value, parts: list[Value]) -> None:

@@ -1,6 +1,6 @@
 """`base + table[ids] @ projection` is DSpark's Markov correction, and its argmax is a greedy draft of one token."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trilith.dialect import dspark, torch
 from trilith.dialect.definition import Value
@@ -23,7 +23,7 @@ class _Correction(NamedTuple):
     wraps: bool  # A negative id counts from the table's end.
 
 
-def raise_markov(op: Any) -> Any:
+def raise_markov(op: ir.OpView) -> ir.OpView | None:
     """`op` is the addition."""
     correction = next(filter(None, (_match(*each) for each in _terms(op))), None)
     if correction is None:
@@ -41,7 +41,7 @@ def raise_markov(op: Any) -> Any:
     return last
 
 
-def _terms(op: Any) -> list[tuple[Value, Value, Value, bool]]:
+def _terms(op: ir.OpView) -> list[tuple[Value, Value, Value, bool]]:
     """Each way to read `op` as base + rows @ matrix, with whether the matrix is given transposed."""
     operands = list(op.operands)
     if name_of(op) == "torch.aten.linear":
@@ -126,15 +126,14 @@ def _operands(correction: _Correction) -> list[Value]:
 
 def _logits(correction: _Correction, result: TensorType) -> Value:
     operands, base = _operands(correction), torch.to_builtin(correction.base)
-    return torch.to_torch(dspark.MarkovLogits(base, *operands, correction.vocabulary_major, base.type).result, result)
+    return torch.to_torch(dspark.MarkovLogits(base, *operands, correction.vocabulary_major).result, result)
 
 
 def _draft(correction: _Correction, result: TensorType) -> Value:
     (requests, vocabulary), element = known_type(correction.base)
     block = torch.create("aten.unsqueeze", [correction.base, 1], TensorType((requests, 1, vocabulary), element))
     operands = [torch.to_builtin(block), *_operands(correction)]
-    attributes = {"head": "vanilla", "valid_columns": vocabulary, "vocabulary_major": correction.vocabulary_major}
-    draft = dspark.Draft(*operands, **attributes, **dspark.Draft.result_types(*operands[:3]))
+    draft = dspark.Draft(*operands, vocabulary_major=correction.vocabulary_major)
     # A draft passes over NaN, and argmax takes the first.
     tokens = torch.to_torch(draft.tokens)
     like = known_type(tokens)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from test.backends import assert_close, in_float64
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
 from trilith.dspark._reference.sampling import exponential
 
 

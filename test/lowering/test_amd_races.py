@@ -19,7 +19,7 @@ from trilith.dialect.context import mlir_context
 from trilith.dialect.errors import CompileError
 from trilith.dialect.parsing import parse_module
 from trilith.dialect.structure import outer_ops_of
-from trilith.dspark import _shards as shards
+from trilith.dspark._operators import NOMINATE
 from trilith.lowering.amd.races import find_races
 from trilith.lowering.machine_code import assemble
 from trilith.lowering.pipeline import lower
@@ -89,8 +89,8 @@ def rare_calls(empty):
     output.backward(torch.empty_like(output))
     operators = {operator.name: op for op, operator in OPERATORS.items()}
     base, table, projection = empty(2, 3, 136), empty(136, 32), empty(32, 136)
-    sampling = empty(2, dtype=torch.float32), empty(1, dtype=torch.int64), True
-    operators[shards.NOMINATE.name](base, table[:2], projection, 1, 136, 300, *sampling)
+    sampling = empty(2, dtype=torch.float32), empty(1, dtype=torch.int64)
+    operators[NOMINATE.name](base, table[:2], projection, *sampling, 1, 136, 300, True)
 
 
 # Only IR that uses their results keeps these ops from fusing.

@@ -19,7 +19,7 @@ from trilith._driver import builder
 from trilith._torch.autograd import DERIVATIVES
 from trilith._torch.recording import CallRecorder
 from trilith._torch.registration import OPERATORS
-from trilith.dspark import _shards as shards
+from trilith.dspark._operators import HEAD, NOMINATE
 
 BY_NAME = {str(call): call for call in CALLS}
 OPS = {operator.name: op for op, operator in OPERATORS.items()}
@@ -65,10 +65,10 @@ def operator_samples():
             call.function(**call.arguments(2, 19))
         samples |= {operator.name: tuple(fields.values()) for operator, fields in recorder.calls}
     draft = BY_NAME["draft"].arguments()
-    rows, sampling = draft["token_embedding"][:2].clone(), (draft["temperature"], draft["seed"], True)
+    rows, sampling = draft["token_embedding"][:2].clone(), (draft["temperature"], draft["seed"])
     return samples | {  # No public call on one device reaches these.
-        shards.NOMINATE.name: (draft["base_logits"], rows, draft["projection_t"], 1, 136, 300, *sampling),
-        shards.HEAD.name: (rows, draft["hidden_states"][:, 0], None, draft["joint_weight"], draft["joint_bias"], True),
+        NOMINATE.name: (draft["base_logits"], rows, draft["projection_t"], *sampling, 1, 136, 300, True),
+        HEAD.name: (rows, draft["hidden_states"][:, 0], None, draft["joint_weight"], draft["joint_bias"], True),
     }
 
 

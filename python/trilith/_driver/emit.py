@@ -13,8 +13,6 @@ from trilith.dialect.definition import Op, Value
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import scalar
 from trilith.dialect.spec import DECLARATIONS
-from trilith.dspark import _emit as emit_dspark
-from trilith.dspark import _emit_shards as emit_dspark_shards
 from trilith.nsa import _emit_decoding as emit_decoding
 from trilith.nsa import _recipes as recipes
 from trilith.nsa._reference.views import entry_shape
@@ -207,6 +205,4 @@ _BUILDERS: dict[str, Callable[..., Op | list[Value]]] = {
     "nsa_training_forward": partial(_follow, recipes.TRAINING_FORWARD),
     "nsa_training_backward": _training_backward,
     **emit_decoding.BUILDERS,
-    **emit_dspark.BUILDERS,
-    **emit_dspark_shards.BUILDERS,
 }

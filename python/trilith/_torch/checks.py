@@ -17,9 +17,7 @@ LARGEST_INTEGER = 2**31 - 1
 # One program serves every size of these dimensions.
 DYNAMIC = frozenset({"batch", "query length", "key length", "pooled length", "boundary count", "request count"})
 DYNAMIC |= {"page count", "table width"}
-DYNAMIC |= {"curve length", "stop count"}
-_MAY_BE_EMPTY = (DYNAMIC - {"boundary count"}) | {"rank", "vocabulary size"}
-_MAY_BE_EMPTY |= {"draft length"}
+_MAY_BE_EMPTY = DYNAMIC - {"boundary count"}
 
 
 @dataclass(frozen=True)

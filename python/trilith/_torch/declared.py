@@ -111,7 +111,7 @@ class _Signature:
             for rule in rules:
                 getattr(op, rule)()
         except MismatchError as error:
-            name = self.public.get(error.field, error.field)
+            name = " and ".join(self.public.get(each, each) for each in error.field.split(" and "))
             raise ValueError(checks.mismatch(name, error.found, error.expected)) from None
 
     def _axes_of(self, result: specs.Result) -> tuple[str | None, tuple[str, ...]]:
@@ -196,7 +196,7 @@ def _parameter(spec: specs.Field[Any]) -> checks.Parameter:
                 many=spec.many,
                 either_order=spec.either_order,
                 dynamic=frozenset(axis.name for axis in spec.axes if axis.dynamic),
-                may_be_empty=frozenset(axis.name for axis in spec.axes if axis.least == 0),
+                may_be_empty=frozenset(axis.name for axis in spec.axes if axis.least == 0 or axis.empty_in_calls),
             )
         case specs.Count():
             return checks.Count(spec.least, optional)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from trilith._torch.checks import Factors, finite_number, integer, mismatch, tensor
-from trilith.dialect.dspark_constants import LEAST_TEMPERATURE
+from trilith.dialect.dspark.constants import LEAST_TEMPERATURE
 
 Temperatures: TypeAlias = float | Sequence[float] | Tensor | None
 
@@ -56,4 +56,6 @@ def budget(value: int | Tensor, logits: Tensor) -> Tensor:
 
 def calibration(value: float | Sequence[float], length: int) -> tuple[float, ...] | None:
     """These do not change from call to call, and so may be part of the program."""
+    if isinstance(value, Sequence) and not value:  # To the op that would mean none.
+        raise ValueError(mismatch("temperatures", "0 numbers", f"one for each of {length} positions"))
     return Factors().accept("temperatures", list(value) if isinstance(value, Sequence) else [value] * int(length))

@@ -14,10 +14,10 @@ from trilith._tools.catalogue.entry import Entry
 from trilith._tools.catalogue.problem import Draw, Error, Errors, Problem, Tensors, Work, by_reference, widened
 from trilith._torch.accuracy import TOLERANCES
 from trilith._torch.calls import call
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
+from trilith.dspark._operators import HEAD, NOMINATE
 from trilith.dspark._reference import sampling as dspark_sampling
 from trilith.dspark._reference.shards import column_of
-from trilith.dspark._shards import HEAD, NOMINATE
 
 _SHORTFALL = 1e-4  # of a drafted token's score, against the best
 _SUMS = 1e-4  # for results that are formed and kept in float32
@@ -86,7 +86,7 @@ def _shard_step(x: Tensors) -> Tensors:
     base, projection = x["base_logits"], x["projection_t"]
     latent, state = call(HEAD, x["embedding"], x["hidden_states"], x["state"], x["weight"], x["bias"], True)
     first = base.shape[2]
-    keys, logits = call(NOMINATE, base, latent, projection, 0, first, 2 * first, None, None, True)
+    keys, logits = call(NOMINATE, base, latent, projection, None, None, 0, first, 2 * first, True)
     return {"latent": latent, "state": state, "logits": logits, "columns": column_of(keys) - first}
 
 

@@ -73,8 +73,8 @@ def draft(
     """
     temperatures = arguments.temperature("temperature", temperature, "base_logits", base_logits)
     operands = base_logits, anchor_ids, token_embedding, projection_t
-    sampling = temperatures, arguments.seed(seed, temperatures), d2t, vocab_size
+    sampling = temperatures, arguments.seed(seed, temperatures), d2t
     head = hidden_states, gate_weight, gate_bias, joint_weight, joint_bias
-    results = call(operators.DRAFT, *operands, *sampling, *head, return_logits, return_embeddings)
+    results = call(operators.DRAFT, *operands, *sampling, *head, vocab_size, return_logits, return_embeddings)
     tokens, *others = [results] if isinstance(results, Tensor) else results
     return DraftResult(tokens, others[0] if return_logits else None, others[-1] if return_embeddings else None)

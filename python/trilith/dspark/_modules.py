@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from trilith._torch.checks import FLOATS, integer, mismatch, tensor
-from trilith.dialect.dspark_constants import LONGEST_SCHEDULED
+from trilith.dialect.dspark.constants import LONGEST_SCHEDULED
 from trilith.dspark import _arguments as arguments
 from trilith.dspark._arguments import Temperatures
 from trilith.dspark._checkpoints import W1, W2, Checkpoint, Source

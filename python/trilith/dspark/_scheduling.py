@@ -67,8 +67,8 @@ def schedule(
         temperatures: for calibration: a positive number, one for each position, or a float32 tensor of those.
             A tensor on the host beside logits on a GPU counts as numbers.
     """
-    given = _curve(step_curve, confidence_logits), *_calibration(temperatures, confidence_logits)
-    return ScheduleResult(*call(operators.SCHEDULE, confidence_logits, *given))
+    curve, (given, fixed) = _curve(step_curve, confidence_logits), _calibration(temperatures, confidence_logits)
+    return ScheduleResult(*call(operators.SCHEDULE, confidence_logits, given, curve, fixed))
 
 
 def allocate(
@@ -82,8 +82,8 @@ def allocate(
         temperatures: as for `schedule`.
         caps: [requests], the most drafts that each request may get.
     """
-    given = arguments.budget(budget, confidence_logits), *_calibration(temperatures, confidence_logits)
-    return AllocationResult(*call(operators.ALLOCATE, confidence_logits, *given, caps))
+    most, (given, fixed) = arguments.budget(budget, confidence_logits), _calibration(temperatures, confidence_logits)
+    return AllocationResult(*call(operators.ALLOCATE, confidence_logits, given, most, caps, fixed))
 
 
 def _is_on_the_host(value: object, logits: Tensor) -> TypeGuard[Tensor]:

@@ -4,20 +4,18 @@ At each position every rank nominates its best column, with the noise that the c
 nomination is one integer, so the ranks agree on the winner by an all-reduce, and no logit leaves its rank.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
 from torch import Tensor
 from torch.distributed import ReduceOp
 
 from trilith._integrations.distributed.line import Line
-from trilith._integrations.distributed.rules import VOCABULARY, Axes, Sharding
+from trilith._integrations.distributed.rules import VOCABULARY, Sharding
 from trilith._torch.calls import call
 from trilith._torch.forward_only import forward_only
 from trilith._torch.operator import Fields, Operator, as_tuple
-from trilith.dspark._operators import DRAFT, EMBED
+from trilith.dspark._operators import DRAFT, EMBED, HEAD, NOMINATE
 from trilith.dspark._reference.shards import column_of
-from trilith.dspark._shards import HEAD, NOMINATE
 
 
 def draft(operator: Operator, fields: Fields, line: Line) -> tuple[Tensor, ...]:
@@ -27,8 +25,8 @@ def draft(operator: Operator, fields: Fields, line: Line) -> tuple[Tensor, ...]:
 
 def _loop(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
     base, table, d2t = fields["base_logits"].contiguous(), fields["token_embedding"], fields["d2t"]
-    columns = line.part().start, fields["vocab_size"] or line.length
-    options = fields["temperature"], fields["seed"], fields["return_logits"]
+    operands = fields["projection_t"], fields["temperature"], fields["seed"]
+    options = line.part().start, fields["vocab_size"] or line.length, fields["return_logits"]
     recurrent = fields["joint_weight"] is not None
     head = [fields[f"{'joint' if recurrent else 'gate'}_{name}"] for name in ("weight", "bias")]
 
@@ -38,7 +36,7 @@ def _loop(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
         if fields["hidden_states"] is not None:
             found = as_tuple(call(HEAD, embedding, fields["hidden_states"][:, position], state, *head, recurrent))
             latent, state = found[0], found[1] if recurrent else None
-        keys, *logits = as_tuple(call(NOMINATE, base, latent, fields["projection_t"], position, *columns, *options))
+        keys, *logits = as_tuple(call(NOMINATE, base, latent, *operands, position, *options))
         line.reduce(keys, ReduceOp.MAX)
         tokens = column_of(keys)
         if d2t is not None:
@@ -48,9 +46,4 @@ def _loop(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
     return list(blocks)
 
 
-def _drafted(fields: Fields) -> Sequence[Axes]:
-    block = "request count", "draft length"
-    return block, *[(*block, "vocabulary size")] * fields["return_logits"], (*block, "rank")
-
-
-SHARDINGS = {DRAFT: Sharding(_drafted, (), VOCABULARY, draft, whole=("d2t",))}
+SHARDINGS = {DRAFT: Sharding(free=(), shared=VOCABULARY, across=draft, whole=("d2t",))}

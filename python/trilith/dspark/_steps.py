@@ -42,7 +42,7 @@ def pick(
     """
     temperatures = arguments.temperature("temperature", temperature, "logits", logits)
     sampling = temperatures, arguments.seed(seed, temperatures)
-    tokens: Tensor = call(operators.PICK, logits, position, *sampling, d2t, input_vocab_size)
+    tokens: Tensor = call(operators.PICK, logits, *sampling, d2t, position, input_vocab_size)
     return tokens
 
 

@@ -49,7 +49,7 @@ def verify(
         draft_logits = drafted_at = None
     sampling = temperatures, arguments.seed(seed, temperatures), draft_logits, drafted_at
     return VerificationResult(
-        *call(operators.VERIFY, draft_tokens, target_logits, lengths, *sampling, vocab_size, stop_token_ids)
+        *call(operators.VERIFY, draft_tokens, lengths, target_logits, *sampling, stop_token_ids, vocab_size)
     )
 
 
@@ -62,5 +62,5 @@ def verify_speculative(
 ) -> VerificationResult:
     """`verify` for a target that has picked its own tokens, which are [requests, length + 1]."""
     return VerificationResult(
-        *call(operators.ACCEPT, draft_tokens, target_tokens, verification_lengths, stop_token_ids)
+        *call(operators.ACCEPT, draft_tokens, verification_lengths, target_tokens, stop_token_ids)
     )

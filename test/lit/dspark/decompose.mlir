@@ -37,7 +37,7 @@ func.func @greedy(%base: !base, %anchors: tensor<?xi64>, %w1: !table, %w2: !proj
 // CHECK: dspark.head embedding=%gather_1, hidden_states=%slice_2, state=%next_state, head_weight=%weight, head_bias=%bias, head="rnn"
 
 // FUSED-LABEL: func.func @rnn
-// FUSED-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%base, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, hidden_states=%hidden, head_weight=%weight, head_bias=%bias, head="rnn"
+// FUSED-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%base, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, hidden_states=%hidden, head_weight=%weight, head_bias=%bias, vocabulary_major=true, valid_columns=10, head="rnn"
 // FUSED-NEXT: return %logits, %embeddings :
 func.func @rnn(%base: !base, %anchors: tensor<3xi64>, %w1: !table, %w2: !projection, %hidden: tensor<?x2x8xf16>,
     %weight: tensor<12x16xf16>, %bias: tensor<12xf16>) -> (!logits, !rows) {

@@ -8,7 +8,7 @@
 !number = tensor<1xf32>
 
 // CHECK-LABEL: func.func @logits_that_are_also_returned
-// CHECK-NEXT: %logits_1, %survival = dspark.confidence_survival hidden_states=%h, weight=%w, temperatures=%t, fixed_temperatures=[]
+// CHECK-NEXT: %logits_1, %survival = dspark.confidence_survival hidden_states=%h, weight=%w, temperatures=%t
 // CHECK-NEXT: %lengths, %survival_1, %selected_count, %expected_tokens, %expected_throughput = dspark.schedule scores=%survival, step_curve=%curve{{.*}} calibrated=true
 // CHECK-NEXT: return %logits_1, %lengths, %survival_1 :
 func.func @logits_that_are_also_returned(%h: !states, %w: !weight, %t: tensor<3xf32>, %curve: tensor<?xf32>)
@@ -22,7 +22,7 @@ func.func @logits_that_are_also_returned(%h: !states, %w: !weight, %t: tensor<3x
 
 // CHECK-LABEL: func.func @fixed_temperatures_move_to_the_head
 // CHECK-NEXT: dspark.confidence_survival hidden_states=%h, weight=%w, fixed_temperatures=[2.0, 1.0, 0.5]
-// CHECK-NEXT: dspark.allocate scores=%survival, budget=%budget, fixed_temperatures=[], calibrated=true
+// CHECK-NEXT: dspark.allocate scores=%survival, budget=%budget, calibrated=true
 func.func @fixed_temperatures_move_to_the_head(%h: !states, %w: !weight, %budget: !count) -> !lengths {
   %z = "dspark.confidence"(%h, %w) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0>} : (!states, !weight) -> !block
   %r:4 = "dspark.allocate"(%z, %budget)

@@ -11,7 +11,7 @@
 !seed = tensor<1xi64>
 
 // CHECK-LABEL: func.func @part_of_a_block
-// CHECK-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed, head="vanilla"{{.*}} length=2, first_row=1, first_position=5
+// CHECK-NEXT: %tokens, %logits, %embeddings = dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed{{.*}} length=2, first_row=1, first_position=5
 // CHECK-NEXT: %slice = dspark.slice block=%logits, position=1
 // CHECK-NEXT: return %tokens, %slice :
 func.func @part_of_a_block(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
@@ -99,7 +99,7 @@ func.func @another_table(%block: !block, %anchors: !ids, %w1: !table, %w2: !proj
 
 // CHECK-LABEL: func.func @a_given_latent_and_no_block
 // CHECK-NEXT: %stack = dspark.stack parts=[%base]
-// CHECK-NEXT: dspark.fused_steps base_logits=%stack, token_embedding=%latent, projection=%w2, head="vanilla"
+// CHECK-NEXT: dspark.fused_steps base_logits=%stack, token_embedding=%latent, projection=%w2
 func.func @a_given_latent_and_no_block(%base: !base, %latent: !latent, %w2: !projection)
     -> (!ids) {
   %product0 = "dspark.project"(%latent, %w2) {vocabulary_major = true} : (!latent, !projection) -> !logits
@@ -110,9 +110,9 @@ func.func @a_given_latent_and_no_block(%base: !base, %latent: !latent, %w2: !pro
 }
 
 // CHECK-LABEL: func.func @two_picks_of_the_same_logits
-// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, head="vanilla"
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2
 // CHECK-NEXT: dspark.slice block=%tokens
-// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed, head="vanilla"
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, anchor_ids=%anchors, token_embedding=%w1, projection=%w2, temperature=%t, seed=%seed
 // CHECK-NEXT: dspark.slice block=%tokens_1
 // CHECK-NEXT: return
 func.func @two_picks_of_the_same_logits(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
@@ -152,7 +152,7 @@ func.func @a_temperature_from_the_logits(%block: !block, %anchors: !ids, %w1: !t
 // CHECK-LABEL: func.func @a_head_that_starts_from_a_state
 // CHECK-NEXT: dspark.gather
 // CHECK-NEXT: %latent_1, %next_state = dspark.head
-// CHECK-NEXT: dspark.fused_steps base_logits=%block, token_embedding=%latent_1, projection=%w2, head="vanilla"
+// CHECK-NEXT: dspark.fused_steps base_logits=%block, token_embedding=%latent_1, projection=%w2
 func.func @a_head_that_starts_from_a_state(%block: !block, %anchors: !ids, %w1: !table, %w2: !projection,
     %hidden: !latent, %state: tensor<?x4xf32>, %weight: tensor<12x12xf16>, %bias: tensor<12xf16>) -> !ids {
   %row = "dspark.gather"(%anchors, %w1) : (!ids, !table) -> !latent

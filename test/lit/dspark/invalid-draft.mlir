@@ -2,7 +2,7 @@
 
 func.func @no_seed(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64>, %token_embedding: tensor<12x4xf16>,
     %projection: tensor<10x4xf16>, %temperature: tensor<2xf32>) {
-  // expected-error @+1 {{takes all of 'temperature', 'seed' or none}}
+  // expected-error @+1 {{'seed': found None, expected a tensor, since temperature is given}}
   %0:3 = "dspark.draft"(%base_logits, %anchor_ids, %token_embedding, %projection, %temperature)
       {head = "vanilla", valid_columns = 10, vocabulary_major = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0,
        0, 0, 0, 0>}
@@ -15,7 +15,7 @@ func.func @no_seed(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64>,
 
 func.func @two_seeds(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64>, %token_embedding: tensor<12x4xf16>,
     %projection: tensor<10x4xf16>, %temperature: tensor<2xf32>, %seed: tensor<2xi64>) {
-  // expected-error @+1 {{'seed' must have one element}}
+  // expected-error @+1 {{'seed': found shape [2], expected [1]}}
   %0:3 = "dspark.draft"(%base_logits, %anchor_ids, %token_embedding, %projection, %temperature, %seed)
       {head = "vanilla", valid_columns = 10, vocabulary_major = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1,
        0, 0, 0, 0>}
@@ -28,7 +28,7 @@ func.func @two_seeds(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64
 
 func.func @columns(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64>, %token_embedding: tensor<12x4xf16>,
     %projection: tensor<10x4xf16>) {
-  // expected-error @+1 {{valid_columns must be 1 to 10, found 11}}
+  // expected-error @+1 {{'valid_columns': found 11, expected at most the 10 columns of base_logits}}
   %0:3 = "dspark.draft"(%base_logits, %anchor_ids, %token_embedding, %projection)
       {head = "vanilla", valid_columns = 11, vocabulary_major = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0,
        0, 0, 0, 0>}
@@ -54,7 +54,7 @@ func.func @unknown_head(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2x
 
 func.func @no_bias(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64>, %token_embedding: tensor<12x4xf16>,
     %projection: tensor<10x4xf16>, %hidden_states: tensor<2x3x8xf16>, %head_weight: tensor<4x12xf16>) {
-  // expected-error @+1 {{takes all of 'hidden_states', 'head_weight', 'head_bias' or none}}
+  // expected-error @+1 {{'head_bias': found None, expected a tensor, since hidden_states is given}}
   %0:3 = "dspark.draft"(%base_logits, %anchor_ids, %token_embedding, %projection, %hidden_states, %head_weight)
       {head = "vanilla", valid_columns = 10, vocabulary_major = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0,
        0, 1, 1, 0>}
@@ -81,7 +81,7 @@ func.func @no_weight(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64
 func.func @weight_shape(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64>,
     %token_embedding: tensor<12x4xf16>, %projection: tensor<10x4xf16>, %hidden_states: tensor<2x3x8xf16>,
     %head_weight: tensor<4x12xf16>, %head_bias: tensor<4xf16>) {
-  // expected-error @+1 {{'head_weight' of a rnn head must be [12, 16], found [4, 12]}}
+  // expected-error @+1 {{'head_weight': found shape [4, 12], expected [12, 16] for a rnn head}}
   %0:3 = "dspark.draft"(%base_logits, %anchor_ids, %token_embedding, %projection, %hidden_states, %head_weight,
       %head_bias)
       {head = "rnn", valid_columns = 10, vocabulary_major = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0,

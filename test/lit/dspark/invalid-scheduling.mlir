@@ -1,7 +1,7 @@
 // RUN: trilith-opt %s --split-input-file --verify-diagnostics
 
 func.func @no_embedding(%hidden_states: tensor<2x3x8xf16>, %weight: tensor<1x8xf32>, %tokens: tensor<2x3xi64>) {
-  // expected-error @+1 {{takes all of 'anchor_ids', 'tokens', 'token_embedding' or none}}
+  // expected-error @+1 {{'anchor_ids': found None, expected a tensor, since tokens is given}}
   %0:1 = "dspark.confidence"(%hidden_states, %weight, %tokens)
       {operandSegmentSizes = array<i32: 1, 1, 0, 0, 1, 0>}
       : (tensor<2x3x8xf16>, tensor<1x8xf32>, tensor<2x3xi64>)
@@ -12,7 +12,7 @@ func.func @no_embedding(%hidden_states: tensor<2x3x8xf16>, %weight: tensor<1x8xf
 // -----
 
 func.func @weight_shape(%hidden_states: tensor<2x3x8xf16>, %weight: tensor<1x9xf32>) {
-  // expected-error @+1 {{'weight' must be [1, 8]}}
+  // expected-error @+1 {{'weight': found shape [1, 9], expected [1, 8]}}
   %0:1 = "dspark.confidence"(%hidden_states, %weight)
       {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0>}
       : (tensor<2x3x8xf16>, tensor<1x9xf32>)
@@ -23,7 +23,7 @@ func.func @weight_shape(%hidden_states: tensor<2x3x8xf16>, %weight: tensor<1x9xf
 // -----
 
 func.func @long_head(%hidden_states: tensor<2x33x8xf16>, %weight: tensor<1x8xf32>) {
-  // expected-error @+1 {{takes a draft length of at most 32, found 33}}
+  // expected-error @+1 {{'hidden_states': found draft length 33 in shape [2, 33, 8], expected 1 to 32}}
   %0:1 = "dspark.confidence"(%hidden_states, %weight)
       {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0>}
       : (tensor<2x33x8xf16>, tensor<1x8xf32>)
@@ -56,7 +56,7 @@ func.func @survival(%hidden_states: tensor<2x3x8xf16>, %weight: tensor<1x8xf32>)
 // -----
 
 func.func @few_temperatures(%hidden_states: tensor<2x3x8xf16>, %weight: tensor<1x8xf32>) {
-  // expected-error @+1 {{'fixed_temperatures' must be 3 positive numbers}}
+  // expected-error @+1 {{'temperatures': found 1 numbers, expected one for each of 3 positions}}
   %0:2 = "dspark.confidence_survival"(%hidden_states, %weight)
       {fixed_temperatures = array<f64: 1.0>, operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0>}
       : (tensor<2x3x8xf16>, tensor<1x8xf32>)
@@ -67,7 +67,7 @@ func.func @few_temperatures(%hidden_states: tensor<2x3x8xf16>, %weight: tensor<1
 // -----
 
 func.func @zero_temperature(%scores: tensor<2x3xf32>, %step_curve: tensor<?xf32>) {
-  // expected-error @+1 {{'fixed_temperatures' must be 3 positive numbers}}
+  // expected-error @+1 {{fixed_temperatures must be finite and positive, found (1.0, 0.0, 1.0)}}
   %0:5 = "dspark.schedule"(%scores, %step_curve)
       {fixed_temperatures = array<f64: 1.0, 0.0, 1.0>, calibrated = false, operandSegmentSizes = array<i32: 1, 0, 1>}
       : (tensor<2x3xf32>, tensor<?xf32>)
@@ -111,7 +111,7 @@ func.func @rounded_survivals(%scores: tensor<2x3xf16>, %step_curve: tensor<?xf32
 // -----
 
 func.func @long_schedule(%scores: tensor<2x33xf32>, %step_curve: tensor<?xf32>) {
-  // expected-error @+1 {{takes a draft length of at most 32, found 33}}
+  // expected-error @+1 {{'scores': found draft length 33 in shape [2, 33], expected 1 to 32}}
   %0:5 = "dspark.schedule"(%scores, %step_curve)
       {fixed_temperatures = array<f64>, calibrated = false, operandSegmentSizes = array<i32: 1, 0, 1>}
       : (tensor<2x33xf32>, tensor<?xf32>)
@@ -133,7 +133,7 @@ func.func @throughput(%scores: tensor<2x3xf32>, %step_curve: tensor<?xf32>) {
 // -----
 
 func.func @two_budgets(%scores: tensor<2x3xf32>, %budget: tensor<2xi32>) {
-  // expected-error @+1 {{'budget' must have one element}}
+  // expected-error @+1 {{'budget': found shape [2], expected [1]}}
   %0:4 = "dspark.allocate"(%scores, %budget)
       {fixed_temperatures = array<f64>, calibrated = false, operandSegmentSizes = array<i32: 1, 0, 1, 0>}
       : (tensor<2x3xf32>, tensor<2xi32>)

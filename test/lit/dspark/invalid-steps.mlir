@@ -1,7 +1,7 @@
 // RUN: trilith-opt %s --split-input-file --verify-diagnostics
 
 func.func @position(%block: tensor<2x3xi64>) {
-  // expected-error @+1 {{position must be 0 to 2, found 3}}
+  // expected-error @+1 {{'position': found 3, expected less than the draft length, 3}}
   %0 = "dspark.slice"(%block) {position = 3} : (tensor<2x3xi64>) -> tensor<2xi64>
   return
 }
@@ -9,7 +9,7 @@ func.func @position(%block: tensor<2x3xi64>) {
 // -----
 
 func.func @mixed_parts(%a: tensor<2xi64>, %b: tensor<2xi32>) {
-  // expected-error @+1 {{needs parts of one element type, found i32, i64}}
+  // expected-error @+1 {{'parts[1]' must hold i64 like 'parts', found i32}}
   %0 = "dspark.stack"(%a, %b) {operandSegmentSizes = array<i32: 2>} : (tensor<2xi64>, tensor<2xi32>) -> tensor<2x2xi64>
   return
 }
@@ -26,7 +26,7 @@ func.func @gathered_rows(%ids: tensor<2xi64>, %w1: tensor<12x4xf16>) {
 
 func.func @vanilla_head(%row: tensor<2x4xf16>, %hidden: tensor<2x8xf16>, %weight: tensor<4x12xf16>,
     %bias: tensor<4xf16>) {
-  // expected-error @+1 {{head must be gated or rnn, found 'vanilla'}}
+  // expected-error @+1 {{head must be one of gated, rnn, found 'vanilla'}}
   %0:2 = "dspark.head"(%row, %hidden, %weight, %bias) {head = "vanilla", operandSegmentSizes = array<i32: 1, 1, 0, 1,
       1>} : (tensor<2x4xf16>, tensor<2x8xf16>, tensor<4x12xf16>, tensor<4xf16>) -> (tensor<2x4xf16>, tensor<2x0xf32>)
   return
@@ -54,7 +54,7 @@ func.func @rounded_product(%row: tensor<2x4xf16>, %w2: tensor<10x4xf16>) {
 // -----
 
 func.func @columns(%base: tensor<2x10xf16>, %product: tensor<2x10xf32>) {
-  // expected-error @+1 {{valid_columns must be 1 to 10, found 0}}
+  // expected-error @+1 {{valid_columns must be 1 or more, found 0}}
   %0 = "dspark.add"(%base, %product) {valid_columns = 0} : (tensor<2x10xf16>, tensor<2x10xf32>) -> tensor<2x10xf32>
   return
 }
@@ -62,7 +62,7 @@ func.func @columns(%base: tensor<2x10xf16>, %product: tensor<2x10xf32>) {
 // -----
 
 func.func @no_limit(%logits: tensor<2x10xf32>, %d2t: tensor<10xi64>) {
-  // expected-error @+1 {{needs an input_vocabulary of 1 to 2^31 - 1 with 'd2t', found 0}}
+  // expected-error @+1 {{'d2t and input_vocabulary': found only one, expected both or neither}}
   %0 = "dspark.pick"(%logits, %d2t) {position = 0, input_vocabulary = 0, operandSegmentSizes = array<i32: 1, 0, 0, 1>} :
       (tensor<2x10xf32>, tensor<10xi64>) -> tensor<2xi64>
   return
@@ -71,7 +71,7 @@ func.func @no_limit(%logits: tensor<2x10xf32>, %d2t: tensor<10xi64>) {
 // -----
 
 func.func @noise(%logits: tensor<2x10xf32>) {
-  // expected-error @+1 {{position must be 0 to 1048576, found -1}}
+  // expected-error @+1 {{position must be 0 or more, found -1}}
   %0 = "dspark.pick"(%logits) {position = -1, input_vocabulary = 0, operandSegmentSizes = array<i32: 1, 0, 0, 0>} :
       (tensor<2x10xf32>) -> tensor<2xi64>
   return
@@ -89,7 +89,7 @@ func.func @float_tokens(%logits: tensor<2x10xf32>) {
 // -----
 
 func.func @no_anchors(%base: tensor<2x3x10xf16>, %w1: tensor<2x4xf16>, %w2: tensor<10x4xf16>) {
-  // expected-error @+1 {{needs 'anchor_ids'}}
+  // expected-error @+1 {{'operandSegmentSizes' must share 3 operands among its 10 fields}}
   %0:3 = "dspark.draft"(%base, %w1, %w2) {head = "vanilla", valid_columns = 10, vocabulary_major = true,
       operandSegmentSizes = array<i32: 1, 0, 1, 1, 0, 0, 0, 0, 0, 0>} : (tensor<2x3x10xf16>, tensor<2x4xf16>,
       tensor<10x4xf16>) -> (tensor<2x3xi64>, tensor<2x3x10xf32>, tensor<2x3x4xf16>)

@@ -1,7 +1,7 @@
 // RUN: trilith-opt %s --split-input-file --verify-diagnostics
 
 func.func @no_extra_row(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x3x10xf16>) {
-  // expected-error @+1 {{needs a target length of 4, found 3}}
+  // expected-error @+1 {{'target_logits': found shape [2, 3, 10], expected [2, 4, 10]}}
   %0:1 = "dspark.judge"(%draft_tokens, %target_logits)
       {valid_columns = 10, operandSegmentSizes = array<i32: 1, 0, 1, 0, 0, 0, 0>}
       : (tensor<2x3xi64>, tensor<2x3x10xf16>)
@@ -12,7 +12,7 @@ func.func @no_extra_row(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2
 // -----
 
 func.func @long_draft(%draft_tokens: tensor<2x128xi64>, %target_tokens: tensor<2x4xi64>) {
-  // expected-error @+1 {{takes a draft length of at most 127, found 128}}
+  // expected-error @+1 {{'draft_tokens': found draft length 128 in shape [2, 128], expected 0 to 127}}
   %0:4 = "dspark.accept"(%draft_tokens, %target_tokens)
       {operandSegmentSizes = array<i32: 1, 0, 1, 0>}
       : (tensor<2x128xi64>, tensor<2x4xi64>)
@@ -23,7 +23,7 @@ func.func @long_draft(%draft_tokens: tensor<2x128xi64>, %target_tokens: tensor<2
 // -----
 
 func.func @no_seed(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x4x10xf16>, %temperature: tensor<2xf32>) {
-  // expected-error @+1 {{takes all of 'temperature', 'seed' or none}}
+  // expected-error @+1 {{'seed': found None, expected a tensor, since temperature is given}}
   %0:1 = "dspark.judge"(%draft_tokens, %target_logits, %temperature)
       {valid_columns = 10, operandSegmentSizes = array<i32: 1, 0, 1, 1, 0, 0, 0>}
       : (tensor<2x3xi64>, tensor<2x4x10xf16>, tensor<2xf32>)
@@ -35,7 +35,7 @@ func.func @no_seed(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x4x10
 
 func.func @two_seeds(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x4x10xf16>, %temperature: tensor<2xf32>,
     %seed: tensor<2xi64>) {
-  // expected-error @+1 {{'seed' must have one element}}
+  // expected-error @+1 {{'seed': found shape [2], expected [1]}}
   %0:1 = "dspark.judge"(%draft_tokens, %target_logits, %temperature, %seed)
       {valid_columns = 10, operandSegmentSizes = array<i32: 1, 0, 1, 1, 1, 0, 0>}
       : (tensor<2x3xi64>, tensor<2x4x10xf16>, tensor<2xf32>, tensor<2xi64>)
@@ -47,7 +47,7 @@ func.func @two_seeds(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x4x
 
 func.func @no_draft_temperature(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x4x10xf16>,
     %draft_logits: tensor<2x3x10xf32>) {
-  // expected-error @+1 {{takes all of 'draft_logits', 'draft_temperature' or none}}
+  // expected-error @+1 {{'draft_temperature': found None, expected a tensor, since draft_logits is given}}
   %0:1 = "dspark.judge"(%draft_tokens, %target_logits, %draft_logits)
       {valid_columns = 10, operandSegmentSizes = array<i32: 1, 0, 1, 0, 0, 1, 0>}
       : (tensor<2x3xi64>, tensor<2x4x10xf16>, tensor<2x3x10xf32>)
@@ -59,7 +59,7 @@ func.func @no_draft_temperature(%draft_tokens: tensor<2x3xi64>, %target_logits: 
 
 func.func @greedy_target(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x4x10xf16>,
     %draft_logits: tensor<2x3x10xf32>, %draft_temperature: tensor<2xf32>) {
-  // expected-error @+1 {{needs a 'temperature' to use 'draft_logits'}}
+  // expected-error @+1 {{'temperature': found None, expected a tensor, since draft_logits is given}}
   %0:1 = "dspark.judge"(%draft_tokens, %target_logits, %draft_logits, %draft_temperature)
       {valid_columns = 10, operandSegmentSizes = array<i32: 1, 0, 1, 0, 0, 1, 1>}
       : (tensor<2x3xi64>, tensor<2x4x10xf16>, tensor<2x3x10xf32>, tensor<2xf32>)
@@ -70,7 +70,7 @@ func.func @greedy_target(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<
 // -----
 
 func.func @columns(%draft_tokens: tensor<2x3xi64>, %target_logits: tensor<2x4x10xf16>) {
-  // expected-error @+1 {{valid_columns must be 1 to 10, found 0}}
+  // expected-error @+1 {{valid_columns must be 1 or more, found 0}}
   %0:1 = "dspark.judge"(%draft_tokens, %target_logits)
       {valid_columns = 0, operandSegmentSizes = array<i32: 1, 0, 1, 0, 0, 0, 0>}
       : (tensor<2x3xi64>, tensor<2x4x10xf16>)

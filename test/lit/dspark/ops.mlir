@@ -11,7 +11,7 @@ func.func @checkpoint_layout(
 }
 
 // CHECK-LABEL: func.func @no_head
-// CHECK: dspark.markov_logits base_logits=%base, previous_token_ids=%ids, token_embedding=%w1, projection=%w2, vocabulary_major=false
+// CHECK: dspark.markov_logits base_logits=%base, previous_token_ids=%ids, token_embedding=%w1, projection=%w2
 func.func @no_head(%base: tensor<2x7xf32>, %ids: tensor<?xi32>, %w1: tensor<7x0xf32>, %w2: tensor<0x7xf32>)
     -> tensor<2x7xf32> {
   %0 = "dspark.markov_logits"(%base, %ids, %w1, %w2) {vocabulary_major = false}

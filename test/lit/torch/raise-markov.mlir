@@ -12,7 +12,7 @@
 // CHECK: %[[V0:[0-9]+]] = torch.aten.arange %int136
 // CHECK: %[[V2:[0-9]+]] = torch.aten.index.Tensor %[[V0]]
 // CHECK: %[[V3:[0-9]+]] = torch_c.to_builtin_tensor %[[V2]]
-// CHECK: dspark.markov_logits base_logits=%{{[0-9]+}}, previous_token_ids=%[[V3]], token_embedding=%{{[0-9]+}}, projection=%{{[0-9]+}}, vocabulary_major=false : tensor<?x136xf16>
+// CHECK: dspark.markov_logits base_logits=%{{[0-9]+}}, previous_token_ids=%[[V3]], token_embedding=%{{[0-9]+}}, projection=%{{[0-9]+}} : tensor<?x136xf16>
 
 // CHECK-LABEL: func.func @layers
 // CHECK-NOT: torch.aten.embedding

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trilith._torch.precision import widen
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
 from trilith.dspark._reference.sampling import masked, scores
 
 
@@ -12,6 +12,14 @@ def rows_of(table: Tensor, ids: Tensor) -> Tensor:
     """Zeros for an id outside the table."""
     known = (ids >= 0) & (ids < len(table))
     return torch.where(known[..., None], table[torch.where(known, ids, 0)], 0)
+
+
+def embed(token_ids: Tensor, token_embedding: Tensor) -> Tensor:
+    return rows_of(token_embedding, token_ids)
+
+
+def stack(parts: list[Tensor]) -> Tensor:
+    return torch.stack(parts, 1)
 
 
 def head(

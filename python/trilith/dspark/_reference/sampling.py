@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from trilith.dialect import dspark_constants as constants
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark import constants
+from trilith.dialect.dspark.constants import Stream
 
 _WORD = 2**32 - 1
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from trilith.dialect.dspark_constants import LAST_COLUMN, Stream
+from trilith.dialect.dspark.constants import LAST_COLUMN, Stream
 from trilith.dspark._reference.drafting import add, project
 from trilith.dspark._reference.sampling import scores
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trilith._torch.precision import widen
-from trilith.dialect.dspark_constants import Stream
+from trilith.dialect.dspark.constants import Stream
 from trilith.dspark._reference.sampling import exponential, is_sampled, masked, scores, without_nan
 
 

@@ -1,4 +1,4 @@
-"""DSpark's limits and random numbers. The front end and the reference need them too, and must not import MLIR."""
+"""DSpark's limits and random numbers, which the kernels and the reference share."""
 
 from enum import IntEnum
 
