@@ -51,6 +51,8 @@ class Tensor(Operand):
     either_order: bool = False  # a matrix that may be stored column by column, which sets the attribute `transposed`
     expected: Callable[[Any, str], str] | None = None  # puts the shape that it should have into words
     typical: tuple[float, float] = (0.0, 1.0)  # the mean and the deviation of random inputs
+    summed: Axis | None = None  # a product's inner axis: random weights are divided by the root of its size
+    indexes: Axis | None = None  # random integers are below its size
 
     def or_none(self) -> Self:
         return replace(self, optional=True)

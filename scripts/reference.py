@@ -13,6 +13,7 @@ from trilith._cli.pass_names import _UPSTREAM, _all_passes, _options
 from trilith.dialect.context import _DIALECTS
 from trilith.dialect.definition import ElementType, Floats, Ints, Op, Region, Result, Symbol, Value
 from trilith.dialect.effects import Effects
+from trilith.dialect.fields import Field
 from trilith.dialect.mlir import ext
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
@@ -69,11 +70,13 @@ def _parameters(kind: type) -> str:
 
 
 def _op(op: type[Op]) -> Iterator[str]:
-    """A base class that declares fields describes them too, so its text is part of the op's."""
-    owners = [op, *(base for base in op.__mro__[1 : op.__mro__.index(Op)] if inspect.get_annotations(base))]
+    """A base class that declares fields describes them too, so its text is part of the op's, unless it begins "An op"."""
+    own, *bases = getattr(op, "declaration", op).__mro__
+    owners = [own, *(base for base in bases if _own_fields(base) & op.declared.keys())]
     notes = {name: note for owner in reversed(owners) for name, note in _notes(owner)}
     yield _heading(op.OPERATION_NAME, op) + " (pure)" * (ext.Pure in op._traits)
-    yield from map(_text, owners)
+    yield _text(own)
+    yield from (text for text in map(_text, owners[1:]) if not text.startswith("An op"))
     lists: dict[str, list[str]] = {title: [] for title, _ in _FIELDS.values()}
     for name, hint in op.declared.items():
         title, form = _FIELDS[hint]
@@ -81,6 +84,12 @@ def _op(op: type[Op]) -> Iterator[str]:
         lists[title].append(f"`{form.format(name)}{default}`" + (f" ({notes[name]})" if name in notes else ""))
     lists["Effects"] = list(_effects(op.declared_effects))
     yield "\n".join(f"- {title}: {', '.join(fields)}" for title, fields in lists.items() if fields)
+
+
+def _own_fields(owner: type) -> set[str]:
+    if issubclass(owner, Op):
+        return set(inspect.get_annotations(owner))
+    return {name for name, value in vars(owner).items() if isinstance(value, Field)}
 
 
 def _effects(effects: Effects) -> Iterator[str]:
@@ -119,7 +128,7 @@ def _text(definition: Any) -> str:
 
 def _notes(owner: type) -> list[tuple[str, str]]:
     """The comments that follow fields."""
-    return re.findall(r"(?m)^    (\w+): [^#\n]+  # (?!type:|noqa)(.*)$", inspect.getsource(owner))
+    return re.findall(r"(?m)^    (\w+)(?::| =) [^#\n]+  # (?!type:|noqa)(.*)$", inspect.getsource(owner))
 
 
 if __name__ == "__main__":

@@ -17,13 +17,14 @@ HIDDEN = Axis("hidden width")
 ONE = Axis("1", size=lambda op: 1)
 
 BLOCK_LOGITS = Tensor((REQUESTS, POSITIONS, VOCABULARY))
-IDS = Tensor((REQUESTS,), INTEGERS)
+IDS = Tensor((REQUESTS,), INTEGERS, indexes=INPUT_VOCABULARY)
+COUNTS = Tensor((REQUESTS,), INTEGERS, optional=True)  # of drafts
 EMBEDDING = Tensor((INPUT_VOCABULARY, RANK))
-TEMPERATURE = Tensor((REQUESTS,), ("f32",), optional=True)
+TEMPERATURE = Tensor((REQUESTS,), ("f32",), optional=True, typical=(0.8, 0.0))
 SINGLE_INTEGER = Tensor((ONE,), INTEGERS, expected=lambda op, shape: shape)
 SEED = SINGLE_INTEGER.or_none()
-D2T = Tensor((VOCABULARY,), INTEGERS, optional=True)  # what to add to a column's number to get its token
-VALID_COLUMNS = Count(1, public="vocab_size", default=lambda op: op.size(VOCABULARY))  # The others are padding.
+D2T = Tensor((VOCABULARY,), INTEGERS, optional=True)
+VALID_COLUMNS = Count(1, public="vocab_size", default=lambda op: op.size(VOCABULARY))
 
 # Of the weight of a gated or an rnn head.
 GATE_INPUTS = Axis("hidden width + rank", size=lambda op: op.size(HIDDEN) + (op.size(RANK) or 0))
@@ -34,15 +35,16 @@ HEAD_INPUTS = Axis("head input width", size=lambda op: op.size(JOINT_INPUTS if o
 
 
 def head_weight_like(like: str) -> Tensor:
-    return Tensor((HEAD_OUTPUTS, HEAD_INPUTS), like=like, expected=lambda op, shape: f"{shape} for a {op.head} head")
+    axes = HEAD_OUTPUTS, HEAD_INPUTS
+    return Tensor(axes, like=like, summed=HEAD_INPUTS, expected=lambda op, shape: f"{shape} for the {op.head} head")
 
 
 def projection_like(like: str) -> Tensor:
-    return Tensor((RANK, VOCABULARY), like=like, either_order=True, public="projection_t")
+    return Tensor((RANK, VOCABULARY), like=like, either_order=True, public="projection_t", summed=RANK)
 
 
 class Projecting(Declaration):
-    """An op with a `projection`. If `vocabulary_major`, that is [vocabulary, rank], as checkpoints store it."""
+    """If `vocabulary_major`, the `projection` is [vocabulary, rank], as checkpoints store it."""
 
     vocabulary_major = Flag(public="transposed", only="ir", default=False)
 

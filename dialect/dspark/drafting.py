@@ -60,9 +60,10 @@ class _Loop(Projecting):
     """
 
     base_logits, anchor_ids, token_embedding, projection = BLOCK_LOGITS, IDS, _TABLE, _PROJECTION
-    temperature, seed, d2t = TEMPERATURE, SEED, D2T
+    temperature, seed = TEMPERATURE, SEED
+    d2t = D2T  # what to add to a column's number to get its token
     hidden_states = _of_head(REQUESTS, POSITIONS, HIDDEN)
-    valid_columns = VALID_COLUMNS
+    valid_columns = VALID_COLUMNS  # the others are padding
     return_logits, return_embeddings = Flag(only="call", default=False), Flag(only="call", default=False)
     tokens = Result((REQUESTS, POSITIONS), like="anchor_ids")
     logits = Result(like="base_logits", element=WIDE, when="return_logits")

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from trilith.dialect.dspark.base import (
+    COUNTS,
     EMBEDDING,
     GATE_INPUTS,
     HIDDEN,
     IDS,
+    INPUT_VOCABULARY,
     ONE,
     POSITIONS,
     REQUESTS,
@@ -38,9 +40,11 @@ def _weight_shape(op: Declaration, shape: str) -> str:
 
 class _ConfidenceHead(Declaration):
     hidden_states = Tensor((*_BLOCK, HIDDEN))
-    weight = Tensor((ONE, GATE_INPUTS), expected=_weight_shape)
+    weight = Tensor((ONE, GATE_INPUTS), summed=GATE_INPUTS, expected=_weight_shape)
     bias = Tensor((ONE,), optional=True)
-    anchor_ids, tokens, token_embedding = IDS.or_none(), Tensor(_BLOCK, INTEGERS, optional=True), EMBEDDING.or_none()
+    anchor_ids = IDS.or_none()
+    tokens = Tensor(_BLOCK, INTEGERS, optional=True, indexes=INPUT_VOCABULARY)
+    token_embedding = EMBEDDING.or_none()
     logits = Result(_BLOCK, WIDE)
 
     def check(self) -> None:
@@ -103,4 +107,4 @@ class Schedule(Admission, name="dspark.schedule", torch="dspark_schedule", refer
 class Allocate(Admission, name="dspark.allocate", torch="dspark_allocate", reference="scheduling:allocate"):
     """Admits at most `budget` drafts, and of each request at most its cap."""
 
-    budget, caps = SINGLE_INTEGER, IDS.or_none()
+    budget, caps = SINGLE_INTEGER, COUNTS

@@ -27,7 +27,8 @@ class Nominate(Projecting, name="dspark.nominate", torch="_dspark_nominate", ref
     base_logits = BLOCK_LOGITS
     latent = Tensor((REQUESTS, RANK), like="base_logits")
     projection, temperature, seed = projection_like("base_logits"), TEMPERATURE, SEED
-    position, first_column = Length(), Length()  # so that one program serves every position and every rank
+    position = Length()  # an index, so that one program serves every position
+    first_column = Length()  # an index too
     valid_columns = Count(1, public="vocab_size")  # of the whole vocabulary
     return_logits = Flag(only="call", default=False)
     keys = Result((REQUESTS,), "i64")

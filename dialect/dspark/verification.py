@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trilith.dialect.dspark.base import (
-    IDS,
+    COUNTS,
     REQUESTS,
     SEED,
     TEMPERATURE,
@@ -32,7 +32,7 @@ def _one_more(op: Declaration, shape: str) -> str:
 class _Verification(Declaration):
     """Only a request's first `lengths` drafts count. Lengths are clamped to the draft length, which is the default."""
 
-    draft_tokens, lengths = Tensor((REQUESTS, _DRAFTS), INTEGERS), IDS.or_none()
+    draft_tokens, lengths = Tensor((REQUESTS, _DRAFTS), INTEGERS), COUNTS
 
     def check(self) -> None:
         check_draft_length(self, "draft_tokens", 0, LONGEST_VERIFIED)
@@ -69,7 +69,7 @@ class Judge(_Judging, name="dspark.judge"):
 class Accept(_Accepting, name="dspark.accept", torch="dspark_accept", reference="verification:accept"):
     """Emits the leading drafts that equal the target's tokens, then one of the target's, up to a stop token."""
 
-    lengths = replace(IDS, optional=True, public="verification_lengths")
+    lengths = replace(COUNTS, public="verification_lengths")
     target_tokens, stop_token_ids = Tensor((REQUESTS, _TARGETS), INTEGERS, expected=_one_more), _STOPS
 
 

@@ -21,7 +21,7 @@ _VALUES = Tensor((*ROWS, V), like="read_keys")
 
 
 class Chunked(Attention):
-    """What `kda.chunk` shares with its backward op."""
+    """An op with what `kda.chunk` shares with its backward op."""
 
     safe_gate = Flag(default=False)
     split = Flag(default=False)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import torch
 
 from trilith._torch.checks import FLOATS, INTEGERS, mismatch
+from trilith.dialect.families import FAMILIES
 
 VERSION = 1
 # The public functions that are not ops.
 HELPERS = ("patch_fla", "load_deepspec_checkpoint", "fit_temperatures", "measure_step_curve")
 
-_FAMILIES = ("nsa", "kda", "dspark")
 _DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in (*FLOATS, *INTEGERS)}
 _TENSOR = re.compile(
     r"""\s* (?:torch\.)? (?P<dtype>\w+) \s*
@@ -56,10 +56,10 @@ def read_shapes(data: bytes) -> list[Entry]:
 
 def _entries(key: str, value: object) -> Iterable[Entry]:
     """The key is a family's name, or an op's."""
-    is_family = key in _FAMILIES and isinstance(value, dict)
-    functions = {name: each for family in ([key] if is_family else _FAMILIES) for name, each in _ops(family).items()}
+    is_family = key in FAMILIES and isinstance(value, dict)
+    functions = {name: each for family in ([key] if is_family else FAMILIES) for name, each in _ops(family).items()}
     if not is_family and key not in functions:
-        raise ValueError(f"found {key!r}, expected a table such as [[nsa.parallel_nsa]], of {', '.join(_FAMILIES)}")
+        raise ValueError(f"found {key!r}, expected a table such as [[nsa.parallel_nsa]], of {', '.join(FAMILIES)}")
     for op, tables in (value if is_family and isinstance(value, dict) else {key: value}).items():
         if op not in functions:
             raise ValueError(mismatch(key, repr(op), _choices(op, functions)))

@@ -14,30 +14,30 @@ from trilith._tools.catalogue.entry import Entry
 from trilith._tools.catalogue.problem import Draw, Error, Errors, Problem, Tensors, Work, by_reference, widened
 from trilith._torch.accuracy import TOLERANCES
 from trilith._torch.calls import call
+from trilith.dialect import dspark as ops
 from trilith.dialect.dspark.constants import Stream
+from trilith.dialect.fields import Axis
 from trilith.dspark._operators import HEAD, NOMINATE
 from trilith.dspark._reference import sampling as dspark_sampling
 from trilith.dspark._reference.shards import column_of
 
 _SHORTFALL = 1e-4  # of a drafted token's score, against the best
 _SUMS = 1e-4  # for results that are formed and kept in float32
-_TEMPERATURE = 0.8
+_SAMPLING = "temperature", "seed"
+_HEAD_OPERANDS = "embedding", "hidden_states", "state", "head_weight", "head_bias"
+
+
+def _sizes(requests: int = 0, length: int = 0, rank: int = 0, vocabulary: int = 0, hidden: int = 0) -> dict[Axis, int]:
+    axes = ops.REQUESTS, ops.POSITIONS, ops.RANK, ops.VOCABULARY, ops.INPUT_VOCABULARY, ops.HIDDEN
+    return dict(zip(axes, (requests, length, rank, vocabulary, vocabulary, hidden), strict=True))
 
 
 def weights(draw: Draw, rank: int, vocabulary: int) -> Tensors:
-    """The logits and their correction weigh the same in a check. The projection is in a checkpoint's order."""
-    embedding = draw.normal(vocabulary, rank) * rank**-0.5
-    return {"token_embedding": embedding, "projection_t": draw.normal(vocabulary, rank).t()}
-
-
-def _sampling(draw: Draw, requests: int, sampled: int) -> Tensors:
-    temperature = torch.full((requests,), _TEMPERATURE, device=draw.device)
-    return {"temperature": temperature, "seed": draw.integers(2**62, 1)} if sampled else {}
+    return draw.operands(ops.MarkovLogits, _sizes(rank=rank, vocabulary=vocabulary), "token_embedding", "projection")
 
 
 def _markov(draw: Draw, requests: int, rank: int, vocabulary: int) -> Problem:
-    x = {"base_logits": draw.normal(requests, vocabulary), "previous_token_ids": draw.integers(vocabulary, requests)}
-    x |= weights(draw, rank, vocabulary)
+    x = draw.operands(ops.MarkovLogits, _sizes(requests, 1, rank, vocabulary))
     problem = by_reference(lambda x: {"logits": dspark.markov_logits(**x)}, x, {"logits": TOLERANCES[draw.dtype]})
     touched = {("*", "token_embedding"): min(requests / vocabulary, 1)}
     return replace(problem, work=Work({"for_markov/*": 2 * requests * rank * vocabulary}, touched))
@@ -48,7 +48,7 @@ def _whole(x: dict[str, Any]) -> Tensor:
 
 
 def _from_primitives(x: dict[str, Any]) -> Tensor:
-    tokens, sampling = [x["anchor_ids"]], {name: x[name] for name in ("temperature", "seed") if name in x}
+    tokens, sampling = [x["anchor_ids"]], {name: x[name] for name in _SAMPLING if name in x}
     for position in range(x["base_logits"].shape[1]):
         correction = dspark.project(dspark.embed(tokens[-1], x["token_embedding"]), x["projection_t"])
         tokens.append(dspark.pick(dspark.add_correction(x["base_logits"], correction, position), position, **sampling))
@@ -58,9 +58,8 @@ def _from_primitives(x: dict[str, Any]) -> Tensor:
 def _draft(
     op: Callable[[Tensors], Tensor], draw: Draw, requests: int, length: int, rank: int, vocabulary: int, sampled: int
 ) -> Problem:
-    x: dict[str, Any] = {"base_logits": draw.normal(requests, length, vocabulary)}
-    x |= {"anchor_ids": draw.integers(vocabulary, requests)}
-    x |= weights(draw, rank, vocabulary) | _sampling(draw, requests, sampled)
+    sizes = _sizes(requests, length, rank, vocabulary)
+    x = draw.operands(ops.Draft, sizes) | (draw.operands(ops.Draft, sizes, *_SAMPLING) if sampled else {})
 
     def judge(found: Tensors) -> Errors:
         """Rounding may flip a near-tie, so each token is judged by its score, given the tokens before it."""
@@ -84,18 +83,19 @@ def _draft(
 def _shard_step(x: Tensors) -> Tensors:
     """The greedy step of the second of two ranks, with an rnn head."""
     base, projection = x["base_logits"], x["projection_t"]
-    latent, state = call(HEAD, x["embedding"], x["hidden_states"], x["state"], x["weight"], x["bias"], True)
+    latent, state = call(HEAD, *(x[name] for name in _HEAD_OPERANDS), True)
     first = base.shape[2]
     keys, logits = call(NOMINATE, base, latent, projection, None, None, 0, first, 2 * first, True)
     return {"latent": latent, "state": state, "logits": logits, "columns": column_of(keys) - first}
 
 
 def _shard(draw: Draw, requests: int, hidden: int, rank: int, vocabulary: int) -> Problem:
-    inputs = 2 * rank + hidden
-    x = {"embedding": draw.normal(requests, rank), "state": draw.normal(requests, rank, dtype=torch.float32)}
-    x |= {"weight": draw.normal(3 * rank, inputs) * inputs**-0.5, "bias": draw.normal(3 * rank)}
-    x |= {"hidden_states": draw.normal(requests, hidden), "base_logits": draw.normal(requests, 1, vocabulary)}
-    x["projection_t"] = draw.normal(rank, vocabulary) * rank**-0.5
+    sizes = _sizes(requests, 1, rank, vocabulary, hidden)
+    x = draw.operands(
+        ops.Head, sizes | {ops.HEAD_OUTPUTS: 3 * rank, ops.HEAD_INPUTS: 2 * rank + hidden}, *_HEAD_OPERANDS
+    )
+    x |= draw.operands(ops.Nominate, sizes, "base_logits", "projection")
+    x["projection_t"] = x["projection_t"].contiguous()  # The other cases have the other order.
     problem = by_reference(_shard_step, x, defaultdict(lambda: TOLERANCES[draw.dtype]))
 
     def judge(found: Tensors) -> Errors:
@@ -112,9 +112,8 @@ def _named(op: Any, x: Tensors) -> Tensors:
 
 
 def _confidence(draw: Draw, requests: int, length: int, hidden: int, rank: int, vocabulary: int) -> Problem:
-    x = {"hidden_states": draw.normal(requests, length, hidden), "token_embedding": draw.normal(vocabulary, rank)}
-    x |= {"weight": draw.normal(1, hidden + rank) * hidden**-0.5, "bias": draw.normal(1)}
-    x |= {"anchor_ids": draw.integers(vocabulary, requests), "tokens": draw.integers(vocabulary, requests, length)}
+    names = "hidden_states", "token_embedding", "weight", "bias", "anchor_ids", "tokens"
+    x = draw.operands(ops.Confidence, _sizes(requests, length, rank, vocabulary, hidden), *names)
     work = Work(touched={("*", "token_embedding"): min(requests * length / vocabulary, 1)})
     return replace(by_reference(partial(_named, dspark.confidence), x, {"logits": _SUMS}), work=work)
 
@@ -126,7 +125,7 @@ def _admission(op: Any, x: Tensors) -> Problem:
 
 
 def _confidence_logits(draw: Draw, requests: int, length: int) -> Tensors:
-    return {"confidence_logits": draw.normal(requests, length, dtype=torch.float32) * 2 + 1}
+    return draw.operands(ops.Admission, _sizes(requests, length), wide=["scores"])
 
 
 def schedule_inputs(draw: Draw, requests: int, length: int) -> Tensors:
@@ -152,7 +151,7 @@ def _verify(draw: Draw, requests: int, length: int, vocabulary: int, sampled: in
     logits = draw.normal(requests, length + 1, vocabulary)
     x = {"draft_tokens": _mostly(draw, logits.argmax(2)), "target_logits": logits}
     if sampled:
-        x |= _sampling(draw, requests, sampled)
+        x |= draw.operands(ops.Verify, _sizes(requests), *_SAMPLING)
         x["draft_logits"] = logits[:, :-1] + draw.normal(requests, length, vocabulary) / 4
     return by_reference(partial(_named, dspark.verify), x, defaultdict(float))
 

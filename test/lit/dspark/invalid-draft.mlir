@@ -81,7 +81,7 @@ func.func @no_weight(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64
 func.func @weight_shape(%base_logits: tensor<2x3x10xf16>, %anchor_ids: tensor<2xi64>,
     %token_embedding: tensor<12x4xf16>, %projection: tensor<10x4xf16>, %hidden_states: tensor<2x3x8xf16>,
     %head_weight: tensor<4x12xf16>, %head_bias: tensor<4xf16>) {
-  // expected-error @+1 {{'head_weight': found shape [4, 12], expected [12, 16] for a rnn head}}
+  // expected-error @+1 {{'head_weight': found shape [4, 12], expected [12, 16] for the rnn head}}
   %0:3 = "dspark.draft"(%base_logits, %anchor_ids, %token_embedding, %projection, %hidden_states, %head_weight,
       %head_bias)
       {head = "rnn", valid_columns = 10, vocabulary_major = true, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0,

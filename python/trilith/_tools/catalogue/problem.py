@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from trilith._torch.accuracy import Error as Error
 from trilith._torch.accuracy import relative_error
 from trilith._torch.registration import OPERATORS
-from trilith.dialect.fields import WIDE, Axis
+from trilith.dialect.fields import INTEGERS, Axis
 from trilith.dialect.fields import Tensor as TensorSpec
 from trilith.dialect.spec import Declaration, TensorType
 
@@ -48,16 +48,32 @@ class Draw:
     def operands(
         self, declaration: type[Declaration], sizes: Mapping[Axis, int], *names: str, wide: Collection[str] = ()
     ) -> Tensors:
-        """Typical values for the named operands, by their public names. Those in `wide` are float32, too."""
+        """Typical values for the named operands, or else for the required ones, by their public names.
+
+        Those in `wide` are float32, too.
+        """
         op, found = declaration.bind({}, _type_of), {}
-        for name in names:
+        required = (
+            name for name, spec in declaration.specs.items() if isinstance(spec, TensorSpec) and not spec.optional
+        )
+        for name in names or required:
             spec = declaration.specs[name]
             assert isinstance(spec, TensorSpec)
             shape = [sizes[axis] if axis in sizes else op.size(axis) for axis in spec.axes]
-            drawn = self.normal(*shape, dtype=torch.float32 if name in wide or spec.elements == WIDE else None)
-            mean, deviation = spec.typical
-            vars(op)[name] = found[spec.public or name] = drawn if spec.typical == (0, 1) else drawn * deviation + mean
+            if spec.elements == INTEGERS:
+                drawn = self.integers(sizes[spec.indexes] if spec.indexes else 2**62, *shape)
+            else:
+                drawn = self._floats(spec, shape, torch.float32 if name in wide or "f16" not in spec.elements else None)
+            vars(op)[name] = found[spec.public or name] = drawn
         return found
+
+    def _floats(self, spec: TensorSpec, shape: list[int], dtype: torch.dtype | None) -> Tensor:
+        """A matrix that may have either order has a checkpoint's."""
+        drawn = self.normal(*shape[::-1], dtype=dtype).t() if spec.either_order else self.normal(*shape, dtype=dtype)
+        mean, deviation = spec.typical
+        if spec.summed:
+            deviation /= max(shape[spec.axes.index(spec.summed)], 1) ** 0.5
+        return drawn if (mean, deviation) == (0, 1) else drawn * deviation + mean
 
     def integers(self, stop: int, *shape: int) -> Tensor:
         return torch.randint(stop, shape, generator=self._generator, device=self.device)
