@@ -9,6 +9,7 @@ from typing import Any
 
 from trilith.dialect.declared import declare_dialect
 from trilith.dialect.families import FAMILIES
+from trilith.dialect.grad import Grad
 from trilith.dialect.lock import COMPILER_LOCK
 from trilith.dialect.mlir import ir, load_torch_dialects, skip_builders
 from trilith.dialect.plan import Plan
@@ -20,7 +21,7 @@ def _family_dialect(family: str) -> Any:
     return declare_dialect(family, getattr(import_module(f"trilith.dialect.{family}"), family.capitalize(), None))
 
 
-_DIALECTS = (*map(_family_dialect, FAMILIES), Tile, Simt, Plan)
+_DIALECTS = (*map(_family_dialect, FAMILIES), Grad, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 
 

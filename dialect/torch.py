@@ -16,7 +16,7 @@ DTYPES |= {"complex<f32>": "complex64", "complex<f64>": "complex128", "f8E4M3FNU
 
 # These may change a tensor's type, and leave its memory as it is.
 _CASTS = {"torch_c.to_builtin_tensor", "torch_c.from_builtin_tensor", "torch.tensor_static_info_cast"}
-_CASTS |= {"torch.aten.alias", "torch.aten.detach"}
+_CASTS |= {"torch.aten.alias"}
 
 _TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(\w+|complex<\w+>)>")
 

@@ -3,5 +3,6 @@
 from trilith.passes.kda.decompose import KdaDecompose
 from trilith.passes.kda.fuse_inputs import KdaFuseInputs
 
+BEFORE_DIFFERENTIATION = (KdaFuseInputs(),)
 BEFORE_CSE = (KdaDecompose(),)
 AFTER_CSE = (KdaFuseInputs(),)

@@ -139,15 +139,6 @@ def test_an_op_compiles_as_it_is(backend):
     assert_corrected(program(*arguments.values()), **arguments)
 
 
-def test_an_argument_that_needs_a_gradient_is_refused():
-    x = Case().arguments()["k"].requires_grad_()
-    program = trilith.compile(lambda keys: nsa.compress(keys, 16), x, target="sm_80")
-    with pytest.raises(NotImplementedError, match="keys needs a gradient"):
-        program(x)
-    with torch.no_grad():
-        assert_close(program(x), nsa.compress(x.double(), 16))
-
-
 @pytest.mark.parametrize("block_size", [lambda x: x.shape[1] // 2, lambda x: 10 if len(x) < 5 else 4])
 def test_a_function_that_looks_at_a_size_holds_for_that_size_alone(block_size):
     x = Case().arguments()["k"]

@@ -109,8 +109,8 @@ def test_several_kernels_make_a_program_like_any_other(backend, tmp_path):
     assert_close(logs, torch.cat([sums[:16], sums[16:].log()]))
     with pytest.raises(ValueError, match=r"y: expected the rows of x \(x has shape \[20, 32\], y has shape \[3, 32\]"):
         program(x, y[:3])
-    with pytest.raises(NotImplementedError, match="x needs a gradient"):
-        program(x.clone().requires_grad_(), y)
+    with pytest.raises(NotImplementedError, match="not compiled from composite ops"):
+        program(x.clone().requires_grad_(), y)[0].sum().backward()
 
 
 def with_body(body):

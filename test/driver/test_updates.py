@@ -89,6 +89,6 @@ def test_a_gradient_through_what_was_overwritten_raises():
     for _ in range(2):
         program(torch.randn(3, 4), out)
     for each in out, module.last:
-        with pytest.raises(NotImplementedError, match="a weight needs a gradient"):
+        with pytest.raises(NotImplementedError, match="it updates a tensor in place"):
             (each * torch.ones(4, requires_grad=True)).sum().backward()
     assert not module.calls.requires_grad and not module.norm.running_mean.requires_grad

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 import trilith
 from test.driver.test_mixed_programs import RELU, TARGET, assert_close, half
-from trilith import nsa
+from trilith import kda, nsa
 from trilith.dspark import markov_logits
 
 pytestmark = pytest.mark.slow
@@ -84,27 +84,24 @@ def test_what_a_function_of_kernels_computes_from_a_tensor_is_computed_again():
         assert_close(found, expected)
 
 
-@pytest.mark.parametrize("kind", [Head, Ordinary])
-def test_the_backward_pass_raises_for_a_weight(kind):
-    module = kind().half()
+def test_the_backward_pass_raises_for_a_weight():
+    module = Head().half()
     program = trilith.compile(module, LOGITS, IDS, target=TARGET)
     twice = program(program(LOGITS, IDS).mul_(0.5), IDS)
-    with pytest.raises(NotImplementedError, match="a weight needs a gradient"):
+    with pytest.raises(NotImplementedError, match=r"'dspark\.markov_logits' op has no backward op"):
         (twice.sum() + module.projection.weight.sum()).backward()
-    with pytest.raises(NotImplementedError, match="logits needs a gradient"):
-        program(twice + module.projection.weight[:, 0], IDS)
     module.requires_grad_(False)
     assert not program(LOGITS, IDS).requires_grad
 
 
-def test_programs_from_ir_refuse_an_argument_that_needs_a_gradient(tmp_path):
-    x = half(1, 4, 1, 8)
-    kernels = trilith.compile(lambda x: nsa.compress(x, 2), x, target=TARGET).ir("composite")
-    for text, given in (kernels, x), (RELU, torch.ones(4)):
+def test_programs_from_ir_give_gradients_and_refuse_tangents(tmp_path):
+    x = torch.zeros(1, 4, 1, 8)
+    kernels = trilith.compile(lambda x: kda.fused_kda_gate(x, lower_bound=-2.0), x, target=TARGET).ir("composite")
+    for text, given, slope in (kernels, x, -0.5), (RELU, torch.ones(4), 1):
         program = trilith.compile(text, target=TARGET)
         program.save(tmp_path / "program")
         for each in program, copy.copy(program), trilith.load(tmp_path / "program", target=TARGET):
-            with pytest.raises(NotImplementedError, match="needs a gradient"):
-                each(given.clone().requires_grad_())
+            each(leaf := given.clone().requires_grad_()).sum().backward()
+            assert (leaf.grad == slope).all()
             with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="a tensor with a tangent"):
                 each(forward_ad.make_dual(given, given))

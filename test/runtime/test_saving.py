@@ -67,8 +67,8 @@ def test_a_loaded_program_is_like_the_saved_one(path):
     assert [each.stride() for each in loaded._constants] == [EMBEDDING.stride(), PROJECTION.stride()]
     with pytest.raises(ValueError, match=r"logits: found shape \[3, 5\], expected \[any, 64\]"):
         loaded(LOGITS[:, :5], IDS)
-    with pytest.raises(NotImplementedError, match="logits needs a gradient"):
-        loaded(LOGITS.clone().requires_grad_(), IDS)
+    with pytest.raises(NotImplementedError, match="has no backward op"):
+        loaded(LOGITS.clone().requires_grad_(), IDS).sum().backward()
     for clone in (copy.deepcopy(loaded), pickle.loads(pickle.dumps(loaded))):
         assert torch.equal(clone(LOGITS, IDS), EXPECTED)
 

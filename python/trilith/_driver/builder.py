@@ -8,16 +8,18 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from trilith._driver.graph import Argument, Call, Field, Graph, Input, Output, Size
+from trilith._driver.graph import Argument, Call, Detached, Field, Graph, Input, Output, Size, Source
 from trilith._runtime import Program, archive
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.overrides import tuned_program
 from trilith._runtime.program import Launch
 from trilith._torch.checks import Length, Rule
-from trilith._torch.gradients import run_checked
+from trilith._torch.gradients import needs_gradient, run_recorded
 from trilith._torch.operator import Fields, Operator
 
 Kept: TypeAlias = Tensor | Callable[[], Tensor]  # a tensor that a program keeps, or how to find it at each call
+
+_COPIED = "it is a copy, which holds values computed from the weights of the original. Compile the copied module"
 
 
 @dataclass
@@ -47,7 +49,7 @@ class GraphBuilder:
         self,
         operator: Operator,
         fields: Fields,
-        find_tensor: Callable[[str, Tensor], Input | Output],
+        find_tensor: Callable[[str, Tensor], Source],
         find_length: Callable[[str, Any], Size | int],
     ) -> list[Output]:
         """The two functions say where a named tensor, and a length, come from."""
@@ -61,8 +63,9 @@ class GraphBuilder:
                 found[name] = tuple(self._use(source, parameter) for source in sources)
             elif isinstance(parameter, Rule):
                 source = found[name] = self._use(find_tensor(name, value), parameter)
-                if parameter.either_order and isinstance(source, Input):
-                    found["transposed"] = self._transpose_if_column_major(self._inputs[source.number])
+                if parameter.either_order and (matrix := self._input_of(source)):
+                    matrix.transposed = matrix.example.stride(0) == 1 and not matrix.example.is_contiguous()
+                    found["transposed"] = matrix.transposed
             elif isinstance(parameter, Length):
                 length = found[name] = find_length(name, value)
                 if isinstance(length, Size) and isinstance(length.of, Input):
@@ -77,7 +80,7 @@ class GraphBuilder:
         return self._inputs[source.number].dynamic
 
     def compile(
-        self, results: Sequence[Output], target: str, static: bool = False, kept: tuple[Kept, ...] | None = None
+        self, results: Sequence[Source], target: str, static: bool = False, kept: tuple[Kept, ...] | None = None
     ) -> Program:
         """With `kept` for its constants the program is for a user, who may call it where gradients are needed."""
         arguments = tuple(self._argument(each, static) for each in self._inputs)
@@ -90,18 +93,15 @@ class GraphBuilder:
             return _CompiledFunction(program, names, kept, transposed)
         return _AdaptedProgram(program, names, constants, transposed) if constants or transposed else program
 
-    def _use(self, source: Input | Output, rule: Rule) -> Input | Output:
-        if isinstance(source, Input):
-            self._inputs[source.number].dynamic |= {
-                number for number, axis in enumerate(rule.axes) if axis in rule.dynamic
-            }
-            self._inputs[source.number].batched |= "batch" in rule.axes
+    def _use(self, source: Source, rule: Rule) -> Source:
+        if given := self._input_of(source):
+            given.dynamic |= {number for number, axis in enumerate(rule.axes) if axis in rule.dynamic}
+            given.batched |= "batch" in rule.axes
         return source
 
-    @staticmethod
-    def _transpose_if_column_major(matrix: _Input) -> bool:
-        matrix.transposed = matrix.example.stride(0) == 1 and not matrix.example.is_contiguous()
-        return matrix.transposed
+    def _input_of(self, source: Source) -> _Input | None:
+        source = source.of if isinstance(source, Detached) else source
+        return self._inputs[source.number] if isinstance(source, Input) else None
 
     def _argument(self, given: _Input, static: bool) -> Argument:
         shape = given.example.shape
@@ -144,8 +144,11 @@ class _AdaptedProgram(Program):
         return self._program(*self._adapt(inputs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        constants = tuple(each if each.is_leaf else each.detach() for each in self._constants)
-        return type(self), (self._program, self._names, constants, self._transposed)
+        with torch.enable_grad():
+            given = self._constants
+        constants = tuple(each if each.is_leaf else each.detach().requires_grad_() for each in given)
+        refusal = self._refusal if all(each.is_leaf for each in given) else _COPIED
+        return type(self), (self._program, self._names, constants, self._transposed), {"_refusal": refusal}
 
     def __repr__(self) -> str:
         return f"<trilith.Program ({', '.join(self._names)}) for {self.target}>"
@@ -165,16 +168,25 @@ class _AdaptedProgram(Program):
         return self._program.launches(*self._adapt(inputs))
 
     def _for_target(self, target: str) -> Program:
-        return type(self)(self._program._for_target(target), self._names, self._kept, self._transposed)
+        other = type(self)(self._program._for_target(target), self._names, self._kept, self._transposed)
+        other._refusal = self._refusal
+        return other
+
+    def _record(self, record: Callable[[Program, Sequence[Tensor]], Any], inputs: Sequence[Tensor]) -> Any:
+        return self._program._record(record, self._adapt(tuple(inputs)))
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:
         kept = [writer.add_tensor(f"kept tensor {number}", each) for number, each in enumerate(self._constants)]
-        adaptation = {"names": self._names, "constants": kept, "transposed": self._transposed}
+        adaptation = {"names": self._names, "constants": kept, "transposed": self._transposed, "refusal": self._refusal}
         return {"kind": "function", "program": self._program._store(writer), **adaptation}
 
     @cached_property
     def _updates(self) -> Mapping[int, Iterable[int]]:
         return self._program._updates
+
+    @cached_property
+    def _refusal(self) -> str | None:
+        return self._program._refusal
 
     @property
     def _constants(self) -> tuple[Tensor, ...]:
@@ -195,7 +207,10 @@ class _AdaptedProgram(Program):
 
 
 class _CompiledFunction(_AdaptedProgram):
-    """One for a user's hands, which drops no gradient in silence."""
+    """One for a user's hands, which autograd can follow."""
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return run_checked(self._program, self._names, self._adapt(inputs), self._updates)
+        tensors = self._adapt(inputs)
+        if needs_gradient(tensors):
+            return run_recorded(self._program, tensors, self._refusal)
+        return self._program(*tensors)

@@ -25,8 +25,8 @@ def compile(
 ) -> Program:
     """Compiles a function, a module, an exported program or MLIR into one program.
 
-    trilith compiles its own ops, and any others run as PyTorch's. The program computes no gradients: it refuses an
-    argument that needs one, and if a weight does, the backward pass of its results raises.
+    trilith compiles its own ops, and any others run as PyTorch's. If an argument or a weight needs a gradient,
+    autograd records the call, and the backward kernels are compiled when they are first needed.
 
     Args:
         source: a callable that takes and returns tensors; an `ExportedProgram`; or MLIR, of any stage or from

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from trilith._driver.graph import Argument, Field, Graph, Input, Output, Size
+from trilith._driver.graph import Argument, Detached, Field, Graph, Input, Output, Size
 from trilith.dialect import nsa
 from trilith.dialect.composite import index_constant, tensor_size, tensor_type
 from trilith.dialect.context import mlir_context
 from trilith.dialect.declared import build_call, overwritten
 from trilith.dialect.definition import Op, Value
+from trilith.dialect.grad import Detach
 from trilith.dialect.mlir import ir, upstream
 from trilith.dialect.scalars import scalar
 from trilith.dialect.spec import DECLARATIONS
@@ -56,6 +57,8 @@ def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:
                 return newest(inputs[number])
             case Output(call, number):
                 return newest(results[call][number])
+            case Detached(of):
+                return Detach(source := resolve(of), source.type).result
             case Size(of, axis):
                 return tensor_size(resolve(of), axis)
             case tuple():

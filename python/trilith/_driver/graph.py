@@ -18,12 +18,19 @@ class Output(NamedTuple):
     number: int
 
 
+class Detached(NamedTuple):
+    of: Input | Output
+
+
+Source: TypeAlias = Input | Output | Detached
+
+
 class Size(NamedTuple):
     of: Input | Output
     axis: int
 
 
-Field: TypeAlias = Input | Output | Size | tuple[Input | Output | Size | int | None, ...] | int | float | str
+Field: TypeAlias = Source | Size | tuple[Source | Size | int | None, ...] | int | float | str
 
 
 class Call(NamedTuple):
@@ -35,4 +42,4 @@ class Graph(NamedTuple):
     name: str
     arguments: tuple[Argument, ...]
     calls: tuple[Call, ...]
-    results: tuple[Output, ...]
+    results: tuple[Source, ...]

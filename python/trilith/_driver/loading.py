@@ -102,7 +102,9 @@ def _restore_kernels(description: Any, reader: archive.Reader) -> Program:
 
 def _restore_function(description: Any, reader: archive.Reader) -> Program:
     program, constants = restore(description["program"], reader), tuple(map(reader.tensor, description["constants"]))
-    return PortableFunction(program, tuple(description["names"]), constants, tuple(description["transposed"]))
+    function = PortableFunction(program, tuple(description["names"]), constants, tuple(description["transposed"]))
+    function._refusal = description.get("refusal", "its file does not say what was detached. Compile and save it again")
+    return function
 
 
 def _restore_traces(description: Any, reader: archive.Reader) -> Program:

@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trilith._driver.builder import GraphBuilder, Kept
-from trilith._driver.graph import Input, Output, Size
+from trilith._driver.grad_mode import GradModeWatch
+from trilith._driver.graph import Detached, Input, Output, Size, Source
 from trilith._driver.retracing import RetracingProgram
 from trilith._driver.weights import Weights
 from trilith._runtime import Program
@@ -39,7 +40,6 @@ _QUERIES = frozenset(
         "is_nested",
     }
 )
-_IDENTITIES = frozenset({"contiguous", "detach"})
 _RANDOM = re.compile(r"rand|normal_?$|uniform|bernoulli|multinomial|poisson|exponential|geometric|cauchy|dropout")
 _READS = frozenset({"item", "tolist", "__bool__", "__int__", "__float__", "__index__"})  # of a tensor's values
 _UPDATE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)__")
@@ -55,19 +55,21 @@ def compile_function(function: Callable[..., Any], examples: Sequence[Tensor], t
         tracer = _Tracer(name if name.isidentifier() else "main", target, weights)
         try:
             inputs = [tracer.add_input(*pair) for pair in zip(names, examples, strict=True)]
-            with torch.no_grad(), tracer:
+            with torch.no_grad(), tracer, (watch := GradModeWatch()):
                 results = function(*inputs)
-            return tracer.compile(results)
+            return watch.mark(tracer.compile(results))
         except OrdinaryOpError:
             is_mixed = True
         from trilith._driver.graphs.exporting import export, guarding_size_one
         from trilith._driver.graphs.sources import compile_exported
 
         with guarding_size_one():
-            return compile_exported(export(function, examples, weights.device), target, ordinary, names, weights.follow)
+            exported = export(function, examples, weights.device, watch := GradModeWatch())
+            return watch.mark(compile_exported(exported, target, ordinary, names, weights.follow))
 
     weights = Weights(function)
-    program = trace(examples, weights)
+    with torch.inference_mode(False):
+        program = trace(examples, weights)
     return RetracingProgram(function, trace, examples, program, weights) if weights.finish() or is_mixed else program
 
 
@@ -96,6 +98,7 @@ class _Tracer(TorchFunctionMode):
         self._traced: dict[int, tuple[Tensor, Input | Output]] = {}
         self._captured: dict[int, tuple[Tensor, Input]] = {}
         self._derived: dict[int, tuple[Tensor, Kept]] = {}  # from a weight, as `weight.t()` is
+        self._detached: set[int] = set()  # those among the traced
         self._scratch: dict[int, UntypedStorage] = {}  # what the function has made, and no op has taken yet
 
     def add_input(self, name: str, example: Tensor) -> Tensor:
@@ -112,7 +115,7 @@ class _Tracer(TorchFunctionMode):
         for result in returned if isinstance(returned, tuple | list) else [returned]:
             _, source = self._traced.get(id(result), (None, None))
             if isinstance(source, Output):
-                results.append(source)
+                results.append(self._find_tensor("", result))
             elif self._calls or any(isinstance(leaf, Tensor) for leaf in tree_leaves(returned)):
                 raise OrdinaryOpError
         if not results:
@@ -133,8 +136,14 @@ class _Tracer(TorchFunctionMode):
             raise OrdinaryOpError
         tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, Tensor)]
         if any(id(each) in self._traced for each in tensors):
-            if name in _IDENTITIES:
+            if name == "contiguous":
                 return arguments[0]
+            if name == "detach" and arguments:
+                with self._symbols.suppress_guards():
+                    detached = function(*arguments)
+                self._traced[id(detached)] = detached, self._traced[id(arguments[0])][1]
+                self._detached.add(id(detached))
+                return detached
             if name not in _QUERIES:
                 raise OrdinaryOpError
             return function(*arguments, **keywords)
@@ -169,6 +178,7 @@ class _Tracer(TorchFunctionMode):
         updated = [fields[name] for name in operator.updated] if isinstance(operator, Update) else []
         if not self._scratch.keys().isdisjoint(_storages(updated)):
             raise OrdinaryOpError  # Each call must start from a new tensor.
+        self._detached -= set(map(id, updated))  # The update must reach the tensor itself.
         # Checking the examples' own sizes leaves the symbols free: the program checks them again at each call.
         concrete = tree_map_only((Tensor, torch.SymInt), _example_of, fields)
         operator.check(concrete)
@@ -181,9 +191,10 @@ class _Tracer(TorchFunctionMode):
             self._traced[id(result)] = result, output
         return results
 
-    def _find_tensor(self, name: str, tensor: Tensor) -> Input | Output:
+    def _find_tensor(self, name: str, tensor: Tensor) -> Source:
         if id(tensor) in self._traced:
-            return self._traced[id(tensor)][1]
+            source = self._traced[id(tensor)][1]
+            return Detached(source) if id(tensor) in self._detached else source
         self._scratch.pop(id(tensor.untyped_storage()), None)
         if id(tensor) not in self._captured:
             self._captured[id(tensor)] = tensor, self._builder.add_input(name, tensor.detach(), constant=True)

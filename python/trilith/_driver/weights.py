@@ -29,7 +29,8 @@ class Weights:
         for table, name in self._places:
             self._homes.setdefault(id(table[name]), []).append((table, name))
         tensors = [*reached, *(table[name] for table, name in self._places)]
-        self._tensors = {_memory(each): each for each in tensors if isinstance(each, Tensor)}
+        self._reached = {id(each): each for each in tensors if isinstance(each, Tensor)}
+        self._tensors = {_memory(each): each for each in sorted(self._reached.values(), key=lambda t: t.requires_grad)}
         self._used: dict[int, list[_Place]] = {}
         self._ties: list[tuple[_Place, _Place]] = []
         self._assumptions: list[Callable[[], bool]] = []
@@ -40,8 +41,8 @@ class Weights:
         return next((table[name].device for table, name in self._places if table[name] is not None), None)
 
     def follow(self, tensor: Tensor) -> Kept:
-        """Export may give another object for the same memory."""
-        if id(tensor) not in self._homes:
+        """Export may give another object for the same memory, detached from one that needs a gradient."""
+        if id(tensor) not in self._reached:
             tensor = self._tensors.get(_memory(tensor), tensor)
         if id(tensor) not in self._homes:
             return tensor
@@ -63,7 +64,7 @@ class Weights:
                 waiting += [child] if (not tables or tables & used) and child not in self._modules else []
         self._places = [place for each in self._modules for place in _places(each)]
         self._ties = [(first, other) for first, *others in self._used.values() for other in others]
-        self._tensors, self._traced = {}, self._state()
+        self._reached, self._tensors, self._traced = {}, {}, self._state()
         return bool(self._modules or self._assumptions)
 
     def have_changed(self) -> bool:

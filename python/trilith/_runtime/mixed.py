@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from trilith._runtime.arguments import check_arguments, check_updated, is_packed
 from trilith._runtime.aten import Call
 from trilith._runtime.iree_program import IreeProgram
 from trilith._runtime.kernel import Kernel
-from trilith._runtime.program import Launch, Program
+from trilith._runtime.program import UPDATES_IN_PLACE, Launch, Program
 from trilith._runtime.wiring import Dataflow, Part, Task, Wiring
 
 _Bound: TypeAlias = tuple[Callable[..., Any], tuple[int, ...], range, tuple[int, ...]]  # a task, with its function
@@ -39,6 +39,9 @@ class MixedProgram(Program):
         self._programs = [part for part in parts if not isinstance(part, Call | IreeProgram)]
         dataflow = Dataflow(wiring, parts)
         self._tasks, self._updates = dataflow.tasks(), dataflow.sources()
+        self._refusal = UPDATES_IN_PLACE if wiring.updates else None
+        if any(isinstance(part, IreeProgram) for part in parts):
+            self._refusal = 'IREE runs its ordinary ops. Compile it with ordinary="torch"'
         self._bound: dict[torch.device, tuple[list[_Bound], list[_Bound]]] = {}
         self._prepared: dict[object, tuple[list[Any], list[_Bound]]] = {}  # by signature
 
@@ -54,8 +57,7 @@ class MixedProgram(Program):
                     increment_version(inputs[argument])
                 else:
                     inputs[argument].copy_(_apart(values[value], inputs[argument]))
-        results = [None if value is None else values[value] for value in self._wiring.results]
-        return results[0] if len(results) == 1 else tuple(results)
+        return self._results(values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MixedProgram, (self._target, self._graph, self._wiring, self._parts)
@@ -96,6 +98,29 @@ class MixedProgram(Program):
         tasks = [each for each in self._tasks[: last + 1] if not each.on_sizes]
         _run([(partial(pretend, self._parts[each.part]), each.inputs, each.outputs, ()) for each in tasks], values)
         return tuple(launches)
+
+    def _record(self, record: Callable[[Program, Sequence[Tensor]], Any], inputs: Sequence[Tensor]) -> Any:
+        """No step overwrites a tensor, since autograd may have saved it."""
+
+        def run_kernels(task: Task, *given: Tensor) -> Any:
+            operands = [_copy(each) if place in task.writes else each for place, each in enumerate(given)]
+            return record(cast(Program, self._parts[task.part]), operands)
+
+        sizes, bound = self._prepare(inputs)
+        values, tasks = [*inputs, *sizes], list[_Bound]()
+        for task, (function, *wires) in zip((each for each in self._tasks if not each.on_sizes), bound, strict=True):
+            if not isinstance(part := self._parts[task.part], Call):
+                function = partial(run_kernels, task)
+            elif task.writes:
+                function = part.bind(inputs[0].device)
+            tasks.append(cast(_Bound, (function, *wires)))
+        with torch._C._DisableAutocast():
+            _run(tasks, values)
+        return self._results(values)
+
+    def _results(self, values: list[Any]) -> Any:
+        results = [None if value is None else values[value] for value in self._wiring.results]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _prepare(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[_Bound]]:
         """The values after the arguments, with all sizes filled in, and the tasks that remain."""
@@ -142,7 +167,7 @@ class MixedProgram(Program):
         operands = list(given)
         for place, is_needed in task.writes.items():
             if is_needed or not (task.inputs[place] < len(self._wiring.arguments) or is_packed(given[place])):
-                operands[place] = given[place].clone(memory_format=torch.contiguous_format)
+                operands[place] = _copy(given[place])
         return function(*operands)
 
     def _for_target(self, target: str) -> Program:
@@ -156,6 +181,10 @@ class MixedProgram(Program):
             for each in self._parts
         ]
         return {"kind": "mixed", "target": self._target, "graph": graph, "wiring": self._wiring, "parts": parts}
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _apart(tensor: Tensor, other: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 # Few, so that persistent kernels loop even on small inputs, and odd, so that they share the work unevenly.
 EMULATED_MULTIPROCESSORS = 3
 
+UPDATES_IN_PLACE = "it updates a tensor in place. Leave that update out of it, or train with the function itself"
+
 
 class TensorMapArgument(NamedTuple):
     buffer: str
@@ -54,6 +56,7 @@ class Program:
         self._target: str = lowered["target"]
         self._plan = Plan.from_json(lowered["plan"])
         self._launchers: dict[torch.device, Launcher] = {}
+        self._derived: dict[Hashable, Any] = {}  # the programs that train it
         self._ready: tuple[Launcher, ...] = ()  # the same, in a form that another thread cannot change under a loop
 
     def __call__(self, *inputs: Tensor) -> Any:
@@ -138,6 +141,17 @@ class Program:
         """The arguments that a call overwrites, each with those from which its new contents are computed."""
         arguments = self._plan.arguments
         return {number: range(len(arguments)) for number, each in enumerate(arguments) if each.donated}
+
+    @cached_property
+    def _refusal(self) -> str | None:
+        """Why it cannot be trained."""
+        if "composite" not in self._stages:
+            return "it was not compiled from composite ops. Give it a backward pass with a torch.autograd.Function"
+        return UPDATES_IN_PLACE if self._updates else None
+
+    def _record(self, record: "Callable[[Program, Sequence[Tensor]], Any]", inputs: Sequence[Tensor]) -> Any:
+        """A call that autograd can follow, in which `record` runs each program of kernels alone."""
+        return record(self, inputs)
 
     def _for_target(self, target: str) -> "Program":
         """The same program, compiled for another target."""

@@ -10,7 +10,8 @@ from trilith._runtime.program import Program
 
 Part: TypeAlias = Program | Call
 
-_REARRANGING = {f"aten.{name}" for name in ("reshape", "permute", "transpose", "t", "squeeze", "unsqueeze", "alias")}
+_REARRANGING = {f"aten.{name}" for name in ("reshape", "permute", "transpose", "t", "squeeze", "unsqueeze")}
+_REARRANGING |= {"aten.alias", "aten.detach"}
 
 
 class Step(NamedTuple):

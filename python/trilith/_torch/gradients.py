@@ -1,83 +1,152 @@
-"""A program has no backward pass, and to drop a gradient in silence would spoil training unseen.
+"""Records a call of a compiled program for autograd.
 
-An argument that needs a gradient is refused. Weights need one by default, even in a model that is only served, so with
-them a call succeeds, and it is the backward pass that raises.
+Weights need gradients by default, even in a model that is only served. So a call succeeds even if the program cannot be
+trained, and it is the backward pass that raises.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map_only
 
-from trilith._runtime import Program
+from trilith._runtime import Program, cache
+from trilith._runtime.arguments import check_arguments
+from trilith._runtime.overrides import tuned_program
+from trilith._runtime.program import _compiler
+from trilith._torch.operator import as_tuple
+from trilith.dialect.errors import CompileError
 
 
 class CheckedKernels(Program):
     """A program of kernels alone, for a user's hands."""
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return run_checked(super().__call__, (each.name for each in self._plan.arguments), inputs, self._updates)
+        return run_recorded(self, inputs) if needs_gradient(inputs) else super().__call__(*inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CheckedKernels, (self._lowered,)
 
 
-def run_checked(
-    run: Callable[..., Any], names: Iterable[str], tensors: Sequence[Tensor], updates: Mapping[int, Iterable[int]]
-) -> Any:
-    """`names` are those of the first tensors, which the caller gave. The rest are weights."""
+def needs_gradient(tensors: Sequence[Tensor]) -> bool:
     if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
-        _refuse("a tensor with a tangent")
-    if not torch.is_grad_enabled() or not (needing := [each for each in tensors if getattr(each, "requires_grad", 0)]):
-        return run(*tensors)
-    for name, tensor in zip(names, tensors, strict=False):
-        if getattr(tensor, "requires_grad", False) and not _comes_from_programs(tensor):
-            _refuse(name)
-    results = _NoBackward.apply(lambda: run(*tensors), *needing)  # type: ignore[no-untyped-call]
-    for number, sources in updates.items():
+        raise NotImplementedError("found a tensor with a tangent, but a program has no forward-mode derivative")
+    return torch.is_grad_enabled() and any([getattr(each, "requires_grad", False) for each in tensors])
+
+
+def run_recorded(program: Program, tensors: Sequence[Tensor], refusal: str | None = None) -> Any:
+    if refusal := refusal or program._refusal:
+        return _run_refusing(program, tensors, refusal)
+    return program._record(_record_kernels, tensors)
+
+
+def _record_kernels(program: Program, tensors: Sequence[Tensor]) -> Any:
+    needing = tuple([number for number, each in enumerate(tensors) if getattr(each, "requires_grad", False)])
+    if not needing or program._refusal:
+        return _run_refusing(program, tensors, program._refusal)
+    try:
+        forward = _half(program, tensors, needing)
+    except NotImplementedError as error:
+        return _run_refusing(program, tensors, error.args[0].removeprefix(_NO_GRADIENTS))
+    return _Recorded.apply(program, forward, needing, *tensors)  # type: ignore[no-untyped-call]
+
+
+class _Half(NamedTuple):
+    """The forward or the backward program. `passes/differentiate.py` explains the positions."""
+
+    program: Program | None  # None if it would give nothing new
+    saved: list[int]
+    differentiable: list[int]
+    gradients: list[int]
+
+
+def _half(program: Program, tensors: Sequence[Tensor], needing: tuple[int, ...], given: tuple[int, ...] = ()) -> _Half:
+    """The backward program for the gradients of the `given` results, or with none given the forward one."""
+    if (half := program._derived.get((needing, given))) is None:
+        arguments = program._plan.arguments
+        device = tensors[0].device if given else check_arguments(arguments, tensors)
+        try:
+            source = program.ir("composite")
+            derived = cache.fetch(("derive", source, needing, given), lambda: _derive(source, needing, given))
+            forward, backward, saved, _, gradients = derived
+            text, count = backward if given else forward, len(arguments) + len(program._plan.results)
+            is_new = gradients if given else any(number >= count for number in saved)
+            half = _Half(tuned_program(text, lambda: text, program.target, device) if is_new else None, *derived[2:])
+        except ImportError as error:
+            _refuse(f"its backward pass must be compiled, which needs MLIR: {error}")
+        program._derived[needing, given] = half
+    return half
+
+
+def _derive(source: str, needing: Sequence[int], given: Sequence[int]) -> Any:
+    try:
+        return _compiler().derive(source, needing, given)
+    except CompileError as error:
+        _refuse(f"{error}\nDetach that op's operands, or call the program under torch.no_grad()")
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, program: Program, half: _Half, needing: tuple[int, ...], *inputs: Tensor) -> Any:
+        outputs = [each.detach() for each in as_tuple((half.program or program)(*inputs))]  # as in `_NoBackward`
+        results, values = outputs[: len(program._plan.results)], [*inputs, *outputs]
+        context.save_for_backward(*[values[number] for number in half.saved])
+        context.mark_non_differentiable(*[each for n, each in enumerate(results) if n not in half.differentiable])
+        context.set_materialize_grads(False)
+        context.program, context.needing = program, needing
+        return results[0] if len(results) == 1 else tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        found: dict[int, Tensor] = {}
+        if given := {number: each for number, each in enumerate(gradients) if each is not None}:
+            tensors = [*context.saved_tensors, *given.values()]
+            half = _half(context.program, tensors, context.needing, tuple(given))
+            if half.program:
+                twice = "it is itself a backward pass. For second derivatives, use the ops' reference on the CPU"
+                found = dict(zip(half.gradients, as_tuple(_run_refusing(half.program, tensors, twice)), strict=True))
+        return tuple(found.get(number - 3) for number in range(len(context.needs_input_grad)))
+
+
+def _run_refusing(program: Program, tensors: Sequence[Tensor], reason: str | None) -> Any:
+    """A backward pass raises: through the results, and through what the call overwrites."""
+    if not needs_gradient(tensors):
+        return program(*tensors)
+    needing = [each for each in tensors if getattr(each, "requires_grad", False)]
+    results = _NoBackward.apply(reason, partial(program, *tensors), *needing)  # type: ignore[no-untyped-call]
+    for number, sources in program._updates.items():
         written, wanting = tensors[number], [tensors[each] for each in sources if tensors[each].requires_grad]
         base = written if written._base is None else written._base
         # autograd lets a parameter be written only where it does not look.
         if wanting and written.is_floating_point() and not (base.is_leaf and base.requires_grad):
-            _NoBackward.apply(None, written, wanting[0])  # type: ignore[no-untyped-call]
+            _NoBackward.apply(reason, None, written, wanting[0])  # type: ignore[no-untyped-call]
     return results
+
+
+class _NoBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, reason: str, run: Callable[[], Any] | None, *inputs: Tensor) -> Any:
+        """With nothing to run, the first tensor has been overwritten."""
+        context.reason = reason
+        if run is None:
+            context.mark_dirty(inputs[0])
+            return inputs[0]
+        return tree_map_only(Tensor, Tensor.detach, run())  # autograd would forbid writing to one that is a view.
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> NoReturn:
+        _refuse(context.reason)
 
 
 def _has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
-def _refuse(name: str) -> NoReturn:
-    advice = "call it under torch.no_grad(), or train with the function that it was compiled from"
-    raise NotImplementedError(f"{name} needs a gradient, which a compiled program cannot give: {advice}")
+_NO_GRADIENTS = "the compiled program cannot give gradients: "
 
 
-def _comes_from_programs(tensor: Tensor) -> bool:
-    """Whether it needs a gradient only because the weights of an earlier program do."""
-    waiting: list[Any] = [tensor.grad_fn]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is None or hasattr(node, "variable"):
-            return False
-        if node not in seen and not isinstance(node, _NoBackward._backward_cls):
-            seen.add(node)
-            waiting += [each for each, _ in node.next_functions if each is not None]
-    return True
-
-
-class _NoBackward(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, run: Callable[[], Any] | None, *weights: Tensor) -> Any:
-        """With nothing to run, the first tensor has been overwritten."""
-        if run is None:
-            context.mark_dirty(weights[0])
-            return weights[0]
-        results = run()  # autograd would forbid writing to one that is a view.
-        return results.detach() if isinstance(results, Tensor) else tree_map_only(Tensor, Tensor.detach, results)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> NoReturn:
-        _refuse("a weight")
+def _refuse(reason: str) -> NoReturn:
+    raise NotImplementedError(_NO_GRADIENTS + reason)

@@ -100,7 +100,8 @@ class DSparkMarkovHead(nn.Module):
         else:
             options |= {f"{_LAYERS[self.head]}_{name}": value for name, value in self.layer.named_parameters()}
         gives_floats = options.get("return_logits") or options.get("return_embeddings")
-        with nullcontext() if gives_floats else torch.no_grad():  # Tokens have no gradient, so autograd is spared.
+        spares_autograd = torch.is_grad_enabled() and not gives_floats  # Tokens have no gradient.
+        with torch.no_grad() if spares_autograd else nullcontext():
             return draft(base_logits, anchor_ids, self.token_embedding, self.projection_t, d2t=self.d2t, **options)
 
     def sample_block(

@@ -25,9 +25,11 @@ _PRODUCTS = (_aten.matmul, _aten.mm, _aten.addmm, _aten.linear)
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")  # torch and trilith
 
 
-def export(function: Callable[..., Any], examples: Sequence[Tensor], device: torch.device | None) -> ExportedProgram:
+def export(
+    function: Callable[..., Any], examples: Sequence[Tensor], device: torch.device | None, mode: TorchFunctionMode
+) -> ExportedProgram:
     """Meta examples are traced on `device`. If a dynamic size turns out to be part of a kernel, it exports again."""
-    module = _Caller(function)
+    module = _Caller(function, mode)
     # New tensors, since export takes one that is passed twice to be the same at every call.
     inputs = tuple(_stand_in(each, device) for each in examples)
     dynamic = list(map(_free_axes, inputs))
@@ -96,12 +98,12 @@ def _symbols(size: Any) -> set[Any]:
 
 
 class _Caller(torch.nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], mode: TorchFunctionMode) -> None:
         super().__init__()
-        self.function = function
+        self.function, self._mode = function, mode
 
     def forward(self, *inputs: Tensor) -> Any:
-        with fx_traceback.preserve_node_meta(), _Locating():
+        with fx_traceback.preserve_node_meta(), _Locating(), self._mode:
             return self.function(*inputs)
 
 

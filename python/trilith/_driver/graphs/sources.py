@@ -16,6 +16,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from trilith._driver.builder import Kept, _CompiledFunction
+from trilith._driver.grad_mode import SWITCHES_MODE
 from trilith._driver.graphs.compiler import compile_parts, split_graph
 from trilith._driver.graphs.signature import function_of
 from trilith._driver.portable import PortableFunction
@@ -70,7 +71,11 @@ def compile_exported(
     if literals:
         values = tuple(state[spec.target] for spec in literals)
         program = PortableFunction(program, tuple(named[: -len(literals)]), values, ())
-    return _CompiledFunction(program, own, tuple(map(find, kept)), ())
+    program = _CompiledFunction(program, own, tuple(map(find, kept)), ())
+    graphs = (each.graph for each in exported.graph_module.modules() if isinstance(each, torch.fx.GraphModule))
+    if any("set_grad_enabled" in str(node.target) for each in graphs for node in each.nodes):
+        program._refusal = SWITCHES_MODE
+    return program
 
 
 def _in_state(exported: ExportedProgram, name: str, otherwise: Tensor) -> Kept:
@@ -82,6 +87,7 @@ def _functionalize(exported: ExportedProgram, ordinary: str) -> ExportedProgram:
     table = torch_decompositions() if ordinary == "iree" else {}
     table.pop(_aten.addmm.default, None)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        warnings.filterwarnings("ignore", "A model attribute .* requires gradient")  # The program keeps the original.
         functional: ExportedProgram = _with_constants_as_buffers(exported).run_decompositions(table)
     if ordinary == "iree":
         fx_importer().rewrite_as_strided(functional.graph)
