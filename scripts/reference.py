@@ -70,7 +70,7 @@ def _parameters(kind: type) -> str:
 
 
 def _op(op: type[Op]) -> Iterator[str]:
-    """A base class that declares fields describes them too, so its text is part of the op's, unless it begins "An op"."""
+    """The text of a base class that declares fields is part of the op's, unless it begins "An op"."""
     own, *bases = getattr(op, "declaration", op).__mro__
     owners = [own, *(base for base in bases if _own_fields(base) & op.declared.keys())]
     notes = {name: note for owner in reversed(owners) for name, note in _notes(owner)}
