@@ -12,11 +12,13 @@ from trilith._emulator.banks import count_conflicts
 from trilith._runtime import Program, cache
 from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
+from trilith.dialect.packing import unpack
 from trilith.dialect.parsing import parse_verified
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import ancestors, ops_of, target_of, walk
 from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import element_type, shared_layout
+from trilith.lowering.kernelwise import link
 from trilith.lowering.nvidia.ptxas import PtxasReport, find_ptxas, run_ptxas
 from trilith.passes.rewriting import is_loop
 from trilith.passes.tile.shared_memory import moves_of
@@ -115,11 +117,17 @@ def machine_code(program, names):
     return Program(ChainMap(some, lowered)).kernels
 
 
+def module_of(program, stage):
+    """Of a program of kernels alone, without the time that it takes to print and parse."""
+    host, *kernels = program._lowered[stage]
+    return link(unpack(host), kernels)
+
+
 def faults_of(program, names=None, measure=faults_of_kernel):
     """Figures by the kernel's name and what it has. `names` are those to look at, by default all."""
     faults = {}
     with mlir_context():
-        module = parse_verified(program.ir("scheduled"))
+        module = parse_verified(program.ir("scheduled")) if names is None else module_of(program, "scheduled")
         kernels = {kernel.sym_name: kernel for kernel in ops_of(module, tile.Kernel)}
         for code in program.kernels if names is None else machine_code(program, names):
             figures = measure(kernels[code.name], code)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from test.backends import GPUS, Backend
-from test.lowering.machine_faults import faults_of, needs_assembler
+from test.lowering.machine_faults import faults_of, module_of, needs_assembler
 from test.lowering.schedule_calls import Intra, Kda, Markov, Nsa, Paged, Ranking, Recurrent
 from test.lowering.shipped_schedules import Row, identities, rows, shapes
 from trilith import lowering
@@ -18,7 +18,6 @@ from trilith._runtime import Program
 from trilith._torch.calls import forget_calls
 from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
-from trilith.dialect.parsing import parse_verified
 from trilith.dialect.structure import ops_of
 from trilith.dialect.targets import TARGETS
 from trilith.lowering.choices import choice_of, function_name, settings_of
@@ -57,7 +56,7 @@ def followers(launched, uses):
     missing = wanted
     with mlir_context():
         for program, names in launched.items():
-            module = parse_verified(program.ir("tile"))
+            module = module_of(program, "tile")
             for kernel in ops_of(module, tile.Kernel):
                 choice = choice_of(kernel)
                 followed = choice and (choice.site.rpartition("/")[0], choice.settings)
