@@ -10,6 +10,7 @@ from trilith.dialect import definition, fields
 from trilith.dialect.composite import Composite, index_constant, require_type, size_of, tensor_type
 from trilith.dialect.definition import InvalidError, Value, require
 from trilith.dialect.donation import donate
+from trilith.dialect.effects import Effects
 from trilith.dialect.fields import Field, Gradients, Length, Operand, Result, Tensor, Updated, View
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import FLOAT_TYPES, scalar
@@ -43,7 +44,10 @@ class Declared(Composite):
         super().__init__(**found, **unknown)
 
     def bound(self) -> Declaration:
-        return self.declaration.bind({name: getattr(self, name) for name in self.specs}, _type_of, in_ir=True)
+        """Defaults are for building: an operand that the IR lacks stays absent."""
+        op = self.declaration.bind({}, _type_of, in_ir=True)
+        vars(op).update({name: getattr(self, name) for name in self.specs})
+        return op
 
     def signature(self) -> Mapping[str, Any]:
         specs = self.bound().current_specs().items()
@@ -57,9 +61,9 @@ class Declared(Composite):
         try:
             op.check()
             op.check_derived_sizes()
+            self._check_results(op)
         except RuleError as error:
             raise InvalidError(str(error)) from None
-        self._check_results(op)
 
     def _check_results(self, op: Declaration) -> None:
         outputs = list(op.outputs())
@@ -99,14 +103,16 @@ def declare_dialect(family: str, dialect: Any = None) -> Any:
 
 def build_call(declaration: type[Declaration], arguments: Mapping[str, Any]) -> list[Value]:
     """The IR for a call from Python, whose arguments have their public names. Gives what the call gives."""
-    given = {name: arguments.get(spec.public or name) for name, spec in declaration.specs.items()}
+    renamed = {spec.public: name for name, spec in declaration.specs.items() if spec.public}
+    given = {renamed.get(name, name): value for name, value in arguments.items()}
+    given = {name: value for name, value in given.items() if name in declaration.specs and value is not None}
     op = declaration.bind(given, _type_of, in_ir=True)
     for _, spec, like in op.outputs():
         if like and isinstance(spec, Updated) and producer(memory := _memory_of(like.value)) is None:
             donate(memory)
     if declaration.op_name is None:
         return list(op.expand())
-    built = declaration(**{name: value for name, value in given.items() if value is not None})
+    built = declaration(**given)
     wanted = {name for name, _, _ in op.outputs(of_call=True)}
     return [result for result, (name, _, _) in zip(built.results, op.outputs(), strict=True) if name in wanted]
 
@@ -135,7 +141,12 @@ def _op_class(declaration: type[Declaration], dialect: Any, name: str) -> Any:
         "__module__": declaration.__module__,
         **{name: each.default for name, each in specs.items() if not (each.default is None or callable(each.default))},
     }
-    options = {"dialect": dialect, "name": name, "pure": True}
+    updated = " ".join(str(spec.like) for spec in specs.values() if isinstance(spec, Updated))
+    options = {
+        "dialect": dialect,
+        "name": name,
+        **({"effects": Effects(writes=updated)} if updated else {"pure": True}),
+    }
     made: Any = new_class(declaration.__name__, (Declared,), options, lambda body: body.update(namespace))
     made.declaration, made.specs = declaration, specs
     for base in declaration.__mro__:

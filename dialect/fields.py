@@ -99,6 +99,7 @@ class Result(Field[Any]):
     element: str | tuple[str, ...] | Formula[str] | None = None  # a name such as "i32", or WIDE
     _: KW_ONLY
     like: str | None = None
+    otherwise: str | None = None  # a result that it equals wherever a call leaves it out
     when: str | None = None  # a flag without which a call does not return it. Unused, it is never written.
     free: Literal["element", "shape", "dynamic sizes"] | None = None  # what the IR may choose otherwise
 

@@ -67,12 +67,15 @@ class Declaration(ABC):
         reference: `module:function` in the family's `_reference`. A backward op may leave it to autograd.
         backward: the name of the op that gives its gradients. That op's fields are filled by name: with this op's
             operands, attributes and results, and `d_<result>` with a result's gradient. Its results are `Gradient`s.
+        saving: the name of an op that training runs in this one's place. It takes this op's fields and gives its
+            results, by name, and also gives the further tensors that the backward op reads.
     """
 
     op_name: ClassVar[str | None]
     torch_name: ClassVar[str | None]
     reference: ClassVar[str | None]
     backward_name: ClassVar[str | None]
+    saving_name: ClassVar[str | None]
     specs: ClassVar[dict[str, Field[Any]]] = {}  # the operands, the attributes and the results, each in their order
     op_class: ClassVar[Any]  # from when the MLIR context is made
     _type_of: Callable[[Any], TensorType]
@@ -84,8 +87,10 @@ class Declaration(ABC):
         torch: str | None = None,
         reference: str | None = None,
         backward: str | None = None,
+        saving: str | None = None,
     ) -> None:
-        cls.op_name, cls.torch_name, cls.reference, cls.backward_name = name, torch, reference, backward
+        cls.op_name, cls.torch_name, cls.reference = name, torch, reference
+        cls.backward_name, cls.saving_name = backward, saving
         bases = reversed(cls.__mro__)
         found = {name: spec for base in bases for name, spec in vars(base).items() if isinstance(spec, Field)}
         kinds = Operand, Attribute, Result
@@ -137,6 +142,10 @@ class Declaration(ABC):
         op._type_of, op._in_ir = type_of, in_ir
         return op
 
+    def is_given(self, field: str) -> bool:
+        """False for a field that has its default, and for one that the op lacks."""
+        return vars(self).get(field) is not None
+
     def current_specs(self) -> dict[str, Field[Any]]:
         return {**self.specs, **self.variants()}
 
@@ -167,6 +176,12 @@ class Declaration(ABC):
             return axis.size(self) if self._knows(axis) else None
         places = ((each.value, each.spec.axes.index(axis)) for each in self.tensors() if axis in each.spec.axes)
         return next((self._type_of(value).shape[number] for value, number in places), None)
+
+    def known_size(self, axis: Axis) -> Any:
+        """As `size`, but from any operand that states it, and not only from the first."""
+        holders = (each for each in self.tensors() if axis in each.spec.axes)
+        sizes = (self._type_of(each.value).shape[each.spec.axes.index(axis)] for each in holders)
+        return next((size for size in sizes if size is not None), None)
 
     def check_derived_sizes(self) -> None:
         for _, label, value, spec in self.tensors():
@@ -214,10 +229,14 @@ class Declaration(ABC):
         return DECLARATIONS[cls.backward_name] if cls.backward_name else None
 
     @classmethod
-    def differentiated(cls) -> list[str]:
+    def saving_op(cls) -> type["Declaration"]:
+        return DECLARATIONS[cls.saving_name] if cls.saving_name else cls
+
+    @classmethod
+    def differentiated(cls, variants: Mapping[str, Field[Any]] | None = None) -> list[str]:
         """For a backward op, the operands whose gradients its results are, where they are given."""
         names: list[str] = []
-        for spec in cls.specs.values():
+        for spec in {**cls.specs, **(variants or {})}.values():
             if isinstance(spec, Gradient | Gradients):
                 names += spec.of if isinstance(spec, Gradients) else [str(spec.like)]
         return names

@@ -43,6 +43,9 @@ class Differentiate(Pass):
         if len((function := functions[0]).regions[0].blocks) != 1:
             raise PassError(function, "must have a body of one block")
         block, name = function.regions[0].blocks[0], function.attributes["sym_name"].value
+        for op in list(block.operations):
+            if isinstance(op, Declared) and op.declaration.saving_name:
+                _use_saving_op(op)
         arguments, results = list(block.arguments), list(terminator(block).operands)
         needing, given = _chosen("arguments", self.arguments, arguments), _chosen("results", self.results, results)
 
@@ -149,6 +152,13 @@ class _Sweep:
         return self._known[field]
 
 
+def _use_saving_op(op: Any) -> None:
+    """Its further results cost nothing unless the backward function reads them."""
+    with ir.InsertionPoint(op), op.location:
+        saving = op.declaration.saving_op().taking(op)
+    replace(op, **{name: getattr(saving, name) for name, _, _ in op.bound().outputs()})
+
+
 def _chosen(option: str, text: str, values: Sequence[Value]) -> list[int]:
     possible = [number for number, value in enumerate(values) if grad.holds_floats(value)]
     if text == "all":
@@ -186,7 +196,16 @@ def _backward_op(op: Any) -> Any:
 def _shared_fields(op: Any) -> dict[str, Any]:
     """The operands, attributes and results of `op` that its backward op takes."""
     specs = backward.op_class.specs if (backward := _backward_op(op)) else {}
-    return {name: getattr(op, name) for name in specs if name in op.specs and not isinstance(specs[name], Result)}
+    names = [name for name in specs if name in op.specs and not isinstance(specs[name], Result)]
+    return {name: _field(op, name) for name in names}
+
+
+def _field(op: Any, name: str) -> Any:
+    """A result is not there to be saved if its condition fails. A flag that only calls have is no such condition."""
+    spec = op.specs[name]
+    if isinstance(spec, Result) and spec.when and not getattr(op, spec.when, True):
+        return spec.otherwise and getattr(op, spec.otherwise)
+    return getattr(op, name)
 
 
 def _tensors_needed(op: Any) -> Iterator[Value]:

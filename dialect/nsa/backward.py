@@ -1,18 +1,16 @@
 """The gradients of NSA's primitives. None of them depends on the order in which workgroups run."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
-from trilith.dialect.composite import Composite, Tensor, require_type
-from trilith.dialect.definition import Result, Value
-from trilith.dialect.nsa import shapes
-from trilith.dialect.nsa.base import (
-    Nsa,
-    Scoring,
-    require_at_least,
-    require_entries,
-    require_one_batch,
-    require_slots_within,
-)
+from trilith.dialect.fields import Count, Gradient, Gradients, Length, Result, Tensor
+from trilith.dialect.nsa import base
+from trilith.dialect.nsa.base import ENTRIES, HK, ROWS, B, Scoring, V
+from trilith.dialect.nsa.primitives import TOKENS, WIDTH, Combining, OverEntries, OverLists, Pooling
+from trilith.dialect.spec import Declaration
+
+
+def _addend(like: Tensor, leader: str = "q") -> Tensor:
+    return replace(like, like=leader, optional=True, only="ir")
 
 
 class BranchBackward(Scoring):
@@ -21,104 +19,51 @@ class BranchBackward(Scoring):
     Each of `dq`, `dk` and `dv` includes its addend. `d_gate` has the gate's type, or without a gate the lse's.
     """
 
-    q: Value
-    k: Value
-    v: Value
-    attention: Value
-    lse: Value
-    d_output: Value
-    d_lse: Value | None
-    gate: Value | None
-    dq_addend: Value | None
-    dk_addend: Value | None
-    dv_addend: Value | None
-    cu_seqlens_q: Value | None
-    cu_seqlens_k: Value | None
-    scale: float
-    dq: Result
-    dk: Result
-    dv: Result
-    d_gate: Result
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return shapes.with_gradients(shapes.RAW)
-
-    def check(self) -> None:
-        super().check()
-        for name in "qkv":
-            require_type(getattr(self, f"d{name}"), f"d{name}", getattr(self, name).type)
-        require_type(self.d_gate, "d_gate", (self.lse if self.gate is None else self.gate).type)
+    q, k, v = base.QUERIES, base.KEYS, base.VALUES
+    attention, lse = replace(base.OUTPUTS, public="output"), base.LSES  # A call has no gate, so the two are one.
+    d_output, d_lse, gate = base.OUTPUTS, base.LSES.or_none(), base.GATE
+    dq_addend, dk_addend, dv_addend = map(_addend, (q, k, v))
+    cu_seqlens_q, cu_seqlens_k = base.QUERY_PACKING, base.KEY_PACKING
+    scale = base.SCALE
+    dq, dk, dv = (Gradient(like=name) for name in "qkv")
+    d_gate = Result(ROWS, lambda op: op.element("lse" if op.gate is None else "gate"), like="gate", only="ir")
 
 
-class CompressedBackward(BranchBackward, dialect=Nsa, name="compressed_attention_backward", pure=True):
-    key_length: Value
-    cu_entries: Value | None
-    block_size: int
-    stride: int
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return shapes.with_gradients(shapes.POOLED)
-
-    def check(self) -> None:
-        super().check()
-        require_at_least(1, block_size=self.block_size)
-        require_entries(self, self.block_size)
+class CompressedBackward(
+    OverEntries, BranchBackward, name="nsa.compressed_attention_backward", torch="nsa_compressed_attention_backward"
+):
+    k, v = base.POOLED_KEYS, base.POOLED_VALUES
+    dk_addend, dv_addend = map(_addend, (k, v))
+    key_length, cu_entries = Length(), base.PACKING
 
 
-class SelectedBackward(BranchBackward, dialect=Nsa, name="selected_attention_backward", pure=True):
-    block_indices: Value
-    block_counts: Value | None
-    block_size: int
-    slots: int
-
-    def check(self) -> None:
-        super().check()
-        require_at_least(1, block_size=self.block_size, slots=self.slots)
-        require_slots_within(self.block_indices, self.slots)
+class SelectedBackward(
+    OverLists, BranchBackward, name="nsa.selected_attention_backward", torch="nsa_selected_attention_backward"
+):
+    block_indices, block_counts = base.LISTS, base.COUNTS
 
 
-class WindowBackward(BranchBackward, dialect=Nsa, name="window_attention_backward", pure=True):
-    window: int
-
-    def check(self) -> None:
-        super().check()
-        require_at_least(1, window=self.window)
+class WindowBackward(BranchBackward, name="nsa.window_attention_backward", torch="nsa_window_attention_backward"):
+    window = Count(1, public="window_size")
 
 
-class CompressBackward(Composite, dialect=Nsa, name="compress_backward", pure=True):
+class CompressBackward(Pooling, name="nsa.compress_backward", torch="nsa_compress_backward"):
     """Each token's share of its block's gradient, plus `addend`. Only the shape of `x` is used."""
 
-    x: Value
-    d_pooled: Value
-    addend: Value | None
-    cu_seqlens: Value | None
-    block_size: int
-    result: Result
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return shapes.UNPOOLING
-
-    def check(self) -> None:
-        super().check()
-        require_at_least(1, block_size=self.block_size)
-        if self.cu_seqlens is not None:
-            require_one_batch(self.x, "x")
-        require_type(self.result, "result", self.x.type)
+    x, d_result = TOKENS, Tensor((B, ENTRIES, HK, WIDTH), like="x")
+    addend, cu_seqlens = _addend(TOKENS, "x"), base.PACKING
+    result = Gradient(like="x")
 
 
-class GateBackward(Composite, dialect=Nsa, name="gate_backward", pure=True):
+class CombineBackward(Combining, name="nsa.gated_combine_backward", torch="nsa_gated_combine_backward"):
+    """The gradients of the operands of `nsa.gated_combine`, from that of its result."""
+
+    d_result = Tensor((*ROWS, V), like="branches")
+    gradients = Gradients(of=("branches", "gates"))
+
+
+class GateBackward(Declaration, name="nsa.gate_backward"):
     """The gradients of one term of a `gated_combine`."""
 
-    branch: Value
-    gate: Value
-    d_output: Value
-    d_branch: Result
-    d_gate: Result
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return shapes.UNCOMBINING
-
-    def check(self) -> None:
-        super().check()
-        require_type(self.d_branch, "d_branch", self.branch.type)
-        require_type(self.d_gate, "d_gate", self.gate.type)
+    branch, gate, d_output = Tensor((*ROWS, V)), base.GATES, Tensor((*ROWS, V), like="branch")
+    d_branch, d_gate = Gradient(like="branch"), Gradient(like="gate")

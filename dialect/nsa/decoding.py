@@ -9,66 +9,74 @@ NaN for a request whose length is negative or more than the table can hold, and 
 cache. A token that has no place in the cache is not written.
 """
 
-import math
-from collections.abc import Mapping
+from dataclasses import replace
 
-from trilith.dialect.composite import INDEX_TYPES, Axis, Composite, Tensor, require_type, size_of
-from trilith.dialect.definition import Result, Value, require
-from trilith.dialect.effects import Effects
-from trilith.dialect.nsa import shapes
-from trilith.dialect.nsa.base import Nsa, require_at_least, require_one_batch
+from trilith.dialect.fields import INTEGERS, Axis, Count, Flag, Tensor, Updated
+from trilith.dialect.nsa import base, contents
+from trilith.dialect.nsa.base import BOUNDARIES, GROUPS, HK, TQ, B, K, V
+from trilith.dialect.spec import Declaration, expect
 
 CACHES = ("key_pages", "value_pages", "pooled_keys", "pooled_values")
 
 _PAGES = Axis("page count", dynamic=True, least=0)
 _REQUESTS = Axis("request count", dynamic=True, least=0)
-_TOKENS = (_PAGES, Axis("page size"), shapes.KEY_HEADS)
-_ENTRIES = (_PAGES, Axis("page block count"), shapes.KEY_HEADS)
-_ROWS = (shapes.BATCH, shapes.QUERY_LENGTH)
-
-_SIGNATURE = {
-    "key_pages": Tensor((*_TOKENS, shapes.KEY_WIDTH)),
-    "value_pages": Tensor((*_TOKENS, shapes.VALUE_WIDTH), like="key_pages"),
-    "pooled_keys": Tensor((*_ENTRIES, shapes.KEY_WIDTH), like="key_pages"),
-    "pooled_values": Tensor((*_ENTRIES, shapes.VALUE_WIDTH), like="key_pages"),
-    "page_table": Tensor((_REQUESTS, Axis("table width", dynamic=True, least=0)), INDEX_TYPES),
-    "lengths": Tensor((_REQUESTS,), INDEX_TYPES),
-    "cu_seqlens": Tensor((shapes.BOUNDARIES,), INDEX_TYPES),
-    "q": Tensor((*_ROWS, shapes.QUERY_HEADS, shapes.KEY_WIDTH), like="key_pages"),
-    "k": Tensor((*_ROWS, shapes.KEY_HEADS, shapes.KEY_WIDTH), like="key_pages"),
-    "v": Tensor((*_ROWS, shapes.KEY_HEADS, shapes.VALUE_WIDTH), like="key_pages"),
-    **dict.fromkeys(("g_cmp", "g_slc", "g_swa"), Tensor((*_ROWS, shapes.QUERY_HEADS))),
-}
+_TABLE_WIDTH = Axis("table width", dynamic=True, least=0)
+_PAGE_SIZE, _PAGE_BLOCKS = Axis("page size"), Axis("page block count")
+_TABLE, _LENGTHS = Tensor((_REQUESTS, _TABLE_WIDTH), INTEGERS), Tensor((_REQUESTS,), INTEGERS)
 
 
-class Paged(Composite):
+def _caches(like: str) -> list[Tensor]:
+    return [Tensor((_PAGES, rows, HK, width), like=like) for rows in (_PAGE_SIZE, _PAGE_BLOCKS) for width in (K, V)]
+
+
+class Paged(Declaration):
     """An op on a paged cache. Its first operand has a row for each new token."""
 
-    def signature(self) -> Mapping[str, Tensor]:
-        return _SIGNATURE
+    block_size = Count(1)
 
     @property
     def page_size(self) -> int:
-        return int(self.key_pages.type.shape[1])
+        return int(self.size(_PAGE_SIZE))
 
     def check(self) -> None:
-        super().check()
-        require_at_least(1, block_size=self.block_size)
-        blocks = self.pooled_keys.type.shape[1]
-        whole = self.page_size == blocks * self.block_size
-        require(whole, f"page size must be {blocks} pooled blocks of {self.block_size} tokens, found {self.page_size}")
-        requests, served = self.static_size(_REQUESTS), self.static_size(shapes.BATCH)
+        page_size, block_size, blocks = self.page_size, self.block_size, self.size(_PAGE_BLOCKS)
+        expected = f"a multiple of block_size {block_size}"
+        expect(page_size % block_size == 0, "key_pages", f"page size {page_size}", expected)
+        expected = f"{page_size // block_size}, one for each block of {block_size} in a page of {page_size}"
+        expect(blocks == page_size // block_size, "pooled_keys", f"{blocks} entries a page", expected)
+        requests, batch, boundaries = map(self.known_size, (_REQUESTS, B, BOUNDARIES))
         if self.cu_seqlens is not None:
-            require_one_batch(self.operands[0], next(iter(self.declared)))
-            boundaries = size_of(self.cu_seqlens, 0)
-            served = None if boundaries is None else boundaries - 1
-        agree = requests is None or served in (None, requests)
-        require(agree, f"needs new tokens for each of its {requests} requests, found them for {served}")
+            base.check_one_batch(self)
+            if requests is not None and boundaries is not None:
+                expected = f"{requests + 1} for the {requests} requests of lengths"
+                expect(boundaries == requests + 1, "cu_seqlens", f"{boundaries} boundaries", expected)
+        elif requests is not None and batch is not None:
+            expect(batch == requests, self.holder(B), f"batch {batch}", f"{requests}, one for each of lengths")
+
+    def check_call(self) -> None:
+        if self.cu_seqlens is None:
+            rows, capacity = self.size(TQ), self.size(_TABLE_WIDTH) * self.page_size
+            expect(rows <= capacity, self.holder(B), f"{rows} tokens", f"at most the {capacity} that the cache holds")
+
+    def check_values(self) -> None:
+        """A length of 0 marks a request as padding."""
+        capacity = self.size(_TABLE_WIDTH) * self.page_size
+        for request, (length, new) in enumerate(zip(self.lengths.tolist(), self.new_counts(), strict=True)):
+            expected = f"0, or from its {new} new tokens to the {capacity} that page_table can hold"
+            expect(length == 0 or new <= length <= capacity, "lengths", f"{length} for request {request}", expected)
+        contents.check_requests(self.size(TQ), self.key_pages, self.page_table, self.lengths, self.cu_seqlens)
+
+    def new_counts(self) -> list[int]:
+        rows = int(self.size(TQ))
+        if self.cu_seqlens is None:
+            return [rows] * int(self.size(B))
+        bounds = self.cu_seqlens.tolist()
+        ascend = bounds[0] == 0 and bounds[-1] <= rows and bounds == sorted(bounds)
+        expect(ascend, "cu_seqlens", bounds, f"boundaries that ascend from 0 to at most {rows}")
+        return contents.lengths(self.cu_seqlens, rows)
 
 
-class Append(
-    Paged, dialect=Nsa, name="append", effects=Effects(writes="key_pages value_pages pooled_keys pooled_values")
-):
+class Append(Paged, name="nsa.append", torch="nsa_append", reference="decoding:append"):
     """The caches with the new tokens written, and with the mean of each block that one of them completes.
 
     Each result takes the memory of its operand, which no later op may read. The operand is an earlier `append`'s
@@ -76,55 +84,31 @@ class Append(
     kept even if its results are unused.
     """
 
-    k: Value
-    v: Value
-    key_pages: Value
-    value_pages: Value
-    pooled_keys: Value
-    pooled_values: Value
-    page_table: Value
-    lengths: Value
-    cu_seqlens: Value | None
-    block_size: int
-    new_key_pages: Result
-    new_value_pages: Result
-    new_pooled_keys: Result
-    new_pooled_values: Result
+    k, v = Tensor((*GROUPS, K)), Tensor((*GROUPS, V), like="k")
+    key_pages, value_pages, pooled_keys, pooled_values = _caches("k")
+    page_table, lengths, cu_seqlens = _TABLE, _LENGTHS, base.PACKING
+    new_key_pages, new_value_pages, new_pooled_keys, new_pooled_values = (Updated(like=name) for name in CACHES)
 
-    def check(self) -> None:
-        super().check()
-        for name, result in zip(CACHES, self.results, strict=True):
-            require_type(result, f"new_{name}", getattr(self, name).type)
+    def check_values(self) -> None:
+        super().check_values()
+        contents.check_unshared(self.key_pages, self.page_table, self.lengths, self.new_counts())
 
 
-class PagedAttention(Paged, dialect=Nsa, name="paged_attention", pure=True):
+class PagedAttention(
+    Paged, name="nsa.paged_attention", torch="nsa_paged_attention", reference="decoding:paged_attention"
+):
     """`attention` for the new tokens, which the caches must hold already. Padding gives zeros and an empty list."""
 
-    q: Value
-    key_pages: Value
-    value_pages: Value
-    pooled_keys: Value
-    pooled_values: Value
-    page_table: Value
-    lengths: Value
-    g_cmp: Value
-    g_slc: Value | None
-    g_swa: Value | None
-    cu_seqlens: Value | None
-    block_size: int
-    slots: int
-    window: int
-    scale: float
-    output: Result
-    indices: Result
+    q = base.QUERIES
+    key_pages, value_pages, pooled_keys, pooled_values = _caches("q")
+    page_table, lengths, g_cmp = _TABLE, _LENGTHS, base.GATES
+    g_slc = g_swa = base.GATES.or_none()
+    cu_seqlens = base.PACKING
+    slots, window, scale = Count(1), Count(0, public="window_size"), base.SCALE
+    return_block_indices = Flag(default=False, only="call")
+    output, indices = base.OUTPUT, replace(base.CHOSEN, when="return_block_indices")
 
     def check(self) -> None:
         super().check()
-        heads, groups = self.q.type.shape[2], self.key_pages.type.shape[2]
-        require(heads % groups == 0, f"the head count of 'q' must be a multiple of the cache's {groups}, found {heads}")
-        require_at_least(1, slots=self.slots)
-        require_at_least(0, window=self.window)
-        require(self.window == 0 or self.g_swa is not None, "needs 'g_swa' when it has a window")
-        require(math.isfinite(self.scale), f"scale must be finite, found {self.scale}")
-        require_type(self.output, "output", shapes.output_type(self.q, self.value_pages))
-        require_type(self.indices, "indices", shapes.indices_type(self.q, self.key_pages, self.slots))
+        base.check_heads(self)
+        base.check_window_gate(self)

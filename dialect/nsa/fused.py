@@ -1,79 +1,50 @@
 """Ops that only the fusion passes make: two primitives that share one kernel."""
 
-from collections.abc import Mapping
-
-from trilith.dialect.composite import Tensor, require_type
-from trilith.dialect.definition import Result, Value, require
-from trilith.dialect.nsa import shapes
-from trilith.dialect.nsa.base import Branch, Nsa, require_at_least, require_entries, require_lists
+from trilith.dialect.fields import Count, Length
+from trilith.dialect.nsa import base
+from trilith.dialect.nsa.base import HK, HQ, Branch, Compressed
+from trilith.dialect.spec import require
 
 RANKED_GROUP_SIZES = (1, 2, 4, 8, 16)  # a group's rows must lie within one warp
 
 
-class RankedAttention(Branch, dialect=Nsa, name="ranked_attention", pure=True):
+class RankedAttention(Branch, Compressed, name="nsa.ranked_attention"):
     """`compressed_attention` with one entry for each block, and `select_blocks` by its probabilities."""
 
-    q: Value
-    k: Value
-    v: Value
-    key_length: Value
-    block_counts: Value | None
-    gate: Value | None
-    addend: Value | None
-    cu_seqlens_q: Value | None
-    cu_seqlens_k: Value | None
-    cu_entries: Value | None
-    block_size: int
-    scale: float
-    output: Result
-    lse: Result
-    attention: Result
-    indices: Result
+    q, k, v, key_length = base.QUERIES, base.POOLED_KEYS, base.POOLED_VALUES, Length()
+    block_counts, gate, addend = base.COUNTS, base.GATE, base.ADDEND
+    cu_seqlens_q, cu_seqlens_k, cu_entries = base.QUERY_PACKING, base.KEY_PACKING, base.PACKING
+    block_size, scale = Count(1), base.SCALE
+    indices = base.CHOSEN
 
     @property
     def stride(self) -> int:
         return self.block_size
 
-    def signature(self) -> Mapping[str, Tensor]:
-        return shapes.POOLED
+    entry_length = stride
+
+    @property
+    def slots(self) -> int:
+        return base.slots_of(self, "indices")
 
     def check(self) -> None:
         super().check()
-        require_at_least(1, block_size=self.block_size)
-        require_entries(self, self.block_size)
-        require_lists(self.indices, "indices", self.q, self.k)
-        group = self.q.type.shape[2] // self.k.type.shape[2]
+        group = self.size(HQ) // self.size(HK)
         require(group in RANKED_GROUP_SIZES, f"takes group sizes {RANKED_GROUP_SIZES}, found {group}")
 
 
-class LocalAttention(Branch, dialect=Nsa, name="local_attention", pure=True):
+class LocalAttention(Branch, name="nsa.local_attention"):
     """`window_attention`, and as `forced` and `forced_lse` the attention over the blocks that every list holds.
 
     The window covers two of those three blocks, so their products are formed once.
     """
 
-    q: Value
-    k: Value
-    v: Value
-    gate: Value | None
-    addend: Value | None
-    cu_seqlens_q: Value | None
-    cu_seqlens_k: Value | None
-    window: int
-    block_size: int
-    scale: float
-    output: Result
-    lse: Result
-    attention: Result
-    forced: Result
-    forced_lse: Result
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return shapes.LOCAL
+    q, k, v, gate, addend = base.QUERIES, base.KEYS, base.VALUES, base.GATE, base.ADDEND
+    cu_seqlens_q, cu_seqlens_k = base.QUERY_PACKING, base.KEY_PACKING
+    window, block_size, scale = Count(1), Count(1), base.SCALE
+    forced, forced_lse = base.OUTPUT, base.LSE
 
     def check(self) -> None:
         super().check()
-        require_at_least(1, block_size=self.block_size)
-        require_at_least(2 * self.block_size, window=self.window)
-        require_type(self.forced, "forced", self.output.type)
-        require_type(self.forced_lse, "forced_lse", self.lse.type)
+        least = 2 * self.block_size
+        require(self.window >= least, f"window must be {least} or more, found {self.window}")

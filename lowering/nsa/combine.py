@@ -9,12 +9,14 @@ from trilith.dialect.scalars import element_bytes
 from trilith.language.arithmetic import Variable, ceil_div, loop
 from trilith.language.tiles import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, size
+from trilith.lowering.rules import lowers
 
 _WARPS = 4
 _ELEMENTS_A_LANE = 16
 _MOST_COLUMNS = 256
 
 
+@lowers(nsa.GatedCombine)
 def gated_combine(op: nsa.GatedCombine, host: Host) -> list[Value]:
     batch, length, heads = (size(op.branches[0], axis) for axis in range(3))
     result, width = allocate(op.result.type, [batch, length]), op.result.type.shape[3]
@@ -34,6 +36,7 @@ def gated_combine(op: nsa.GatedCombine, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(nsa.GateBackward)
 def gate_backward(op: nsa.GateBackward, host: Host) -> list[Value]:
     batch, length, heads = (size(op.branch, axis) for axis in range(3))
     d_branch, d_gate = (allocate(result.type, [batch, length]) for result in op.results)

@@ -13,13 +13,16 @@ from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like,
 from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.unions import selection_walk
 from trilith.lowering.nsa.walks import Sweep
+from trilith.lowering.rules import lowers
 
 
+@lowers(nsa.WindowAttention)
 def window_attention(op: nsa.WindowAttention, host: Host) -> Results:
     check_lengths(op, size(op.k, 1))
     return _along("nsa_window", op, host, key_ranges.window(op.window), pooled=False)
 
 
+@lowers(nsa.CompressedAttention)
 def compressed_attention(op: nsa.CompressedAttention, host: Host) -> Results:
     check_lengths(op, Expr(op.key_length))
     return _along("nsa_compressed", op, host, key_ranges.entries(op), pooled=True)
@@ -38,6 +41,7 @@ def _along(name: str, op: nsa.Branch, host: Host, key_range: key_ranges.KeyRange
     return results
 
 
+@lowers(nsa.LocalAttention)
 def local_attention(op: nsa.LocalAttention, host: Host) -> list[Value]:
     check_lengths(op, size(op.k, 1))
     schedule = schedules.for_sweep(host.target, Heads.of(op), sums=2)
@@ -61,6 +65,7 @@ def local_attention(op: nsa.LocalAttention, host: Host) -> list[Value]:
     return [*results, forced_output, forced_lse]
 
 
+@lowers(nsa.SelectedAttention)
 def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
     check_lengths(op, size(op.k, 1))
     schedule = schedules.for_selection(host.target, Heads.of(op), op.block_size, op.slots)

@@ -10,6 +10,7 @@ from trilith.lowering.cuts import Cut, boundary, last_at_most
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.nsa.branch import allocate_sum
 from trilith.lowering.nsa.sequences import pooled_starts
+from trilith.lowering.rules import lowers
 
 _ROWS = 8  # loads in flight for each lane
 _COLUMNS_A_LANE = 8
@@ -22,6 +23,7 @@ def _column_tiles(x: Value, host: Host) -> tuple[int, int]:
     return columns, -(-width // columns)
 
 
+@lowers(nsa.Compress)
 def compress(op: nsa.Compress, host: Host) -> list[Value]:
     batch, length, block_size = size(op.x, 0), size(op.x, 1), op.block_size
     if op.cu_seqlens is None:
@@ -54,8 +56,9 @@ def compress(op: nsa.Compress, host: Host) -> list[Value]:
     return [result]
 
 
+@lowers(nsa.CompressBackward)
 def compress_backward(op: nsa.CompressBackward, host: Host) -> list[Value]:
-    """A block that has no entry in `d_pooled`, or lies outside every packed sequence, gets only its addend."""
+    """A block that has no entry in `d_result`, or lies outside every packed sequence, gets only its addend."""
     blocks, starts = Cut(op.x, op.cu_seqlens, op.block_size), None
     if op.cu_seqlens is not None:
         starts = pooled_starts(host, op.cu_seqlens, size(op.x, 1), op.block_size)
@@ -68,7 +71,7 @@ def compress_backward(op: nsa.CompressBackward, host: Host) -> list[Value]:
         if starts is not None:
             batch, entry = minimum(block.sequence, 0), kernel.buffer(starts).read(block.sequence) + entry
         output, f32 = kernel.buffer(result, 2, 2), ir.F32Type.get()
-        gradient = kernel.buffer(op.d_pooled, 1, 1, 2).box([batch, entry, column], [1, 1, columns]).load()
+        gradient = kernel.buffer(op.d_result, 1, 1, 2).box([batch, entry, column], [1, 1, columns]).load()
         share = gradient.to(f32) / maximum(block.stop - block.first, 1).to(f32)
         with loop(block.first, block.stop, _ROWS) as row:
             place = [row, column], [_ROWS, columns], {0: block.stop}

@@ -13,8 +13,10 @@ from trilith.lowering.nsa.attention import Attention
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like, check_lengths
 from trilith.lowering.nsa.top_blocks import TopBlocks, TopKPrefilter
 from trilith.lowering.nsa.walks import KeyTile, Sweep
+from trilith.lowering.rules import lowers
 
 
+@lowers(nsa.RankedAttention)
 def ranked_attention(op: nsa.RankedAttention, host: Host) -> list[Value]:
     check_lengths(op, Expr(op.key_length))
     schedule, slots = schedules.for_sweep(host.target, Heads.of(op)), op.indices.type.shape[3]

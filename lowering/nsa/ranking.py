@@ -22,10 +22,12 @@ from trilith.lowering.nsa.branch import Heads, Rows, check_lengths
 from trilith.lowering.nsa.schedules import RankingSchedule, for_ranking
 from trilith.lowering.nsa.sequences import Queries, Span
 from trilith.lowering.nsa.top_blocks import TopBlocks, TopKPrefilter
+from trilith.lowering.rules import lowers
 
 _COPIED_ROWS = 32
 
 
+@lowers(nsa.SelectBlocks)
 def select_blocks(op: nsa.SelectBlocks, host: Host) -> list[Value]:
     check_lengths(op, Expr(op.key_length))
     heads = Heads.of(op)

@@ -60,11 +60,10 @@ def _can_fuse(window: nsa.WindowAttention, selected: nsa.SelectedAttention) -> b
 
 
 def _fuse(window: nsa.WindowAttention, selected: nsa.SelectedAttention) -> None:
-    added = {"block_size": selected.block_size, "forced": window.output.type, "forced_lse": window.lse.type}
     with ir.InsertionPoint(window), window.location:
-        local = nsa.LocalAttention(**window.fields() | added)
+        local = nsa.LocalAttention.taking(window, block_size=selected.block_size)
     with ir.InsertionPoint(selected), selected.location:
-        rest = nsa.SelectedAttention(**selected.fields() | {"forced": local.forced, "forced_lse": local.forced_lse})
+        rest = nsa.SelectedAttention.taking(selected, forced=local.forced, forced_lse=local.forced_lse)
     for old, new in ((window, local), (selected, rest)):
         replace(old, output=new.output, lse=new.lse, attention=new.attention)
     restore_order(local.operation.block)

@@ -38,7 +38,7 @@ def _plan_chain(combine: nsa.GatedCombine) -> _Chain:
         return []
     if len({branch.operation for branch in branches}) < len(branches):
         return []
-    chain = sorted(zip(branches, range(len(branches)), strict=True), key=lambda link: _ORDER.index(type(link[0])))
+    chain = sorted(zip(branches, range(len(branches)), strict=True), key=lambda link: _ORDER.index(link[0].declaration))
     for place, (branch, number) in enumerate(chain):
         inputs: list[Value] = [combine.gates[number], *branch.operands]
         if not can_feed(inputs, [later for later, _ in chain[place:]]):

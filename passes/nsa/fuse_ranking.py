@@ -34,10 +34,8 @@ def _can_fuse(branch: nsa.CompressedAttention, select: nsa.SelectBlocks) -> bool
 
 
 def _fuse(branch: nsa.CompressedAttention, select: nsa.SelectBlocks) -> None:
-    fields = branch.fields() | {"block_counts": select.block_counts, "indices": select.result.type}
-    del fields["stride"]
     with ir.InsertionPoint(branch), branch.location:
-        ranked = nsa.RankedAttention(**fields)
+        ranked = nsa.RankedAttention.taking(branch, block_counts=select.block_counts, indices=select.result.type)
     replace(select, result=ranked.indices)
     replace(branch, output=ranked.output, lse=ranked.lse, attention=ranked.attention)
     restore_order(ranked.operation.block)

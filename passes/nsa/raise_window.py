@@ -43,8 +43,7 @@ def raise_window(op: Any) -> Any:
     with ir.InsertionPoint(attention.last):
         q, k, v = (torch.to_builtin(torch.permute(each, _HEADS_AND_TOKENS)) for each in attention[:3])
         scale = q.type.shape[3] ** -0.5 if attention.scale is None else attention.scale
-        results = {"output": nsa.output_type(q, v), "lse": nsa.lse_type(q), "attention": nsa.output_type(q, v)}
-        raised = nsa.WindowAttention(q, k, v, window=min(window[0], 2**31 - 1), scale=scale, **results)
+        raised = nsa.WindowAttention(q, k, v, window=min(window[0], 2**31 - 1), scale=scale)
         output = torch.permute(torch.to_torch(raised.output), _HEADS_AND_TOKENS)
         attention.last.result.replace_all_uses_with(_with_hidden_nans(output, attention.k, attention.v))
     return attention.last

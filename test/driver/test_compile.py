@@ -13,10 +13,11 @@ from test.dspark.markov_cases import Markov, assert_corrected
 from test.nsa.cases import FLOATS, GATES, PACKED, TUNED, Case, assert_right
 from trilith import nsa
 from trilith._driver.builder import compile_call
+from trilith._torch.declared import DECLARED
+from trilith.dialect.nsa import SavingAttention
 from trilith.dialect.targets import TARGETS
 from trilith.dspark import markov_logits
 from trilith.nsa._operators import ATTENTION
-from trilith.nsa._training import TRAINING_FORWARD
 
 somewhere = on(EMULATORS[0], *GPUS)
 
@@ -100,7 +101,7 @@ def test_training_gets_the_fusions_of_inference():
     arguments = TUNED.arguments()
     sizes = {"slots": 16, "block_size": 64, "window_size": 512, "straight_through": False}
     launched = []
-    for operator in (ATTENTION, TRAINING_FORWARD):
+    for operator in (ATTENTION, DECLARED[SavingAttention]):
         fields = (
             dict.fromkeys(operator.parameters) | {name: arguments[name] for name in ("q", "k", "v", *GATES)} | sizes
         )

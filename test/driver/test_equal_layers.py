@@ -26,7 +26,7 @@ LAYER = """
   %y{n} = torch.aten.mul.Tensor %x{n}, %w{n} : !x, !w -> !x
   %one{n} = torch.constant.int 1
   %none{n} = torch.constant.none
-  %x{next} = torch.operator "torch.trilith.nsa_compress"(%y{n}, %one{n}, %none{n}) : (!x, !torch.int, !torch.none) -> !x
+  %x{next} = torch.operator "torch.trilith.nsa_compress"(%y{n}, %none{n}, %one{n}) : (!x, !torch.none, !torch.int) -> !x
 """
 
 

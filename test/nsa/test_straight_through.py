@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from test.backends import GPUS, REFERENCE, in_float64, over
 from test.composite_programs import run_op
+from test.nsa import straight_through_steps as steps
 from test.nsa.cases import (
     BF16,
     FP32,
@@ -27,7 +28,6 @@ from trilith._torch import registration
 from trilith._torch.accuracy import GRADIENT_TOLERANCES, relative_error
 from trilith.dialect import nsa
 from trilith.nsa._reference import forward as reference
-from trilith.nsa._reference import straight_through as steps
 
 SMALL = Case(keys=15, heads=(4, 2), widths=(3, 2), block_size=2, slots=5, window=3, dtype=torch.float64)
 WIRINGS = [

@@ -15,7 +15,7 @@ def normal(*shape, dtype=torch.half):
 
 
 def unpool(backend, x, d_pooled, block_size, addend=None, cu_seqlens=None):
-    tensors = {"x": x, "d_pooled": d_pooled, "addend": addend, "cu_seqlens": cu_seqlens}
+    tensors = {"x": x, "d_result": d_pooled, "addend": addend, "cu_seqlens": cu_seqlens}
     return run_op(backend, nsa.CompressBackward, tensors, {"result": "x"}, block_size=block_size)
 
 

@@ -13,13 +13,16 @@ from trilith.lowering.nsa.backward.queries import queries_along, queries_by_list
 from trilith.lowering.nsa.backward.statistics import row_statistics
 from trilith.lowering.nsa.branch import check_lengths
 from trilith.lowering.nsa.repeats import drop_repeats
+from trilith.lowering.rules import lowers
 
 
+@lowers(nsa.WindowBackward)
 def window_backward(op: nsa.WindowBackward, host: Host) -> list[Value]:
     check_lengths(op, size(op.k, 1))
     return _along("nsa_window", op, host, key_ranges.window(op.window), pooled=False)
 
 
+@lowers(nsa.CompressedBackward)
 def compressed_backward(op: nsa.CompressedBackward, host: Host) -> list[Value]:
     check_lengths(op, Expr(op.key_length))
     return _along("nsa_compressed", op, host, key_ranges.entries(op), pooled=True)
@@ -31,6 +34,7 @@ def _along(name: str, op: nsa.BranchBackward, host: Host, reach: key_ranges.Reac
     return [dq, *keys_along(name, op, host, statistics, reach, pooled), d_gate]
 
 
+@lowers(nsa.SelectedBackward)
 def selected_backward(op: nsa.SelectedBackward, host: Host) -> list[Value]:
     check_lengths(op, size(op.k, 1))
     drop_repeats(op, host)

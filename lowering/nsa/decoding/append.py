@@ -15,11 +15,13 @@ from trilith.lowering.cuts import last_at_most
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, Workgroup, size
 from trilith.lowering.nsa.decoding.requests import Requests, cache_rows, check_requests
+from trilith.lowering.rules import lowers
 
 _MOST_ROWS = 64  # loaded at once
 _TILE_BYTES = 64
 
 
+@lowers(Append)
 def append(op: Append, host: Host) -> list[Value]:
     check_requests(op)
     key_pages, value_pages, pooled_keys, pooled_values = caches = [take_over(op, name) for name in CACHES]

@@ -22,12 +22,14 @@ from trilith.lowering.nsa.decoding.ranking import Ranked, Ranking
 from trilith.lowering.nsa.decoding.requests import capacity, check_requests
 from trilith.lowering.nsa.decoding.schedules import fit
 from trilith.lowering.nsa.decoding.walk import Route, Walker, head_tiles
+from trilith.lowering.rules import lowers
 from trilith.passes.base import PassError
 
 _WIDEST = 256
 _LONGEST_WINDOW = 2**30
 
 
+@lowers(PagedAttention)
 def paged_attention(op: PagedAttention, host: Host) -> tuple[Value, Value]:
     check_requests(op)
     step = _Step(op, host)

@@ -16,8 +16,10 @@ from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.sequences import Keys, Queries
 from trilith.lowering.nsa.straight_through.weights import is_free, staged
 from trilith.lowering.products import WARP_ROWS, least_extent, padded, warp_multiplier
+from trilith.lowering.rules import lowers
 
 
+@lowers(nsa.ImportanceBackward)
 def importance_backward(op: nsa.ImportanceBackward, host: Host) -> list[Value]:
     check_lengths(op, Expr(op.key_length))
     drop_repeats(op, host)

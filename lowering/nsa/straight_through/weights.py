@@ -11,6 +11,7 @@ from trilith.lowering.nsa.branch import Heads, Rows, allocate_like, check_length
 from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.sequences import Queries
 from trilith.lowering.products import WARP_ROWS, least_extent, padded, warp_multiplier
+from trilith.lowering.rules import lowers
 
 
 def is_free(block: Expr, position: Expr, block_size: int) -> Expr:
@@ -23,6 +24,7 @@ def staged(rows: Rows, buffer: Buffer, width: int) -> Shared:
     return shared
 
 
+@lowers(nsa.BlockWeightsBackward)
 def block_weights_backward(op: nsa.BlockWeightsBackward, host: Host) -> list[Value]:
     """One warp serves one token and group. Free blocks lie wholly in the past, so there is no causal mask."""
     check_lengths(op, size(op.k, 1))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_map_only
 
 from trilith._torch import checks
 from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients
@@ -31,11 +31,13 @@ def declare(declaration: type[Declaration], compile: Callable[..., Any] | None =
     forward = _Signature(declaration)
     operator = forward.register(forward.reference, compile)
     if backward_op := declaration.backward_op():
-        backward = _Signature(backward_op)
-        reference = backward.reference if backward_op.reference else partial(_pull_back, forward, backward)
+        saving, backward = _Signature(declaration.saving_op()), _Signature(backward_op)
+        reference = backward.reference if backward_op.reference else partial(_pull_back, saving, backward)
+        if saving.declaration not in DECLARED:
+            saving.register(saving.reference)
         if backward_op not in DECLARED:
             backward.register(reference)
-        link = _Link(forward, backward)
+        link = _Link(forward, saving, backward)
         DERIVATIVES[operator] = Derivative(link.keep, link.differentiate)
     return operator
 
@@ -49,6 +51,7 @@ class _Signature:
         self.results = {name: spec for name, spec in visible.items() if isinstance(spec, specs.Result)}
         self.public = {name: spec.public or name for name, spec in visible.items() if name not in self.results}
         self.parameters = {public: _parameter(visible[name]) for name, public in self.public.items()}
+        self._has_derived_flags = any(spec.when not in (None, *self.parameters) for spec in self.results.values())
 
     def register(self, reference: Callable[..., Results], compile: Callable[..., Any] | None = None) -> Operator:
         declaration, results = self.declaration, self.results.values()
@@ -82,7 +85,13 @@ class _Signature:
         return plain(**{public: getattr(op, name) for name, public in self.public.items()})
 
     def returned(self, fields: Fields) -> list[str]:
-        return [name for name, spec in self.results.items() if not spec.when or fields[spec.when]]
+        is_set = partial(getattr, self.bind(fields)) if self._has_derived_flags else fields.get
+        return [name for name, spec in self.results.items() if not spec.when or is_set(spec.when)]
+
+    def differentiated(self, fields: Fields) -> list[str]:
+        """For a backward op, the given operands whose gradients it returns."""
+        names = self.declaration.differentiated(self.bind(fields).variants())
+        return [self.public[name] for name in names if fields.get(self.public[name]) is not None]
 
     def _count_results(self, fields: Fields) -> int:
         return len(list(self.bind(fields).outputs(of_call=True)))
@@ -123,35 +132,37 @@ class _Signature:
 class _Link:
     """Autograd's route from an op to its backward op, whose fields are filled by name."""
 
-    def __init__(self, forward: _Signature, backward: _Signature) -> None:
-        self._forward, self._operator = forward, DECLARED[forward.declaration]
-        self._backward = DECLARED[backward.declaration]
+    def __init__(self, forward: _Signature, saving: _Signature, backward: _Signature) -> None:
+        self._forward, self._saving, self._backward = forward, saving, backward
+        self._operator, self._saver = DECLARED[forward.declaration], DECLARED[saving.declaration]
+        self._backward_operator = DECLARED[backward.declaration]
         self._differentiated = [backward.public[name] for name in backward.declaration.differentiated()]
-        self._saved = [name for name in forward.results if name in backward.parameters]
-        self._flags = {flag: True for name in self._saved if (flag := forward.results[name].when)}
+        self._varies = backward.declaration.variants is not Declaration.variants
+        self._saved = {name: spec for name, spec in saving.results.items() if name in backward.parameters}
+        self._flags = {spec.when: True for spec in self._saved.values() if spec.when and spec.when in saving.parameters}
 
     def keep(self, fields: Fields) -> tuple[Results, Fields]:
         """The results that the backward op reads are computed whether or not the caller asks for them."""
         whole = fields | self._flags
-        found = dict(zip(self._forward.returned(whole), as_tuple(invoke(self._operator, whole)), strict=True))
+        found = dict(zip(self._saving.returned(whole), as_tuple(invoke(self._saver, whole)), strict=True))
         results = tuple([found[name] for name in self._forward.returned(fields)])
-        is_lone = self._operator.result_count == 1
-        return results[0] if is_lone else results, fields | {name: found[name] for name in self._saved}
+        saved = {name: found.get(name if name in found else spec.otherwise or "") for name, spec in self._saved.items()}
+        return results[0] if self._operator.result_count == 1 else results, fields | saved
 
     def differentiate(self, kept: Fields, *gradients: Tensor | None) -> Gradients:
-        fields = dict(kept)
+        fields = self._backward_operator.defaults | kept
         for number, (name, gradient) in enumerate(zip(self._forward.returned(kept), gradients, strict=True)):
             rule = self._backward.parameters.get(f"d_{name}")
             if gradient is None and isinstance(rule, checks.Rule) and not rule.optional:
                 gradient = torch.zeros_like(as_tuple(self._operator.allocate(kept))[number])
             fields[f"d_{name}"] = gradient
         names: list[str] = []
-        for name in self._differentiated:
-            if isinstance(given := kept[name], list):
+        for name in self._backward.differentiated(fields) if self._varies else self._differentiated:
+            if isinstance(given := fields[name], list):
                 names += [f"{name}[{number}]" for number in range(len(given))]
             elif given is not None:
                 names.append(name)
-        found = call(self._backward, *map(fields.get, self._backward.parameters))
+        found = call(self._backward_operator, *map(fields.get, self._backward.parameters))
         return dict(zip(names, as_tuple(found), strict=True))
 
 
@@ -159,19 +170,18 @@ def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> l
     """The reference of a backward op that names none: autograd through the reference of its forward op."""
     cotangents = {name: given for name in forward.results if (given := fields.get(f"d_{name}")) is not None}
     fields |= {spec.when: name in cotangents for name, spec in forward.results.items() if spec.when}
-    names = [backward.public[name] for name in backward.declaration.differentiated()]
-    names = [name for name in names if fields.get(name) is not None]
-
-    def function(*tensors: Any) -> list[Tensor]:
-        results = as_tuple(forward.reference(**fields | dict(zip(names, tensors, strict=True))))
-        return [each for name, each in zip(forward.returned(fields), results, strict=True) if name in cotangents]
-
     native: Any = torch._C
-    # Below a dispatch mode, such as opcheck's or a FLOP counter, the keys that torch.func needs are switched off.
+    # An op's kernel runs with autograd's keys switched off.
     no_autocast = native.DispatchKeySet(native.DispatchKey.AutocastCPU).add(native.DispatchKey.AutocastCUDA)
-    with native._ForceDispatchKeyGuard(native._dispatch_tls_local_include_set(), no_autocast):
-        _, pull_back, *_ = torch.func.vjp(function, *(fields[name] for name in names))
-        return [each.contiguous() for each in tree_leaves(pull_back(list(cotangents.values())))]
+    with native._ForceDispatchKeyGuard(native._dispatch_tls_local_include_set(), no_autocast), torch.enable_grad():
+        fields = tree_map_only(Tensor, Tensor.detach, fields)
+        leaves = [each.requires_grad_() for name in backward.differentiated(fields) for each in as_tuple(fields[name])]
+        results = dict(zip(forward.returned(fields), as_tuple(forward.reference(**fields)), strict=True))
+        reached = [name for name in cotangents if results[name].requires_grad]
+        if not reached:
+            return [each.new_zeros(each.shape) for each in leaves]
+        outputs, upstream = ([found[name] for name in reached] for found in (results, cotangents))
+        return [each.contiguous() for each in torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)]
 
 
 def _type_of(value: Tensor | list[Tensor]) -> TensorType:

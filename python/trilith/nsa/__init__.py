@@ -12,7 +12,6 @@ from torch import Tensor
 
 from trilith._torch.calls import call as _call
 from trilith.nsa import _operators
-from trilith.nsa import _training as _nsa_training  # noqa: F401  (it registers the derivatives)
 from trilith.nsa._arguments import Boundaries as _Boundaries
 from trilith.nsa._arguments import boundaries as _boundaries
 from trilith.nsa._arguments import choice as _choice
@@ -125,18 +124,18 @@ def parallel_nsa(
     Returns:
         The output, [B, Tq, Hq, Dv]. With `return_block_indices`, a pair of it and the lists.
     """
-    sizes, rest = (block_size, window_size), (scale, *_boundaries(cu_seqlens))
-    tensors = (q, k, v, g_cmp, g_slc, g_swa)
+    tensors, packing, rest = (q, k, v, g_cmp, g_slc, g_swa), _boundaries(cu_seqlens), (window_size, scale)
     output: Tensor
     if block_indices is not None:
         _refuse_straight_through(straight_through)
-        lists = (block_indices, *_given_counts(block_counts, max_block_count))
-        output = _call(_operators.ATTENTION_WITH_INDICES, *tensors, *lists, *sizes, *rest)
+        counts, slots = _given_counts(block_counts, max_block_count)
+        operands = (*tensors, block_indices, counts, *packing)
+        output = _call(_operators.ATTENTION_WITH_INDICES, *operands, block_size, slots, *rest)
         return (output, block_indices) if return_block_indices else output
     _require_compressed_gate(g_cmp)
     choice = _choice(block_counts, max_block_count, block_size, q, k)
     output, indices = _call(
-        _operators.ATTENTION, *tensors, choice.counts, choice.slots, *sizes, straight_through, *rest
+        _operators.ATTENTION, *tensors, choice.counts, *packing, block_size, choice.slots, *rest, straight_through
     )
     return (output, choice.trimmed(indices)) if return_block_indices else output
 
@@ -233,11 +232,10 @@ def general_nsa(
         cu_entries: the boundaries of the packed sequences' entries. By default a sequence of T tokens takes
             `ceil(T / stride)` of them.
     """
-    tensors = (q, k, v, k_cmp, v_cmp, k_swa, v_swa, g_cmp, g_slc, g_swa)
     choice = _choice(block_counts, max_block_count, block_size, q, k)
-    sizes = (choice.counts, choice.slots, block_size, window_size)
-    rest = (entry_length, stride, cu_entries, straight_through, scale, *_boundaries(cu_seqlens))
-    output, indices = _call(_operators.GENERAL, *tensors, *sizes, *rest)
+    shared = (q, k, v, g_cmp, g_slc, g_swa, choice.counts, *_boundaries(cu_seqlens))
+    attributes = (block_size, choice.slots, window_size, scale, straight_through, entry_length, stride)
+    output, indices = _call(_operators.GENERAL, *shared, k_cmp, v_cmp, k_swa, v_swa, cu_entries, *attributes)
     return (output, choice.trimmed(indices)) if return_block_indices else output
 
 
@@ -247,7 +245,7 @@ def compress(x: Tensor, block_size: int = 64, *, cu_seqlens: Tensor | None = Non
     N packed sequences give T // block_size + N entries. Each sequence's entries follow those of the one before it,
     and the rest are zero.
     """
-    pooled: Tensor = _call(_operators.COMPRESS, x, block_size, cu_seqlens)
+    pooled: Tensor = _call(_operators.COMPRESS, x, cu_seqlens, block_size)
     return pooled
 
 
@@ -270,7 +268,7 @@ def compressed_attention(
     the caller's own making, the last three are as in `general_nsa`; `entry_length` defaults to `block_size`, and
     `stride` to `entry_length`.
     """
-    arguments = (q, k, v, key_length, block_size, entry_length, stride, cu_entries, scale, *_boundaries(cu_seqlens))
+    arguments = (q, k, v, key_length, *_boundaries(cu_seqlens), cu_entries, block_size, entry_length, stride, scale)
     output, lse = _call(_operators.COMPRESSED_ATTENTION, *arguments)
     return output, lse
 
@@ -296,8 +294,8 @@ def select_blocks(
     a block by the tokens that they share. The rest is as in `parallel_nsa`.
     """
     choice = _choice(block_counts, max_block_count, block_size, q, key_length)
-    selection, entries = (choice.counts, choice.slots), (entry_length, stride, cu_entries)
-    arguments = (q, k, lse, key_length, *selection, block_size, *entries, scale, *_boundaries(cu_seqlens))
+    operands = (q, k, lse, key_length, choice.counts, *_boundaries(cu_seqlens), cu_entries)
+    arguments = (*operands, block_size, choice.slots, entry_length, stride, scale)
     return choice.trimmed(_call(_operators.SELECT_BLOCKS, *arguments))
 
 
@@ -316,7 +314,8 @@ def selected_attention(
 
     `block_counts` says how many leading entries of each list are read. None reads them all.
     """
-    arguments = (q, k, v, block_indices, *_given_counts(block_counts), block_size, scale, *_boundaries(cu_seqlens))
+    counts, slots = _given_counts(block_counts)
+    arguments = (q, k, v, block_indices, counts, *_boundaries(cu_seqlens), block_size, slots, scale)
     output, lse = _call(_operators.SELECTED_ATTENTION, *arguments)
     return output, lse
 
@@ -331,7 +330,7 @@ def window_attention(
     cu_seqlens: _Boundaries = None,
 ) -> tuple[Tensor, Tensor]:
     """Attention over the last `window_size` keys, counting the query's own. Returns the output and its log-sum-exp."""
-    output, lse = _call(_operators.WINDOW_ATTENTION, q, k, v, window_size, scale, *_boundaries(cu_seqlens))
+    output, lse = _call(_operators.WINDOW_ATTENTION, q, k, v, *_boundaries(cu_seqlens), window_size, scale)
     return output, lse
 
 

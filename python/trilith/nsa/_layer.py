@@ -87,10 +87,8 @@ class NativeSparseAttention(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, gates: tuple[Tensor, ...], cu_seqlens: Tensor | None) -> Tensor:
         """The op alone, for a subclass to replace. The gates are the compressed, selection and window branches'."""
-        sizes = (self.block_counts, self.block_size, self.window_size)
-        output: Tensor = call(ATTENTION, q, k, v, *gates, None, *sizes, self.straight_through, None, cu_seqlens, None)[
-            0
-        ]
+        attributes = (self.block_size, self.block_counts, self.window_size, None, self.straight_through)
+        output: Tensor = call(ATTENTION, q, k, v, *gates, None, cu_seqlens, None, *attributes)[0]
         return output
 
     def extra_repr(self) -> str:

@@ -7,7 +7,7 @@ from torch import Tensor
 from trilith._torch.calls import call
 from trilith._torch.checks import integer
 from trilith._torch.updates import update
-from trilith.nsa._decoding import APPEND, PAGED_ATTENTION
+from trilith.nsa._operators import APPEND, PAGED_ATTENTION
 
 
 def append_to_pages(
@@ -38,7 +38,7 @@ def append_to_pages(
         cu_seqlens: [requests + 1], if the requests' new tokens are packed into a batch of 1.
     """
     update(
-        APPEND, k, v, key_pages, value_pages, pooled_keys, pooled_values, page_table, lengths, block_size, cu_seqlens
+        APPEND, k, v, key_pages, value_pages, pooled_keys, pooled_values, page_table, lengths, cu_seqlens, block_size
     )
 
 
@@ -110,7 +110,7 @@ def paged_nsa(
     `q` is [B, Tq, Hq, Dk]. The cache and `cu_seqlens` are as in `append_to_pages`, and the rest as in `parallel_nsa`.
     """
     cache = (key_pages, value_pages, pooled_keys, pooled_values, page_table, lengths)
-    options = (integer("block_counts", block_counts, 1), block_size, window_size, scale, cu_seqlens)
+    options = (cu_seqlens, block_size, integer("block_counts", block_counts, 1), window_size, scale)
     results = call(PAGED_ATTENTION, q, *cache, g_cmp, g_slc, g_swa, *options, return_block_indices)
     if return_block_indices:
         return results[0], results[1]

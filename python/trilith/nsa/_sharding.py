@@ -14,6 +14,7 @@ from trilith._integrations.distributed.rules import BATCH, HEADS, TOKENS, Axes, 
 from trilith._torch.calls import call
 from trilith._torch.checks import mismatch
 from trilith._torch.operator import Fields, Operator, as_tuple
+from trilith.dialect.nsa import ROWS
 from trilith.nsa import _operators as nsa
 
 
@@ -55,7 +56,7 @@ def _attend_to_the_past(operator: Operator, fields: Fields, queries: range, line
 
 
 def _by_token(fields: Fields) -> Sequence[Axes]:
-    return nsa.ROWS, nsa.ROWS
+    return [tuple(axis.name for axis in ROWS)] * 2
 
 
 _ON_TOKENS = nsa.ATTENTION, nsa.ATTENTION_WITH_INDICES, nsa.GENERAL, nsa.SELECTED_ATTENTION, nsa.WINDOW_ATTENTION

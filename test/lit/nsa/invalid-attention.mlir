@@ -45,7 +45,7 @@ func.func @window(
 func.func @ungated_window(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %g_cmp: tensor<1x8x4xf32>) {
-  // expected-error @+1 {{needs 'g_swa' when it has a window}}
+  // expected-error @+1 {{'g_swa': found None, expected a gate for the window of 4 keys}}
   %0:2 = "nsa.attention"(%q, %k, %v, %g_cmp)
       {block_size = 4, slots = 3, window = 4, scale = 0.25 : f64,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0>}

@@ -161,7 +161,7 @@ func.func @compressed_key_length(%q: !q, %kc: !k, %vc: !k, %o: !q, %lse: !row, %
 !row = tensor<1x?x8xf32>
 
 func.func @compressed_stride(%q: !q, %kc: !k, %vc: !k, %o: !q, %lse: !row, %do: !q, %length: index) {
-  // expected-error @+1 {{stride must be 1 to the entry length 16, found 32}}
+  // expected-error @+1 {{'stride': found 32, expected at most the entry length 16}}
   %0:4 = "nsa.compressed_attention_backward"(%q, %kc, %vc, %o, %lse, %do, %length)
       {block_size = 16, stride = 32, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 1, 0>}
@@ -178,7 +178,7 @@ func.func @compressed_stride(%q: !q, %kc: !k, %vc: !k, %o: !q, %lse: !row, %do: 
 
 func.func @compressed_entry_starts_of_a_batch(
     %q: !q, %kc: !k, %vc: !k, %o: !q, %lse: !row, %do: !q, %length: index, %entries: !bounds) {
-  // expected-error @+1 {{takes 'cu_entries' only for packed sequences}}
+  // expected-error @+1 {{'cu_seqlens_q': found None, expected the tokens' boundaries beside cu_entries}}
   %0:4 = "nsa.compressed_attention_backward"(%q, %kc, %vc, %o, %lse, %do, %length, %entries)
       {block_size = 16, stride = 16, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 1, 1>}
@@ -251,7 +251,7 @@ func.func @compress_block_size(%k: !k, %kc: !k) {
 !bounds = tensor<?xi32>
 
 func.func @compress_packed_batch(%k: tensor<2x?x2x32xf16>, %kc: tensor<2x?x2x32xf16>, %cu: !bounds) {
-  // expected-error @+1 {{packed sequences need 'x' to have batch 1}}
+  // expected-error @+1 {{'x': found batch 2, expected 1, since cu_seqlens packs the sequences}}
   %0 = "nsa.compress_backward"(%k, %kc, %cu)
       {block_size = 16, operandSegmentSizes = array<i32: 1, 1, 0, 1>}
       : (tensor<2x?x2x32xf16>, tensor<2x?x2x32xf16>, !bounds) -> tensor<2x?x2x32xf16>
@@ -263,7 +263,7 @@ func.func @compress_packed_batch(%k: tensor<2x?x2x32xf16>, %kc: tensor<2x?x2x32x
 !k = tensor<1x?x2x32xf16>
 
 func.func @compress_gradient(%k: !k, %kc: tensor<1x?x2x32xf32>) {
-  // expected-error @+1 {{'d_pooled' must hold f16 like 'x', found f32}}
+  // expected-error @+1 {{'d_result' must hold f16 like 'x', found f32}}
   %0 = "nsa.compress_backward"(%k, %kc)
       {block_size = 16, operandSegmentSizes = array<i32: 1, 1, 0, 0>}
       : (!k, tensor<1x?x2x32xf32>) -> !k

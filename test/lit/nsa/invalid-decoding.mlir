@@ -24,7 +24,7 @@ func.func @page_size(
     %new: !new, %keys: !pages, %values: !pages,
     %pooled_keys: !pooled, %pooled_values: !pooled,
     %table: tensor<?x?xi32>, %lengths: tensor<2xi32>) {
-  // expected-error @+1 {{page size must be 2 pooled blocks of 8 tokens, found 32}}
+  // expected-error @+1 {{'pooled_keys': found 2 entries a page, expected 4, one for each block of 8 in a page of 32}}
   %0:4 = "nsa.append"(%new, %new, %keys, %values, %pooled_keys, %pooled_values, %table, %lengths)
       {block_size = 8, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0>}
       : (!new, !new, !pages, !pages, !pooled, !pooled, tensor<?x?xi32>, tensor<2xi32>)
@@ -58,7 +58,7 @@ func.func @requests(
     %new: !new, %keys: !pages, %values: !pages,
     %pooled_keys: !pooled, %pooled_values: !pooled,
     %table: tensor<?x?xi32>, %lengths: tensor<3xi32>) {
-  // expected-error @+1 {{needs new tokens for each of its 3 requests, found them for 2}}
+  // expected-error @+1 {{'k': found batch 2, expected 3, one for each of lengths}}
   %0:4 = "nsa.append"(%new, %new, %keys, %values, %pooled_keys, %pooled_values, %table, %lengths)
       {block_size = 16, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0>}
       : (!new, !new, !pages, !pages, !pooled, !pooled, tensor<?x?xi32>, tensor<3xi32>)
@@ -75,7 +75,7 @@ func.func @packed_batch(
     %new: !new, %keys: !pages, %values: !pages,
     %pooled_keys: !pooled, %pooled_values: !pooled,
     %table: tensor<?x?xi32>, %lengths: tensor<2xi32>, %bounds: tensor<3xi32>) {
-  // expected-error @+1 {{packed sequences need 'k' to have batch 1}}
+  // expected-error @+1 {{'k': found batch 2, expected 1, since cu_seqlens packs the sequences}}
   %0:4 = "nsa.append"(%new, %new, %keys, %values, %pooled_keys, %pooled_values, %table, %lengths, %bounds)
       {block_size = 16, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1>}
       : (!new, !new, !pages, !pages, !pooled, !pooled, tensor<?x?xi32>, tensor<2xi32>, tensor<3xi32>)
@@ -92,7 +92,7 @@ func.func @packed_requests(
     %new: !new, %keys: !pages, %values: !pages,
     %pooled_keys: !pooled, %pooled_values: !pooled,
     %table: tensor<?x?xi32>, %lengths: tensor<2xi32>, %bounds: tensor<2xi32>) {
-  // expected-error @+1 {{needs new tokens for each of its 2 requests, found them for 1}}
+  // expected-error @+1 {{'cu_seqlens': found 2 boundaries, expected 3 for the 2 requests of lengths}}
   %0:4 = "nsa.append"(%new, %new, %keys, %values, %pooled_keys, %pooled_values, %table, %lengths, %bounds)
       {block_size = 16, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1>}
       : (!new, !new, !pages, !pages, !pooled, !pooled, tensor<?x?xi32>, tensor<2xi32>, tensor<2xi32>)
@@ -125,7 +125,7 @@ func.func @result(
 !gate = tensor<2x1x3xf32>
 func.func @heads(
     %q: !q, %pages: !pages, %pooled: !pooled, %table: tensor<?x?xi32>, %lengths: tensor<?xi32>, %gate: !gate) {
-  // expected-error @+1 {{the head count of 'q' must be a multiple of the cache's 2, found 3}}
+  // expected-error @+1 {{'q': found 3 heads, expected a multiple of the 2 heads of key_pages}}
   %0:2 = "nsa.paged_attention"(%q, %pages, %pages, %pooled, %pooled, %table, %lengths, %gate)
       {block_size = 16, slots = 4, window = 0, scale = 0.5 : f64,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0>}
@@ -173,7 +173,7 @@ func.func @window(
 !gate = tensor<2x1x4xf32>
 func.func @window_gate(
     %q: !q, %pages: !pages, %pooled: !pooled, %table: tensor<?x?xi32>, %lengths: tensor<?xi32>, %gate: !gate) {
-  // expected-error @+1 {{needs 'g_swa' when it has a window}}
+  // expected-error @+1 {{'g_swa': found None, expected a gate for the window of 8 keys}}
   %0:2 = "nsa.paged_attention"(%q, %pages, %pages, %pooled, %pooled, %table, %lengths, %gate)
       {block_size = 16, slots = 4, window = 8, scale = 0.5 : f64,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0>}

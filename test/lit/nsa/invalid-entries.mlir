@@ -5,7 +5,7 @@
 !row = tensor<1x?x8xf32>
 
 func.func @no_stride(%q: !q, %kc: !k, %vc: !k, %length: index) {
-  // expected-error @+1 {{stride must be 1 to the entry length 16, found 0}}
+  // expected-error @+1 {{stride must be 1 or more, found 0}}
   %0:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 0, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
       : (!q, !k, !k, index) -> (!q, !row, !q)
@@ -19,7 +19,7 @@ func.func @no_stride(%q: !q, %kc: !k, %vc: !k, %length: index) {
 !row = tensor<1x?x8xf32>
 
 func.func @gaps_between_entries(%q: !q, %kc: !k, %vc: !k, %length: index) {
-  // expected-error @+1 {{stride must be 1 to the entry length 16, found 17}}
+  // expected-error @+1 {{'stride': found 17, expected at most the entry length 16}}
   %0:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length)
       {block_size = 16, stride = 17, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0>}
       : (!q, !k, !k, index) -> (!q, !row, !q)
@@ -34,7 +34,7 @@ func.func @gaps_between_entries(%q: !q, %kc: !k, %vc: !k, %length: index) {
 !bounds = tensor<?xi32>
 
 func.func @entry_starts_of_a_batch(%q: !q, %kc: !k, %vc: !k, %length: index, %entries: !bounds) {
-  // expected-error @+1 {{takes 'cu_entries' only for packed sequences}}
+  // expected-error @+1 {{'cu_seqlens_q': found None, expected the tokens' boundaries beside cu_entries}}
   %0:3 = "nsa.compressed_attention"(%q, %kc, %vc, %length, %entries)
       {block_size = 16, stride = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 1>}
       : (!q, !k, !k, index, !bounds) -> (!q, !row, !q)
@@ -79,7 +79,7 @@ func.func @empty_entries(%q: !q, %kc: !k, %lse: !row, %length: index) {
 !lists = tensor<1x?x2x4xi32>
 
 func.func @select_stride(%q: !q, %kc: !k, %lse: !row, %length: index) {
-  // expected-error @+1 {{stride must be 1 to the entry length 8, found 16}}
+  // expected-error @+1 {{'stride': found 16, expected at most the entry length 8}}
   %0 = "nsa.select_blocks"(%q, %kc, %lse, %length)
       {block_size = 16, entry_length = 8, stride = 16, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
@@ -96,7 +96,7 @@ func.func @select_stride(%q: !q, %kc: !k, %lse: !row, %length: index) {
 !bounds = tensor<?xi32>
 
 func.func @select_entry_starts_of_a_batch(%q: !q, %kc: !k, %lse: !row, %length: index, %entries: !bounds) {
-  // expected-error @+1 {{takes 'cu_entries' only for packed sequences}}
+  // expected-error @+1 {{'cu_seqlens_q': found None, expected the tokens' boundaries beside cu_entries}}
   %0 = "nsa.select_blocks"(%q, %kc, %lse, %length, %entries)
       {block_size = 16, entry_length = 16, stride = 16, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 1>}
@@ -112,7 +112,7 @@ func.func @select_entry_starts_of_a_batch(%q: !q, %kc: !k, %lse: !row, %length: 
 !lists = tensor<1x?x2x4xi32>
 
 func.func @entries_longer_than_blocks(%q: !q, %kc: !k, %lse: !row, %length: index) {
-  // expected-error @+1 {{needs entries no longer than blocks, and a stride that divides both}}
+  // expected-error @+1 {{'entry_length': found 32, expected at most block_size, which is 16}}
   %0 = "nsa.select_blocks"(%q, %kc, %lse, %length)
       {block_size = 16, entry_length = 32, stride = 16, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
@@ -128,7 +128,7 @@ func.func @entries_longer_than_blocks(%q: !q, %kc: !k, %lse: !row, %length: inde
 !lists = tensor<1x?x2x4xi32>
 
 func.func @stride_does_not_divide_blocks(%q: !q, %kc: !k, %lse: !row, %length: index) {
-  // expected-error @+1 {{needs entries no longer than blocks, and a stride that divides both}}
+  // expected-error @+1 {{'stride': found 3, expected a divisor of entry_length 6 and block_size 16}}
   %0 = "nsa.select_blocks"(%q, %kc, %lse, %length)
       {block_size = 16, entry_length = 6, stride = 3, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
@@ -144,7 +144,7 @@ func.func @stride_does_not_divide_blocks(%q: !q, %kc: !k, %lse: !row, %length: i
 !lists = tensor<1x?x2x4xi32>
 
 func.func @stride_does_not_divide_entries(%q: !q, %kc: !k, %lse: !row, %length: index) {
-  // expected-error @+1 {{needs entries no longer than blocks, and a stride that divides both}}
+  // expected-error @+1 {{'stride': found 4, expected a divisor of entry_length 6 and block_size 16}}
   %0 = "nsa.select_blocks"(%q, %kc, %lse, %length)
       {block_size = 16, entry_length = 6, stride = 4, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}

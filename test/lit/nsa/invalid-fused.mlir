@@ -51,7 +51,7 @@ func.func @ranked_block_size(%q: !q, %kc: !k, %vc: !k, %length: index) {
 !bounds = tensor<?xi32>
 
 func.func @ranked_entry_starts_of_a_batch(%q: !q, %kc: !k, %vc: !k, %length: index, %entries: !bounds) {
-  // expected-error @+1 {{takes 'cu_entries' only for packed sequences}}
+  // expected-error @+1 {{'cu_seqlens_q': found None, expected the tokens' boundaries beside cu_entries}}
   %0:4 = "nsa.ranked_attention"(%q, %kc, %vc, %length, %entries)
       {block_size = 16, scale = 0.5, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 1>}
       : (!q, !k, !k, index, !bounds) -> (!q, !row, !q, !lists)

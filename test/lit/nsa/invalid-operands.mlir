@@ -126,7 +126,7 @@ func.func @addend_type(
 // -----
 
 func.func @group_size(%q: tensor<1x8x3x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
-  // expected-error @+1 {{the head count of 'q' must be a multiple of the 2 of 'k', found 3}}
+  // expected-error @+1 {{'q': found 3 heads, expected a multiple of the 2 heads of k}}
   %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x8x3x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
@@ -137,7 +137,7 @@ func.func @group_size(%q: tensor<1x8x3x16xf16>, %k: tensor<1x8x2x16xf16>, %v: te
 // -----
 
 func.func @more_queries_than_keys(%q: tensor<1x9x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>) {
-  // expected-error @+1 {{query length must not exceed the key length 8, found 9}}
+  // expected-error @+1 {{'q': found query length 9, expected at most the key length 8}}
   %0:3 = "nsa.window_attention"(%q, %k, %v)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0>}
       : (tensor<1x9x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>)
@@ -200,7 +200,7 @@ func.func @boundary_counts_differ(
 func.func @packed_batch(
     %q: tensor<?x8x4x16xf16>, %k: tensor<1x8x2x16xf16>, %v: tensor<1x8x2x16xf16>,
     %cu_seqlens_q: tensor<3xi32>, %cu_seqlens_k: tensor<3xi32>) {
-  // expected-error @+1 {{packed sequences need 'q' to have batch 1}}
+  // expected-error @+1 {{'q': found batch ?, expected 1, since cu_seqlens packs the sequences}}
   %0:3 = "nsa.window_attention"(%q, %k, %v, %cu_seqlens_q, %cu_seqlens_k)
       {window = 4, scale = 0.25 : f64, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 1, 1>}
       : (tensor<?x8x4x16xf16>, tensor<1x8x2x16xf16>, tensor<1x8x2x16xf16>, tensor<3xi32>, tensor<3xi32>)

@@ -12,7 +12,7 @@ func.func @compress_block_size(%x: tensor<1x8x2x16xf16>) {
 // -----
 
 func.func @compress_packed_batch(%x: tensor<2x8x2x16xf16>, %cu_seqlens: tensor<3xi32>) {
-  // expected-error @+1 {{packed sequences need 'x' to have batch 1}}
+  // expected-error @+1 {{'x': found batch 2, expected 1, since cu_seqlens packs the sequences}}
   %0 = "nsa.compress"(%x, %cu_seqlens)
       {block_size = 4, operandSegmentSizes = array<i32: 1, 1>}
       : (tensor<2x8x2x16xf16>, tensor<3xi32>)
@@ -126,7 +126,7 @@ func.func @select_lse(%q: tensor<1x8x4x16xf16>, %k: tensor<1x2x2x16xf16>, %lse: 
 func.func @select_dynamic_slots(
     %q: tensor<1x8x4x16xf16>, %k: tensor<1x2x2x16xf16>, %lse: tensor<1x8x4xf32>,
     %key_length: index) {
-  // expected-error @+1 {{result must have rank 4 and a static slot count of 1 or more}}
+  // expected-error @+1 {{'result' must have rank 4 and a static slot count of 1 or more}}
   %0 = "nsa.select_blocks"(%q, %k, %lse, %key_length)
       {block_size = 4, entry_length = 4, stride = 4, scale = 0.25 : f64,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0>}
@@ -249,7 +249,7 @@ func.func @combine_nothing() {
 
 func.func @combine_gate_count(
     %branch0: tensor<1x8x4x16xf16>, %branch1: tensor<1x8x4x16xf16>, %gate0: tensor<1x8x4xf32>) {
-  // expected-error @+1 {{needs a gate for each of its 2 branches, found 1}}
+  // expected-error @+1 {{'gates': found 1 tensors, expected 2, one for each of branches}}
   %0 = "nsa.gated_combine"(%branch0, %branch1, %gate0)
       {operandSegmentSizes = array<i32: 2, 1>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x4x16xf16>, tensor<1x8x4xf32>)
@@ -273,7 +273,7 @@ func.func @combine_gate_shape(%branch0: tensor<1x8x4x16xf16>, %gate0: tensor<1x7
 func.func @combine_branch_type(
     %branch0: tensor<1x8x4x16xf16>, %branch1: tensor<1x8x4x16xf32>, %gate0: tensor<1x8x4xf32>,
     %gate1: tensor<1x8x4xf32>) {
-  // expected-error @+1 {{each branch must be tensor<1x8x4x16xf16>, found tensor<1x8x4x16xf32>}}
+  // expected-error @+1 {{'branches[1]' must hold f16 like 'branches', found f32}}
   %0 = "nsa.gated_combine"(%branch0, %branch1, %gate0, %gate1)
       {operandSegmentSizes = array<i32: 2, 2>}
       : (tensor<1x8x4x16xf16>, tensor<1x8x4x16xf32>, tensor<1x8x4xf32>, tensor<1x8x4xf32>)

@@ -56,7 +56,7 @@ func.func @slots(%q: !q, %k: !k, %lse: !row, %lists: !lists, %d: tensor<1x?x2x5x
 !weights = tensor<1x?x2x4xf32>
 
 func.func @stride(%q: !q, %k: !k, %lse: !row, %lists: !lists, %d: !weights, %length: index) {
-  // expected-error @+1 {{stride must be 1 to the entry length 8, found 0}}
+  // expected-error @+1 {{stride must be 1 or more, found 0}}
   %0:3 = "nsa.importance_backward"(%q, %k, %lse, %lists, %d, %length)
       {block_size = 16, entry_length = 8, stride = 0, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0>}
@@ -73,7 +73,7 @@ func.func @stride(%q: !q, %k: !k, %lse: !row, %lists: !lists, %d: !weights, %len
 !weights = tensor<1x?x2x4xf32>
 
 func.func @nesting(%q: !q, %k: !k, %lse: !row, %lists: !lists, %d: !weights, %length: index) {
-  // expected-error @+1 {{needs entries no longer than blocks, and a stride that divides both}}
+  // expected-error @+1 {{'stride': found 3, expected a divisor of entry_length 6 and block_size 16}}
   %0:3 = "nsa.importance_backward"(%q, %k, %lse, %lists, %d, %length)
       {block_size = 16, entry_length = 6, stride = 3, scale = 0.5,
        operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0>}

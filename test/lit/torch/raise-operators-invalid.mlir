@@ -22,7 +22,7 @@ func.func @too_few(%x: !x) -> !x {
 func.func @variable_block_size(%x: !x, %size: !torch.int) -> !x {
   %none = torch.constant.none
   // expected-error @below {{block_size: found a value of type !torch.int, expected a constant}}
-  %0 = torch.operator "torch.trilith.nsa_compress"(%x, %size, %none) : (!x, !torch.int, !torch.none) -> !x
+  %0 = torch.operator "torch.trilith.nsa_compress"(%x, %none, %size) : (!x, !torch.none, !torch.int) -> !x
   return %0 : !x
 }
 
@@ -32,8 +32,8 @@ func.func @variable_block_size(%x: !x, %size: !torch.int) -> !x {
 func.func @dynamic_heads(%x: !x) -> !x {
   %size = torch.constant.int 4
   %none = torch.constant.none
-  // expected-error @below {{x: found a dynamic head count in !torch.vtensor<[?,?,?,8],f16>, expected a static one}}
-  %0 = torch.operator "torch.trilith.nsa_compress"(%x, %size, %none) : (!x, !torch.int, !torch.none) -> !x
+  // expected-error @below {{x: found a dynamic key head count in !torch.vtensor<[?,?,?,8],f16>, expected a static one}}
+  %0 = torch.operator "torch.trilith.nsa_compress"(%x, %none, %size) : (!x, !torch.none, !torch.int) -> !x
   return %0 : !x
 }
 
@@ -44,6 +44,6 @@ func.func @wrong_result(%x: !x) -> !x {
   %size = torch.constant.int 4
   %none = torch.constant.none
   // expected-error @below {{found a result of type !torch.vtensor<[2,8,1,8],f16>, expected !torch.vtensor<[2,2,1,8],f16>}}
-  %0 = torch.operator "torch.trilith.nsa_compress"(%x, %size, %none) : (!x, !torch.int, !torch.none) -> !x
+  %0 = torch.operator "torch.trilith.nsa_compress"(%x, %none, %size) : (!x, !torch.none, !torch.int) -> !x
   return %0 : !x
 }

@@ -17,7 +17,6 @@ from trilith.dialect.declared import overwritten
 from trilith.dialect.definition import Value
 from trilith.dialect.donation import donate
 from trilith.dialect.mlir import ir
-from trilith.dialect.nsa.decoding import CACHES, Append
 from trilith.dialect.structure import emit, name_of, producer, walk
 from trilith.passes.base import PassError
 from trilith.passes.rewriting import clone
@@ -138,8 +137,6 @@ def _tensors_read(op: Any) -> list[Value]:
 
 def _updated(op: Any) -> list[Value]:
     """The operands whose memory a composite op takes for its results."""
-    if isinstance(op, Append):
-        return [getattr(op, name) for name in CACHES]
     return [operand for result in op.results if (operand := overwritten(result)) is not None]
 
 

@@ -1,18 +1,19 @@
-"""Builds the composite ops for one `torch.operator`, with the builders that a direct call of the op would use."""
+"""Builds the composite ops for one `torch.operator`, as a direct call of the op would."""
 
 from typing import Any
 
-from trilith._driver.emit import apply
 from trilith._torch.checks import Length, Rule, mismatch
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.registration import OPERATORS
 from trilith._torch.updates import Update
 from trilith.dialect import torch
 from trilith.dialect.composite import tensor_size
+from trilith.dialect.declared import build_call
 from trilith.dialect.definition import Value
 from trilith.dialect.families import family_modules
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import FLOAT_TYPES
+from trilith.dialect.spec import DECLARATIONS
 from trilith.dialect.structure import name_of
 from trilith.dialect.torch import TensorType, literal, operands_of, type_of
 from trilith.passes.raising import readers
@@ -29,7 +30,7 @@ def raise_call(call: Any, name: str) -> list[Any]:
     if len(call.operands) != len(operator.parameters):
         raise ValueError(f"found {len(call.operands)} operands, expected {len(operator.parameters)}")
     fields = _fields(operator, dict(zip(operator.parameters, call.operands, strict=True)))
-    results = list(apply(operator.name, **fields))[: operator.count_results(fields)]
+    results = build_call(DECLARATIONS[name], fields)
     listed = not all(map(torch.is_tensor, call.results))
     unpacking = readers(call.results[0]) if listed else []
     for reader in unpacking:

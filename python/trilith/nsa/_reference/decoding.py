@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from trilith._torch.checks import mismatch
+from trilith.dialect.nsa import contents
+from trilith.dialect.spec import MismatchError
 from trilith.nsa._reference import forward as nsa
 from trilith.nsa._reference.chunks import spans
 
@@ -32,6 +35,13 @@ class _Request:
         cache[self._places(cache, start, start + rows.shape[1])] = rows[0]
 
 
+def check_requests(new: Tensor, key_pages: Tensor, table: Tensor, lengths: Tensor, cu_seqlens: Tensor | None) -> None:
+    try:
+        contents.check_requests(new.shape[1], key_pages, table, lengths, cu_seqlens)
+    except MismatchError as error:
+        raise ValueError(mismatch(error.field, error.found, error.expected)) from None
+
+
 def _requests(new: Tensor, page_table: Tensor, lengths: Tensor, cu_seqlens: Tensor | None) -> Iterator[_Request]:
     """Those that have new tokens. Their lengths and pages have been checked."""
     packed = spans(cu_seqlens, new.shape[1])
@@ -55,6 +65,7 @@ def append(
     block_size: int,
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    check_requests(k, key_pages, page_table, lengths, cu_seqlens)
     for request in _requests(k, page_table, lengths, cu_seqlens):
         first, stop = request.kept // block_size, request.length // block_size
         for new, pages, pooled in ((k, key_pages, pooled_keys), (v, value_pages, pooled_values)):
@@ -82,6 +93,7 @@ def paged_attention(
     cu_seqlens: Tensor | None = None,
     return_block_indices: bool = False,
 ) -> list[Tensor]:
+    check_requests(q, key_pages, page_table, lengths, cu_seqlens)
     output = q.new_zeros(*q.shape[:3], value_pages.shape[3])
     indices = q.new_full((*q.shape[:2], key_pages.shape[2], slots), -1, dtype=torch.int32)
     for request in _requests(q, page_table, lengths, cu_seqlens):

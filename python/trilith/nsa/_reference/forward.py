@@ -209,7 +209,7 @@ def gated_combine(branches: Sequence[Tensor], gates: Sequence[Tensor]) -> Tensor
     return sum(others, first).to(branches[0].dtype).contiguous()
 
 
-def attention(
+def _whole(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -230,27 +230,46 @@ def attention(
     v_swa: Tensor | None = None,
     straight_through: bool = False,
     **entries: Any,
-) -> tuple[Tensor, Tensor]:
-    """The output, and the block lists that it used. A branch without keys and values of its own uses `k` and `v`."""
+) -> dict[str, Tensor]:
+    """The lists, and the tensors of `nsa.saving_attention`. Each branch's keys and values default to `k` and `v`."""
     shared, length = (scale, cu_seqlens, cu_seqlens_k), k.shape[1]
-    branches, gates, bias = [], [], None
+    saved: dict[str, Tensor] = {}
+    gates, bias = {}, None
     if g_cmp is not None:
         if k_cmp is None or v_cmp is None:
             key_bounds = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
             k_cmp, v_cmp = compress(k, block_size, key_bounds), compress(v, block_size, key_bounds)
-        compressed, lse = compressed_attention(q, k_cmp, v_cmp, length, block_size, *shared, **entries)
-        branches.append(compressed)
-        gates.append(g_cmp)
+            saved |= {"k_pooled": k_cmp, "v_pooled": v_cmp}
+        saved["o_cmp"], lse = compressed_attention(q, k_cmp, v_cmp, length, block_size, *shared, **entries)
+        saved["lse_cmp"], gates["o_cmp"] = lse, g_cmp
         if block_indices is None and slots is not None:
             block_indices = select_blocks(q, k_cmp, lse, length, slots, block_size, block_counts, *shared, **entries)
         if straight_through and block_indices is not None:
             sizes = dict(key_length=length, block_size=block_size, cu_seqlens=cu_seqlens, cu_seqlens_k=cu_seqlens_k)
             bias = straight_through_bias(q, k_cmp, lse, block_indices, scale=scale, **sizes, **entries)
     assert block_indices is not None
-    branches.append(selected_attention(q, k, v, block_indices, block_size, slots, block_counts, *shared, bias)[0])
-    gates.append(q.new_ones(()) if g_slc is None else g_slc)
+    gates["o_slc"] = q.new_ones(()) if g_slc is None else g_slc
     if window_size > 0 and g_swa is not None:
         keys, values = (k, v) if k_swa is None or v_swa is None else (k_swa, v_swa)
-        branches.append(window_attention(q, keys, values, window_size, *shared)[0])
-        gates.append(g_swa)
-    return gated_combine(branches, gates), block_indices
+        saved["o_swa"], saved["lse_swa"] = window_attention(q, keys, values, window_size, *shared)
+        gates["o_swa"] = g_swa
+    lists = (block_indices, block_size, slots, block_counts)
+    saved["o_slc"], saved["lse_slc"] = selected_attention(q, k, v, *lists, *shared, bias)
+    output = gated_combine([saved[name] for name in gates], list(gates.values()))
+    if len(gates) == 1 and g_slc is None:
+        del saved["o_slc"]  # It is the output.
+    return {"output": output, "indices": block_indices} | saved
+
+
+def attention(*arguments: Any, **fields: Any) -> tuple[Tensor, Tensor]:
+    """The output, and the block lists that it used."""
+    results = _whole(*arguments, **fields)
+    return results["output"], results["indices"]
+
+
+def attention_with_indices(**fields: Any) -> Tensor:
+    return _whole(**fields)["output"]
+
+
+def saving_attention(**fields: Any) -> list[Tensor]:
+    return [each for name, each in _whole(**fields).items() if name != "indices" or fields["block_indices"] is None]
