@@ -1,26 +1,13 @@
 """What the composite ops share: tensor operands whose axes have names, and the checks that follow from the names."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from trilith.dialect.definition import Op, Value, require
-from trilith.dialect.fields import Axis as Axis
+from trilith.dialect.fields import Tensor
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import FLOAT_TYPES
-
-INDEX_TYPES = ("i32", "i64")
 
 Place: TypeAlias = tuple[Value, int, str]  # an operand, one of its axes, and the operand's name
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """What an operand must be. `like` names another operand whose element type it shares."""
-
-    axes: tuple[Axis, ...]
-    elements: tuple[str, ...] = FLOAT_TYPES
-    like: str | None = None
 
 
 def size_of(value: Value, axis: int) -> int | None:
@@ -52,8 +39,8 @@ class Composite(Op):
     """A pure op on builtin tensors."""
 
     def signature(self) -> Mapping[str, Tensor]:
-        """The rule for each tensor operand, by field name. Names that are not fields of this op are ignored."""
-        raise NotImplementedError
+        """The rule for each tensor operand that has one, by field name."""
+        return {}
 
     def dimensions(self) -> dict[str, list[Place]]:
         """For each named dimension, the places that must have the same size."""
@@ -62,11 +49,6 @@ class Composite(Op):
             for number, axis in enumerate(rule.axes):
                 found.setdefault(axis.name, []).append((value, number, name))
         return found
-
-    def static_size(self, axis: Axis) -> int | None:
-        """The size of a dimension, if any operand states it."""
-        sizes = (size_of(value, number) for value, number, _ in self.dimensions().get(axis.name, ()))
-        return next((size for size in sizes if size is not None), None)
 
     def check(self) -> None:
         for name, value, rule in self._tensors():
@@ -94,7 +76,8 @@ class Composite(Op):
         ranked = isinstance(found, ir.RankedTensorType) and found.rank == len(rule.axes) and found.encoding is None
         require(ranked, f"'{name}' must be a tensor of shape [{shape}], found {found}")
         element = found.element_type
-        require(str(element) in rule.elements, f"'{name}' must hold {' or '.join(rule.elements)}, found {element}")
+        elements = [each for each in rule.elements if each != "f64"]  # which only the references take
+        require(str(element) in elements, f"'{name}' must hold {' or '.join(elements)}, found {element}")
         if rule.like:
             leader = getattr(self, rule.like)
             expected = (leader if isinstance(leader, ir.Value) else leader[0]).type.element_type

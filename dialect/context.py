@@ -4,8 +4,6 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
-from typing import Any
 
 from trilith.dialect.declared import declare_dialect
 from trilith.dialect.families import FAMILIES
@@ -16,12 +14,7 @@ from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
 from trilith.dialect.tile import Tile
 
-
-def _family_dialect(family: str) -> Any:
-    return declare_dialect(family, getattr(import_module(f"trilith.dialect.{family}"), family.capitalize(), None))
-
-
-_DIALECTS = (*map(_family_dialect, FAMILIES), Grad, Tile, Simt, Plan)
+_DIALECTS = (*map(declare_dialect, FAMILIES), Grad, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 
 

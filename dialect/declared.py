@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from importlib import import_module
 from types import new_class
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -51,7 +51,7 @@ class Declared(Composite):
 
     def signature(self) -> Mapping[str, Any]:
         specs = self.bound().current_specs().items()
-        return {name: _without_f64(spec) for name, spec in specs if isinstance(spec, Tensor)}
+        return {name: spec for name, spec in specs if isinstance(spec, Tensor)}
 
     def check(self) -> None:
         super().check()
@@ -92,9 +92,10 @@ class Declared(Composite):
                 require_type(result, label, _result_type(op, spec, like))
 
 
-def declare_dialect(family: str, dialect: Any = None) -> Any:
-    """Makes the IR op of each of the family's declarations. `dialect` holds those of its ops that have none."""
-    dialect = dialect or new_class(family.capitalize(), (ext.Dialect,), {"name": family})
+def declare_dialect(family: str) -> Any:
+    """Makes the IR op of each of the family's declarations."""
+    import_module(f"trilith.dialect.{family}")
+    dialect = new_class(family.capitalize(), (ext.Dialect,), {"name": family})
     for name, declaration in DECLARATIONS.items():
         if name.startswith(f"{family}."):
             declaration.op_class = declaration.register(_op_class(declaration, dialect, name.partition(".")[2]))
@@ -180,10 +181,6 @@ def _result_type(
 ) -> ir.Type:
     stated = op.result_type(spec, like)
     return tensor_type(stated.shape if shape is None else shape, scalar(stated.element))
-
-
-def _without_f64(spec: Tensor) -> Tensor:
-    return replace(spec, elements=tuple(each for each in spec.elements if each != "f64"))
 
 
 def _check_field(name: str, spec: Field[Any], value: Any) -> None:

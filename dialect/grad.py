@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from trilith.dialect.composite import Axis, Composite, Tensor, require_type
+from trilith.dialect.composite import Composite, require_type
 from trilith.dialect.definition import Result, Value, require
+from trilith.dialect.fields import Axis, Tensor
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import FLOAT_TYPES
 
@@ -39,9 +40,6 @@ class Zeros(Composite, dialect=Grad, name="zeros", pure=True):
     sizes: Sequence[Value]
     result: Result
 
-    def signature(self) -> Mapping[str, Tensor]:
-        return {}
-
     def check(self) -> None:
         require(holds_floats(self.result), f"must give a tensor of floats, found {self.result.type}")
         count = sum(map(self.result.type.is_dynamic_dim, range(self.result.type.rank)))
@@ -54,9 +52,6 @@ class Detach(Composite, dialect=Grad, name="detach", pure=True):
 
     source: Value
     result: Result
-
-    def signature(self) -> Mapping[str, Tensor]:
-        return {}
 
     def check(self) -> None:
         require_type(self.result, "result", self.source.type)

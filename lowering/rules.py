@@ -41,4 +41,3 @@ def import_rules(family: str) -> None:
     package = import_module(f"trilith.lowering.{family}")
     for module in walk_packages(package.__path__, f"{package.__name__}."):
         import_module(module.name)
-    RULES.update(getattr(package, "RULES", {}) | RULES)

@@ -125,8 +125,9 @@ class _Sweep:
         for gradient, (_, _, like) in zip(built.results, built.bound().outputs(), strict=True):
             if like and like.label in operands:
                 self.add(operands.pop(like.label), gradient)
-        if operands:
-            raise PassError(op, f"has no backward op that gives the gradient of '{next(iter(operands))}'")
+        # The backward op leaves out a gradient that it declares only if the op does not use that operand.
+        if missing := [label for label in operands if label not in backward.differentiated()]:
+            raise PassError(op, f"has no backward op that gives the gradient of '{missing[0]}'")
 
     def _gradient(self, result: Value, spec: Any, fields: dict[str, Any], specs: dict[str, Any]) -> Value | None:
         """Zeros stand in for one that the backward op cannot do without. Its other operands have their sizes."""

@@ -9,7 +9,6 @@ from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ops_of, users
 from trilith.passes.base import Pass, PassError
-from trilith.passes.dataflow import replace
 
 _FORWARD = {"cmp": nsa.CompressedAttention, "swa": nsa.WindowAttention, "slc": nsa.SelectedAttention}
 _BACKWARD = {"cmp": nsa.CompressedBackward, "swa": nsa.WindowBackward, "slc": nsa.SelectedBackward}
@@ -22,19 +21,31 @@ class Decompose(Pass):
     name = "nsa-decompose"
 
     def run(self, module: ir.Operation) -> None:
-        for op in ops_of(module, nsa.CombineBackward):
-            with ir.InsertionPoint(op), op.location:
-                terms = [nsa.GateBackward(*term, op.d_result) for term in zip(op.branches, op.gates, strict=True)]
-            _replace_results(op, [each.d_branch for each in terms] + [each.d_gate for each in terms])
-        for op in ops_of(module, nsa.AttentionBackward):
-            with ir.InsertionPoint(op), op.location:
-                gradients = _Branches(op).backward()
-            _replace_results(op, [gradients[like.field] for _, _, like in op.bound().outputs()])
-        for op in ops_of(module, nsa.Whole):
-            with ir.InsertionPoint(op), op.location:
-                known = _Branches(op).forward()
-            used = [name for name, _, _ in op.bound().outputs() if users(getattr(op, name))]
-            replace(op, **{name: _result(op, name, known) for name in used})
+        # Backward ops go first, so that a forward op's results have only the users that need them.
+        steps = {nsa.CombineBackward: _terms, nsa.AttentionBackward: _backward, nsa.Whole: _forward}
+        for kind, decompose in steps.items():
+            for op in ops_of(module, kind):
+                with ir.InsertionPoint(op), op.location:
+                    values = decompose(op)
+                for old, new in zip(op.results, values, strict=True):
+                    if new is not None:
+                        old.replace_all_uses_with(new)
+                op.operation.erase()
+
+
+def _terms(op: Any) -> list[Value]:
+    terms = [nsa.GateBackward(*term, op.d_result) for term in zip(op.branches, op.gates, strict=True)]
+    return [each.d_branch for each in terms] + [each.d_gate for each in terms]
+
+
+def _backward(op: Any) -> list[Value]:
+    gradients = _Branches(op).backward()
+    return [gradients[like.field] for _, _, like in op.bound().outputs()]
+
+
+def _forward(op: Any) -> list[Value | None]:
+    known = _Branches(op).forward()
+    return [_result(op, name, known) if users(getattr(op, name)) else None for name, _, _ in op.bound().outputs()]
 
 
 class _Branches:
@@ -137,9 +148,3 @@ def _result(op: nsa.Whole, name: str, known: dict[str, Value]) -> Value:
     if name == "indices" and (found := known[name].type) != op.indices.type:
         raise PassError(op, f"can give 'block_indices' back only if it is {op.indices.type}, found {found}")
     return known[name]
-
-
-def _replace_results(op: Any, values: list[Value]) -> None:
-    for old, new in zip(op.results, values, strict=True):
-        old.replace_all_uses_with(new)
-    op.operation.erase()

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import trilith
 from test.backends import EMULATORS, GPUS, assert_close, in_float64, on
-from trilith import dspark, kda
+from trilith import dspark, kda, nsa
 from trilith._runtime import Program
 
 EMULATOR = EMULATORS[1]
@@ -63,6 +63,22 @@ def kda_inputs(batch=1, length=20):
 def gated_kda(q, k, v, g, beta, a_log, dt_bias):
     gates = kda.fused_kda_gate(g, a_log, dt_bias)
     return kda.chunk_kda(q, k, v, gates, beta, output_final_state=True, use_qk_l2norm_in_kernel=True)
+
+
+def whole_nsa(q, k, v, g_cmp, g_slc, g_swa):
+    return nsa.parallel_nsa(q, k, v, g_cmp, g_slc, g_swa, None, 4, 16, 32, straight_through=True)
+
+
+def nsa_on_given_lists(q, k, v, g_swa, lists):
+    """The gate has no window, and the lists are longer than what is read of them."""
+    return nsa.parallel_nsa(q, k, v, g_swa=g_swa, block_indices=lists, block_counts=2, block_size=16)
+
+
+def nsa_from_primitives(q, k, v, g_cmp, g_slc, g_swa):
+    keys, length = nsa.compress(k, 16), k.shape[1]
+    compressed, lse = nsa.compressed_attention(q, keys, nsa.compress(v, 16), length, 16)
+    selected, _ = nsa.selected_attention(q, k, v, nsa.select_blocks(q, keys, lse, length, 4, 16), block_size=16)
+    return nsa.gated_combine([compressed, selected, nsa.window_attention(q, k, v, 32)[0]], [g_cmp, g_slc, g_swa])
 
 
 def gate(g):
@@ -302,3 +318,23 @@ def test_ir_of_a_later_stage_is_refused():
     program = trilith.compile(trilith.compile(gate, x, target=TARGET).ir("tile"))
     with refusal("not compiled from composite ops"):
         program(x).sum().backward()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [whole_nsa, nsa_on_given_lists, nsa_from_primitives])
+def test_nsa_trains_and_its_whole_op_has_the_kernels_of_an_eager_call(function, launched):
+    inputs = [torch.randn(1, 4, 2, 16).half(), *torch.randn(2, 1, 60, 1, 16).half(), *torch.rand(3, 1, 4, 2).half()]
+    if function is nsa_on_given_lists:
+        inputs[4:] = [torch.tensor([3, 1, 0]).repeat(1, 4, 1, 1)]
+    floats = [each for each in inputs if each.is_floating_point()]
+
+    def of_floats(callee):
+        return lambda *given: callee(*given, *inputs[len(floats) :])
+
+    with EMULATOR.selected():
+        found = gradients(of_floats(trilith.compile(function, *inputs)), floats)
+        kernels = launched.copy()
+        if function is not nsa_from_primitives:
+            gradients(of_floats(function), floats)
+            assert launched == kernels * 2
+    assert_same_gradients(found, gradients(of_floats(function), [each.double() for each in floats]))

@@ -58,7 +58,7 @@ WHOLE = [
 
 
 @pytest.mark.parametrize("case", WIRINGS, ids=str)
-def test_the_two_steps_give_the_gradient_of_the_surrogate(case, monkeypatch):
+def test_the_backward_op_gives_the_gradient_of_the_surrogate(case, monkeypatch):
     arguments = replace(case, straight_through=True).arguments()
     _, _, expected = train(REFERENCE, arguments)
     monkeypatch.setattr(registration, "_runs_the_reference", lambda tensors: False)

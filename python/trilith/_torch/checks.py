@@ -14,11 +14,6 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.int32, torch.int64)
 LARGEST_INTEGER = 2**31 - 1
 
-# One program serves every size of these dimensions.
-DYNAMIC = frozenset({"batch", "query length", "key length", "pooled length", "boundary count", "request count"})
-DYNAMIC |= {"page count", "table width"}
-_MAY_BE_EMPTY = DYNAMIC - {"boundary count"}
-
 
 @dataclass(frozen=True)
 class Rule:
@@ -30,8 +25,8 @@ class Rule:
     optional: bool = False
     many: bool = False  # a list of such tensors
     either_order: bool = False  # a matrix that the kernels read in place whichever axis is contiguous
-    dynamic: frozenset[str] = DYNAMIC  # One program serves every size of these axes.
-    may_be_empty: frozenset[str] = _MAY_BE_EMPTY
+    dynamic: frozenset[str] = frozenset()  # One program serves every size of these axes.
+    may_be_empty: frozenset[str] = frozenset()
 
     @property
     def schema(self) -> str:

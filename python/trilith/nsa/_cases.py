@@ -22,6 +22,7 @@ from trilith._tools.catalogue.problem import (
     with_gradients,
 )
 from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES, relative_error
+from trilith.dialect import nsa as ops
 from trilith.nsa._accuracy import selection_error
 from trilith.nsa._reference import forward as reference
 
@@ -29,13 +30,12 @@ _GATES = ("g_cmp", "g_slc", "g_swa")
 _BY_QUERY = ("q", "o", "d_o", "lists", *_GATES)
 _BY_KEY = ("k", "v", "k_swa", "v_swa")
 _ROWS_AT_A_TIME = 128  # The reference is dense.
-_FORCED_BLOCKS = 3
 _PAPER: dict[str, Any] = {"entry_length": 32, "stride": 16}
 
 
 def queries_and_gates(draw: Draw, batch: int, rows: int, heads: int, width: int) -> Tensors:
-    gates = {gate: draw.normal(batch, rows, heads).sigmoid() for gate in _GATES}
-    return {"q": draw.normal(batch, rows, heads, width), **gates}
+    x = draw.operands(ops.Attention, {ops.B: batch, ops.TQ: rows, ops.HQ: heads, ops.K: width}, *_GATES, "q")
+    return {"q": x["q"]} | {gate: x[gate].sigmoid() for gate in _GATES}
 
 
 def _judge(x: Tensors, block: int, window: int, found: Tensors) -> Errors:
@@ -94,12 +94,17 @@ def _prefill(
     form: str = "whole",
     backward: bool = False,
 ) -> Problem:
-    stride, lengths = block, {"": tokens}
-    if form == "paper":
-        stride = _PAPER["stride"]
-        lengths |= {"_cmp": -(-tokens // stride), "_swa": tokens}
+    stride, own = (_PAPER["stride"], ("k_cmp", "v_cmp", "k_swa", "v_swa")) if form == "paper" else (block, ())
+    sizes = {
+        ops.B: batch,
+        ops.TK: tokens,
+        ops.ENTRIES: -(-tokens // stride),
+        ops.HK: groups,
+        ops.K: width,
+        ops.V: width,
+    }
     x = queries_and_gates(draw, batch, tokens, heads, width)
-    x |= {name + part: draw.normal(batch, size, groups, width) for part, size in lengths.items() for name in "kv"}
+    x |= draw.operands(ops.GeneralAttention, sizes, "k", "v", *own)
     operands, packing = list(x), {"cu_seqlens": draw.boundaries(batch, tokens)} if packed else {}
     op = _from_primitives if form == "primitives" else _whole
 
@@ -130,7 +135,7 @@ def _work(per_pair: int, tokens: int, stride: int, block: int, blocks: int, wind
         flops |= {op: 2 * each, f"_gradient/{op}_backward": 3 * each, f"_keys/{op}_backward": 4 * each}
     if fused:  # The window's kernel takes over the forced blocks, of which only the first lies outside it.
         flops["nsa.local_attention"] = 2 * pairs(window + block)
-        flops["nsa.selected_attention"] -= 2 * pairs((min(blocks, _FORCED_BLOCKS) - 0.5) * block)
+        flops["nsa.selected_attention"] -= 2 * pairs((min(blocks, ops.FORCED_BLOCKS) - 0.5) * block)
     return Work(flops)
 
 

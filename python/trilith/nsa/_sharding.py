@@ -4,17 +4,14 @@ A query's work grows with its position. So each rank swaps the later half of its
 first rank with the last. Of 2 N halves, rank r then works on 2 r and 2 N - 1 - 2 r, whose sum is the same for all.
 """
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from trilith._integrations.distributed.line import Line
-from trilith._integrations.distributed.rules import BATCH, HEADS, TOKENS, Axes, Sharding
+from trilith._integrations.distributed.rules import BATCH, HEADS, TOKENS, Sharding
 from trilith._torch.calls import call
 from trilith._torch.checks import mismatch
 from trilith._torch.operator import Fields, Operator, as_tuple
-from trilith.dialect.nsa import ROWS
 from trilith.nsa import _operators as nsa
 
 
@@ -55,13 +52,9 @@ def _attend_to_the_past(operator: Operator, fields: Fields, queries: range, line
     return as_tuple(call(operator, *(fields | cut).values()))
 
 
-def _by_token(fields: Fields) -> Sequence[Axes]:
-    return [tuple(axis.name for axis in ROWS)] * 2
-
-
 _ON_TOKENS = nsa.ATTENTION, nsa.ATTENTION_WITH_INDICES, nsa.GENERAL, nsa.SELECTED_ATTENTION, nsa.WINDOW_ATTENTION
 SHARDINGS = {
-    **dict.fromkeys((nsa.COMPRESS, nsa.COMPRESSED_ATTENTION, nsa.SELECT_BLOCKS), Sharding(_by_token)),
-    **dict.fromkeys(_ON_TOKENS, Sharding(_by_token, shared=TOKENS, across=attend)),
-    nsa.GATED_COMBINE: Sharding(_by_token, (BATCH, TOKENS, HEADS)),
+    **dict.fromkeys((nsa.COMPRESS, nsa.COMPRESSED_ATTENTION, nsa.SELECT_BLOCKS), Sharding()),
+    **dict.fromkeys(_ON_TOKENS, Sharding(shared=TOKENS, across=attend)),
+    nsa.GATED_COMBINE: Sharding((BATCH, TOKENS, HEADS)),
 }

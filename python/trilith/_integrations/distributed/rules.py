@@ -33,13 +33,10 @@ VOCABULARY = Split("vocabulary", ("vocabulary size",))
 
 @dataclass(frozen=True)
 class Sharding:
-    results: Callable[[Fields], Sequence[Axes]] | None = None  # in place of the declared ones
     free: tuple[Split, ...] = (BATCH, HEADS)  # the parts do not depend on each other
     shared: Split | None = None  # they do, and `across` takes the place of the op
     across: Across | None = None
     whole: tuple[str, ...] = ()  # parameters that every rank needs whole, whatever their axes
 
     def result_axes(self, operator: Operator, fields: Fields) -> Sequence[Axes]:
-        if self.results:
-            return self.results(fields)
         return [axes for flag, axes in operator.result_axes if flag is None or fields[flag]]
