@@ -11,9 +11,10 @@ from bench.case import Case, Contender, Entry
 from bench.jobs import prepare
 from trilith._cli.fill_cache import compile_calls
 from trilith._tools.workers import Pool
-from trilith._torch.checks import Length, Rule
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.recording import CallRecorder
+from trilith.dialect.fields import Length
+from trilith.dialect.fields import Tensor as TensorSpec
 
 
 class _Use(NamedTuple):
@@ -55,7 +56,7 @@ def _calls_of(case: Case, contender: Contender) -> list[tuple[Operator, Fields]]
 
 def _signature(operator: Operator, fields: Fields) -> Hashable:
     """Calls that differ only in their batch and lengths share a program."""
-    options = [fields[name] for name, kind in operator.parameters.items() if not isinstance(kind, Rule | Length)]
+    options = [fields[name] for name, kind in operator.parameters.items() if not isinstance(kind, TensorSpec | Length)]
     tensors = [
         (name, x.dtype, rule.either_order and x.is_contiguous(), _static_sizes(x, rule))
         for name, x, rule in operator.operands(fields)
@@ -63,8 +64,8 @@ def _signature(operator: Operator, fields: Fields) -> Hashable:
     return repr((operator.name, options, tensors))
 
 
-def _static_sizes(x: torch.Tensor, rule: Rule) -> list[int]:
-    return [size for axis, size in zip(rule.axes, x.shape, strict=False) if axis not in rule.dynamic]
+def _static_sizes(x: torch.Tensor, rule: TensorSpec) -> list[int]:
+    return [size for axis, size in zip(rule.axes, x.shape, strict=False) if not axis.dynamic]
 
 
 def _compile_and_load(use: _Use, target: str) -> str:

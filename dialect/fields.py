@@ -54,6 +54,10 @@ class Tensor(Operand):
     summed: Axis | None = None  # a product's inner axis: random weights are divided by the root of its size
     indexes: Axis | None = None  # random integers are below its size
 
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        return tuple([axis.name for axis in self.axes])
+
     def or_none(self) -> Self:
         return replace(self, optional=True)
 

@@ -7,8 +7,8 @@ import torch
 
 import trilith
 from trilith._torch import calls
-from trilith._torch.checks import Count, Rule
 from trilith._torch.operator import Operator
+from trilith.dialect.fields import Axis, Count, Tensor
 
 
 def refuse_negatives(fields):
@@ -19,7 +19,7 @@ def refuse_negatives(fields):
 @pytest.fixture
 def op(monkeypatch):
     """Calls an operator whose programs say what they were compiled for, and which the dispatcher only names."""
-    rule = Rule(("batch", "width"), optional=True)
+    rule = Tensor((Axis("batch", dynamic=True, least=0), Axis("width")), optional=True)
     parameters = {"x": rule, "count": Count(0), "y": rule}
     operator = Operator("probe", parameters, 1, lambda fields: "meta", lambda **_: "reference", None, refuse_negatives)
 

@@ -13,9 +13,10 @@ from trilith._runtime import Program, archive
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.overrides import tuned_program
 from trilith._runtime.program import Launch
-from trilith._torch.checks import Length, Rule
 from trilith._torch.gradients import needs_gradient, run_recorded
 from trilith._torch.operator import Fields, Operator
+from trilith.dialect.fields import Length
+from trilith.dialect.fields import Tensor as TensorSpec
 
 Kept: TypeAlias = Tensor | Callable[[], Tensor]  # a tensor that a program keeps, or how to find it at each call
 
@@ -58,10 +59,10 @@ class GraphBuilder:
             value = fields[name]
             if value is None:
                 continue
-            if isinstance(parameter, Rule) and parameter.many:
+            if isinstance(parameter, TensorSpec) and parameter.many:
                 sources = [find_tensor(f"{name}[{number}]", each) for number, each in enumerate(value)]
                 found[name] = tuple(self._use(source, parameter) for source in sources)
-            elif isinstance(parameter, Rule):
+            elif isinstance(parameter, TensorSpec):
                 source = found[name] = self._use(find_tensor(name, value), parameter)
                 if parameter.either_order and (matrix := self._input_of(source)):
                     matrix.transposed = matrix.example.stride(0) == 1 and not matrix.example.is_contiguous()
@@ -93,10 +94,10 @@ class GraphBuilder:
             return _CompiledFunction(program, names, kept, transposed)
         return _AdaptedProgram(program, names, constants, transposed) if constants or transposed else program
 
-    def _use(self, source: Source, rule: Rule) -> Source:
+    def _use(self, source: Source, rule: TensorSpec) -> Source:
         if given := self._input_of(source):
-            given.dynamic |= {number for number, axis in enumerate(rule.axes) if axis in rule.dynamic}
-            given.batched |= "batch" in rule.axes
+            given.dynamic |= {number for number, axis in enumerate(rule.axes) if axis.dynamic}
+            given.batched |= "batch" in rule.axis_names
         return source
 
     def _input_of(self, source: Source) -> _Input | None:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trilith._torch.checks import Rule
 from trilith._torch.operator import Operator, Results
+from trilith.dialect.fields import Tensor as TensorSpec
 
 # The dispatcher's key for each kind of device.
 KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
@@ -36,7 +36,7 @@ def cast_and_call(operator: Operator, op: Any, device_type: str, *arguments: Any
         rules: list[Any] = list(operator.parameters.values())
         positions = _sharing_positions(operator)
         # A cache is too large to copy, and an update would go to the copy. So the others take its dtype.
-        caches = [position for position in positions if "page count" in rules[position].axes]
+        caches = [position for position in positions if "page count" in rules[position].axis_names]
         dtype = arguments[caches[0]].dtype if caches else torch.get_autocast_dtype(device_type)
         for position in positions:
             if position not in caches:
@@ -56,4 +56,4 @@ def _cast(value: Tensor | list[Tensor] | None, dtype: torch.dtype) -> Any:
 def _sharing_positions(operator: Operator) -> list[int]:
     """Of the first parameter, and of those that must have its dtype."""
     rules = enumerate(operator.parameters.values())
-    return [position for position, rule in rules if position == 0 or (isinstance(rule, Rule) and rule.shares_dtype)]
+    return [position for position, rule in rules if position == 0 or (isinstance(rule, TensorSpec) and rule.like)]

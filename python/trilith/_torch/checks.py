@@ -3,122 +3,20 @@
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from trilith.dialect import fields
 from trilith.dialect.targets import find_target
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.int32, torch.int64)
 LARGEST_INTEGER = 2**31 - 1
+DTYPES = dict(zip((*fields.FLOATS, *fields.INTEGERS), (*FLOATS, *INTEGERS), strict=True))  # by the IR's names
 
-
-@dataclass(frozen=True)
-class Rule:
-    """What a tensor argument must be. Axes of one name agree in size; tensors marked `shares_dtype` agree in dtype."""
-
-    axes: tuple[str, ...]
-    dtypes: tuple[torch.dtype, ...] = FLOATS
-    shares_dtype: bool = False
-    optional: bool = False
-    many: bool = False  # a list of such tensors
-    either_order: bool = False  # a matrix that the kernels read in place whichever axis is contiguous
-    dynamic: frozenset[str] = frozenset()  # One program serves every size of these axes.
-    may_be_empty: frozenset[str] = frozenset()
-
-    @property
-    def schema(self) -> str:
-        return "Tensor[]" if self.many else "Tensor?" if self.optional else "Tensor"
-
-    def accept(self, name: str, value: object) -> Tensor | list[Tensor] | None:
-        if not self.many:
-            return None if value is None and self.optional else tensor(name, value)
-        if not isinstance(value, list | tuple):
-            raise TypeError(mismatch(name, type(value).__name__, "a list of tensors"))
-        if not value:
-            raise ValueError(mismatch(name, "an empty list", "at least one tensor"))
-        return [tensor(f"{name}[{number}]", each) for number, each in enumerate(value)]
-
-
-@dataclass(frozen=True)
-class Count:
-    """An integer that is part of the compiled program."""
-
-    least: int
-    optional: bool = False
-
-    @property
-    def schema(self) -> str:
-        return "int?" if self.optional else "int"
-
-    def accept(self, name: str, value: object) -> int | None:
-        return None if value is None and self.optional else integer(name, value, self.least)
-
-
-class Length:
-    """An integer that may change from call to call, like the size of a dynamic axis."""
-
-    schema = "SymInt"
-
-    def accept(self, name: str, value: object) -> int | torch.SymInt:
-        return value if isinstance(value, torch.SymInt) else integer(name, value, 0)
-
-
-@dataclass(frozen=True)
-class Scale:
-    """A factor that is part of the compiled program."""
-
-    optional: bool = True
-
-    @property
-    def schema(self) -> str:
-        return "float?" if self.optional else "float"
-
-    def accept(self, name: str, value: object) -> float | None:
-        return None if value is None and self.optional else finite_number(name, value)
-
-
-class Factors:
-    """An optional list of positive numbers that are part of the compiled program."""
-
-    schema = "float[]?"
-
-    def accept(self, name: str, value: object) -> tuple[float, ...] | None:
-        if value is None:
-            return None
-        if not isinstance(value, list | tuple):
-            raise TypeError(mismatch(name, type(value).__name__, "a list of numbers"))
-        if not all(finite_number(name, each) > 0 for each in value):
-            raise ValueError(mismatch(name, list(value), "positive numbers"))
-        return tuple(map(float, value))
-
-
-class Flag:
-    """A choice that is part of the compiled program."""
-
-    schema = "bool"
-
-    def accept(self, name: str, value: object) -> bool:
-        return flag(name, value)
-
-
-@dataclass(frozen=True)
-class Choice:
-    """One of several words, which is part of the compiled program."""
-
-    options: tuple[str, ...]
-    schema = "str"
-
-    def accept(self, name: str, value: object) -> str:
-        if not isinstance(value, str) or value not in self.options:
-            raise ValueError(mismatch(name, repr(value), f"one of {', '.join(self.options)}"))
-        return value
-
-
-Parameter = Rule | Count | Length | Scale | Factors | Flag | Choice
-Operand = tuple[str, Tensor, Rule]
+Operand = tuple[str, Tensor, fields.Tensor]
 
 
 class OrdinaryOpError(BaseException):
@@ -165,26 +63,62 @@ def tensor(name: str, value: object) -> Tensor:
     return value
 
 
+def factors(name: str, value: object) -> tuple[float, ...]:
+    if not isinstance(value, list | tuple):
+        raise TypeError(mismatch(name, type(value).__name__, "a list of numbers"))
+    if not all(finite_number(name, each) > 0 for each in value):
+        raise ValueError(mismatch(name, list(value), "positive numbers"))
+    return tuple(map(float, value))
+
+
+def _tensors(name: str, value: object) -> list[Tensor]:
+    if not isinstance(value, list | tuple):
+        raise TypeError(mismatch(name, type(value).__name__, "a list of tensors"))
+    if not value:
+        raise ValueError(mismatch(name, "an empty list", "at least one tensor"))
+    return [tensor(f"{name}[{number}]", each) for number, each in enumerate(value)]
+
+
+def accept(spec: fields.Field[Any], name: str, value: object) -> Any:
+    """The argument for a field, if it is of the right kind. torch.compile traces this, and cannot trace `match`."""
+    if isinstance(spec, fields.Tensor):
+        return _tensors(name, value) if spec.many else None if value is None and spec.optional else tensor(name, value)
+    if isinstance(spec, fields.Flag):
+        return flag(name, value)
+    if isinstance(spec, fields.Choice):
+        if not isinstance(value, str) or value not in spec.options:
+            raise ValueError(mismatch(name, repr(value), f"one of {', '.join(spec.options)}"))
+        return value
+    if isinstance(spec, fields.Length):
+        return value if isinstance(value, torch.SymInt) else integer(name, value, 0)
+    if value is None and spec.default is not None:
+        return None
+    if isinstance(spec, fields.Count):
+        return integer(name, value, spec.least)
+    return finite_number(name, value) if isinstance(spec, fields.Number) else factors(name, value)
+
+
 def check_operands(operands: list[Operand]) -> None:
     """Checks each tensor against its rule and against those before it."""
     leader, first, _ = operands[0]
     sizes: dict[str, tuple[str, int]] = {}
     for name, value, rule in operands:
         if value.dim() != len(rule.axes):
-            raise ValueError(mismatch(name, f"shape {list(value.shape)}", f"[{', '.join(rule.axes)}]"))
-        if value.dtype not in rule.dtypes:
-            raise TypeError(mismatch(name, value.dtype, " or ".join(map(str, rule.dtypes))))
-        if rule.shares_dtype and value.dtype != first.dtype:
+            raise ValueError(mismatch(name, f"shape {list(value.shape)}", f"[{', '.join(rule.axis_names)}]"))
+        dtypes = FLOATS if rule.elements == fields.WIDE else [DTYPES[each] for each in rule.elements]
+        if value.dtype not in dtypes:
+            raise TypeError(mismatch(name, value.dtype, " or ".join(map(str, dtypes))))
+        if rule.like and value.dtype != first.dtype:
             raise TypeError(mismatch(name, value.dtype, f"{first.dtype} like {leader}"))
         if value.device != first.device:
             raise ValueError(mismatch(name, f"device {value.device}", f"{first.device} like {leader}"))
         for axis, size in zip(rule.axes, value.shape, strict=True):
-            source, known = sizes.setdefault(axis, (name, size))
+            source, known = sizes.setdefault(axis.name, (name, size))
             if size != known:
-                found = f"{axis} {size} in shape {list(value.shape)}"
+                found = f"{axis.name} {size} in shape {list(value.shape)}"
                 raise ValueError(mismatch(name, found, f"{known} like {source}"))
-            if axis not in rule.may_be_empty and size == 0:
-                raise ValueError(mismatch(name, f"{axis} 0 in shape {list(value.shape)}", "1 or more"))
+            if axis.least > 0 and not axis.empty_in_calls and size == 0:
+                raise ValueError(mismatch(name, f"{axis.name} 0 in shape {list(value.shape)}", "1 or more"))
 
 
 def check_target(operands: Sequence[Operand], target: str) -> None:

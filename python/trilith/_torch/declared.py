@@ -19,9 +19,7 @@ from trilith._torch.updates import Update, register_update
 from trilith.dialect import fields as specs
 from trilith.dialect.spec import Declaration, MismatchError, TensorType
 
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
-_DTYPES |= {"i32": torch.int32, "i64": torch.int64}
-_ELEMENTS = {dtype: name for name, dtype in _DTYPES.items()}
+_ELEMENTS = {dtype: name for name, dtype in checks.DTYPES.items()}
 
 DECLARED: dict[type[Declaration], Operator] = {}
 
@@ -50,7 +48,7 @@ class _Signature:
         visible = {name: spec for name, spec in declaration.specs.items() if spec.only != "ir"}
         self.results = {name: spec for name, spec in visible.items() if isinstance(spec, specs.Result)}
         self.public = {name: spec.public or name for name, spec in visible.items() if name not in self.results}
-        self.parameters = {public: _parameter(visible[name]) for name, public in self.public.items()}
+        self.parameters = {public: visible[name] for name, public in self.public.items()}
         self._has_derived_flags = any(spec.when not in (None, *self.parameters) for spec in self.results.values())
 
     def register(self, reference: Callable[..., Results], compile: Callable[..., Any] | None = None) -> Operator:
@@ -103,7 +101,7 @@ class _Signature:
                 results.append(like.value)
             else:
                 shape, element = op.result_type(spec, like)
-                results.append(next(op.tensors()).value.new_empty(shape, dtype=_DTYPES[element]))
+                results.append(next(op.tensors()).value.new_empty(shape, dtype=checks.DTYPES[element]))
         return results if as_list else results[0] if len(results) == 1 else tuple(results)
 
     def _check(self, fields: Fields) -> None:
@@ -153,7 +151,7 @@ class _Link:
         fields = self._backward_operator.defaults | kept
         for number, (name, gradient) in enumerate(zip(self._forward.returned(kept), gradients, strict=True)):
             rule = self._backward.parameters.get(f"d_{name}")
-            if gradient is None and isinstance(rule, checks.Rule) and not rule.optional:
+            if gradient is None and isinstance(rule, specs.Tensor) and not rule.optional:
                 gradient = torch.zeros_like(as_tuple(self._operator.allocate(kept))[number])
             fields[f"d_{name}"] = gradient
         names: list[str] = []
@@ -192,30 +190,3 @@ def _type_of(value: Tensor | list[Tensor]) -> TensorType:
 def _absent(spec: specs.Field[Any]) -> object:
     """What a call passes for an argument that was left out. None asks for the default, where the schema allows it."""
     return spec.default if isinstance(spec, specs.Flag | specs.Choice) else None
-
-
-def _parameter(spec: specs.Field[Any]) -> checks.Parameter:
-    optional = spec.default is not None
-    match spec:
-        case specs.Tensor():
-            return checks.Rule(
-                tuple(axis.name for axis in spec.axes),
-                tuple(_DTYPES[each] for each in (specs.FLOATS if spec.elements == specs.WIDE else spec.elements)),
-                shares_dtype=spec.like is not None,
-                optional=spec.optional,
-                many=spec.many,
-                either_order=spec.either_order,
-                dynamic=frozenset(axis.name for axis in spec.axes if axis.dynamic),
-                may_be_empty=frozenset(axis.name for axis in spec.axes if axis.least == 0 or axis.empty_in_calls),
-            )
-        case specs.Count():
-            return checks.Count(spec.least, optional)
-        case specs.Choice():
-            return checks.Choice(spec.options)
-        case specs.Length():
-            return checks.Length()
-        case specs.Number():
-            return checks.Scale(optional)
-        case specs.Factors():
-            return checks.Factors()
-    return checks.Flag()

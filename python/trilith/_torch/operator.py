@@ -6,10 +6,14 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
-from trilith._torch.checks import Operand, Parameter, Rule, check_operands
+from trilith._torch.checks import Operand, accept, check_operands
+from trilith.dialect.fields import Choice, Count, Factors, Field, Flag, Length, Number
+from trilith.dialect.fields import Tensor as TensorSpec
 
 Fields: TypeAlias = dict[str, Any]  # a call's arguments, by parameter name
 Results: TypeAlias = Any  # a tensor, or a tuple of several
+
+_SCHEMA_TYPES = {Length: "SymInt", Count: "int", Number: "float", Factors: "float[]", Flag: "bool", Choice: "str"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +21,7 @@ class Operator:
     """`torch.ops.trilith.<name>`. The first parameter is a tensor, or a list of them, and decides the device."""
 
     name: str
-    parameters: dict[str, Parameter]
+    parameters: dict[str, Field[Any]]
     result_count: int | Callable[[Fields], int]  # a function if the call decides, and then the results are a list
     allocate: Callable[[Fields], Results]  # unwritten results
     reference: Callable[..., Results]  # takes the fields by name
@@ -30,7 +34,7 @@ class Operator:
 
     @property
     def schema(self) -> str:
-        parameters = ", ".join(f"{parameter.schema} {name}" for name, parameter in self.parameters.items())
+        parameters = ", ".join(f"{schema_type(parameter)} {name}" for name, parameter in self.parameters.items())
         results = "Tensor[]" if callable(self.result_count) else ", ".join(["Tensor"] * self.result_count)
         return f"{self.name}({parameters}) -> ({results})"
 
@@ -40,14 +44,14 @@ class Operator:
     def bind(self, arguments: Sequence[object]) -> Fields:
         """Names the arguments and checks what kind of thing each is, without looking at any size."""
         pairs = zip(self.parameters.items(), arguments, strict=True)
-        return {name: parameter.accept(name, value) for (name, parameter), value in pairs}
+        return {name: accept(parameter, name, value) for (name, parameter), value in pairs}
 
     def operands(self, fields: Fields) -> list[Operand]:
         found: list[Operand] = []
         for name, rule in self.parameters.items():
-            if isinstance(rule, Rule) and rule.many:
+            if isinstance(rule, TensorSpec) and rule.many:
                 found += [(f"{name}[{number}]", each, rule) for number, each in enumerate(fields[name])]
-            elif isinstance(rule, Rule) and fields[name] is not None:
+            elif isinstance(rule, TensorSpec) and fields[name] is not None:
                 found.append((name, fields[name], rule))
         return found
 
@@ -55,6 +59,13 @@ class Operator:
         check_operands(self.operands(fields))
         if self.check_sizes:
             self.check_sizes(fields)
+
+
+def schema_type(spec: Field[Any]) -> str:
+    if isinstance(spec, TensorSpec):
+        return "Tensor[]" if spec.many else "Tensor?" if spec.optional else "Tensor"
+    optional = spec.default is not None and not isinstance(spec, Flag | Choice)
+    return _SCHEMA_TYPES[type(spec)] + "?" * optional
 
 
 def as_tuple(results: Results) -> tuple[Tensor, ...]:

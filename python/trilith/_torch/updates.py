@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torch.autograd.graph import increment_version
 
 from trilith._torch.calls import call, checked, run
-from trilith._torch.operator import Operator, Results, as_tuple
+from trilith._torch.operator import Operator, Results, as_tuple, schema_type
 from trilith._torch.registration import define
 
 
@@ -19,7 +19,7 @@ class Update(Operator):
     @property
     def schema(self) -> str:
         marks = {name: f"({chr(ord('a') + number)}!)" for number, name in enumerate(self.updated)}
-        parameters = (f"{each.schema}{marks.get(name, '')} {name}" for name, each in self.parameters.items())
+        parameters = (f"{schema_type(each)}{marks.get(name, '')} {name}" for name, each in self.parameters.items())
         others = ["Tensor"] * (self.count_results({}) - len(self.updated))
         return f"{self.name}({', '.join(parameters)}) -> ({', '.join(others)})"
 

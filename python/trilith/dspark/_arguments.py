@@ -10,7 +10,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from trilith._torch.checks import Factors, finite_number, integer, mismatch, tensor
+from trilith._torch.checks import factors, finite_number, integer, mismatch, tensor
 from trilith.dialect.dspark.constants import LEAST_TEMPERATURE
 
 Temperatures: TypeAlias = float | Sequence[float] | Tensor | None
@@ -54,8 +54,8 @@ def budget(value: int | Tensor, logits: Tensor) -> Tensor:
     return tensor("confidence_logits", logits).new_full((1,), integer("budget", value, 0), dtype=torch.int32)
 
 
-def calibration(value: float | Sequence[float], length: int) -> tuple[float, ...] | None:
+def calibration(value: float | Sequence[float], length: int) -> tuple[float, ...]:
     """These do not change from call to call, and so may be part of the program."""
     if isinstance(value, Sequence) and not value:  # To the op that would mean none.
         raise ValueError(mismatch("temperatures", "0 numbers", f"one for each of {length} positions"))
-    return Factors().accept("temperatures", list(value) if isinstance(value, Sequence) else [value] * int(length))
+    return factors("temperatures", list(value) if isinstance(value, Sequence) else [value] * int(length))

@@ -7,8 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trilith._torch.checks import INTEGERS, Factors, Rule, check_operands, integer, mismatch, tensor
+from trilith._torch.checks import check_operands, factors, integer, mismatch, tensor
+from trilith.dialect import fields
 
+_SAMPLES = fields.Axis("sample count")
+_LOGITS, _LENGTHS = fields.Tensor((_SAMPLES, fields.Axis("length"))), fields.Tensor((_SAMPLES,), fields.INTEGERS)
 _GRID = tuple(10 ** (step / 20) for step in range(-20, 21))
 
 
@@ -26,11 +29,9 @@ def fit_temperatures(
     Returns:
         [length] in float32, on the logits' device.
     """
-    logits = "confidence_logits", tensor("confidence_logits", confidence_logits), Rule(("sample count", "length"))
-    check_operands(
-        [logits, ("accepted_lengths", tensor("accepted_lengths", accepted_lengths), Rule(("sample count",), INTEGERS))]
-    )
-    if not Factors().accept("grid", list(grid)):
+    logits = "confidence_logits", tensor("confidence_logits", confidence_logits), _LOGITS
+    check_operands([logits, ("accepted_lengths", tensor("accepted_lengths", accepted_lengths), _LENGTHS)])
+    if not factors("grid", list(grid)):
         raise ValueError(mismatch("grid", "no number", "at least one"))
     bins, values = integer("bins", bins, 1), torch.tensor(list(grid), dtype=torch.float64)
     accepted, fitted = accepted_lengths.cpu(), []

@@ -15,8 +15,9 @@ from trilith._driver.builder import compile_call
 from trilith._driver.graph import Argument, Call, Field, Graph, Input, Output, Size
 from trilith._runtime import Program
 from trilith._runtime.overrides import tuned_program
-from trilith._torch.checks import LARGEST_INTEGER, Rule
+from trilith._torch.checks import LARGEST_INTEGER
 from trilith._torch.operator import Fields, Operator, Results
+from trilith.dialect.fields import Tensor as TensorSpec
 
 _ALIGNMENT = 16
 # How many leading axes may have any stride. The others must be dense.
@@ -96,9 +97,9 @@ def _graph(operator: Operator, fields: Fields, covers: dict[int, _Cover], result
     return Graph(operator.name, (*arguments, *layouts), (*calls, Call(operator.name, tuple(given.items()))), outputs)
 
 
-def _sizes(x: Tensor, rule: Rule, packed: bool) -> tuple[int | None, ...]:
-    dynamic = rule.dynamic - {"batch"} if packed else rule.dynamic
-    return tuple(None if axis in dynamic else size for axis, size in zip(rule.axes, x.shape, strict=True))
+def _sizes(x: Tensor, rule: TensorSpec, packed: bool) -> tuple[int | None, ...]:
+    dynamic = [axis.dynamic and not (packed and axis.name == "batch") for axis in rule.axes]
+    return tuple(None if is_dynamic else size for is_dynamic, size in zip(dynamic, x.shape, strict=True))
 
 
 def _emit(graph: Graph) -> str:

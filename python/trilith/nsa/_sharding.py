@@ -28,7 +28,7 @@ def attend(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
 
     first, second = dict(fields), dict(fields)
     for name, value, rule in operator.operands(fields):
-        if "query length" in rule.axes:
+        if "query length" in rule.axis_names:
             first[name], later = value.split_with_sizes([len(kept), len(lent)], 1)
             second[name] = swap(later, borrowed)
     own, others = (
@@ -45,7 +45,7 @@ def _halves(tokens: range) -> tuple[range, range]:
 def _attend_to_the_past(operator: Operator, fields: Fields, queries: range, line: Line) -> tuple[Tensor, ...]:
     """The ops take the queries to be the last tokens, so the keys must end where these queries do."""
     stop = fields["k"].shape[1] - line.length + queries.stop
-    cut = {name: value[:, :stop] for name, value, rule in operator.operands(fields) if "key length" in rule.axes}
+    cut = {name: value[:, :stop] for name, value, rule in operator.operands(fields) if "key length" in rule.axis_names}
     if (bounds := fields["cu_seqlens"]) is not None:
         cut["cu_seqlens"] = bounds.clamp(queries.start, stop) - queries.start
         cut["cu_seqlens_k"] = bounds.clamp(max=stop)

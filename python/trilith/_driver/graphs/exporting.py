@@ -76,7 +76,7 @@ def _static_sizes(node: Node) -> Iterator[Any]:
     arguments: Any = torch.fx.node.map_arg(node.args, lambda each: each.meta.get("val"))
     if operator := OPERATORS.get(node.target):
         for _, tensor, rule in operator.operands(dict(zip(operator.parameters, arguments, strict=True))):
-            yield from (size for size, axis in zip(tensor.shape, rule.axes, strict=True) if axis not in rule.dynamic)
+            yield from (size for size, axis in zip(tensor.shape, rule.axes, strict=True) if not axis.dynamic)
     elif _packet(node) is _aten.scaled_dot_product_attention:  # It may be raised, as may the next.
         yield from (tensor.shape[axis] for tensor in arguments[:3] if tensor.dim() == 4 for axis in (1, 3))
     elif _packet(node) in _GATHERS and arguments[0].dim() == node.meta["val"].dim() == 2 and _is_multiplied(node):

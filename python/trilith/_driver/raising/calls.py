@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trilith._torch.checks import Length, Rule, mismatch
+from trilith._torch.checks import accept, mismatch
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.registration import OPERATORS
 from trilith._torch.updates import Update
@@ -11,6 +11,8 @@ from trilith.dialect.composite import tensor_size
 from trilith.dialect.declared import build_call
 from trilith.dialect.definition import Value
 from trilith.dialect.families import family_modules
+from trilith.dialect.fields import Length
+from trilith.dialect.fields import Tensor as TensorSpec
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import FLOAT_TYPES
 from trilith.dialect.spec import DECLARATIONS
@@ -63,10 +65,10 @@ def _fields(operator: Operator, operands: dict[str, Value]) -> Fields:
         operand = operands[name]
         if isinstance(parameter, Length) and isinstance(literal(operand), ir.Value):
             fields[name] = _length(operand)
-        elif not isinstance(parameter, Rule) and isinstance(literal(operand), ir.Value):
+        elif not isinstance(parameter, TensorSpec) and isinstance(literal(operand), ir.Value):
             raise TypeError(mismatch(name, f"a value of type {operand.type}", "a constant"))
-        elif not isinstance(parameter, Rule) or torch.is_literal(operand, None):
-            fields[name] = parameter.accept(name, literal(operand))
+        elif not isinstance(parameter, TensorSpec) or torch.is_literal(operand, None):
+            fields[name] = accept(parameter, name, literal(operand))
         elif parameter.many:
             fields[name] = [_tensor(name, each, parameter) for each in operands_of(operand, "prim.ListConstruct")]
         else:
@@ -76,13 +78,13 @@ def _fields(operator: Operator, operands: dict[str, Value]) -> Fields:
     return fields
 
 
-def _tensor(name: str, value: Value, rule: Rule) -> Value:
+def _tensor(name: str, value: Value, rule: TensorSpec) -> Value:
     found = type_of(value)
     if found is None or len(found.sizes) != len(rule.axes):
-        raise TypeError(mismatch(name, value.type, f"a tensor of shape [{', '.join(rule.axes)}]"))
+        raise TypeError(mismatch(name, value.type, f"a tensor of shape [{', '.join(rule.axis_names)}]"))
     for axis, size in zip(rule.axes, found.sizes, strict=True):
-        if size is None and axis not in rule.dynamic:
-            raise ValueError(mismatch(name, f"a dynamic {axis} in {value.type}", "a static one"))
+        if size is None and not axis.dynamic:
+            raise ValueError(mismatch(name, f"a dynamic {axis.name} in {value.type}", "a static one"))
     return torch.to_builtin(value)
 
 

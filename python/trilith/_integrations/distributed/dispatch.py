@@ -15,9 +15,10 @@ from trilith._integrations.distributed.line import Line
 from trilith._integrations.distributed.rules import BATCH, HEADS, Across, Axes, Sharding, Split
 from trilith._torch.autocast import cast_and_call
 from trilith._torch.calls import call
-from trilith._torch.checks import Operand, Rule, mismatch
+from trilith._torch.checks import Operand, mismatch
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith.dialect.families import family_modules
+from trilith.dialect.fields import Tensor as TensorSpec
 
 SHARDINGS: dict[str, Sharding] = {  # by name, since dynamo cannot hash an Operator
     operator.name: sharding
@@ -66,7 +67,7 @@ def flatten_sharded(value: DTensor) -> Tensor:
 def _autocast(operator: Operator, fields: Fields) -> Fields:
     """The dispatcher's own casts would come after the checks and the exchanges."""
     (_, first, _), *others = operator.operands(fields)
-    mixed = any(rule.shares_dtype and value.dtype != first.dtype for _, value, rule in others)
+    mixed = any(rule.like and value.dtype != first.dtype for _, value, rule in others)
     if not (mixed and torch.is_autocast_enabled(first.device.type)):
         return fields
     return operator.bind(cast_and_call(operator, lambda *cast: cast, first.device.type, *fields.values()))
@@ -97,7 +98,7 @@ class _Layout:
             found = f"its {split.name} sharded over {len(dimensions)} dimensions of the mesh"
             raise ValueError(mismatch(self._name, found, "one"))
         (dimension,), mesh = dimensions, self._mesh
-        length = self._leader.shape[split.axis_in(self._rule.axes) or 0]
+        length = self._leader.shape[split.axis_in(self._rule.axis_names) or 0]
         line = Line(mesh.get_group(dimension), mesh.get_local_rank(dimension), mesh.size(dimension), length)
         if not line.part(line.ranks - 1):
             found = f"shape {list(self._leader.shape)}, of which the last of {line.ranks} ranks holds nothing"
@@ -131,7 +132,7 @@ class _Layout:
     def _split_of(self, placement: Placement, sharding: Sharding) -> Split | None:
         choices: dict[Placement, Split | None] = {Replicate(): None}
         for split in (*sharding.free, sharding.shared):
-            if split is not None and (axis := split.axis_in(self._rule.axes)) is not None:
+            if split is not None and (axis := split.axis_in(self._rule.axis_names)) is not None:
                 choices[Shard(axis)] = split
         if placement not in choices:
             expected = " or ".join(
@@ -140,10 +141,10 @@ class _Layout:
             raise ValueError(mismatch(self._name, f"the placement {placement!r}", expected))
         return choices[placement]
 
-    def _check_cuts(self, name: str, value: Tensor, rule: Rule) -> None:
+    def _check_cuts(self, name: str, value: Tensor, rule: TensorSpec) -> None:
         if name == "cu_seqlens" and self._dimensions(BATCH):
             raise ValueError(mismatch(self._name, "a sharded batch", "a whole one, since cu_seqlens packs it"))
-        ranks, axis = 1, HEADS.axis_in(rule.axes)
+        ranks, axis = 1, HEADS.axis_in(rule.axis_names)
         for dimension in self._dimensions(HEADS):
             ranks *= self._mesh.size(dimension)
         if axis is not None and value.shape[axis] % ranks:
@@ -164,8 +165,8 @@ def _map_tensors(
 ) -> Fields:
     changed = dict(fields)
     for name, rule in operator.parameters.items():
-        if isinstance(rule, Rule) and (value := fields[name]) is not None:
-            axes = () if name in whole else rule.axes
+        if isinstance(rule, TensorSpec) and (value := fields[name]) is not None:
+            axes = () if name in whole else rule.axis_names
             changed[name] = [change(each, axes) for each in value] if rule.many else change(value, axes)
     return changed
 
