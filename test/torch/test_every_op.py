@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -233,6 +234,7 @@ def test_an_op_on_tensors_compiles_to_kernels_alone(call, monkeypatch):
         filled = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
         return tensors(call.function(**tree_unflatten(filled, tree)))
 
-    monkeypatch.setattr(builder.GraphBuilder, "compile", lambda *_, **__: "kernels")
+    kernels = Mock()
+    monkeypatch.setattr(builder.GraphBuilder, "compile", lambda *_, **__: kernels)
     monkeypatch.setitem(sys.modules, "trilith._driver.graphs.exporting", None)
-    assert trilith.compile(function, *tensors(leaves), target="sm_80") == "kernels"
+    assert trilith.compile(function, *tensors(leaves), target="sm_80") is kernels

@@ -47,3 +47,14 @@ func.func @rnn(%base: !base, %anchors: tensor<3xi64>, %w1: !table, %w2: !project
       -> (!tokens, !logits, !rows)
   return %0#1, %0#2 : !logits, !rows
 }
+
+// The logits state a request count that the anchors leave open.
+// FUSED-LABEL: func.func @open_anchors
+// FUSED: dspark.fused_steps {{.*}} length=2{{.*}} : tensor<2x2xi32>, tensor<2x2x10xf32>, tensor<2x2x4xf16>
+func.func @open_anchors(%base: tensor<2x2x10xf16>, %anchors: tensor<?xi32>, %w1: tensor<12x4xf16>, %w2: tensor<4x10xf16>)
+    -> tensor<2x2xi32> {
+  %0:3 = "dspark.draft"(%base, %anchors, %w1, %w2) {valid_columns = 10,
+      operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0, 0, 0, 0, 0>} : (tensor<2x2x10xf16>, tensor<?xi32>,
+      tensor<12x4xf16>, tensor<4x10xf16>) -> (tensor<2x2xi32>, tensor<2x2x10xf32>, tensor<2x2x4xf16>)
+  return %0#0 : tensor<2x2xi32>
+}
