@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from trilith._torch import checks
 from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients
+from trilith._torch.call_guard import SCALARS
 from trilith._torch.calls import call, invoke
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith._torch.precision import wide_type
@@ -49,7 +50,7 @@ class _Signature:
         self.results = {name: spec for name, spec in visible.items() if isinstance(spec, specs.Result)}
         self.public = {name: spec.public or name for name, spec in visible.items() if name not in self.results}
         self.parameters = {public: visible[name] for name, public in self.public.items()}
-        self._has_derived_flags = any(spec.when not in (None, *self.parameters) for spec in self.results.values())
+        self.has_derived_flags = any(spec.when not in (None, *self.parameters) for spec in self.results.values())
 
     def register(self, reference: Callable[..., Results], compile: Callable[..., Any] | None = None) -> Operator:
         declaration, results = self.declaration, self.results.values()
@@ -83,7 +84,7 @@ class _Signature:
         return plain(**{public: getattr(op, name) for name, public in self.public.items()})
 
     def returned(self, fields: Fields) -> list[str]:
-        is_set = partial(getattr, self.bind(fields)) if self._has_derived_flags else fields.get
+        is_set = partial(getattr, self.bind(fields)) if self.has_derived_flags else fields.get
         return [name for name, spec in self.results.items() if not spec.when or is_set(spec.when)]
 
     def differentiated(self, fields: Fields) -> list[str]:
@@ -131,18 +132,20 @@ class _Link:
     """Autograd's route from an op to its backward op, whose fields are filled by name."""
 
     def __init__(self, forward: _Signature, saving: _Signature, backward: _Signature) -> None:
-        self._forward, self._saving, self._backward = forward, saving, backward
+        self._forward, self._backward = forward, backward
         self._operator, self._saver = DECLARED[forward.declaration], DECLARED[saving.declaration]
         self._backward_operator = DECLARED[backward.declaration]
-        self._differentiated = [backward.public[name] for name in backward.declaration.differentiated()]
-        self._varies = backward.declaration.variants is not Declaration.variants
+        always = [backward.public[name] for name in backward.declaration.differentiated()]
+        varies = backward.declaration.variants is not Declaration.variants
+        self._differentiated = _remembering(backward.differentiated) if varies else lambda _: always
+        self._returned = _remembering(saving.returned) if saving.has_derived_flags else saving.returned
         self._saved = {name: spec for name, spec in saving.results.items() if name in backward.parameters}
         self._flags = {spec.when: True for spec in self._saved.values() if spec.when and spec.when in saving.parameters}
 
     def keep(self, fields: Fields) -> tuple[Results, Fields]:
         """The results that the backward op reads are computed whether or not the caller asks for them."""
         whole = fields | self._flags
-        found = dict(zip(self._saving.returned(whole), as_tuple(invoke(self._saver, whole)), strict=True))
+        found = dict(zip(self._returned(whole), as_tuple(invoke(self._saver, whole)), strict=True))
         results = tuple([found[name] for name in self._forward.returned(fields)])
         saved = {name: found.get(name if name in found else spec.otherwise or "") for name, spec in self._saved.items()}
         return results[0] if self._operator.result_count == 1 else results, fields | saved
@@ -155,13 +158,24 @@ class _Link:
                 gradient = torch.zeros_like(as_tuple(self._operator.allocate(kept))[number])
             fields[f"d_{name}"] = gradient
         names: list[str] = []
-        for name in self._backward.differentiated(fields) if self._varies else self._differentiated:
+        for name in self._differentiated(kept):
             if isinstance(given := fields[name], list):
                 names += [f"{name}[{number}]" for number in range(len(given))]
             elif given is not None:
                 names.append(name)
         found = call(self._backward_operator, *map(fields.get, self._backward.parameters))
         return dict(zip(names, as_tuple(found), strict=True))
+
+
+def _remembering(function: Callable[[Fields], list[str]]) -> Callable[[Fields], list[str]]:
+    """For names that depend only on a call's scalars and on which tensors it gives. Every training step asks."""
+    known: dict[tuple[object, ...], list[str]] = {}
+
+    def remembered(fields: Fields) -> list[str]:
+        key = tuple([each if type(each) in SCALARS else ... for each in fields.values()])
+        return known.get(key) or known.setdefault(key, function(fields))
+
+    return remembered
 
 
 def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> list[Tensor]:
