@@ -178,7 +178,7 @@ def _remembering(function: Callable[[Fields], list[str]]) -> Callable[[Fields], 
     return remembered
 
 
-def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> list[Tensor]:
+def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> Results:
     """The reference of a backward op that names none: autograd through the reference of its forward op."""
     cotangents = {name: given for name in forward.results if (given := fields.get(f"d_{name}")) is not None}
     fields |= {spec.when: name in cotangents for name, spec in forward.results.items() if spec.when}
@@ -190,10 +190,12 @@ def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> l
         leaves = [each.requires_grad_() for name in backward.differentiated(fields) for each in as_tuple(fields[name])]
         results = dict(zip(forward.returned(fields), as_tuple(forward.reference(**fields)), strict=True))
         reached = [name for name in cotangents if results[name].requires_grad]
-        if not reached:
-            return [each.new_zeros(each.shape) for each in leaves]
-        outputs, upstream = ([found[name] for name in reached] for found in (results, cotangents))
-        return [each.contiguous() for each in torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)]
+        outputs, upstream = ([each[name] for name in reached] for each in (results, cotangents))
+        if reached:
+            found = torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
+        else:
+            found = tuple(map(torch.zeros_like, leaves))
+    return found[0].contiguous() if len(found) == 1 else [each.contiguous() for each in found]
 
 
 def _type_of(value: Tensor | list[Tensor]) -> TensorType:
