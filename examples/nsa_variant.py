@@ -1,6 +1,7 @@
 """A variant of NSA built from its primitives: the window has keys and values of its own, as in the paper.
 
-The function compiles to one program, with the gates fused into the attention kernels. No GPU is needed.
+The function compiles to one program that can be trained, with the gates fused into the attention kernels in both
+directions. No GPU is needed.
 """
 
 import torch
@@ -32,3 +33,17 @@ for launch in program.launches(*inputs):
 # With CPU tensors the program runs its kernels on the emulator, and the function itself runs the reference.
 torch.testing.assert_close(program(*inputs), attention(*inputs), atol=5e-3, rtol=1e-2)
 print("the kernels agree with the reference")
+
+# Train the gates to give the window's attention alone. The first step compiles the backward kernels.
+tensors = inputs[:5]
+wanted, _ = nsa.window_attention(tensors[0], *tensors[3:], 32)
+logits = torch.zeros(3, 1, 4, 16, requires_grad=True)
+optimizer, losses = torch.optim.SGD([logits], lr=1.0), []
+for step in range(3):
+    loss = (program(*tensors, *logits.sigmoid().half()) - wanted).float().square().sum()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    losses.append(loss.item())
+    print(f"step {step}: loss {losses[-1]:.2f}")
+assert losses[-1] < losses[0] / 2
