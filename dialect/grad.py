@@ -9,7 +9,7 @@ from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import FLOAT_TYPES
 
 
-class Grad(ext.Dialect, name="grad"):
+class Grad(ext.Dialect, name="grad"):  # type: ignore[call-arg]
     pass
 
 

@@ -1,7 +1,7 @@
 """A variant of NSA built from its primitives: the window has keys and values of its own, as in the paper.
 
-The function compiles to one program that can be trained, with the gates fused into the attention kernels in both
-directions. No GPU is needed.
+The function compiles to one program, with the gates fused into the attention kernels, and that program is then trained.
+No GPU is needed.
 """
 
 import torch
@@ -34,16 +34,15 @@ for launch in program.launches(*inputs):
 torch.testing.assert_close(program(*inputs), attention(*inputs), atol=5e-3, rtol=1e-2)
 print("the kernels agree with the reference")
 
-# Train the gates to give the window's attention alone. The first step compiles the backward kernels.
-tensors = inputs[:5]
-wanted, _ = nsa.window_attention(tensors[0], *tensors[3:], 32)
-logits = torch.zeros(3, 1, 4, 16, requires_grad=True)
-optimizer, losses = torch.optim.SGD([logits], lr=1.0), []
+# Fit the gates and the window's values to an output of ones. The first step compiles the backward kernels.
+logits, window_v = torch.zeros(3, 1, 4, 16, requires_grad=True), inputs[4].float().requires_grad_()
+optimizer, losses = torch.optim.SGD([logits, window_v], lr=0.1), []
 for step in range(3):
-    loss = (program(*tensors, *logits.sigmoid().half()) - wanted).float().square().sum()
+    output = program(*inputs[:4], window_v.half(), *logits.sigmoid().half())
+    loss = (output.float() - 1).square().sum()
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
     losses.append(loss.item())
-    print(f"step {step}: loss {losses[-1]:.2f}")
+    print(f"step {step}: loss {losses[-1]:.0f}")
 assert losses[-1] < losses[0] / 2

@@ -41,6 +41,7 @@ def _write_sum(name: str, result: Value, terms: Sequence[Value], host: Host) -> 
     with host.kernel(name, Workgroup(_WARPS), ceil_div(height, rows) * column_tiles) as kernel:
         output, *inputs = (kernel.buffer(each, leading, rank - leading) for each in (result, *terms))
         place = [kernel.item // column_tiles * rows, kernel.item % column_tiles * columns], [rows, columns]
-        first, *others = [each.box(*place).load().to(ir.F32Type.get()) for each in inputs] or [full(place[1], 0.0)]
+        loaded = [each.box(*place).load().to(ir.F32Type.get()) for each in inputs]
+        first, *others = loaded or [full((rows, columns), 0.0)]
         output.box(*place).store(sum(others, first).to(output.element))
     return result

@@ -88,20 +88,6 @@ def lower(module: ir.Operation, stage: str, target: str | None = None) -> None:
             run_stage(module, _STEPS[reached](choose_target(module, target)))
 
 
-def differentiate(module: ir.Operation, arguments: str, results: str) -> list[ir.Operation]:
-    """Modules of the forward and of the backward function. What is fused beforehand stays fused in both."""
-    from trilith.passes.differentiate import Differentiate
-
-    pipelines = family_modules("trilith.passes.{}.pipeline")
-    fusions = [step for each in pipelines for step in getattr(each, "BEFORE_DIFFERENTIATION", ())]
-    with located_errors():
-        run_passes(module, [*fusions, Differentiate(arguments, results)])
-    halves = [module.clone(ip=False).operation for _ in range(2)]
-    for half, other in zip(halves, (1, 0), strict=True):
-        [op for op in half.regions[0].blocks[0].operations if op.operation.name == "func.func"][other].erase()
-    return halves
-
-
 def run_stage(module: ir.Operation, passes: Sequence[Pass | str]) -> None:
     """Like `run_passes`, but verifies kernels only at the end, since that takes longer than most passes.
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from trilith.dialect import grad
 from trilith.dialect.composite import tensor_size
@@ -43,16 +43,15 @@ class Differentiate(Pass):
         if len((function := functions[0]).regions[0].blocks) != 1:
             raise PassError(function, "must have a body of one block")
         block, name = function.regions[0].blocks[0], function.attributes["sym_name"].value
-        for op in list(block.operations):
-            if isinstance(op, Declared) and op.declaration.saving_name:
-                _use_saving_op(op)
-        arguments, results = list(block.arguments), list(terminator(block).operands)
-        needing, given = _chosen("arguments", self.arguments, arguments), _chosen("results", self.results, results)
+        arguments, returned = list(block.arguments), terminator(block)
+        needing = _chosen("arguments", self.arguments, arguments)
+        given = _chosen("results", self.results, list(returned.operands))
 
+        sources = [arguments[number] for number in needing]
+        links = [_link(op) for op in _path(block, _dependents(block, sources))]
+        active, results = _dependents(block, sources), list(returned.operands)
         complete_names(module)
-        active = _dependents(block, [arguments[number] for number in needing])
-        path = _path(block, active, results)
-        saved = list(dict.fromkeys(tensor for op in path for tensor in _tensors_needed(op)))
+        saved = list(dict.fromkeys(tensor for link in links for tensor in _tensors_needed(link)))
         kept = [each for each in saved if each not in arguments and each not in results]
 
         with ir.InsertionPoint(module.regions[0].blocks[0]), function.location:
@@ -64,16 +63,16 @@ class Differentiate(Pass):
             sweep = _Sweep(active, dict(zip(saved, body.arguments, strict=False)))
             for number, gradient in zip(given, list(body.arguments)[len(saved) :], strict=True):
                 sweep.add(results[number], gradient)
-            for op in reversed(path):
-                with op.location:
-                    sweep.pull_back(op)
+            for link in reversed(links):
+                with link.op.location:
+                    sweep.pull_back(*link)
             found = {number: total for number in needing if (total := sweep.take(arguments[number])) is not None}
             _return(backward, found.values())
         backward.attributes[SAVED] = _positions(map([*arguments, *results, *kept].index, saved))
         backward.attributes[DIFFERENTIABLE] = _positions(n for n, each in enumerate(results) if each in active)
         backward.attributes[GRADIENTS] = _positions(found)
 
-        terminator(block).operation.erase()
+        returned.operation.erase()
         with ir.InsertionPoint(block), function.location:
             _return(function, [*results, *kept])
         function.attributes["sym_name"] = ir.StringAttr.get(f"{name}_forward")
@@ -88,6 +87,12 @@ class DropDetach(Pass):
     def run(self, module: ir.Operation) -> None:
         for op in outer_ops_of(module, grad.Detach):
             replace(op, result=op.source)
+
+
+class _Link(NamedTuple):
+    op: Any
+    backward: Any  # the declaration of its backward op; None if it has none
+    shared: dict[str, Any]  # the operands, attributes and results of `op` that this takes, by its names for them
 
 
 class _Sweep:
@@ -105,29 +110,34 @@ class _Sweep:
         terms = self._terms.pop(value, [None])
         return terms[0] if len(terms) == 1 else grad.Sum(terms, terms[0].type).result
 
-    def pull_back(self, op: Any) -> None:
+    def pull_back(self, op: Any, backward: Any, shared: dict[str, Any]) -> None:
         if not any(result in self._terms for result in op.results):
             return
-        if (backward := _backward_op(op)) is None:
-            raise PassError(op, "has no backward op, and a gradient must pass through it")
+        if backward is None:
+            raise PassError(op, "has no backward op, and a gradient must pass through it: detach its operands")
         forward, specs = op.bound(), backward.op_class.specs
-        operands = {each.label: each.value for each in forward.tensors() if each.value in self._active}
-        fields = {name: self._recall(value) for name, value in _shared_fields(op).items()}
+        for name, _, value, spec in forward.tensors():
+            if spec.only == "ir" and grad.holds_floats(value):
+                raise PassError(op, f"has no backward op once '{name}' is fused into it: differentiate first")
+            if value in self._active and name not in backward.differentiated():
+                raise PassError(op, f"has no backward op that gives the gradient of '{name}'")
+        operands = {each.label: each.value for each in forward.tensors()}
+        fields = {name: self._recall(value) for name, value in shared.items()}
         for result, (name, _, _) in zip(op.results, forward.outputs(), strict=True):
             if f"d_{name}" in specs:
                 fields[f"d_{name}"] = self._gradient(result, specs[f"d_{name}"], fields, specs)
             elif result in self._terms:
                 raise PassError(op, f"has no backward op that takes the gradient of '{name}'")
         for name, spec in specs.items():  # An op that can add the gradient so far to its own spares a kernel.
-            if isinstance(spec, Gradient) and f"{name}_addend" in specs and spec.like in operands:
-                fields[f"{name}_addend"] = self.take(operands[spec.like])
+            addend = "addend" if name == "result" else f"{name}_addend"
+            if isinstance(spec, Gradient) and addend in specs:
+                fields[addend] = self.take(operands[str(spec.like)])
         built = backward(**{name: value for name, value in fields.items() if value is not None})
         for gradient, (_, _, like) in zip(built.results, built.bound().outputs(), strict=True):
-            if like and like.label in operands:
-                self.add(operands.pop(like.label), gradient)
-        # The backward op leaves out a gradient that it declares only if the op does not use that operand.
-        if missing := [label for label in operands if label not in backward.differentiated()]:
-            raise PassError(op, f"has no backward op that gives the gradient of '{missing[0]}'")
+            if like:
+                self.add(operands[like.label], gradient)
+        for name in (name for name in op.attributes if name.startswith("trilith.")):  # notes on its operands
+            built.attributes[name] = op.attributes[name]
 
     def _gradient(self, result: Value, spec: Any, fields: dict[str, Any], specs: dict[str, Any]) -> Value | None:
         """Zeros stand in for one that the backward op cannot do without. Its other operands have their sizes."""
@@ -153,13 +163,6 @@ class _Sweep:
         return self._known[field]
 
 
-def _use_saving_op(op: Any) -> None:
-    """Its further results cost nothing unless the backward function reads them."""
-    with ir.InsertionPoint(op), op.location:
-        saving = op.declaration.saving_op().taking(op)
-    replace(op, **{name: getattr(saving, name) for name, _, _ in op.bound().outputs()})
-
-
 def _chosen(option: str, text: str, values: Sequence[Value]) -> list[int]:
     possible = [number for number, value in enumerate(values) if grad.holds_floats(value)]
     if text == "all":
@@ -180,9 +183,9 @@ def _dependents(block: ir.Block, arguments: Iterable[Value]) -> set[Value]:
     return active
 
 
-def _path(block: ir.Block, active: set[Value], results: Iterable[Value]) -> list[Any]:
+def _path(block: ir.Block, active: set[Value]) -> list[Any]:
     """The ops that a gradient of some result passes through, in the forward order."""
-    reached, path = active.intersection(results), []
+    reached, path = active.intersection(terminator(block).operands), []
     for op in reversed(list(block.operations)):
         if not reached.isdisjoint(op.results):
             reached |= active.intersection(op.operands)
@@ -190,27 +193,28 @@ def _path(block: ir.Block, active: set[Value], results: Iterable[Value]) -> list
     return path[::-1]
 
 
-def _backward_op(op: Any) -> Any:
-    return op.declaration.backward_op() if isinstance(op, Declared) else None
+def _link(op: Any) -> _Link:
+    """If the op names another that saves what its backward op reads, that one takes its place."""
+    if not isinstance(op, Declared) or (backward := op.declaration.backward_op()) is None:
+        return _Link(op, None, {})
+    if (saving := op.declaration.saving_op()) is not op.declaration:
+        with ir.InsertionPoint(op), op.location:
+            saver: Any = saving.taking(op)
+        replace(op, **{name: getattr(saver, name) for name, spec in op.specs.items() if isinstance(spec, Result)})
+        op = saver
+    shared = {}
+    for name, spec in backward.op_class.specs.items():
+        source = spec.public if spec.public in op.specs else name
+        own = op.specs.get(source)
+        if isinstance(own, Result) and own.when and own.when not in saving.specs and not getattr(op, own.when):
+            source = own.otherwise  # The op does not compute it.
+        if source in op.specs and not isinstance(spec, Result):
+            shared[name] = getattr(op, source)
+    return _Link(op, backward, shared)
 
 
-def _shared_fields(op: Any) -> dict[str, Any]:
-    """The operands, attributes and results of `op` that its backward op takes."""
-    specs = backward.op_class.specs if (backward := _backward_op(op)) else {}
-    names = [name for name in specs if name in op.specs and not isinstance(specs[name], Result)]
-    return {name: _field(op, name) for name in names}
-
-
-def _field(op: Any, name: str) -> Any:
-    """A result is not there to be saved if its condition fails. A flag that only calls have is no such condition."""
-    spec = op.specs[name]
-    if isinstance(spec, Result) and spec.when and not getattr(op, spec.when, True):
-        return spec.otherwise and getattr(op, spec.otherwise)
-    return getattr(op, name)
-
-
-def _tensors_needed(op: Any) -> Iterator[Value]:
-    waiting = list(_shared_fields(op).values())[::-1]
+def _tensors_needed(link: _Link) -> Iterator[Value]:
+    waiting = list(link.shared.values())[::-1]
     while waiting:
         if _is_list(field := waiting.pop()):
             waiting += list(field)[::-1]

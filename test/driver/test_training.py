@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import sys
 import weakref
 
 import pytest
@@ -41,7 +42,9 @@ def gradients(function, inputs, weights=()):
     results = function(*inputs)
     results = [each for each in (results if isinstance(results, tuple) else [results]) if each.requires_grad]
     given = [torch.randn(each.shape, generator=generator).half().to(each) for each in results]
-    return torch.autograd.grad(results, [*inputs, *weights], given, allow_unused=True)
+    return torch.autograd.grad(
+        results, [*(each for each in inputs if each.requires_grad), *weights], given, allow_unused=True
+    )
 
 
 def assert_same_gradients(found, expected, dtype=torch.float16):
@@ -109,11 +112,44 @@ def test_a_separate_gate_is_folded_into_the_kernels_of_both_directions(backend, 
 
 @on(EMULATOR, GPUS[0])
 def test_a_result_that_is_not_used_has_a_gradient_of_zero(backend, launched):
-    inputs = kda_inputs(2, 20)
-    program = trilith.compile(gated_kda, *inputs, target=backend.target)
+    def window(q, k):
+        return nsa.window_attention(q, k, k, 16)
+
+    inputs = nsa_inputs()[:2]
+    program = trilith.compile(window, *inputs, target=backend.target)
     found = gradients(lambda *given: program(*given)[1], backend.place(inputs))
-    assert "grad_zeros" in launched and not found[0].any()
-    assert_same_gradients(found[1:], gradients(lambda *given: gated_kda(*given)[1], in_float64(inputs))[1:])
+    assert "grad_zeros" in launched
+    assert_same_gradients(found, gradients(lambda *given: window(*given)[1], in_float64(inputs)))
+
+
+def nsa_inputs(length=40):
+    q, k, v = (torch.randn(1, length, heads, 16).half() for heads in (16, 1, 1))
+    return [q, k, v, *torch.rand(3, 1, length, 16).half()]
+
+
+def whole_nsa(q, k, v, *gates):
+    return nsa.parallel_nsa(q, k, v, *gates, block_counts=4, block_size=16, window_size=16)
+
+
+def nsa_of_primitives(q, k, v, *gates):
+    pooled_k, pooled_v = nsa.compress(k, 16), nsa.compress(v, 16)
+    compressed, lse = nsa.compressed_attention(q, pooled_k, pooled_v, k.shape[1], 16)
+    blocks = nsa.select_blocks(q.detach(), pooled_k, lse, k.shape[1], 4, 16)
+    selected, _ = nsa.selected_attention(q, k, v, blocks, block_size=16)
+    return nsa.gated_combine([compressed, selected, nsa.window_attention(q, k, v, 16)[0]], list(gates))
+
+
+@on(EMULATOR, *GPUS)
+def test_a_variant_of_nsa_trains_with_the_kernels_of_the_whole_op(backend, launched):
+    inputs, kernels = nsa_inputs(50), []
+    expected = gradients(whole_nsa, in_float64(inputs))
+    for function in whole_nsa, nsa_of_primitives:
+        program = trilith.compile(function, *nsa_inputs(), target=backend.target)
+        assert_same_gradients(gradients(program, backend.place(inputs)), expected)
+        kernels.append(sorted(launched))
+        launched.clear()
+    assert kernels[0] == kernels[1] and "nsa_ranked" in kernels[1]
+    assert not any(word in name for name in kernels[1] for word in ("combine", "gate", "select_blocks", "grad_sum"))
 
 
 def three_gates(g, other):
@@ -300,13 +336,10 @@ def test_a_loaded_program_trains(function, tmp_path):
 
 
 def test_without_mlir_a_loaded_program_runs_and_its_backward_pass_raises(tmp_path, monkeypatch):
-    def missing():
-        raise ImportError("No module named 'torch_mlir'")
-
     (x,) = leaves([gate_input(1, 1, 1, 8)])
     trilith.compile(gate, x, target=TARGET).save(tmp_path / "program")
     monkeypatch.setenv("TRILITH_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("trilith._torch.gradients._compiler", missing)
+    monkeypatch.setitem(sys.modules, "trilith.lowering.training", None)
     result = trilith.load(tmp_path / "program", target=TARGET)(x)
     assert_close(result, gate(x))
     with refusal("needs MLIR"):
@@ -338,3 +371,24 @@ def test_nsa_trains_and_its_whole_op_has_the_kernels_of_an_eager_call(function, 
             gradients(of_floats(function), floats)
             assert launched == kernels * 2
     assert_same_gradients(found, gradients(of_floats(function), [each.double() for each in floats]))
+
+
+@pytest.mark.iree
+def test_a_program_whose_ordinary_ops_are_irees_is_refused():
+    (x,) = leaves([torch.ones(4)])
+    with refusal('ordinary="torch"'):
+        trilith.compile(torch.neg, x, target=TARGET, ordinary="iree")(x).sum().backward()
+
+
+def test_an_exported_program_trains_unless_it_switches_gradients_off():
+    class Frozen(nn.Linear):
+        def forward(self, x):
+            with torch.no_grad():
+                scale = x.exp()
+            return super().forward(x) * scale
+
+    x, linear = torch.randn(3, 4), nn.Linear(4, 4)
+    program = trilith.compile(torch.export.export(linear, (x,)), target=TARGET)
+    torch.testing.assert_close(*(gradients(each, [x], linear.parameters()) for each in (program, linear)))
+    with refusal(r"Use detach\(\)"):
+        trilith.compile(torch.export.export(Frozen(4, 4), (x,)), target=TARGET)(x).sum().backward()

@@ -12,7 +12,7 @@ from trilith._driver.graph import Argument, Call, Detached, Field, Graph, Input,
 from trilith._runtime import Program, archive
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.overrides import tuned_program
-from trilith._runtime.program import Launch
+from trilith._runtime.program import Launch, Recorder
 from trilith._torch.gradients import needs_gradient, run_recorded
 from trilith._torch.operator import Fields, Operator
 from trilith.dialect.fields import Length
@@ -69,8 +69,8 @@ class GraphBuilder:
                     found["transposed"] = matrix.transposed
             elif isinstance(parameter, Length):
                 length = found[name] = find_length(name, value)
-                if isinstance(length, Size) and isinstance(length.of, Input):
-                    self._inputs[length.of.number].dynamic.add(length.axis)
+                if isinstance(length, Size) and (measured := self._input_of(length.of)):
+                    measured.dynamic.add(length.axis)
             else:
                 found[name] = value
         self._packed |= "cu_seqlens" in found
@@ -173,7 +173,7 @@ class _AdaptedProgram(Program):
         other._refusal = self._refusal
         return other
 
-    def _record(self, record: Callable[[Program, Sequence[Tensor]], Any], inputs: Sequence[Tensor]) -> Any:
+    def _record(self, record: Recorder, inputs: Sequence[Tensor]) -> Any:
         return self._program._record(record, self._adapt(tuple(inputs)))
 
     def _store(self, writer: archive.Writer) -> dict[str, Any]:

@@ -25,21 +25,8 @@ from trilith._torch.updates import Update
 from trilith.dialect.errors import CompileError
 
 # What a function of trilith ops alone may do with a traced tensor, besides giving it to an op.
-_QUERIES = frozenset(
-    {
-        "shape",
-        "size",
-        "__len__",
-        "ndim",
-        "dim",
-        "numel",
-        "dtype",
-        "is_floating_point",
-        "element_size",
-        "layout",
-        "is_nested",
-    }
-)
+_QUERIES = {"shape", "size", "__len__", "ndim", "dim", "numel"}
+_QUERIES |= {"dtype", "is_floating_point", "element_size", "layout", "is_nested"}
 _RANDOM = re.compile(r"rand|normal_?$|uniform|bernoulli|multinomial|poisson|exponential|geometric|cauchy|dropout")
 _READS = frozenset({"item", "tolist", "__bool__", "__int__", "__float__", "__index__"})  # of a tensor's values
 _UPDATE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)__")
@@ -110,7 +97,7 @@ class _Tracer(TorchFunctionMode):
         self._traced[id(traced)] = traced, self._builder.add_input(name, example)
         return traced
 
-    def compile(self, returned: object) -> Program:
+    def compile(self, returned: Any) -> Program:
         results = []
         for result in returned if isinstance(returned, tuple | list) else [returned]:
             _, source = self._traced.get(id(result), (None, None))

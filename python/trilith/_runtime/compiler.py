@@ -18,8 +18,7 @@ from trilith.dialect.printing import print_module
 from trilith.dialect.structure import TARGET_ATTRIBUTE
 from trilith.lowering import kernelwise, workers
 from trilith.lowering.aliases import aliases_of
-from trilith.lowering.pipeline import STAGES, choose_target, differentiate, lower, stage_of
-from trilith.passes.differentiate import DIFFERENTIABLE, GRADIENTS, SAVED
+from trilith.lowering.pipeline import STAGES, choose_target, lower, stage_of
 
 
 def lower_to_simt(source: str, filename: str, target: str | None, default: str | None = None) -> dict[str, Any]:
@@ -68,15 +67,6 @@ def _unit(packed: str, aliases: Any) -> dict[str, Any]:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def derive(source: str, arguments: Sequence[int], results: Sequence[int]) -> list[Any]:
-    """The IR of the forward and of the backward function, and the three lists of positions that the latter states."""
-    with mlir_context():
-        halves = differentiate(parse_module(source), *(",".join(map(str, each)) for each in (arguments, results)))
-        stated = list(halves[1].regions[0].blocks[0].operations)[-1].attributes
-        texts = [print_module(each, locations=False) for each in halves]
-        return [*texts, *(list(stated[name]) for name in (SAVED, DIFFERENTIABLE, GRADIENTS))]
 
 
 def generate_code(units: Sequence[str], aliases: Sequence[Any]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from trilith._runtime.arguments import check_arguments, check_updated, is_packed
 from trilith._runtime.aten import Call
 from trilith._runtime.iree_program import IreeProgram
 from trilith._runtime.kernel import Kernel
-from trilith._runtime.program import UPDATES_IN_PLACE, Launch, Program
+from trilith._runtime.program import UPDATES_IN_PLACE, Launch, Program, Recorder
 from trilith._runtime.wiring import Dataflow, Part, Task, Wiring
 
 _Bound: TypeAlias = tuple[Callable[..., Any], tuple[int, ...], range, tuple[int, ...]]  # a task, with its function
@@ -42,22 +42,23 @@ class MixedProgram(Program):
         self._refusal = UPDATES_IN_PLACE if wiring.updates else None
         if any(isinstance(part, IreeProgram) for part in parts):
             self._refusal = 'IREE runs its ordinary ops. Compile it with ordinary="torch"'
-        self._bound: dict[torch.device, tuple[list[_Bound], list[_Bound]]] = {}
+        self._bound: dict[object, tuple[list[_Bound], list[_Bound]]] = {}
         self._prepared: dict[object, tuple[list[Any], list[_Bound]]] = {}  # by signature
 
-    def __call__(self, *inputs: Tensor) -> Any:
+    def __call__(self, *inputs: Tensor, _record: Recorder | None = None) -> Any:
         sizes, tasks = self._prepare(inputs)
         values = [*inputs, *sizes]
         if self._wiring.updates:
             check_updated(self._wiring.arguments, inputs, self._updates)
         with torch._C._DisableAutocast():  # The graph states its own types.
-            _run(tasks, values)
+            _run(self._bind(inputs[0].device, _record)[1] if _record else tasks, values)
             for argument, value in self._wiring.updates:
                 if values[value].is_set_to(inputs[argument]):
                     increment_version(inputs[argument])
                 else:
                     inputs[argument].copy_(_apart(values[value], inputs[argument]))
-        return self._results(values)
+        results = [None if value is None else values[value] for value in self._wiring.results]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MixedProgram, (self._target, self._graph, self._wiring, self._parts)
@@ -99,28 +100,8 @@ class MixedProgram(Program):
         _run([(partial(pretend, self._parts[each.part]), each.inputs, each.outputs, ()) for each in tasks], values)
         return tuple(launches)
 
-    def _record(self, record: Callable[[Program, Sequence[Tensor]], Any], inputs: Sequence[Tensor]) -> Any:
-        """No step overwrites a tensor, since autograd may have saved it."""
-
-        def run_kernels(task: Task, *given: Tensor) -> Any:
-            operands = [_copy(each) if place in task.writes else each for place, each in enumerate(given)]
-            return record(cast(Program, self._parts[task.part]), operands)
-
-        sizes, bound = self._prepare(inputs)
-        values, tasks = [*inputs, *sizes], list[_Bound]()
-        for task, (function, *wires) in zip((each for each in self._tasks if not each.on_sizes), bound, strict=True):
-            if not isinstance(part := self._parts[task.part], Call):
-                function = partial(run_kernels, task)
-            elif task.writes:
-                function = part.bind(inputs[0].device)
-            tasks.append(cast(_Bound, (function, *wires)))
-        with torch._C._DisableAutocast():
-            _run(tasks, values)
-        return self._results(values)
-
-    def _results(self, values: list[Any]) -> Any:
-        results = [None if value is None else values[value] for value in self._wiring.results]
-        return results[0] if len(results) == 1 else tuple(results)
+    def _record(self, record: Recorder, inputs: Sequence[Tensor]) -> Any:
+        return self(*inputs, _record=record)
 
     def _prepare(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[_Bound]]:
         """The values after the arguments, with all sizes filled in, and the tasks that remain."""
@@ -142,20 +123,23 @@ class MixedProgram(Program):
         _run(self._bind(device)[0], values)
         return values[len(inputs) :]
 
-    def _bind(self, device: torch.device) -> tuple[list[_Bound], list[_Bound]]:
-        """The tasks on sizes, and the others."""
-        if device not in self._bound:
+    def _bind(self, device: torch.device, record: Recorder | None = None) -> tuple[list[_Bound], list[_Bound]]:
+        """The tasks on sizes, and the others. None that is recorded overwrites a tensor, which autograd may hold."""
+        if (device, record) not in self._bound:
             functions = [part.bind(device) if isinstance(part, Call | IreeProgram) else part for part in self._parts]
             bound: tuple[list[_Bound], list[_Bound]] = [], []
             for task in self._tasks:
                 function: Any = functions[task.part]
-                if task.writes and isinstance(call := self._parts[task.part], Call):
-                    function = partial(self._write, function, call.bind_in_place(), task)
+                if record and isinstance(function, Program):
+                    copying = task._replace(writes=dict.fromkeys(task.writes, True))
+                    function = partial(self._overwrite, partial(record, function), copying)
+                elif task.writes and isinstance(call := self._parts[task.part], Call):
+                    function = function if record else partial(self._write, function, call.bind_in_place(), task)
                 elif task.writes:
                     function = partial(self._overwrite, function, task)
                 bound[not task.on_sizes].append((function, task.inputs, task.outputs, task.dead))
-            self._bound[device] = bound
-        return self._bound[device]
+            self._bound[device, record] = bound
+        return self._bound[device, record]
 
     def _write(self, copying: Callable[..., Any], in_place: Callable[..., Any], task: Task, *given: Any) -> Any:
         """The elements of a view, such as an expanded one, may share their memory."""
@@ -167,7 +151,7 @@ class MixedProgram(Program):
         operands = list(given)
         for place, is_needed in task.writes.items():
             if is_needed or not (task.inputs[place] < len(self._wiring.arguments) or is_packed(given[place])):
-                operands[place] = _copy(given[place])
+                operands[place] = given[place].clone(memory_format=torch.contiguous_format)
         return function(*operands)
 
     def _for_target(self, target: str) -> Program:
@@ -181,10 +165,6 @@ class MixedProgram(Program):
             for each in self._parts
         ]
         return {"kind": "mixed", "target": self._target, "graph": graph, "wiring": self._wiring, "parts": parts}
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _apart(tensor: Tensor, other: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # Few, so that persistent kernels loop even on small inputs, and odd, so that they share the work unevenly.
 EMULATED_MULTIPROCESSORS = 3
 
+Recorder: TypeAlias = Callable[..., Any]  # calls a program of kernels alone on tensors, and tells autograd
 UPDATES_IN_PLACE = "it updates a tensor in place. Leave that update out of it, or train with the function itself"
 
 
@@ -149,9 +150,9 @@ class Program:
             return "it was not compiled from composite ops. Give it a backward pass with a torch.autograd.Function"
         return UPDATES_IN_PLACE if self._updates else None
 
-    def _record(self, record: "Callable[[Program, Sequence[Tensor]], Any]", inputs: Sequence[Tensor]) -> Any:
-        """A call that autograd can follow, in which `record` runs each program of kernels alone."""
-        return record(self, inputs)
+    def _record(self, record: Recorder, inputs: Sequence[Tensor]) -> Any:
+        """A call that autograd can follow."""
+        return record(self, *inputs)
 
     def _for_target(self, target: str) -> "Program":
         """The same program, compiled for another target."""

@@ -6,6 +6,7 @@ trained, and it is the backward pass that raises.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -16,7 +17,6 @@ from torch.utils._pytree import tree_map_only
 from trilith._runtime import Program, cache
 from trilith._runtime.arguments import check_arguments
 from trilith._runtime.overrides import tuned_program
-from trilith._runtime.program import _compiler
 from trilith._torch.operator import as_tuple
 from trilith.dialect.errors import CompileError
 
@@ -32,7 +32,8 @@ class CheckedKernels(Program):
 
 
 def needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+    unpack: Any = forward_ad.unpack_dual
+    if forward_ad._current_level >= 0 and any(unpack(each).tangent is not None for each in tensors):
         raise NotImplementedError("found a tensor with a tangent, but a program has no forward-mode derivative")
     return torch.is_grad_enabled() and any([getattr(each, "requires_grad", False) for each in tensors])
 
@@ -43,14 +44,14 @@ def run_recorded(program: Program, tensors: Sequence[Tensor], refusal: str | Non
     return program._record(_record_kernels, tensors)
 
 
-def _record_kernels(program: Program, tensors: Sequence[Tensor]) -> Any:
+def _record_kernels(program: Program, *tensors: Tensor) -> Any:
     needing = tuple([number for number, each in enumerate(tensors) if getattr(each, "requires_grad", False)])
-    if not needing or program._refusal:
-        return _run_refusing(program, tensors, program._refusal)
     try:
-        forward = _half(program, tensors, needing)
-    except NotImplementedError as error:
-        return _run_refusing(program, tensors, error.args[0].removeprefix(_NO_GRADIENTS))
+        forward = _half(program, tensors, needing) if needing and not program._refusal else None
+    except (ImportError, CompileError) as error:
+        return _run_refusing(program, tensors, _uncompiled(error))
+    if forward is None:
+        return _run_refusing(program, tensors, program._refusal)
     return _Recorded.apply(program, forward, needing, *tensors)  # type: ignore[no-untyped-call]
 
 
@@ -65,27 +66,17 @@ class _Half(NamedTuple):
 
 def _half(program: Program, tensors: Sequence[Tensor], needing: tuple[int, ...], given: tuple[int, ...] = ()) -> _Half:
     """The backward program for the gradients of the `given` results, or with none given the forward one."""
-    if (half := program._derived.get((needing, given))) is None:
-        arguments = program._plan.arguments
-        device = tensors[0].device if given else check_arguments(arguments, tensors)
-        try:
-            source = program.ir("composite")
-            derived = cache.fetch(("derive", source, needing, given), lambda: _derive(source, needing, given))
-            forward, backward, saved, _, gradients = derived
-            text, count = backward if given else forward, len(arguments) + len(program._plan.results)
-            is_new = gradients if given else any(number >= count for number in saved)
-            half = _Half(tuned_program(text, lambda: text, program.target, device) if is_new else None, *derived[2:])
-        except ImportError as error:
-            _refuse(f"its backward pass must be compiled, which needs MLIR: {error}")
-        program._derived[needing, given] = half
+    if (needing, given) not in program._derived:
+        device = tensors[0].device if given else check_arguments(program._plan.arguments, tensors)
+        key = program.ir("composite"), needing, given
+        derived = cache.fetch(("derive", *key), lambda: resolve_name("trilith.lowering.training:derive")(*key))
+        forward, backward, saved, _, gradients = derived
+        text, count = backward if given else forward, len(program._plan.arguments) + len(program._plan.results)
+        is_new = gradients if given else any(number >= count for number in saved)
+        made = tuned_program(text, lambda: text, program.target, device) if is_new else None
+        program._derived[needing, given] = _Half(made, *derived[2:])
+    half: _Half = program._derived[needing, given]
     return half
-
-
-def _derive(source: str, needing: Sequence[int], given: Sequence[int]) -> Any:
-    try:
-        return _compiler().derive(source, needing, given)
-    except CompileError as error:
-        _refuse(f"{error}\nDetach that op's operands, or call the program under torch.no_grad()")
 
 
 class _Recorded(torch.autograd.Function):
@@ -104,7 +95,10 @@ class _Recorded(torch.autograd.Function):
         found: dict[int, Tensor] = {}
         if given := {number: each for number, each in enumerate(gradients) if each is not None}:
             tensors = [*context.saved_tensors, *given.values()]
-            half = _half(context.program, tensors, context.needing, tuple(given))
+            try:
+                half = _half(context.program, tensors, context.needing, tuple(given))
+            except (ImportError, CompileError) as error:
+                _refuse(_uncompiled(error))
             if half.program:
                 twice = "it is itself a backward pass. For second derivatives, use the ops' reference on the CPU"
                 found = dict(zip(half.gradients, as_tuple(_run_refusing(half.program, tensors, twice)), strict=True))
@@ -118,7 +112,8 @@ def _run_refusing(program: Program, tensors: Sequence[Tensor], reason: str | Non
     needing = [each for each in tensors if getattr(each, "requires_grad", False)]
     results = _NoBackward.apply(reason, partial(program, *tensors), *needing)  # type: ignore[no-untyped-call]
     for number, sources in program._updates.items():
-        written, wanting = tensors[number], [tensors[each] for each in sources if tensors[each].requires_grad]
+        wanting = [each for n, each in enumerate(tensors) if each.requires_grad and n in sources]
+        written = tensors[number]
         base = written if written._base is None else written._base
         # autograd lets a parameter be written only where it does not look.
         if wanting and written.is_floating_point() and not (base.is_leaf and base.requires_grad):
@@ -141,12 +136,9 @@ class _NoBackward(torch.autograd.Function):
         _refuse(context.reason)
 
 
-def _has_tangent(tensor: Tensor) -> bool:
-    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
-
-
-_NO_GRADIENTS = "the compiled program cannot give gradients: "
+def _uncompiled(error: Exception) -> str:
+    return f"compiling its backward pass needs MLIR ({error})" if isinstance(error, ImportError) else str(error)
 
 
 def _refuse(reason: str) -> NoReturn:
-    raise NotImplementedError(_NO_GRADIENTS + reason)
+    raise NotImplementedError(f"the compiled program cannot give gradients: {reason}")
