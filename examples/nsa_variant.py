@@ -36,7 +36,7 @@ print("the kernels agree with the reference")
 
 # Fit the gates and the window's values to an output of ones. The first step compiles the backward kernels.
 logits, window_v = torch.zeros(3, 1, 4, 16, requires_grad=True), inputs[4].float().requires_grad_()
-optimizer, losses = torch.optim.SGD([logits, window_v], lr=0.1), []
+optimizer, losses = torch.optim.SGD([logits, window_v], lr=0.5), []
 for step in range(3):
     output = program(*inputs[:4], window_v.half(), *logits.sigmoid().half())
     loss = (output.float() - 1).square().sum()
@@ -45,4 +45,4 @@ for step in range(3):
     optimizer.step()
     losses.append(loss.item())
     print(f"step {step}: loss {losses[-1]:.0f}")
-assert losses[-1] < losses[0] / 2
+assert losses[0] > losses[1] > losses[2]

@@ -32,6 +32,12 @@ def launched(monkeypatch):
     return names
 
 
+@pytest.fixture(autouse=True)
+def skip_what_this_gpu_cannot_run(request):
+    if "backend" in request.fixturenames:
+        request.getfixturevalue("backend").selected()
+
+
 def leaves(tensors):
     return [each.detach().requires_grad_(each.is_floating_point()) for each in tensors]
 
