@@ -74,20 +74,13 @@ def gated_kda(q, k, v, g, beta, a_log, dt_bias):
     return kda.chunk_kda(q, k, v, gates, beta, output_final_state=True, use_qk_l2norm_in_kernel=True)
 
 
-def whole_nsa(q, k, v, g_cmp, g_slc, g_swa):
+def straight_through_nsa(q, k, v, g_cmp, g_slc, g_swa):
     return nsa.parallel_nsa(q, k, v, g_cmp, g_slc, g_swa, None, 4, 16, 32, straight_through=True)
 
 
 def nsa_on_given_lists(q, k, v, g_swa, lists):
     """The gate has no window, and the lists are longer than what is read of them."""
     return nsa.parallel_nsa(q, k, v, g_swa=g_swa, block_indices=lists, block_counts=2, block_size=16)
-
-
-def nsa_from_primitives(q, k, v, g_cmp, g_slc, g_swa):
-    keys, length = nsa.compress(k, 16), k.shape[1]
-    compressed, lse = nsa.compressed_attention(q, keys, nsa.compress(v, 16), length, 16)
-    selected, _ = nsa.selected_attention(q, k, v, nsa.select_blocks(q, keys, lse, length, 4, 16), block_size=16)
-    return nsa.gated_combine([compressed, selected, nsa.window_attention(q, k, v, 32)[0]], [g_cmp, g_slc, g_swa])
 
 
 def gate(g):
@@ -119,7 +112,7 @@ def test_a_separate_gate_is_folded_into_the_kernels_of_both_directions(backend, 
 @on(EMULATOR, GPUS[0])
 def test_a_result_that_is_not_used_has_a_gradient_of_zero(backend, launched):
     def window(q, k):
-        return nsa.window_attention(q, k, k, 16)
+        return nsa.window_attention(q, k, k, 32)
 
     inputs = nsa_inputs()[:2]
     program = trilith.compile(window, *inputs, target=backend.target)
@@ -129,12 +122,12 @@ def test_a_result_that_is_not_used_has_a_gradient_of_zero(backend, launched):
 
 
 def nsa_inputs(length=40):
-    q, k, v = (torch.randn(1, length, heads, 16).half() for heads in (16, 1, 1))
-    return [q, k, v, *torch.rand(3, 1, length, 16).half()]
+    q, k, v = (torch.randn(1, length, heads, 16).half() for heads in (2, 1, 1))
+    return [q, k, v, *torch.rand(3, 1, length, 2).half()]
 
 
 def whole_nsa(q, k, v, *gates):
-    return nsa.parallel_nsa(q, k, v, *gates, block_counts=4, block_size=16, window_size=16)
+    return nsa.parallel_nsa(q, k, v, *gates, block_counts=4, block_size=16, window_size=32)
 
 
 def nsa_of_primitives(q, k, v, *gates):
@@ -142,7 +135,7 @@ def nsa_of_primitives(q, k, v, *gates):
     compressed, lse = nsa.compressed_attention(q, pooled_k, pooled_v, k.shape[1], 16)
     blocks = nsa.select_blocks(q.detach(), pooled_k, lse, k.shape[1], 4, 16)
     selected, _ = nsa.selected_attention(q, k, v, blocks, block_size=16)
-    return nsa.gated_combine([compressed, selected, nsa.window_attention(q, k, v, 16)[0]], list(gates))
+    return nsa.gated_combine([compressed, selected, nsa.window_attention(q, k, v, 32)[0]], list(gates))
 
 
 @on(EMULATOR, *GPUS)
@@ -360,7 +353,7 @@ def test_ir_of_a_later_stage_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("function", [whole_nsa, nsa_on_given_lists, nsa_from_primitives])
+@pytest.mark.parametrize("function", [straight_through_nsa, nsa_on_given_lists])
 def test_nsa_trains_and_its_whole_op_has_the_kernels_of_an_eager_call(function, launched):
     inputs = [torch.randn(1, 4, 2, 16).half(), *torch.randn(2, 1, 60, 1, 16).half(), *torch.rand(3, 1, 4, 2).half()]
     if function is nsa_on_given_lists:
@@ -373,9 +366,8 @@ def test_nsa_trains_and_its_whole_op_has_the_kernels_of_an_eager_call(function, 
     with EMULATOR.selected():
         found = gradients(of_floats(trilith.compile(function, *inputs)), floats)
         kernels = launched.copy()
-        if function is not nsa_from_primitives:
-            gradients(of_floats(function), floats)
-            assert launched == kernels * 2
+        gradients(of_floats(function), floats)
+        assert launched == kernels * 2
     assert_same_gradients(found, gradients(of_floats(function), [each.double() for each in floats]))
 
 
