@@ -5,9 +5,8 @@ trained, and it is the backward pass that raises.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pkgutil import resolve_name
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import torch
 from torch import Tensor
@@ -75,8 +74,7 @@ def _half(program: Program, tensors: Sequence[Tensor], needing: tuple[int, ...],
         is_new = gradients if given else any(number >= count for number in saved)
         made = tuned_program(text, lambda: text, program.target, device) if is_new else None
         program._derived[needing, given] = _Half(made, *derived[2:])
-    half: _Half = program._derived[needing, given]
-    return half
+    return cast(_Half, program._derived[needing, given])
 
 
 class _Recorded(torch.autograd.Function):
@@ -110,7 +108,7 @@ def _run_refusing(program: Program, tensors: Sequence[Tensor], reason: str | Non
     if not needs_gradient(tensors):
         return program(*tensors)
     needing = [each for each in tensors if getattr(each, "requires_grad", False)]
-    results = _NoBackward.apply(reason, partial(program, *tensors), *needing)  # type: ignore[no-untyped-call]
+    results = _NoBackward.apply(reason, lambda: program(*tensors), *needing)  # type: ignore[no-untyped-call]
     for number, sources in program._updates.items():
         wanting = [each for n, each in enumerate(tensors) if each.requires_grad and n in sources]
         written = tensors[number]
