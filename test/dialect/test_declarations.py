@@ -28,11 +28,12 @@ def test_no_modules_import_each_other_in_a_cycle():
 
 @pytest.mark.parametrize("forward", sorted(FORWARD_OPS, key=str), ids=lambda each: each.op_name)
 def test_a_backward_op_can_be_filled_by_name(forward):
-    backward = forward.backward_op()
+    backward, saving = forward.backward_op(), forward.saving_op()
     cotangents = {f"d_{name}" for name, spec in forward.specs.items() if isinstance(spec, Result)}
     needed = {name for name, spec in backward.specs.items() if not isinstance(spec, Result)}
-    assert needed <= forward.specs.keys() | cotangents
-    assert all(isinstance(forward.specs[name], Operand) for name in backward.differentiated())
+    addends = {name for name in needed if name.endswith("addend") and backward.specs[name].optional}
+    assert needed - addends <= saving.specs.keys() | cotangents
+    assert all(isinstance(saving.specs[name], Operand) for name in backward.differentiated())
 
 
 def test_an_ir_op_is_an_instance_of_its_declaration_and_of_no_other():
