@@ -62,7 +62,8 @@ def inverse_norm_in_steps(rows: int, width: int, step: int, load: Callable[[Expr
         x = load(column)
         total.set(total + squares(x))
         shrunk.set(shrunk + squares(x, factor=_SHRINK))
-    return _unless_overflown(total, _inverse_root(total + kda.NORM_EPSILON), shrunk)
+    inverse = _inverse_root(total + kda.NORM_EPSILON)
+    return inverse if element_info(x.element).lacks_range else _unless_overflown(total, inverse, shrunk)
 
 
 def _unless_overflown(total: Expr, inverse: Expr, shrunk: Expr) -> Expr:

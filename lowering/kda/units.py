@@ -10,8 +10,8 @@ from operator import add
 from typing import overload
 
 from trilith.dialect.scalars import f32, integer
-from trilith.language.arithmetic import Expr, absolute, clamp, lift, maximum, where
-from trilith.language.tiles import reduce, uniform
+from trilith.language.arithmetic import Expr, absolute, clamp, maximum, where
+from trilith.language.tiles import reduce
 from trilith.lowering.kda.staging import shared
 
 _MANTISSA_BITS, _BIAS = 23, 127  # of f32
@@ -43,12 +43,6 @@ class Unit:
         if self.value is None:
             return self
         return Unit(((2 * _BIAS << _MANTISSA_BITS) - self.value.bitcast(integer(32))).bitcast(f32()))
-
-    def warp_uniform(self) -> "Unit":
-        """Of a unit for a whole tile that lives long, and would take a register in every lane."""
-        if self.value is None:
-            return self
-        return Unit(uniform(shared(self.value).lookup(lift(0)).bitcast(integer(32))).bitcast(f32()))
 
 
 def peak(*tiles: Expr, axis: int = 1) -> Expr:

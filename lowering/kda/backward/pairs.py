@@ -111,7 +111,7 @@ class Triangles:
             unit = top_of_f16(where(size == 0.0, 1.0, size), _LEAST_UNIT)
         both = Triangle.of(unit.inverse * d_scores, element), Triangle.of(unit.inverse * d_overlaps, element, strict)
         return cls(
-            *both, unit.warp_uniform(), [shared(magnitude(each.below.load())) for each in both if schedule.bounded]
+            *both, unit, [shared(magnitude(each.below.load())) for each in both if schedule.bounded]
         )
 
 
@@ -206,6 +206,8 @@ class Pairs:
         self._schedule, self._tokens, self._ends, self._of_results = schedule, tokens, ends, triangles.unit
         self._d_scores, self._d_overlaps, self._count = triangles.d_scores, triangles.d_overlaps, len(tokens.gates)
         self._of_runs = _run_unit(tokens, triangles.sizes, ends) if schedule.bounded else Unit()
+        if self._of_runs.value is not None:
+            schedule_barrier(self._of_runs.value)  # or the tokens that it reads would wait in registers
         # Where one reference serves both sides of a whole block, the sweeps take the pairs within it too.
         self._one_run = schedule.bounded and schedule.block == _SAFE_RUN
         self._of_sweeps = self._of_runs if self._one_run else Unit()
