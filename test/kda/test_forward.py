@@ -81,7 +81,7 @@ def test_a_separate_gate_is_fused_and_one_program_serves_every_length():
 
     program = trilith.compile(attend, *arguments(8), target="sm_90a")
     given = arguments(67, 67)
-    assert [launch.kernel for launch in program.launches(*given)] == ["kda_prepare", "kda_scan"]
+    assert [launch.kernel for launch in program.launches(*given)] == ["kda_prepare", "kda_scan", "kda_scan_in_units"]
     assert relative_error(program(*given), attend(*(each.double() for each in given))) < 0.005
 
 

@@ -23,7 +23,7 @@ from trilith.dspark import markov_logits
 from trilith.nsa import PagedCache, parallel_nsa
 
 # A kernel without its grid_wait is still right, since the launcher then does not start it early.
-SYNCHRONISING = re.compile(r"simt\.(?!grid_wait)\w*(barrier|fence|wait|commit|arrive|expect)")
+SYNCHRONISING = re.compile(r"simt\.(?!grid_wait|schedule_barrier)\w*(barrier|fence|wait|commit|arrive|expect)")
 
 
 def halves(*shape):

@@ -96,7 +96,7 @@ class Triangles:
 
     d_scores: Triangle
     d_overlaps: Triangle
-    unit: Unit
+    stored_unit: Shared | None
     sizes: Sequence[Shared]  # of each row of the two, if the schedule is bounded
 
     @classmethod
@@ -111,8 +111,15 @@ class Triangles:
             unit = top_of_f16(where(size == 0.0, 1.0, size), _LEAST_UNIT)
         both = Triangle.of(unit.inverse * d_scores, element), Triangle.of(unit.inverse * d_overlaps, element, strict)
         return cls(
-            *both, unit, [shared(magnitude(each.below.load())) for each in both if schedule.bounded]
+            *both,
+            None if unit.value is None else shared(unit.value),
+            [shared(magnitude(each.below.load())) for each in both if schedule.bounded],
         )
+
+    @property
+    def unit(self) -> Unit:
+        """It is loaded at each use, and so takes no register in between."""
+        return Unit(self.stored_unit.load() if self.stored_unit else None)
 
 
 @dataclass(frozen=True)
@@ -203,7 +210,7 @@ class Pairs:
     """Sweeps the blocks twice: forwards for the gradients of queries and readers, then backwards for those of keys."""
 
     def __init__(self, schedule: PairSchedule, tokens: Tokens, triangles: Triangles, ends: Ends | None = None) -> None:
-        self._schedule, self._tokens, self._ends, self._of_results = schedule, tokens, ends, triangles.unit
+        self._schedule, self._tokens, self._ends, self._triangles = schedule, tokens, ends, triangles
         self._d_scores, self._d_overlaps, self._count = triangles.d_scores, triangles.d_overlaps, len(tokens.gates)
         self._of_runs = _run_unit(tokens, triangles.sizes, ends) if schedule.bounded else Unit()
         if self._of_runs.value is not None:
@@ -229,7 +236,7 @@ class Pairs:
         self._schedule_barrier(*self._d_queries, *self._d_readers, d_last)
         if self._one_run:
             d_last *= self._of_sweeps * self._of_sweeps * self._steps[-1]
-        return self._of_results * d_last
+        return self._triangles.unit * d_last
 
     def backwards(self) -> Iterator[tuple[int, Gradients]]:
         """Gives each block as soon as it is complete: the last one first."""
@@ -303,7 +310,8 @@ class Pairs:
             own = self._d_overlaps.diagonal.part(*place)
             d_read, dk = d_read + block.k * own, dk + block.k * (block.beta * own)
         found = dq, dk + d_read * block.beta, dg, fold(d_read * block.k, WARP_ROWS)
-        return Gradients(*(self._of_results * each for each in found))
+        unit = self._triangles.unit
+        return Gradients(*(unit * each for each in found))
 
     def _within_runs(self, number: int, sums: _Sums) -> None:
         """The pairs within a block, for safe gates. One reference serves a whole run, though one factor then grows."""
