@@ -1,7 +1,7 @@
 """A scan in f16 first rounds its tiles as they are, since finding their units would double its time.
 
 That fails only in ways which the slice's last state shows. An overflow leaves it without a finite sum, and what
-underflowed matters only if it is tiny too. A second launch scans those slices again, in units.
+underflowed matters only if it is tiny too, or zero. A second launch scans those slices again, in units.
 """
 
 import math
@@ -52,4 +52,4 @@ class Attempt:
 
     def _has_failed(self, kernel: KernelScope) -> Expr:
         size = kernel.buffer(self.sizes).read(kernel.item)
-        return ~((size == 0.0) | ((size >= _LEAST_NORMAL) & (size < math.inf)))
+        return ~((size >= _LEAST_NORMAL) & (size < math.inf))

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import element_info, f32
-from trilith.language.arithmetic import Expr, loop, maximum, minimum
+from trilith.language.arithmetic import Expr, loop
 from trilith.language.tiles import Pending, Shared, rematerialize
 from trilith.lowering.kda.carried import Carried
 from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.kda.units import Unit, peak, unit_for_f16
+from trilith.lowering.kda.units import Unit, middle_of_f16, peak, unit_for_f16
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,7 @@ class State(Carried):
     def _errors(self, values: Expr, recalled: Expr, entering: Unit) -> tuple[Expr, Unit]:
         """Rounded, and their unit. They are lifted no further than the state, to which their updates are added."""
         errors = values - entering * recalled
-        unit = self._unit(errors)
-        if unit.value is not None and entering.value is not None:
-            unit = Unit(maximum(unit.value, minimum(entering.value, 1.0)))
+        unit = Unit() if entering.value is None else middle_of_f16(peak(errors), entering.value)
         return (unit.inverse * errors).to(self._element), unit
 
     def _left(self, tile: Expr) -> Expr | Shared:

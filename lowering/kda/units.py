@@ -10,13 +10,14 @@ from operator import add
 from typing import overload
 
 from trilith.dialect.scalars import f32, integer
-from trilith.language.arithmetic import Expr, absolute, clamp, maximum, where
+from trilith.language.arithmetic import Expr, absolute, clamp, maximum, minimum, where
 from trilith.language.tiles import reduce
 from trilith.lowering.kda.staging import shared
 
 _MANTISSA_BITS, _BIAS = 23, 127  # of f32
 _LEAST_EXPONENT = -11  # of a row's peak in f16. Below it, most of the row would be subnormal.
 _MOST_EXPONENT = 11  # Products of such a row with unit keys have a margin of 16 before they overflow.
+_MIDDLE_EXPONENT = 5  # Such a row stays normal when a weak write shrinks it.
 _STEP = 16  # Small rows are lifted by this many bits at a time, so that neighbours seldom differ.
 
 
@@ -70,6 +71,13 @@ def unit_for_f16(least: Expr, most: Expr) -> Unit:
     shortfall = maximum(_LEAST_EXPONENT - _exponent(least), 0)
     lifted = maximum(0 - ((shortfall + (_STEP - 1)) & -_STEP), -7 * _STEP)
     return Unit(_power(maximum(lifted, _exponent(most) - _MOST_EXPONENT)))
+
+
+def middle_of_f16(size: Expr, least: Expr) -> Unit:
+    """Lifts a small peak to the middle of f16's range, but to no unit below `least`, and lowers a large one."""
+    power = power_of_two(size)
+    lifted = minimum(maximum(power * 2.0**-_MIDDLE_EXPONENT, least), 1.0)
+    return Unit(maximum(lifted, power * 2.0**-_MOST_EXPONENT))
 
 
 def top_of_f16(size: Expr, least: float = 2.0**-126) -> Unit:

@@ -104,6 +104,8 @@ FLOAT16 = {
     "large state": ({"initial_state": 3e4}, "output state q k v initial_state", 1e-2, 1e-2),
     "tiny state": ({"initial_state": 1e-30, "v": 0}, "state v initial_state", 1, 1),
     "small values": ({"initial_state": 0, "v": 1e-6}, "state v initial_state", 1, 1),
+    "weak writes": ({"initial_state": 0, "beta": 1e-3, "v": 1e-3}, "state", 1, 1),
+    "writes that round to zero": ({"initial_state": 0, "beta": 1e-3, "v": 1e-6}, "state", 1, 1),
     "large values": ({"initial_state": 0, "v": 1.2e4}, "output state q k v", 1e-2, 1e-2),
     "tiny gradient": ({}, "initial_state", 0, 1e-25),
     "large gradient": ({"initial_state": 1e-3, "v": 1e-3}, "k initial_state", 1, 1e6),
