@@ -12,8 +12,8 @@ def is_donated(argument: Value) -> bool:
 
 
 def donate(argument: Value) -> None:
-    """For an argument of a function that has `arg_attrs` already."""
     attributes = argument.owner.owner.attributes
-    marks = [{each.name: each.attr for each in stated} for stated in attributes["arg_attrs"]]
+    stated = attributes["arg_attrs"] if "arg_attrs" in attributes else [()] * len(argument.owner.arguments)
+    marks = [{each.name: each.attr for each in own} for own in stated]
     marks[ir.BlockArgument(argument).arg_number][DONATED] = ir.UnitAttr.get()
     attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in marks])

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
+from trilith.dialect.errors import CompileError
+from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
+from trilith.dialect.parsing import diagnostic_at
 from trilith.dialect.structure import emit, name_of, producer
 
 DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "i1": "bool", "ui8": "uint8"}
@@ -49,14 +52,27 @@ def type_of(value: Value) -> TensorType | None:
     return None
 
 
+def dtype_of(name: str, value: Value) -> str:
+    """torch's name for it, of a tensor that a program or one of its parts takes or gives."""
+    found = type_of(value)
+    if found is None or found.element not in DTYPES:
+        expected = f"a tensor of known rank that holds {', '.join(DTYPES)}"
+        raise CompileError(diagnostic_at(value.location, f"{name}: found {value.type}, expected {expected}"))
+    return DTYPES[found.element]
+
+
+def full_name(op: Any) -> str:
+    """A `torch.operator` goes by that of the op which it calls."""
+    return str(op.attributes["name"].value) if name_of(op) == "torch.operator" else name_of(op)
+
+
 def is_tensor(value: Value) -> bool:
     return str(value.type).startswith(("!torch.vtensor", "!torch.tensor", "tensor<"))
 
 
 def uses_torch(module: ir.Operation) -> bool:
     """Whether a function of the module takes or gives one of torch's types."""
-    functions = (op for block in module.regions[0].blocks for op in block.operations if name_of(op) == "func.func")
-    return any("!torch." in str(function.attributes["function_type"]) for function in functions)
+    return any("!torch." in str(function.attributes["function_type"]) for function in functions_of(module))
 
 
 def operands_of(value: Value, *names: str) -> list[Value]:

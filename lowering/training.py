@@ -5,10 +5,10 @@ from typing import Any
 
 from trilith.dialect.context import mlir_context
 from trilith.dialect.families import family_modules
+from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import located_errors, parse_module
 from trilith.dialect.printing import print_module
-from trilith.dialect.structure import name_of
 from trilith.passes.base import run_passes
 from trilith.passes.differentiate import DIFFERENTIABLE, GRADIENTS, SAVED, Differentiate
 
@@ -23,16 +23,12 @@ def derive(source: str, arguments: Sequence[int], results: Sequence[int]) -> lis
     with mlir_context(), located_errors():
         module = parse_module(source)
         run_passes(module, [*fusions, Differentiate(",".join(map(str, arguments)), ",".join(map(str, results)))])
-        stated = _functions(module)[1].attributes
+        stated = functions_of(module)[1].attributes
         positions = [list(stated[name]) for name in (SAVED, DIFFERENTIABLE, GRADIENTS)]
         return [_print_without(module, 1), _print_without(module, 0), *positions]
 
 
 def _print_without(module: ir.Operation, function: int) -> str:
     half = module.clone(ip=False).operation
-    _functions(half)[function].erase()
+    functions_of(half)[function].erase()
     return print_module(half, locations=False)
-
-
-def _functions(module: ir.Operation) -> list[Any]:
-    return [op for op in module.regions[0].blocks[0].operations if name_of(op) == "func.func"]

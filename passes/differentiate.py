@@ -10,9 +10,10 @@ from trilith.dialect.composite import tensor_size
 from trilith.dialect.declared import Declared
 from trilith.dialect.definition import Value, require
 from trilith.dialect.fields import Gradient, Result
+from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.naming import complete_names, named, value_name
-from trilith.dialect.structure import emit, name_of, outer_ops_of, producer
+from trilith.dialect.structure import emit, outer_ops_of, producer
 from trilith.passes.base import Pass, PassError
 from trilith.passes.dataflow import replace
 from trilith.passes.rewriting import clone, terminator
@@ -38,7 +39,7 @@ class Differentiate(Pass):
     results: str = "all"
 
     def run(self, module: ir.Operation) -> None:
-        functions = [op for op in module.regions[0].blocks[0].operations if name_of(op) == "func.func"]
+        functions = functions_of(module)
         require(len(functions) == 1, f"needs one function, found {len(functions)}")
         if len((function := functions[0]).regions[0].blocks) != 1:
             raise PassError(function, "must have a body of one block")

@@ -9,7 +9,7 @@ import torch
 
 import trilith
 from trilith import nsa
-from trilith._runtime import compiler, iree_compiler
+from trilith._runtime import compiler, iree_program
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ def compilations(monkeypatch, tmp_path):
     counts = Counter()
     monkeypatch.setenv("TRILITH_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr("trilith._runtime.program._programs", {})
-    for module, name in (compiler, "lower_to_simt"), (compiler, "generate_code"), (iree_compiler, "compile_linalg"):
+    for module, name in (compiler, "lower_to_simt"), (compiler, "generate_code"), (iree_program, "compile_linalg"):
 
         def counted(*arguments, name=name, function=getattr(module, name)):  # noqa: B008
             counts[name] += 1

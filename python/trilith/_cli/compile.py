@@ -98,7 +98,7 @@ def _kernel_modules(module: ir.Operation, emit: str, ordinary: str) -> list[ir.O
     if not uses_torch(module):
         return [module]
     from trilith._driver.graphs.compiler import DistinctPart, raise_graph, split_graph
-    from trilith._driver.graphs.iree.lowering import lower_ordinary
+    from trilith.lowering.iree.lowering import lower_ordinary
 
     if emit == STAGES[0]:
         raise_graph(module)

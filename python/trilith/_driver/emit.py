@@ -3,39 +3,29 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trilith._driver.graph import Argument, Detached, Field, Graph, Input, Output, Size
+from trilith._driver.graph import Detached, Field, Graph, Input, Output, Size
+from trilith._runtime.arguments import torch_dtype
+from trilith._torch.checks import ELEMENTS
 from trilith.dialect.composite import tensor_size, tensor_type
 from trilith.dialect.context import mlir_context
 from trilith.dialect.declared import build_call, overwritten
 from trilith.dialect.definition import Value
+from trilith.dialect.function import body_of, function_of, name_arguments, new_function, retype
 from trilith.dialect.grad import Detach
-from trilith.dialect.mlir import ir, upstream
+from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import scalar
 from trilith.dialect.spec import DECLARATIONS
-
-_ELEMENTS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "i32", "int64": "i64"}
 
 
 def emit(graph: Graph) -> str:
     with mlir_context():
-        func = upstream("func")
-        module = ir.Module.create()
-        inputs = [_argument_type(argument) for argument in graph.arguments]
-        with ir.InsertionPoint(module.body):
-            function = func.FuncOp(graph.name, (inputs, []))
-        names = [{"trilith.name": ir.StringAttr.get(argument.name)} for argument in graph.arguments]
-        function.arg_attrs = [ir.DictAttr.get(name) for name in names]
-        block = function.add_entry_block()
-        with ir.InsertionPoint(block):
-            results = _emit_calls(graph, list(block.arguments))
-            func.ReturnOp(results)
-        signature = ir.FunctionType.get(inputs, [result.type for result in results])
-        function.attributes["function_type"] = ir.TypeAttr.get(signature)
-        return str(module.operation.get_asm(enable_debug_info=True))
-
-
-def _argument_type(argument: Argument) -> ir.Type:
-    return tensor_type(argument.sizes, scalar(_ELEMENTS[argument.dtype]))
+        types = [tensor_type(each.sizes, scalar(ELEMENTS[torch_dtype(each.dtype)])) for each in graph.arguments]
+        module = new_function(types, name=graph.name)
+        name_arguments(function_of(module), (each.name for each in graph.arguments))
+        with ir.InsertionPoint(block := body_of(module)):
+            ir.Operation.create("func.return", operands=_emit_calls(graph, list(block.arguments)))
+        retype(module)
+        return str(module.get_asm(enable_debug_info=True))
 
 
 def _emit_calls(graph: Graph, inputs: list[Value]) -> list[Value]:

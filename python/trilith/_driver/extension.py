@@ -11,11 +11,12 @@ import torch
 
 from trilith._driver.builder import _CompiledFunction
 from trilith._runtime import Program, current_target, program_from_ir
-from trilith._torch.checks import integer, mismatch
+from trilith._torch.checks import ELEMENTS, integer, mismatch
 from trilith.dialect.context import mlir_context
 from trilith.dialect.definition import Value
+from trilith.dialect.function import body_of, function_of, name_arguments, new_function, retype
 from trilith.dialect.locations import authoring
-from trilith.dialect.mlir import ir, upstream
+from trilith.dialect.mlir import ir
 from trilith.dialect.printing import print_module
 from trilith.dialect.scalars import scalar
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, target_of
@@ -27,7 +28,7 @@ from trilith.lowering.products import warp_multiplier
 
 Size: TypeAlias = int | Expr
 
-_ELEMENTS = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.int32: "i32", torch.int64: "i64"}
+_ELEMENTS = {dtype: name for dtype, name in ELEMENTS.items() if dtype != torch.float64}
 
 
 @dataclass(frozen=True)
@@ -176,27 +177,24 @@ def _argument_names(function: Callable[..., Any], count: int) -> tuple[str, ...]
 
 
 def _write(function: Callable[..., Any], arguments: dict[str, TensorType], target: str) -> ir.Operation:
-    module, types = ir.Module.create(), [_memref(each.shape, each.dtype) for each in arguments.values()]
-    module.operation.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("tile")
-    module.operation.attributes[TARGET_ATTRIBUTE] = ir.StringAttr.get(target)
-    with ir.InsertionPoint(module.body):
-        main = upstream("func").FuncOp("main", (types, []))
-    main.arg_attrs = [ir.DictAttr.get({"trilith.name": ir.StringAttr.get(name)}) for name in arguments]
-    block, host = main.add_entry_block(), Host(main)
+    module = new_function([_memref(each.shape, each.dtype) for each in arguments.values()])
+    module.attributes[STAGE_ATTRIBUTE] = ir.StringAttr.get("tile")
+    module.attributes[TARGET_ATTRIBUTE] = ir.StringAttr.get(target)
+    name_arguments(function_of(module), arguments)
+    block, host = body_of(module), Host(function_of(module))
     values = dict(zip(arguments, block.arguments, strict=True))
     with ir.InsertionPoint(block), authoring():
-        _insist_on_named_sizes(arguments, values)
+        _assert_named_sizes(arguments, values)
         returned = function(host, *(Tensor(host, values[name], each.dtype, name) for name, each in arguments.items()))
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         if not results or not all(isinstance(each, Tensor) and not each._argument for each in results):
             raise TypeError(mismatch("the function's result", repr(returned), "tensors from host.empty"))
         emit("func.return", [each._value for each in results], [])
-    signature = ir.FunctionType.get(types, [each._value.type for each in results])
-    main.attributes["function_type"] = ir.TypeAttr.get(signature)
-    return module.operation
+    retype(module)
+    return module
 
 
-def _insist_on_named_sizes(arguments: dict[str, TensorType], values: dict[str, Value]) -> None:
+def _assert_named_sizes(arguments: dict[str, TensorType], values: dict[str, Value]) -> None:
     known: dict[str, tuple[str, Expr]] = {}
     for name, argument in arguments.items():
         for axis, label in enumerate(argument.shape):

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from trilith._runtime import archive, cache
 from trilith._runtime.arguments import torch_dtype
-from trilith._runtime.iree_compiler import CPU, compile_linalg, options
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.program import Program
 from trilith._runtime.targeting import gpu_target
+from trilith.lowering.iree.compiler import CPU, compile_linalg, options
 
 _ALIGNMENT = 64  # what IREE's code assumes of a buffer
 _lock = threading.RLock()  # for IREE's contexts, and its device's one stream

@@ -13,6 +13,7 @@ from trilith.dialect import simt
 from trilith.dialect.definition import InvalidError, Value, require
 from trilith.dialect.donation import is_donated
 from trilith.dialect.errors import CompileError
+from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at
 from trilith.dialect.plan import EncodeTensorMap, Launch, Multiprocessors, Reshape
@@ -34,7 +35,7 @@ def read_plan(module: ir.Operation) -> plan.Plan:
     """What cannot be read raises a CompileError."""
     op = module
     try:
-        functions = [each for each in _body(module) if name_of(each) == "func.func"]
+        functions = functions_of(module)
         require(len(functions) == 1, f"needs one 'func.func', its plan, found {len(functions)}")
         op = functions[0]
         require(len(op.regions[0].blocks) == 1, "needs a body of one block")

@@ -20,8 +20,6 @@ from trilith._torch.updates import Update, register_update
 from trilith.dialect import fields as specs
 from trilith.dialect.spec import Declaration, MismatchError, TensorType
 
-_ELEMENTS = {dtype: name for name, dtype in checks.DTYPES.items()}
-
 DECLARED: dict[type[Declaration], Operator] = {}
 
 
@@ -200,7 +198,7 @@ def _pull_back(forward: _Signature, backward: _Signature, /, **fields: Any) -> R
 
 def _type_of(value: Tensor | list[Tensor]) -> TensorType:
     first = value[0] if isinstance(value, list) else value
-    return TensorType(tuple(first.shape), _ELEMENTS[first.dtype])
+    return TensorType(tuple(first.shape), checks.ELEMENTS[first.dtype])
 
 
 def _absent(spec: specs.Field[Any]) -> object:

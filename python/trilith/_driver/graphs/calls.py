@@ -23,10 +23,6 @@ _RENAMED = dict.fromkeys(("aten.view", "aten._unsafe_view"), "aten.reshape") | {
 _ARITHMETIC = ("add", "sub", "mul", "div", "true_divide", "floor_divide", "subtract", "multiply", "divide", "copy")
 
 
-def torch_name(op: Any) -> str:
-    return str(op.attributes["name"].value) if name_of(op) == "torch.operator" else name_of(op)
-
-
 def draws(op: Any) -> bool:
     """Whether it may draw from torch's generator."""
     try:
@@ -47,19 +43,19 @@ def as_call(op: Any) -> tuple[Call, list[Value]]:
     if name == "runtime.assert":
         arguments.append(op.attributes["message"].value)
     try:
-        if len(op.regions) or not torch_name(op).startswith("torch."):
+        if len(op.regions) or not torch.full_name(op).startswith("torch."):
             raise ValueError("only IREE compiles control flow and other dialects' ops")
         call = Call(name, overload, tuple(arguments), len(op.results))
         call = call._replace(arguments=_completed(call, op))
         call.bind(pytorch.device("cpu"))
     except ValueError as error:
-        message = f"'{torch_name(op)}' cannot be part of a program: {error}"
+        message = f"'{torch.full_name(op)}' cannot be part of a program: {error}"
         raise CompileError(diagnostic_at(op.location, message)) from None
     return call, operands
 
 
 def _split(op: Any) -> tuple[str, str]:
-    name = torch_name(op).removeprefix("torch.")
+    name = torch.full_name(op).removeprefix("torch.")
     parts = _RENAMED.get(name, name).split(".")
     return ".".join(parts[:2]), ".".join(parts[2:])
 

@@ -2,27 +2,29 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from trilith._driver.graphs.calls import as_call
-from trilith._driver.graphs.iree.lowering import lower_ordinary
-from trilith._driver.graphs.partition import Part, extract, partition, with_prerequisites
-from trilith._driver.graphs.signature import argument_names, body_of, describe, function_of, lift_weights, take_updates
+from trilith._driver.graphs.calls import as_call, draws
+from trilith._driver.graphs.signature import describe, lift_weights, take_updates
 from trilith._driver.raising import RaiseOperators
 from trilith._runtime import Program, cache, cached_program
 from trilith._runtime.aten import Call
 from trilith._runtime.iree_program import IreeProgram
 from trilith._runtime.mixed import MixedProgram
+from trilith._runtime.plan_reader import read_plan
 from trilith._runtime.wiring import Step, Wiring
 from trilith.dialect import torch
 from trilith.dialect.definition import Value
 from trilith.dialect.errors import CompileError
+from trilith.dialect.function import argument_names, body_of, function_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at, located_errors
 from trilith.dialect.printing import print_module
+from trilith.lowering.iree.lowering import lower_ordinary
 from trilith.passes.base import PassError, run_passes
+from trilith.passes.partition import Part, extract, partition, with_prerequisites
 from trilith.passes.raise_patterns import RaisePatterns
 from trilith.passes.rewriting import terminator
 
@@ -69,8 +71,16 @@ def _compile(part: DistinctPart | Call, target: str) -> Program | Call:
         return part
     if part.is_composite:
         return cached_program(part.key, functools.partial(print_module, part.module), target)
-    lowered = cache.fetch(("ordinary", part.key), functools.partial(lower_ordinary, part.module))
+    lowered = cache.fetch(("ordinary", part.key), functools.partial(_lower_for_iree, part.module))
     return IreeProgram(lowered | {"target": target})
+
+
+def _lower_for_iree(module: ir.Operation) -> dict[str, Any]:
+    lowered = lower_ordinary(module)
+    plan = read_plan(lowered.plan)
+    arguments = tuple(each._replace(dtype=dtype) for each, dtype in zip(plan.arguments, lowered.taken, strict=True))
+    results = tuple(each._replace(dtype=dtype) for each, dtype in zip(plan.allocations, lowered.given, strict=True))
+    return {"linalg": lowered.text, "plan": plan._replace(arguments=arguments, allocations=results).to_json()}
 
 
 def _wire(module: ir.Operation, ordinary: str) -> tuple[Wiring, list[DistinctPart | Call]]:
@@ -90,7 +100,7 @@ def _wire(module: ir.Operation, ordinary: str) -> tuple[Wiring, list[DistinctPar
 
     positions: dict[str, int] = {}
     distinct, steps = list[DistinctPart | Call](), list[Step]()
-    for part in partition(block, [*tensors, *updates.values()]):
+    for part in partition(block, [*tensors, *updates.values()], draws):
         for each, inputs, outputs in _whole(part) if part.is_composite or ordinary == "iree" else _calls(part, numbers):
             position = positions.setdefault(repr(each) if isinstance(each, Call) else each.key, len(distinct))
             if position == len(distinct):

@@ -16,10 +16,10 @@ from torch.export.graph_signature import InputSpec, OutputKind
 from torch.fx import Node
 
 from trilith._driver.graphs.calls import dtype_number
-from trilith._driver.graphs.signature import body_of, function_of, name_arguments, new_function, retype
 from trilith.dialect import torch
 from trilith.dialect.definition import Value
 from trilith.dialect.errors import CompileError
+from trilith.dialect.function import body_of, function_of, name_arguments, new_function, retype
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at
 from trilith.dialect.structure import emit
@@ -51,7 +51,7 @@ def import_program(exported: ExportedProgram, inputs: Sequence[InputSpec], names
     types = [_type(placeholders[spec.arg.name].meta["val"]) for spec in inputs]
     mutable = [ir.Type.parse(str(each).replace("vtensor", "tensor")) for each in types]
     with ir.Location.unknown():
-        module = new_function([mutable[n] if n in updated else each for n, each in enumerate(types)], [])
+        module = new_function([mutable[n] if n in updated else each for n, each in enumerate(types)])
     function, block = function_of(module), body_of(module)
     function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get()
     name_arguments(function, names)

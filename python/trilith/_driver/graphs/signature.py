@@ -1,8 +1,7 @@
-"""A graph's function: its type, its arguments' names, the weights stored in it and the tensors that it overwrites."""
+"""A graph's function: the tensors that it takes, the weights stored in it and the tensors that it overwrites."""
 
 import math
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, empty, frombuffer, tensor, uint8
@@ -11,48 +10,16 @@ from trilith._runtime.arguments import torch_dtype
 from trilith._runtime.plan import Argument
 from trilith.dialect import torch
 from trilith.dialect.definition import Value
-from trilith.dialect.errors import CompileError
+from trilith.dialect.function import argument_names, function_of, name_arguments, retype
 from trilith.dialect.mlir import ir
-from trilith.dialect.parsing import diagnostic_at
-from trilith.dialect.structure import emit, name_of, users, walk
+from trilith.dialect.structure import name_of, users, walk
 from trilith.passes.base import PassError
-from trilith.passes.rewriting import terminator
 
 _READ, _WRITE = "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"
 _ACCESSES = (_READ, _WRITE, "torch.aten.size.int", "torch.bind_symbolic_shape")
 _RESOURCE = re.compile(r'dense_resource<"?(.*?)"?>')
 _LISTED, _HEXADECIMAL = re.compile(r'dense<([^"(>]+)>'), re.compile(r'dense<"0x([0-9A-F]*)">')
 _BLOB = re.compile(r'^ +"?(.+?)"?: "0x[0-9A-F]{8}([0-9A-F]*)",?$', re.MULTILINE)  # Eight digits give the alignment.
-
-
-def new_function(inputs: Sequence[ir.Type], results: Sequence[ir.Type]) -> ir.Operation:
-    """A module of one function, whose body is still empty."""
-    module = ir.Module.create()
-    attributes = {"sym_name": ir.StringAttr.get("main"), "function_type": _signature(inputs, results)}
-    with ir.InsertionPoint(module.body):
-        emit("func.func", [], [], regions=1, **attributes).regions[0].blocks.append(*inputs)
-    return module.operation
-
-
-def function_of(module: ir.Operation) -> Any:
-    """The first public function."""
-    functions = (op for op in module.regions[0].blocks[0].operations if name_of(op) == "func.func")
-    return next((op for op in functions if "sym_visibility" not in op.attributes), None)
-
-
-def body_of(module: ir.Operation) -> ir.Block:
-    return function_of(module).regions[0].blocks[0]
-
-
-def retype(module: ir.Operation) -> None:
-    """States the function's type again, after a change to its arguments or to what it returns."""
-    block = body_of(module)
-    results = [each.type for each in terminator(block).operands]
-    function_of(module).attributes["function_type"] = _signature(block.arguments.types, results)
-
-
-def _signature(inputs: Sequence[ir.Type], results: Sequence[ir.Type]) -> ir.Attribute:
-    return ir.TypeAttr.get(ir.FunctionType.get(list(inputs), list(results)))
 
 
 def lift_weights(module: ir.Operation) -> list[Tensor]:
@@ -96,24 +63,9 @@ def _read(op: Any, printed: str, blobs: dict[str, str]) -> Tensor:
 
 
 def describe(name: str, value: Value) -> Argument:
-    """A tensor that a program or one of its parts takes or gives."""
-    found = torch.type_of(value)
-    if found is None or found.element not in torch.DTYPES:
-        expected = f"a tensor of known rank that holds {', '.join(torch.DTYPES)}"
-        raise CompileError(diagnostic_at(value.location, f"{name}: found {value.type}, expected {expected}"))
-    return Argument(name, torch.DTYPES[found.element], found.sizes)
-
-
-def argument_names(function: Any) -> list[str]:
-    count = len(function.regions[0].blocks[0].arguments)
-    stated = function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else [{}] * count
-    named = [getattr(each["trilith.name"], "value", None) if "trilith.name" in each else None for each in stated]
-    return [name if isinstance(name, str) else f"argument {number}" for number, name in enumerate(named)]
-
-
-def name_arguments(function: Any, names: list[str]) -> None:
-    attributes = [ir.DictAttr.get({"trilith.name": ir.StringAttr.get(name)}) for name in names]
-    function.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+    """A tensor that a program takes."""
+    dtype = torch.dtype_of(name, value)
+    return Argument(name, dtype, torch.known_type(value).sizes)
 
 
 def take_updates(function: Any) -> dict[int, Value]:

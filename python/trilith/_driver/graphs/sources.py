@@ -18,12 +18,12 @@ from torch.utils._pytree import tree_leaves
 from trilith._driver.builder import Kept, _CompiledFunction
 from trilith._driver.grad_mode import SWITCHES_MODE
 from trilith._driver.graphs.compiler import compile_parts, split_graph
-from trilith._driver.graphs.signature import function_of
 from trilith._driver.portable import PortableFunction
 from trilith._runtime import Program, program_from_ir
 from trilith._torch.gradients import CheckedKernels
 from trilith.dialect.context import mlir_context
 from trilith.dialect.errors import CompileError
+from trilith.dialect.function import function_of
 from trilith.dialect.mlir import fx_importer, ir, torch_decompositions
 from trilith.dialect.parsing import parse_module
 from trilith.dialect.printing import print_module

@@ -3,21 +3,20 @@
 With these the runtime allocates the results, and refuses a call with the message that any other program would give.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from trilith._driver.graphs.iree.refusals import refusal
-from trilith._driver.graphs.signature import body_of, new_function, retype
-from trilith._runtime.plan import Plan
-from trilith._runtime.plan_reader import read_plan
 from trilith.dialect.composite import tensor_size
 from trilith.dialect.definition import Value
+from trilith.dialect.donation import donate
+from trilith.dialect.function import body_of, new_function, retype
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import located_errors
 from trilith.dialect.structure import TARGET_ATTRIBUTE, emit, name_of, producer
 from trilith.dialect.targets import TARGETS
 from trilith.language.arithmetic import Expr, constant
 from trilith.lowering.host import allocate
+from trilith.lowering.iree.refusals import refusal
 from trilith.passes.base import run_passes
 from trilith.passes.rewriting import terminator
 
@@ -25,8 +24,8 @@ _RESOLVE = "resolve-shaped-type-result-dims,canonicalize,resolve-shaped-type-res
 _WIDTH_CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
 
 
-def read_sizes(part: ir.Operation, taken: Sequence[str], given: Sequence[str]) -> Plan:
-    """For a function of linalg ops, whose arguments and results have these of torch's dtypes."""
+def plan_of(part: ir.Operation, overwritten: Iterable[int]) -> ir.Operation:
+    """For a function of linalg ops, which may write these of its arguments."""
     results = [each.type for each in terminator(body_of(part)).operands]
     sizing = _sizes_alone(part)
     block = body_of(sizing)
@@ -45,10 +44,9 @@ def read_sizes(part: ir.Operation, taken: Sequence[str], given: Sequence[str]) -
         remaining = map(Expr, sizes)
         buffers = [allocate(_bytes_like(each), [next(remaining) for _ in each.shape]) for each in results]
         emit("func.return", buffers, [])
-    plan = read_plan(module)
-    arguments = tuple(each._replace(dtype=dtype) for each, dtype in zip(plan.arguments, taken, strict=True))
-    allocations = tuple(each._replace(dtype=dtype) for each, dtype in zip(plan.allocations, given, strict=True))
-    return plan._replace(arguments=arguments, allocations=allocations)
+    for number in overwritten:
+        donate(body.arguments[number])
+    return module
 
 
 def _bytes_like(type_: ir.Type) -> ir.Type:

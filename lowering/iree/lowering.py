@@ -1,24 +1,24 @@
 """Lowers a part of ordinary ops to what IREE compiles: linalg on tensors, with the caller's memory for its results."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
-from trilith._driver.graphs.iree.overwriting import overwritten_arguments, separate_sources
-from trilith._driver.graphs.iree.refusals import NEITHER, refusal
-from trilith._driver.graphs.iree.repairs import (
+from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
+from trilith.dialect.function import body_of, function_of, retype
+from trilith.dialect.mlir import ir
+from trilith.dialect.parsing import diagnostic_at, located_errors
+from trilith.dialect.printing import with_relative_paths
+from trilith.dialect.structure import name_of, walk
+from trilith.dialect.torch import dtype_of, is_tensor, operands_of, type_of
+from trilith.lowering.iree.overwriting import overwritten_arguments, separate_sources
+from trilith.lowering.iree.refusals import NEITHER, refusal
+from trilith.lowering.iree.repairs import (
     lower_dynamic_views,
     match_scattered_counts,
     widen_sums,
     wrap_scattered_indices,
 )
-from trilith._driver.graphs.iree.sizes import read_sizes
-from trilith._driver.graphs.signature import body_of, describe, function_of, retype
-from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
-from trilith.dialect.mlir import ir
-from trilith.dialect.parsing import diagnostic_at, located_errors
-from trilith.dialect.printing import with_relative_paths
-from trilith.dialect.structure import name_of, walk
-from trilith.dialect.torch import is_tensor, operands_of, type_of
+from trilith.lowering.iree.sizes import plan_of
 from trilith.passes.base import run_passes
 from trilith.passes.rewriting import terminator
 
@@ -26,14 +26,20 @@ _ILLEGAL = re.compile(r"failed to legalize operation '([^']+)'")
 _INDEXING = ("torch.aten.index.", "torch.aten.index_put", "torch.aten._index_put_impl", "torch.aten._unsafe_index")
 
 
-def lower_ordinary(module: ir.Operation) -> dict[str, Any]:
-    """The text for IREE, and the plan that checks the arguments' sizes and gives those of the results."""
+class Lowered(NamedTuple):
+    text: str  # for IREE
+    plan: ir.Operation  # a host function that checks the arguments' sizes and allocates the results, as bytes
+    taken: list[str]  # torch's dtypes of the arguments
+    given: list[str]  # and of the results
+
+
+def lower_ordinary(module: ir.Operation) -> Lowered:
     *ops, returned = body_of(module).operations
     for op in ops:
         op.location = ir.Location.name(name_of(op), op.location)
         _check(op)
-    taken = [describe("an operand", each).dtype for each in body_of(module).arguments]
-    given = [describe("a result", each).dtype for each in returned.operands]
+    taken = [dtype_of("an operand", each) for each in body_of(module).arguments]
+    given = [dtype_of("a result", each) for each in returned.operands]
     try:
         with located_errors():
             widen_sums(module)
@@ -48,11 +54,10 @@ def lower_ordinary(module: ir.Operation) -> dict[str, Any]:
             reason = "it draws random numbers, which IREE would not take from torch's generator"
             raise refusal(op, reason)
     match_scattered_counts(module)
-    plan, overwritten = read_sizes(module, taken, given), overwritten_arguments(module)
-    arguments = tuple(each._replace(donated=number in overwritten) for number, each in enumerate(plan.arguments))
+    plan = plan_of(module, overwritten_arguments(module))
     _store_results(module)
     separate_sources(module)
-    return {"linalg": _print(module), "plan": plan._replace(arguments=arguments).to_json()}
+    return Lowered(_print(module), plan, taken, given)
 
 
 def _print(module: ir.Operation) -> str:

@@ -9,13 +9,12 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from trilith._driver.graphs.calls import draws, torch_name
-from trilith._driver.graphs.signature import body_of, function_of, new_function
 from trilith.dialect import torch
 from trilith.dialect.composite import Composite
 from trilith.dialect.declared import overwritten
 from trilith.dialect.definition import Value
 from trilith.dialect.donation import donate
+from trilith.dialect.function import body_of, new_function
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import emit, name_of, producer, walk
 from trilith.passes.base import PassError
@@ -32,11 +31,14 @@ class Part:
     outputs: list[Value] = field(default_factory=list)
 
 
-def partition(block: ir.Block, results: Sequence[Value]) -> list[Part]:
-    """The parts in the order in which they run. `results` are the tensors that must be computed."""
+def partition(block: ir.Block, results: Sequence[Value], draws: Callable[[Any], bool]) -> list[Part]:
+    """The parts in the order in which they run. `results` are the tensors that must be computed.
+
+    `draws` says whether an ordinary op may draw random numbers.
+    """
     ops = list(block.operations)[:-1]
-    placer = _Placer({op.operation: number for number, op in enumerate(ops)})
-    effects = [op for op in ops if isinstance(op, Composite) or not (len(op.results) or torch_name(op) in _NOTES)]
+    placer = _Placer({op.operation: number for number, op in enumerate(ops)}, draws)
+    effects = [op for op in ops if isinstance(op, Composite) or _is_assertion(op)]
     used = placer.unplaced([*results, *(each for op in effects for each in _tensors_read(op))])
     live = {op.operation for op in (*effects, *used)}
     for op in ops:
@@ -56,10 +58,10 @@ def partition(block: ir.Block, results: Sequence[Value]) -> list[Part]:
 
 
 class _Placer:
-    def __init__(self, order: dict[ir.Operation, int]) -> None:
+    def __init__(self, order: dict[ir.Operation, int], draws: Callable[[Any], bool]) -> None:
         self.parts: list[Part] = []
         self.waiting: dict[ir.Operation, Any] = {}  # the ordinary ops that have been passed, and not placed
-        self._order = order
+        self._order, self._draws = order, draws
         self._homes: dict[ir.Operation, Part] = {}
         self._overwritten: set[Value] = set()  # by the latest composite part
 
@@ -90,7 +92,8 @@ class _Placer:
     def add_composite(self, op: Any) -> None:
         tensors = _tensors_read(op)
         needed, last = self.unplaced(tensors), self.parts[-1] if self.parts else Part(is_composite=False)
-        blocked = any(draws(each) or any(self.home(read) is last for read in _tensors_read(each)) for each in needed)
+        follows = any(self.home(read) is last for each in needed for read in _tensors_read(each))
+        blocked = follows or any(map(self._draws, needed))
         recast = any(self.home(each) is last and torch.uncast(each) != each for each in tensors)
         stale = not self._overwritten.isdisjoint(map(torch.uncast, tensors))
         if last.is_composite and not (blocked or recast or stale):
@@ -105,6 +108,10 @@ class _Placer:
     def _place(self, op: Any, part: Part) -> None:
         part.ops.append(op)
         self._homes[op.operation] = part
+
+
+def _is_assertion(op: Any) -> bool:
+    return not len(op.results) and torch.full_name(op) not in _NOTES
 
 
 def _operands(op: Any) -> list[Value]:
@@ -151,10 +158,8 @@ def extract(part: Part) -> ir.Operation:
                 for each in with_prerequisites(op, mapping, _operands):
                     clone(each, mapping)
             emit("func.return", [mapping[each] for each in part.outputs], [])
-    if donated := [mapping[each] for op in part.ops for each in _updated(op) if each in part.inputs]:
-        function_of(module).attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get({})] * len(part.inputs))
-        for argument in donated:
-            donate(argument)
+    for argument in [mapping[each] for op in part.ops for each in _updated(op) if each in part.inputs]:
+        donate(argument)
     return module
 
 

@@ -1,7 +1,7 @@
 """IREE may build a result in an argument, so that `y = x.clone(); y[:, :2] = 0` would change the caller's x."""
 
-from trilith._driver.graphs.signature import body_of
 from trilith.dialect.definition import Value
+from trilith.dialect.function import body_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import emit, name_of, producer, walk
 
