@@ -19,7 +19,6 @@ from trilith._cli.main import main
 from trilith._runtime import archive
 from trilith._torch.accuracy import TOLERANCES, relative_error
 from trilith._torch.registration import OPERATORS
-from trilith._torch.updates import Update
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
@@ -126,7 +125,7 @@ def test_a_pool_is_updated_in_place_only_if_the_graph_says_so(monkeypatch):
 
 def test_these_are_all_the_ops_that_update_in_place():
     """A graph's parts must know which operands each of them overwrites."""
-    assert {each.name for each in OPERATORS.values() if isinstance(each, Update)} == {"kda_pooled", "nsa_append"}
+    assert {each.name for each in OPERATORS.values() if each.updated} == {"kda_pooled", "nsa_append"}
 
 
 class Counting(nn.Module):

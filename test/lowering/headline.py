@@ -5,7 +5,6 @@ from functools import partial
 import torch
 
 from trilith import dspark, kda, nsa
-from trilith._driver.builder import compile_call
 from trilith._torch.recording import CallRecorder
 from trilith.dialect.targets import find_target
 
@@ -99,4 +98,4 @@ def compile_calls(workload, target):
 
     with CallRecorder() as recorder:
         workload(empty)
-    return [(operator.compile or compile_call)(operator, fields, target) for operator, fields in recorder.calls]
+    return [operator.compile(operator, fields, target) for operator, fields in recorder.calls]

@@ -138,7 +138,7 @@ def test_no_kernel_beyond_the_headline_ones_has_a_race(monkeypatch):
     def others():
         headline.compile_calls(rare_calls, "gfx950")
         for operator, fields in (each for call in CALLS if call.is_op for each in operator_calls(call)):
-            (operator.compile or builder.compile_call)(operator, fields, "gfx950")
+            operator.compile(operator, fields, "gfx950")
 
     known, read = set(), 0
     with mlir_context():

@@ -4,8 +4,8 @@ import torch
 
 import trilith
 from test.project.pages import blocks
+from trilith._driver.operators import declare
 from trilith._torch.calls import invoke
-from trilith._torch.declared import declare
 from trilith.dialect import fields, kda, spec
 from trilith.dialect.definition import Value
 from trilith.kda._reference import forward

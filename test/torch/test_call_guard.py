@@ -21,14 +21,22 @@ def op(monkeypatch):
     """Calls an operator whose programs say what they were compiled for, and which the dispatcher only names."""
     rule = Tensor((Axis("batch", dynamic=True, least=0), Axis("width")), optional=True)
     parameters = {"x": rule, "count": Count(0), "y": rule}
-    operator = Operator("probe", parameters, 1, lambda fields: "meta", lambda **_: "reference", None, refuse_negatives)
 
     def compile_call(operator, fields, target):
         described = [(tuple(x.shape), x.stride(), x.dtype) for _, x, _ in operator.operands(fields)]
         compiled_for = target, fields["count"], described
         return lambda *inputs: (compiled_for, [id(each) for each in inputs])
 
-    monkeypatch.setattr(calls, "compile_call", compile_call)
+    operator = Operator(
+        "probe",
+        parameters,
+        1,
+        lambda fields: "meta",
+        lambda **_: "reference",
+        None,
+        refuse_negatives,
+        compile=compile_call,
+    )
     monkeypatch.setattr(calls, "_dispatch", lambda operator, arguments: "dispatcher")
     with trilith.emulate("sm_80"):
         yield lambda *arguments: calls.call(operator, *arguments)

@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves
 from trilith._cli.files import read_input
 from trilith._cli.pass_names import UsageError
 from trilith._cli.shapes import Entry, read_shapes
-from trilith._driver.builder import compile_call
 from trilith._runtime import cache, current_target
 from trilith._runtime.overrides import overriding
 from trilith._runtime.program import Program, programs_in_use
@@ -62,7 +61,7 @@ def compile_calls(calls: list[tuple[Operator, Fields]], target: str) -> list[Pro
     # Meta tensors would go without the schedules that `trilith tune` has found for this machine's GPU.
     with overriding(torch.device("cuda" if torch.cuda.is_available() else "cpu")):
         for operator, fields in calls:
-            (operator.compile or compile_call)(operator, fields, target)
+            operator.compile(operator, fields, target)
     return programs_in_use()[known:]
 
 

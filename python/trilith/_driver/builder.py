@@ -86,7 +86,7 @@ class GraphBuilder:
         """With `kept` for its constants the program is for a user, who may call it where gradients are needed."""
         arguments = tuple(self._argument(each, static) for each in self._inputs)
         graph = Graph(self._name, arguments, tuple(self._calls), tuple(results))
-        program = tuned_program(graph, lambda: _emit(graph), target, self._inputs[0].example.device)
+        program = compile_graph(graph, target, self._inputs[0].example.device)
         constants = tuple(each.example for each in self._inputs if each.constant)
         transposed = tuple(number for number, each in enumerate(self._inputs) if each.transposed)
         names = tuple(each.name for each in self._inputs if not each.constant)
@@ -127,10 +127,13 @@ def compile_call(operator: Operator, fields: Fields, target: str) -> Program:
     return builder.compile(builder.add_call(operator, fields, lambda name, _: inputs[name], as_size), target)
 
 
-def _emit(graph: Graph) -> str:
-    from trilith._driver.emit import emit
+def compile_graph(graph: Graph, target: str, device: torch.device) -> Program:
+    def build() -> str:
+        from trilith._driver.emit import emit  # MLIR is slow to import.
 
-    return emit(graph)
+        return emit(graph)
+
+    return tuned_program(graph, build, target, device)
 
 
 class _AdaptedProgram(Program):

@@ -21,7 +21,6 @@ from trilith._runtime import Program
 from trilith._torch.checks import FLOATS, INTEGERS, OrdinaryOpError, check_target, mismatch
 from trilith._torch.operator import Operator, Results, as_tuple
 from trilith._torch.registration import OPERATORS
-from trilith._torch.updates import Update
 from trilith.dialect.errors import CompileError
 
 # What a function of trilith ops alone may do with a traced tensor, besides giving it to an op.
@@ -162,7 +161,7 @@ class _Tracer(TorchFunctionMode):
 
     def _record(self, operator: Operator, arguments: Sequence[object]) -> Results:
         fields, self._calls = operator.bind(arguments), self._calls + 1
-        updated = [fields[name] for name in operator.updated] if isinstance(operator, Update) else []
+        updated = [fields[name] for name in operator.updated]
         if not self._scratch.keys().isdisjoint(_storages(updated)):
             raise OrdinaryOpError  # Each call must start from a new tensor.
         self._detached -= set(map(id, updated))  # The update must reach the tensor itself.

@@ -1,4 +1,4 @@
-"""Checking a call's tensors against a plan, and giving them the layout that kernels assume."""
+"""A call's tensors: checking them against a plan, giving them the layout that kernels assume, and making the others."""
 
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trilith._runtime.plan import Argument
+from trilith._runtime.plan import Argument, Plan
 
 TRACED_FOR = "the program was traced for sizes such that"  # how the message of a graph's guard starts
 
@@ -41,6 +41,11 @@ def check_arguments(arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> 
                 f"{name}: found device {value.device}, expected {inputs[0].device} like {arguments[0].name}"
             )
     return inputs[0].device if inputs else torch.device("cpu")
+
+
+def check_device(arguments: Sequence[Argument], device: torch.device) -> None:
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"{arguments[0].name}: found device {device}, expected a GPU or the CPU")
 
 
 def check_updated(arguments: Sequence[Argument], inputs: Sequence[Tensor], updated: Iterable[int]) -> None:
@@ -77,3 +82,17 @@ def packed(argument: Argument, tensor: Tensor) -> Tensor:
         expected = f"a contiguous tensor aligned to {_ALIGNMENT} bytes, since it is updated in place"
         raise ValueError(f"{argument.name}: found {found}, expected {expected}")
     return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def allocations(plan: Plan, slots: Sequence[int], device: torch.device | str) -> list[Tensor]:
+    return [
+        torch.empty([slots[size] for size in shape], dtype=torch_dtype(dtype), device=device)
+        for dtype, shape in plan.allocations
+    ]
+
+
+def results_among(buffers: Sequence[Tensor], plan: Plan, slots: Sequence[int]) -> Tensor | tuple[Tensor, ...]:
+    found = [
+        buffers[n] if view is None else buffers[n].view([slots[size] for size in view]) for n, view in plan.results
+    ]
+    return found[0] if len(found) == 1 else tuple(found)

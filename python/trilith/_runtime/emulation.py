@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trilith import _emulator
 from trilith._emulator.storing import restore
-from trilith._runtime.arguments import torch_dtype
+from trilith._runtime.arguments import allocations, results_among
 from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
 from trilith._runtime.targeting import current_statistics
 
@@ -23,25 +23,19 @@ class EmulatedPlan:
 
     def run(self, inputs: Sequence[Tensor], slots: Sequence[int]) -> Tensor | tuple[Tensor, ...]:
         """The inputs are packed, and `slots` is the plan's evaluation of their shapes."""
-        tensors = list(inputs)
-        for dtype, shape in self._plan.allocations:
-            tensors.append(_poisoned([slots[size] for size in shape], torch_dtype(dtype)))
+        tensors = [*inputs, *map(_poison, allocations(self._plan, slots, "cpu"))]
         buffers = [_bytes_of(tensor) for tensor in tensors]
         statistics = current_statistics() or _emulator.Statistics()
         for launch in self._plan.launches:
             if blocks := slots[launch.blocks]:
                 arguments = [_argument(parameter, buffers, slots) for parameter in launch.parameters]
                 self._kernels[launch.kernel].run(blocks, arguments, statistics)
-        results = tuple(
-            tensors[buffer] if view is None else tensors[buffer].view([slots[size] for size in view])
-            for buffer, view in self._plan.results
-        )
-        return results[0] if len(results) == 1 else results
+        return results_among(tensors, self._plan, slots)
 
 
-def _poisoned(shape: list[int], dtype: torch.dtype) -> Tensor:
+def _poison(tensor: Tensor) -> Tensor:
     """So that an element which no kernel writes cannot pass for a result."""
-    return torch.full(shape, math.nan if dtype.is_floating_point else torch.iinfo(dtype).max, dtype=dtype, device="cpu")
+    return tensor.fill_(math.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).max)
 
 
 def _bytes_of(tensor: Tensor) -> NDArray[np.uint8]:

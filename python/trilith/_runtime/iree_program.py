@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from trilith._runtime import archive, cache
-from trilith._runtime.arguments import torch_dtype
+from trilith._runtime.arguments import allocations
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.program import Program
 from trilith._runtime.targeting import gpu_target
@@ -46,11 +46,7 @@ class IreeProgram(Program):
         return run
 
     def _run(self, inputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-        slots = self._evaluate(inputs, device)
-        results = [
-            torch.empty([slots[size] for size in shape], dtype=torch_dtype(dtype), device=device)
-            for dtype, shape in self._plan.allocations
-        ]
+        results = allocations(self._plan, self._evaluate(inputs, device), device)
         if not any(result.numel() for result in results):
             return results
         if device.type == CPU:

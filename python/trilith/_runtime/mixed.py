@@ -9,7 +9,14 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from trilith._runtime import archive
-from trilith._runtime.arguments import check_arguments, check_updated, is_packed, torch_dtype
+from trilith._runtime.arguments import (
+    allocations,
+    check_arguments,
+    check_device,
+    check_updated,
+    is_packed,
+    results_among,
+)
 from trilith._runtime.aten import Call
 from trilith._runtime.iree_program import IreeProgram
 from trilith._runtime.kernel import Kernel
@@ -90,7 +97,9 @@ class MixedProgram(Program):
                 return _on_meta(part, operands)
             hollow = [torch.empty((), dtype=each.dtype, device=device).expand(each.shape) for each in operands]
             launches.extend(part.launches(*hollow))
-            return _results_on_meta(part, hollow, device)
+            plan, slots = part._plan, part._evaluate(hollow, device)
+            given = [torch.empty(each.shape, dtype=each.dtype, device=_META) for each in operands]
+            return results_among([*given, *allocations(plan, slots, _META)], plan, slots)
 
         values = [*(each.detach().to(_META) for each in inputs), *self._sizes(inputs, device)]
         last = max(
@@ -111,8 +120,7 @@ class MixedProgram(Program):
         except (AttributeError, RuntimeError, TypeError, KeyError):  # The checks say what it is, if not a tensor.
             pass
         device = check_arguments(self._wiring.arguments, inputs)
-        if device.type not in ("cpu", "cuda"):
-            raise ValueError(f"{self._wiring.arguments[0].name}: found device {device}, expected a GPU or the CPU")
+        check_device(self._wiring.arguments, device)
         if len(self._prepared) >= _MOST_SIGNATURES:
             self._prepared.clear()
         prepared = self._prepared[signature] = self._sizes(inputs, device), self._bind(device)[1]
@@ -195,12 +203,3 @@ def _on_meta(call: Call, operands: Sequence[Any]) -> Any:
         if isinstance(error, NotImplementedError) or _FROM_VALUES.intersection(call.op.tags):
             raise UnknownLaunchesError(f"only a run can tell the launches, since they follow {call.name}") from None
         raise
-
-
-def _results_on_meta(part: Program, operands: Sequence[Tensor], device: torch.device) -> Any:
-    plan, slots = part._plan, part._evaluate(operands, device)
-    buffers = [(each.dtype, list(each.shape)) for each in operands]
-    buffers += [(torch_dtype(dtype), [slots[size] for size in shape]) for dtype, shape in plan.allocations]
-    shapes = [(buffers[n][1] if view is None else [slots[size] for size in view], n) for n, view in plan.results]
-    results = [torch.empty(shape, dtype=buffers[n][0], device=_META) for shape, n in shapes]
-    return results[0] if len(results) == 1 else results

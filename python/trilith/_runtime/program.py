@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from trilith._runtime import archive, cache
-from trilith._runtime.arguments import check_arguments, packed
+from trilith._runtime.arguments import check_arguments, check_device, packed
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
 from trilith._runtime.targeting import gpu_target
@@ -172,8 +172,7 @@ class Program:
     def _check_and_run(self, inputs: Sequence[Tensor]) -> Any:
         """Takes the calls that no launcher would: the first on a GPU, the emulator's, and those with a fault."""
         device = check_arguments(self._plan.arguments, inputs)
-        if device.type not in ("cpu", "cuda"):
-            raise ValueError(f"{self._plan.arguments[0].name}: found device {device}, expected a GPU or the CPU")
+        check_device(self._plan.arguments, device)
         slots = self._evaluate(inputs, device)
         inputs = list(map(packed, self._plan.arguments, inputs))
         if device.type == "cpu":

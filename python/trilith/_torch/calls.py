@@ -22,7 +22,6 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
-from trilith._driver.builder import compile_call
 from trilith._runtime import current_target
 from trilith._runtime.overrides import ON_CHANGE
 from trilith._torch.autocast import must_cast
@@ -169,7 +168,7 @@ def _run(operator: Operator, arguments: Sequence[object], signature: list[object
             return operator.allocate(fields)
         if len(_guards) >= _MOST_SIGNATURES:
             _guards.clear()
-        program = (operator.compile or compile_call)(operator, fields, target)
+        program = operator.compile(operator, fields, target)
         guard = _guards[key] = CallGuard(arguments, target, program)
     _latest[operator] = guard
     return guard.program(*tensors)

@@ -13,30 +13,30 @@ from trilith._torch import checks
 from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients
 from trilith._torch.call_guard import SCALARS
 from trilith._torch.calls import call, invoke
-from trilith._torch.operator import Fields, Operator, Results, as_tuple
+from trilith._torch.operator import Compile, Fields, Operator, Results, as_tuple
 from trilith._torch.precision import wide_type
 from trilith._torch.registration import register
-from trilith._torch.updates import Update, register_update
 from trilith.dialect import fields as specs
 from trilith.dialect.spec import Declaration, MismatchError, TensorType
 
 DECLARED: dict[type[Declaration], Operator] = {}
 
 
-def declare(declaration: type[Declaration], compile: Callable[..., Any] | None = None) -> Operator:
-    """Registers `torch.ops.trilith.<name>`, and the backward op if there is one. `compile` replaces `compile_call`."""
-    forward = _Signature(declaration)
-    operator = forward.register(forward.reference, compile)
-    if backward_op := declaration.backward_op():
-        saving, backward = _Signature(declaration.saving_op()), _Signature(backward_op)
+def define_operator(declaration: type[Declaration], compile: Compile) -> Operator:
+    signature = _Signature(declaration)
+    return signature.register(signature.reference, compile)
+
+
+def define_derivative(declaration: type[Declaration], backward_op: type[Declaration], compile: Compile) -> None:
+    """Defines the ops that train an operator, unless they serve another already."""
+    forward, saving, backward = map(_Signature, (declaration, declaration.saving_op(), backward_op))
+    if saving.declaration not in DECLARED:
+        saving.register(saving.reference, compile)
+    if backward_op not in DECLARED:
         reference = backward.reference if backward_op.reference else partial(_pull_back, saving, backward)
-        if saving.declaration not in DECLARED:
-            saving.register(saving.reference)
-        if backward_op not in DECLARED:
-            backward.register(reference)
-        link = _Link(forward, saving, backward)
-        DERIVATIVES[operator] = Derivative(link.keep, link.differentiate)
-    return operator
+        backward.register(reference, compile)
+    link = _Link(forward, saving, backward)
+    DERIVATIVES[DECLARED[declaration]] = Derivative(link.keep, link.differentiate)
 
 
 class _Signature:
@@ -50,26 +50,24 @@ class _Signature:
         self.parameters = {public: visible[name] for name, public in self.public.items()}
         self.has_derived_flags = any(spec.when not in (None, *self.parameters) for spec in self.results.values())
 
-    def register(self, reference: Callable[..., Results], compile: Callable[..., Any] | None = None) -> Operator:
+    def register(self, reference: Callable[..., Results], compile: Compile) -> Operator:
         declaration, results = self.declaration, self.results.values()
         varies = any(spec.when or isinstance(spec, specs.Gradients) for spec in results)
         reads_values = declaration.check_values is not Declaration.check_values
-        parts: Fields = {
-            "name": declaration.torch_name,
-            "parameters": self.parameters,
-            "result_count": self._count_results if varies else len(results),
-            "allocate": partial(self._allocate, varies),
-            "reference": reference,
-            "check_sizes": self._check,
-            "check_values": partial(self._follow, rules=["check_values"]) if reads_values else None,
-            "compile": compile,
-            "defaults": {public: _absent(declaration.specs[name]) for name, public in self.public.items()},
-            "result_axes": tuple(map(self._axes_of, results)),
-        }
-        if updated := tuple(self.public[str(spec.like)] for spec in results if isinstance(spec, specs.Updated)):
-            DECLARED[declaration] = register_update(Update(**parts, updated=updated))
-        else:
-            DECLARED[declaration] = register(Operator(**parts))
+        operator = Operator(
+            name=str(declaration.torch_name),
+            parameters=self.parameters,
+            result_count=self._count_results if varies else len(results),
+            allocate=partial(self._allocate, varies),
+            reference=reference,
+            check_sizes=self._check,
+            check_values=partial(self._follow, rules=["check_values"]) if reads_values else None,
+            compile=compile,
+            updated=tuple(self.public[str(spec.like)] for spec in results if isinstance(spec, specs.Updated)),
+            defaults={public: _absent(declaration.specs[name]) for name, public in self.public.items()},
+            result_axes=tuple(map(self._axes_of, results)),
+        )
+        DECLARED[declaration] = register(operator)
         return DECLARED[declaration]
 
     def bind(self, fields: Fields) -> Declaration:

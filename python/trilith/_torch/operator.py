@@ -12,6 +12,7 @@ from trilith.dialect.fields import Tensor as TensorSpec
 
 Fields: TypeAlias = dict[str, Any]  # a call's arguments, by parameter name
 Results: TypeAlias = Any  # a tensor, or a tuple of several
+Compile: TypeAlias = Callable[["Operator", Fields, str], Callable[..., Results]]  # a call's program, for a target
 
 _SCHEMA_TYPES = {Length: "SymInt", Count: "int", Number: "float", Factors: "float[]", Flag: "bool", Choice: "str"}
 
@@ -28,15 +29,17 @@ class Operator:
     check_sizes: Callable[[Fields], None] | None = None  # what the parameters' rules cannot say
     check_values: Callable[[Fields], None] | None = None  # reads tensors on the host, and so runs only on request
     _: KW_ONLY
-    compile: Callable[["Operator", Fields, str], Callable[..., Results]] | None = None  # in place of `compile_call`
+    compile: Compile
+    updated: tuple[str, ...] = ()  # the parameters that it overwrites, in the order of its last results
     defaults: Fields = field(default_factory=dict)  # of all the parameters, in their order
     result_axes: tuple[tuple[str | None, tuple[str, ...]], ...] = ()  # each after the flag that asks for the result
 
     @property
     def schema(self) -> str:
-        parameters = ", ".join(f"{schema_type(parameter)} {name}" for name, parameter in self.parameters.items())
-        results = "Tensor[]" if callable(self.result_count) else ", ".join(["Tensor"] * self.result_count)
-        return f"{self.name}({parameters}) -> ({results})"
+        marks = {name: f"({chr(ord('a') + number)}!)" for number, name in enumerate(self.updated)}
+        parameters = (f"{_schema_type(each)}{marks.get(name, '')} {name}" for name, each in self.parameters.items())
+        results = ["Tensor[]"] if callable(self.result_count) else ["Tensor"] * (self.result_count - len(self.updated))
+        return f"{self.name}({', '.join(parameters)}) -> ({', '.join(results)})"
 
     def count_results(self, fields: Fields) -> int:
         return self.result_count(fields) if callable(self.result_count) else self.result_count
@@ -61,7 +64,7 @@ class Operator:
             self.check_sizes(fields)
 
 
-def schema_type(spec: Field[Any]) -> str:
+def _schema_type(spec: Field[Any]) -> str:
     if isinstance(spec, TensorSpec):
         return "Tensor[]" if spec.many else "Tensor?" if spec.optional else "Tensor"
     optional = spec.default is not None and not isinstance(spec, Flag | Choice)

@@ -1,6 +1,5 @@
 """The operators as `torch.ops.trilith.*`, which is how autograd, torch.compile and torch.export see them."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,27 +15,26 @@ from trilith._torch.forward_only import forward_only, forward_only_update, refus
 from trilith._torch.functional import give_functional_form
 from trilith._torch.library import LIBRARY, define_op
 from trilith._torch.operator import Operator, Results
+from trilith._torch.updates import other_results, run_update
 
 OPERATORS: dict[object, Operator] = {}  # by the torch op that stands for each
 
 
 def register(operator: Operator) -> Operator:
-    def fake(*arguments: object) -> Results:
-        return operator.allocate(checked(operator, arguments))
-
-    define(operator, operator.schema, partial(run, operator), fake)
-    return operator
-
-
-def define(operator: Operator, schema: str, kernel: Callable[..., Results], fake: Callable[..., Results]) -> None:
     """Gives the dispatcher all that it needs of an operator."""
-    op = define_op(schema, kernel, fake)
+
+    def fake(*arguments: object) -> Results:
+        results = operator.allocate(checked(operator, arguments))
+        return other_results(operator, results) if operator.updated else results
+
+    op = define_op(operator.schema, partial(run_update if operator.updated else run, operator), fake)
     LIBRARY.impl(operator.name, partial(_differentiate, operator, op), "Autograd")
     for device_type, key in autocast.KEYS.items():
         LIBRARY.impl(operator.name, partial(autocast.cast_and_call, operator, op, device_type), key)
-    if op._schema.is_mutable:
+    if operator.updated:
         give_functional_form(operator.name, LIBRARY)
     OPERATORS[op] = operator
+    return operator
 
 
 def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
@@ -49,9 +47,8 @@ def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
     wanted = in_forward_mode() or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
     if not wanted:
         return forward()
-    if op._schema.is_mutable:
-        updated = [fields[each.name] for each in op._schema.arguments if each.alias_info]
-        return forward_only_update(operator.name, forward, tensors, updated)
+    if operator.updated:
+        return forward_only_update(operator.name, forward, tensors, [fields[name] for name in operator.updated])
     if _runs_the_reference(tensors):
         return run(operator, *arguments)
     if operator in DERIVATIVES:

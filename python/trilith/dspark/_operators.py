@@ -1,6 +1,6 @@
 """DSpark's ops in `torch.ops.trilith`. They are called with their arguments in order, which takes the least time."""
 
-from trilith._torch.declared import declare
+from trilith._driver.operators import declare
 from trilith.dialect import dspark
 
 MARKOV_LOGITS, DRAFT = declare(dspark.MarkovLogits), declare(dspark.DraftCall)

@@ -1,6 +1,6 @@
 """KDA's ops in `torch.ops.trilith`."""
 
-from trilith._torch.declared import declare
+from trilith._driver.operators import declare
 from trilith.dialect import kda
 from trilith.kda._strided import compile_in_place
 

@@ -11,10 +11,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from trilith._driver.builder import compile_call
+from trilith._driver.builder import compile_call, compile_graph
 from trilith._driver.graph import Argument, Call, Field, Graph, Input, Output, Size
 from trilith._runtime import Program
-from trilith._runtime.overrides import tuned_program
 from trilith._torch.checks import LARGEST_INTEGER
 from trilith._torch.operator import Fields, Operator, Results
 from trilith.dialect.fields import Tensor as TensorSpec
@@ -64,9 +63,9 @@ def compile_in_place(operator: Operator, fields: Fields, target: str) -> Callabl
     if not covers:
         return compile_call(operator, fields, target)
     # The update of a strided pool is no result of the program.
-    pools = [number for number in covers if operands[number][0] in getattr(operator, "updated", ())]
+    pools = [number for number in covers if operands[number][0] in operator.updated]
     graph = _graph(operator, fields, covers, operator.count_results(fields) - len(pools))
-    return partial(_run, tuned_program(graph, partial(_emit, graph), target, fields["q"].device), covers, pools)
+    return partial(_run, compile_graph(graph, target, fields["q"].device), covers, pools)
 
 
 def _run(program: Program, covers: dict[int, _Cover], pools: list[int], *tensors: Tensor) -> Results:
@@ -100,9 +99,3 @@ def _graph(operator: Operator, fields: Fields, covers: dict[int, _Cover], result
 def _sizes(x: Tensor, rule: TensorSpec, packed: bool) -> tuple[int | None, ...]:
     dynamic = [axis.dynamic and not (packed and axis.name == "batch") for axis in rule.axes]
     return tuple(None if is_dynamic else size for is_dynamic, size in zip(dynamic, x.shape, strict=True))
-
-
-def _emit(graph: Graph) -> str:
-    from trilith._driver.emit import emit
-
-    return emit(graph)

@@ -11,13 +11,8 @@ from typing import Literal, overload
 from torch import Tensor
 
 from trilith._torch.calls import call as _call
-from trilith.nsa import _operators
+from trilith.nsa import _arguments, _operators
 from trilith.nsa._arguments import Boundaries as _Boundaries
-from trilith.nsa._arguments import boundaries as _boundaries
-from trilith.nsa._arguments import choice as _choice
-from trilith.nsa._arguments import given_counts as _given_counts
-from trilith.nsa._arguments import refuse_straight_through as _refuse_straight_through
-from trilith.nsa._arguments import require_compressed_gate as _require_compressed_gate
 from trilith.nsa._cache import PagedCache
 from trilith.nsa._layer import NativeSparseAttention
 from trilith.nsa._paged import append_to_pages, paged_nsa
@@ -124,16 +119,16 @@ def parallel_nsa(
     Returns:
         The output, [B, Tq, Hq, Dv]. With `return_block_indices`, a pair of it and the lists.
     """
-    tensors, packing, rest = (q, k, v, g_cmp, g_slc, g_swa), _boundaries(cu_seqlens), (window_size, scale)
+    tensors, packing, rest = (q, k, v, g_cmp, g_slc, g_swa), _arguments.boundaries(cu_seqlens), (window_size, scale)
     output: Tensor
     if block_indices is not None:
-        _refuse_straight_through(straight_through)
-        counts, slots = _given_counts(block_counts, max_block_count)
+        _arguments.refuse_straight_through(straight_through)
+        counts, slots = _arguments.given_counts(block_counts, max_block_count)
         operands = (*tensors, block_indices, counts, *packing)
         output = _call(_operators.ATTENTION_WITH_INDICES, *operands, block_size, slots, *rest)
         return (output, block_indices) if return_block_indices else output
-    _require_compressed_gate(g_cmp)
-    choice = _choice(block_counts, max_block_count, block_size, q, k)
+    _arguments.require_compressed_gate(g_cmp)
+    choice = _arguments.choice(block_counts, max_block_count, block_size, q, k)
     output, indices = _call(
         _operators.ATTENTION, *tensors, choice.counts, *packing, block_size, choice.slots, *rest, straight_through
     )
@@ -232,8 +227,8 @@ def general_nsa(
         cu_entries: the boundaries of the packed sequences' entries. By default a sequence of T tokens takes
             `ceil(T / stride)` of them.
     """
-    choice = _choice(block_counts, max_block_count, block_size, q, k)
-    shared = (q, k, v, g_cmp, g_slc, g_swa, choice.counts, *_boundaries(cu_seqlens))
+    choice = _arguments.choice(block_counts, max_block_count, block_size, q, k)
+    shared = (q, k, v, g_cmp, g_slc, g_swa, choice.counts, *_arguments.boundaries(cu_seqlens))
     attributes = (block_size, choice.slots, window_size, scale, straight_through, entry_length, stride)
     output, indices = _call(_operators.GENERAL, *shared, k_cmp, v_cmp, k_swa, v_swa, cu_entries, *attributes)
     return (output, choice.trimmed(indices)) if return_block_indices else output
@@ -268,7 +263,18 @@ def compressed_attention(
     the caller's own making, the last three are as in `general_nsa`; `entry_length` defaults to `block_size`, and
     `stride` to `entry_length`.
     """
-    arguments = (q, k, v, key_length, *_boundaries(cu_seqlens), cu_entries, block_size, entry_length, stride, scale)
+    arguments = (
+        q,
+        k,
+        v,
+        key_length,
+        *_arguments.boundaries(cu_seqlens),
+        cu_entries,
+        block_size,
+        entry_length,
+        stride,
+        scale,
+    )
     output, lse = _call(_operators.COMPRESSED_ATTENTION, *arguments)
     return output, lse
 
@@ -293,8 +299,8 @@ def select_blocks(
     `k` and the last three are what `compressed_attention` took, and `lse` is what it returned. An entry counts towards
     a block by the tokens that they share. The rest is as in `parallel_nsa`.
     """
-    choice = _choice(block_counts, max_block_count, block_size, q, key_length)
-    operands = (q, k, lse, key_length, choice.counts, *_boundaries(cu_seqlens), cu_entries)
+    choice = _arguments.choice(block_counts, max_block_count, block_size, q, key_length)
+    operands = (q, k, lse, key_length, choice.counts, *_arguments.boundaries(cu_seqlens), cu_entries)
     arguments = (*operands, block_size, choice.slots, entry_length, stride, scale)
     return choice.trimmed(_call(_operators.SELECT_BLOCKS, *arguments))
 
@@ -314,8 +320,8 @@ def selected_attention(
 
     `block_counts` says how many leading entries of each list are read. None reads them all.
     """
-    counts, slots = _given_counts(block_counts)
-    arguments = (q, k, v, block_indices, counts, *_boundaries(cu_seqlens), block_size, slots, scale)
+    counts, slots = _arguments.given_counts(block_counts)
+    arguments = (q, k, v, block_indices, counts, *_arguments.boundaries(cu_seqlens), block_size, slots, scale)
     output, lse = _call(_operators.SELECTED_ATTENTION, *arguments)
     return output, lse
 
@@ -330,7 +336,7 @@ def window_attention(
     cu_seqlens: _Boundaries = None,
 ) -> tuple[Tensor, Tensor]:
     """Attention over the last `window_size` keys, counting the query's own. Returns the output and its log-sum-exp."""
-    output, lse = _call(_operators.WINDOW_ATTENTION, q, k, v, *_boundaries(cu_seqlens), window_size, scale)
+    output, lse = _call(_operators.WINDOW_ATTENTION, q, k, v, *_arguments.boundaries(cu_seqlens), window_size, scale)
     return output, lse
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from trilith._driver.builder import compile_call
-from trilith._torch.declared import declare
+from trilith._driver.operators import declare
 from trilith._torch.operator import Fields, Operator, Results
 from trilith.dialect import nsa
 from trilith.nsa._reference.decoding import check_requests

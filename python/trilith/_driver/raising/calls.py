@@ -5,7 +5,6 @@ from typing import Any
 from trilith._torch.checks import accept, mismatch
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.registration import OPERATORS
-from trilith._torch.updates import Update
 from trilith.dialect import torch
 from trilith.dialect.composite import tensor_size
 from trilith.dialect.declared import build_call
@@ -42,7 +41,7 @@ def raise_call(call: Any, name: str) -> list[Any]:
         if len(holder.results) != len(results):
             advice = ", since updated tensors are results too: run the program's decompositions first"
             raise ValueError(
-                f"found {len(holder.results)} results, expected {len(results)}{advice * isinstance(operator, Update)}"
+                f"found {len(holder.results)} results, expected {len(results)}{advice * bool(operator.updated)}"
             )
         for old, new in zip(holder.results, results, strict=True):
             declared = _compatible(old, new)
