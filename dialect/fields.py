@@ -49,6 +49,7 @@ class Tensor(Operand):
     optional: bool = False
     many: bool = False  # a list of such tensors
     either_order: bool = False  # a matrix that may be stored column by column, which sets the attribute `transposed`
+    cache: bool = False  # too large to copy, so under autocast the operands that share its dtype are cast to that
     expected: Callable[[Any, str], str] | None = None  # puts the shape that it should have into words
     typical: tuple[float, float] = (0.0, 1.0)  # the mean and the deviation of random inputs
     summed: Axis | None = None  # a product's inner axis: random weights are divided by the root of its size

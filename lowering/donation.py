@@ -1,14 +1,13 @@
 """Updates in place: an op's result may take the memory of an argument that the caller has donated."""
 
-from typing import Any
-
 from trilith.dialect.definition import Value
 from trilith.dialect.donation import DONATED, is_donated
+from trilith.dialect.spec import Declaration
 from trilith.dialect.structure import name_of, producer
 from trilith.passes.base import PassError
 
 
-def take_over(op: Any, name: str) -> Value:
+def take_over(op: Declaration, name: str) -> Value:
     """The buffer of one of `op`'s operands, to be overwritten. A cache is far too large to copy instead."""
     buffer = getattr(op, name)
     if producer(buffer) is None and not is_donated(buffer):

@@ -55,7 +55,7 @@ def restore_order(block: ir.Block) -> None:
                 ready.move_before(user.operation)
 
 
-def replace(op: Any, **results: Value) -> None:
+def replace(op: ir.OpView, **results: Value) -> None:
     """Erases `op`, whose users take the values given under its results' names."""
     for name, value in results.items():
         getattr(op, name).replace_all_uses_with(value)
@@ -67,7 +67,7 @@ def _equal(first: object, second: object) -> bool:
     return first is second if first is None or second is None else first == second
 
 
-def _is_pure(op: Any) -> bool:
+def _is_pure(op: ir.OpView) -> bool:
     return isinstance(op, Composite) or name_of(op).partition(".")[0] in _PURE_DIALECTS
 
 
@@ -76,6 +76,6 @@ def _producers(values: Iterable[Value | None], block: ir.Block) -> Iterator[Any]
     return (op for op in found if op is not None and op.operation.block == block)
 
 
-def _sources(op: Any, block: ir.Block) -> Iterator[Any]:
+def _sources(op: ir.OpView, block: ir.Block) -> Iterator[Any]:
     """The ops of `block` whose results `op` uses, itself or in its regions."""
     return _producers((operand for user in (op, *walk(op)) for operand in user.operands), block)

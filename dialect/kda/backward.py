@@ -68,7 +68,7 @@ class InputsBackward(Transforming, name="kda.inputs_backward"):
 
 
 def _summed(name: str) -> Result:
-    def element(op: Any) -> Any:
+    def element(op: Declaration) -> Any:
         return {"own": op.element(name), "q": op.element("q"), "f32": "f32"}[op.output_element]
 
     return Result(like=name, element=element, free="element")

@@ -1,7 +1,6 @@
 """What the ops of the `kda` dialect share: their axes, their usual operands, and the rules for those."""
 
 from itertools import pairwise
-from typing import Any
 
 from trilith.dialect.fields import INTEGERS, WIDE, Axis, Choice, Flag, Number, Tensor
 from trilith.dialect.spec import Declaration, expect, require
@@ -13,7 +12,7 @@ NORM_EPSILON = 1e-6
 BETA_FACTORS = {"given": None, "sigmoid": 1.0, "doubled_sigmoid": 2.0}
 
 
-def _count_sequences(op: Any) -> int:
+def _count_sequences(op: Declaration) -> int:
     count: int = op.size(B) if op.cu_seqlens is None else op.size(BOUNDARIES) - 1
     return count
 
@@ -34,7 +33,7 @@ STATE = (
 )
 
 
-def state_layout(op: Any, shape: str) -> str:
+def state_layout(op: Declaration, shape: str) -> str:
     return f"[sequences, heads, {'V, K' if op.state_v_first else 'K, V'}], which is {shape}"
 
 

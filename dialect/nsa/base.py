@@ -11,14 +11,14 @@ DISTINCT = "trilith.distinct"  # marks an op whose `block_indices` are known to 
 FORCED_BLOCKS = 3  # the query's own, block 0, and the block before its own
 
 
-def _count_blocks(op: Any) -> Any:
+def _count_blocks(op: Declaration) -> Any:
     length, boundaries = op.size(TK), op.size(BOUNDARIES)
     if not any(BOUNDARIES in each.spec.axes for each in op.tensors()):
         return None if length is None else (length + op.block_size - 1) // op.block_size
     return None if length is None or boundaries is None else length // op.block_size + boundaries - 1
 
 
-def _live_slots(op: Any) -> Any:
+def _live_slots(op: Declaration) -> Any:
     return min(each for each in (op.most_slots, op.size(LIST)) if each is not None)
 
 

@@ -26,7 +26,8 @@ _TABLE, _LENGTHS = Tensor((_REQUESTS, _TABLE_WIDTH), INTEGERS), Tensor((_REQUEST
 
 
 def _caches(like: str) -> list[Tensor]:
-    return [Tensor((_PAGES, rows, HK, width), like=like) for rows in (_PAGE_SIZE, _PAGE_BLOCKS) for width in (K, V)]
+    shapes = ((_PAGES, rows, HK, width) for rows in (_PAGE_SIZE, _PAGE_BLOCKS) for width in (K, V))
+    return [Tensor(shape, like=like, cache=True) for shape in shapes]
 
 
 class Paged(Declaration):

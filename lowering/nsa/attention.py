@@ -1,8 +1,8 @@
 """The two products of attention, for a tile of queries that meets tile after tile of keys."""
 
 from functools import partial
-from typing import Any
 
+from trilith.dialect.nsa import Scoring
 from trilith.language.arithmetic import Variable, loop, when
 from trilith.language.tiles import Pending
 from trilith.lowering.host import KernelScope
@@ -14,7 +14,7 @@ from trilith.lowering.nsa.walks import KeyTile, KeyTiles, Place, Resident
 
 
 class Attention:
-    def __init__(self, kernel: KernelScope, op: Any, schedule: Schedule, place: Place) -> None:
+    def __init__(self, kernel: KernelScope, op: Scoring, schedule: Schedule, place: Place) -> None:
         self._schedule, self._place, self._scale = schedule, place, op.scale
         self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
         self.keys = stream(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)

@@ -1,11 +1,12 @@
 """What the three branches share: their shapes, their results, and the gated epilogue."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
+from trilith.dialect.spec import Declaration
 from trilith.dialect.structure import name_of, users
 from trilith.language.arithmetic import Expr, Operand, fma
 from trilith.language.tiles import Box, Buffer, Ring, convert, part, unsigned
@@ -26,7 +27,7 @@ class Heads:
     value_width: int
 
     @classmethod
-    def of(cls, op: Any) -> "Heads":
+    def of(cls, op: nsa.Scoring) -> "Heads":
         *_, queries, key_width = op.q.type.shape
         value_width = op.v.type.shape[3] if isinstance(op, nsa.Branch | nsa.BranchBackward) else key_width
         if max(key_width, value_width) > _WIDEST:
@@ -58,7 +59,7 @@ class Rows:
         return self.scalars(buffer).load((self.tokens * self.heads, 1))
 
 
-def check_lengths(op: Any, key_length: Expr) -> None:
+def check_lengths(op: nsa.Scoring, key_length: Expr) -> None:
     runtime_assert(size(op.q, 1) <= key_length, f"'q' of {name_of(op)} must not be longer than the keys")
 
 
@@ -67,7 +68,7 @@ def allocate_like(like: Value, tensor: Value) -> Value:
     return allocate(like.type, [size(tensor, 0), size(tensor, 1)])
 
 
-def allocate_sum(op: Any, result: Value, addend: Value | None, tensor: Value) -> Value:
+def allocate_sum(op: Declaration, result: Value, addend: Value | None, tensor: Value) -> Value:
     """A sum takes the place of an addend that nothing else will read."""
     reusable = addend is not None and is_last_reader(op, addend) and addend.type.shape == result.type.shape
     return addend if reusable else allocate_like(result, tensor)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from trilith.dialect.nsa import Compressed
 from trilith.language.arithmetic import Expr, maximum, minimum, where
 
 Edge = Callable[[Expr], Expr]  # it never falls as its argument rises
@@ -31,7 +31,7 @@ def window(length: int) -> Reach:
     return Reach(lambda p: p - (length - 1), lambda p: p + 1, length, stop_position=lambda key: key + length)
 
 
-def entries(op: Any) -> Reach:
+def entries(op: Compressed) -> Reach:
     """The compressed entries that end at or before the query."""
     length, stride = op.block_size, op.stride
 

@@ -1,9 +1,7 @@
 """A list of blocks is a set. Kernels that go slot by slot would count a repeated block twice, so they get a copy."""
 
-from typing import Any
-
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.nsa import DISTINCT
+from trilith.dialect.nsa import DISTINCT, Scoring
 from trilith.dialect.structure import producer
 from trilith.language.arithmetic import Variable, ceil_div, loop, minimum, where
 from trilith.language.tiles import iota
@@ -14,7 +12,7 @@ _MOST_COLUMNS = 32
 _ELEMENTS_A_LANE = 8
 
 
-def drop_repeats(op: Any, host: Host) -> None:
+def drop_repeats(op: Scoring, host: Host) -> None:
     """Gives the op lists with -1 in each slot that repeats an earlier one. Those that a kernel chose have none."""
     given = op.block_indices
     *_, groups, slots = given.type.shape

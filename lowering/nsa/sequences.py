@@ -1,10 +1,10 @@
 """From the number of a piece of work to its queries and keys. Rows outside every packed sequence meet none."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
+from trilith.dialect.nsa import Scoring
 from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, where
 from trilith.language.tiles import as_index, full, reduce, running_sum, uniform
@@ -41,7 +41,7 @@ def _rows_of(kernel: KernelScope, sequence: Expr, length: Expr, boundaries: Valu
     return start, where(is_real, maximum(boundary(edges, sequence + 1, rows) - start, 0), 0)
 
 
-def _key_rows(host: Host, op: Any, pooled: bool) -> tuple[Expr, Value | None]:
+def _key_rows(host: Host, op: Scoring, pooled: bool) -> tuple[Expr, Value | None]:
     """The number of key tokens, and for packed sequences the boundaries among the rows of `op.k`."""
     if not pooled:
         return size(op.k, 1), op.cu_seqlens_k
@@ -73,7 +73,7 @@ class Span:
 class Queries:
     """An op's queries, cut into `count` spans of at most `tokens`. With `pooled`, its keys are compressed entries."""
 
-    def __init__(self, host: Host, op: Any, tokens: int, pooled: bool = False) -> None:
+    def __init__(self, host: Host, op: Scoring, tokens: int, pooled: bool = False) -> None:
         self._cut, self._cu_seqlens_k, self._key_rows = (
             Cut(op.q, op.cu_seqlens_q, tokens),
             op.cu_seqlens_k,
@@ -105,7 +105,7 @@ class KeySpan:
 class Keys:
     """An op's keys, cut into `count` spans of at most `most`."""
 
-    def __init__(self, host: Host, op: Any, most: int, pooled: bool = False) -> None:
+    def __init__(self, host: Host, op: Scoring, most: int, pooled: bool = False) -> None:
         self._key_length, boundaries = _key_rows(host, op, pooled)
         self._cut, self._op, self._length = Cut(op.k, boundaries, most), op, size(op.q, 1)
         self.count = self._cut.count

@@ -5,11 +5,11 @@ the union once. A warp passes over the blocks that none of its own tokens chose.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
+from trilith.dialect.nsa import Scoring
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import name_of
 from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop, maximum, minimum, when, where
@@ -26,7 +26,7 @@ _MASK_BITS = 32
 _NO_BLOCK = 2**31 // _MASK_BITS - 1
 
 
-def selection_walk(host: Host, op: Any, schedule: Schedule, skip_forced: bool = False) -> "Lists | Unions":
+def selection_walk(host: Host, op: Scoring, schedule: Schedule, skip_forced: bool = False) -> "Lists | Unions":
     return (Unions if schedule.merges_lists else Lists)(host, op, schedule, skip_forced)
 
 
@@ -44,7 +44,7 @@ def _joined(masks: Expr, blocks: Expr) -> Expr:
 class Unions:
     """A union is a row of pairs: first its length, then each block with a mask of the tokens that chose it."""
 
-    def __init__(self, host: Host, op: Any, schedule: Schedule, skip_forced: bool) -> None:
+    def __init__(self, host: Host, op: Scoring, schedule: Schedule, skip_forced: bool) -> None:
         self._op, self._heads, self._schedule, self._skip_forced = op, Heads.of(op), schedule, skip_forced
         self._tokens = schedule.rows // self._heads.group_size
         self._queries = Queries(host, op, self._tokens)

@@ -6,10 +6,9 @@ The forward pass and the gradient of the queries take the same walks, and differ
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import gcd
-from typing import Any
 
 from trilith.dialect.layout import Shape
-from trilith.dialect.nsa import FORCED_BLOCKS
+from trilith.dialect.nsa import FORCED_BLOCKS, Scoring
 from trilith.language.arithmetic import (
     Expr,
     Operand,
@@ -79,7 +78,7 @@ class Resident:
 class Sweep:
     """A tile's rows are a few tokens times the heads that share their keys, so they see nearly the same range."""
 
-    def __init__(self, host: Host, op: Any, schedule: Schedule, pooled: bool = False) -> None:
+    def __init__(self, host: Host, op: Scoring, schedule: Schedule, pooled: bool = False) -> None:
         self._heads, self.schedule = Heads.of(op), schedule
         self._tile_heads = gcd(self._heads.group_size, schedule.rows)
         self._queries = Queries(host, op, schedule.rows // self._tile_heads, pooled)
@@ -134,7 +133,7 @@ class KeyTiles:
 class Lists:
     """One workgroup serves one token, and the heads that share its list of blocks."""
 
-    def __init__(self, host: Host, op: Any, schedule: Schedule, skip_forced: bool) -> None:
+    def __init__(self, host: Host, op: Scoring, schedule: Schedule, skip_forced: bool) -> None:
         """With `skip_forced` the list is ascending and uncut, so its other blocks are whole and lie in its middle."""
         self._op, self._heads, self.schedule, self._skip_forced = op, Heads.of(op), schedule, skip_forced
         self._head_tiles = -(-self._heads.group_size // schedule.rows)

@@ -35,20 +35,20 @@ class KdaFuseInputs(Pass):
                     replace(transform)
 
 
-def _folded_norm(op: Any) -> dict[str, Any]:
+def _folded_norm(op: kda.Transforming) -> dict[str, Any]:
     q, k = producer(op.q), producer(op.k)
     if op.normalize or not (isinstance(q, kda.Normalize) and isinstance(k, kda.Normalize)):
         return {}
     return {"q": q.x, "k": k.x, "normalize": True}
 
 
-def _folded_gate(op: Any) -> dict[str, Any]:
+def _folded_gate(op: kda.Transforming) -> dict[str, Any]:
     if op.gate_form != "given" or not isinstance(gate := producer(op.g), kda.Gate):
         return {}
     return {name: getattr(gate, name) for name in ("g", "a_log", "dt_bias", "gate_form", "lower_bound")}
 
 
-def _folded_strength(op: Any) -> dict[str, Any]:
+def _folded_strength(op: kda.Transforming) -> dict[str, Any]:
     if op.beta_form != "given" or not isinstance(strength := producer(op.beta), kda.Strength):
         return {}
     return {"beta": strength.beta, "beta_form": strength.beta_form}

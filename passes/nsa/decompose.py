@@ -1,5 +1,6 @@
 """Splits the whole NSA ops, forward and backward, into their primitives."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,11 @@ class Decompose(Pass):
 
     def run(self, module: ir.Operation) -> None:
         # Backward ops go first, so that a forward op's results have only the users that need them.
-        steps = {nsa.CombineBackward: _terms, nsa.AttentionBackward: _backward, nsa.Whole: _forward}
+        steps: dict[type, Callable[[Any], Sequence[Value | None]]] = {
+            nsa.CombineBackward: _terms,
+            nsa.AttentionBackward: _backward,
+            nsa.Whole: _forward,
+        }
         for kind, decompose in steps.items():
             for op in ops_of(module, kind):
                 with ir.InsertionPoint(op), op.location:
@@ -33,17 +38,17 @@ class Decompose(Pass):
                 op.operation.erase()
 
 
-def _terms(op: Any) -> list[Value]:
+def _terms(op: nsa.CombineBackward) -> list[Value]:
     terms = [nsa.GateBackward(*term, op.d_result) for term in zip(op.branches, op.gates, strict=True)]
     return [each.d_branch for each in terms] + [each.d_gate for each in terms]
 
 
-def _backward(op: Any) -> list[Value]:
+def _backward(op: nsa.AttentionBackward) -> list[Value]:
     gradients = _Branches(op).backward()
     return [gradients[like.field] for _, _, like in op.bound().outputs()]
 
 
-def _forward(op: Any) -> list[Value | None]:
+def _forward(op: nsa.Whole) -> list[Value | None]:
     known = _Branches(op).forward()
     return [_result(op, name, known) if users(getattr(op, name)) else None for name, _, _ in op.bound().outputs()]
 

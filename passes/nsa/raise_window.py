@@ -34,7 +34,7 @@ class _Attention(NamedTuple):
     last: Any  # the op that gives the output
 
 
-def raise_window(op: Any) -> Any:
+def raise_window(op: ir.OpView) -> Any:
     """`op` is the whole attention, or its second product."""
     attention = _decomposed(op) if name_of(op) == "torch.aten.bmm" else _whole(op)
     window = attention and window_of(attention.mask)
@@ -81,7 +81,7 @@ def _fits(attention: _Attention, side: Extent) -> bool:
     return square and shapes and finite and output == q._replace(sizes=(*q.sizes[:3], value_width))
 
 
-def _whole(op: Any) -> _Attention | None:
+def _whole(op: ir.OpView) -> _Attention | None:
     q, k, v, mask, dropout, causal, scale, _ = op.operands
     plain = is_literal(dropout, 0) and is_literal(causal, False) and isinstance(literal(scale), float | None)
     return _Attention(q, k, v, mask, literal(scale), op) if plain else None

@@ -11,13 +11,13 @@ import torch
 
 from trilith._cli.options import choose_entries, runnable_target
 from trilith._tools.capture import programs_of
-from trilith._tools.catalogue import Case
+from trilith._tools.catalogue import ENTRIES, Case
 from trilith._tools.catalogue.problem import worst
 from trilith._tools.text import duration
 from trilith._tools.timing import gpu_seconds
 from trilith.dialect.targets import ALL_TARGETS, TARGETS
 
-_OPS = ("nsa", "kda", "markov", "draft")
+_OPS = [name for name, entry in ENTRIES.items() if entry.in_demo]
 _MATRIX_INSTRUCTION = re.compile(r"\b(\w*mma)\.[\w.]*?(m\d+n\d+k\d+)|\b(v_mfma_\w+)")
 
 

@@ -22,7 +22,9 @@ from trilith._tools.workers import spare_cores
 from trilith.dialect.targets import ALL_TARGETS
 from trilith.lowering.choices import Overrides
 
-_USUAL_OPS = ("markov", "draft", "kda-decode", "nsa-decode", "kda", "nsa", "kda-training", "nsa-training")
+_USUAL_OPS = [
+    name for _, name in sorted((each.tuning_turn, name) for name, each in ENTRIES.items() if each.tuning_turn)
+]
 _BAR_WIDTH, _SECONDS_BETWEEN_LINES = 30, 10
 
 

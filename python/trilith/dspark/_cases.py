@@ -185,8 +185,10 @@ ENTRIES = (
         _RAGGED,
         {"requests": 8, **_SMALL_HEAD},
         ("markov_logits",),
+        in_demo=True,
+        tuning_turn=1,
     ),
-    _DRAFT,
+    replace(_DRAFT, in_demo=True, tuning_turn=2),
     _sampled(_DRAFT),
     replace(
         _DRAFT,

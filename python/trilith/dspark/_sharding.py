@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from trilith._integrations.distributed.line import Line
-from trilith._integrations.distributed.rules import VOCABULARY, Sharding
+from trilith._integrations.distributed.rules import Sharding, Split
 from trilith._torch.calls import call
 from trilith._torch.forward_only import forward_only
 from trilith._torch.operator import Fields, Operator, as_tuple
 from trilith.dspark._operators import DRAFT, EMBED, HEAD, NOMINATE
 from trilith.dspark._reference.shards import column_of
+
+_VOCABULARY = Split("vocabulary", ("vocabulary size",))
 
 
 def draft(operator: Operator, fields: Fields, line: Line) -> tuple[Tensor, ...]:
@@ -46,4 +48,4 @@ def _loop(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
     return list(blocks)
 
 
-SHARDINGS = {DRAFT: Sharding(free=(), shared=VOCABULARY, across=draft, whole=("d2t",))}
+SHARDINGS = {DRAFT: Sharding(free=(), shared=_VOCABULARY, across=draft, whole=("d2t",))}

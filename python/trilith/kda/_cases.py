@@ -161,7 +161,7 @@ _CHECKED, _SMALL = {"batch": 2, "tokens": 330}, {"batch": 1, "tokens": 70, "head
 _WHOLE = _SHAPE | {"packed": 0, "split": 0, "initial": 0, "v_first": 0}
 
 ENTRIES = (
-    Entry("kda", "chunk_kda", _chunked, _WHOLE, _CHECKED, _SMALL, ("chunk_kda",)),
+    Entry("kda", "chunk_kda", _chunked, _WHOLE, _CHECKED, _SMALL, ("chunk_kda",), in_demo=True, tuning_turn=4),
     Entry(
         "kda-training",
         "chunk_kda, forward and backward",
@@ -170,6 +170,7 @@ ENTRIES = (
         _CHECKED,
         _SMALL,
         ("chunk_kda",),
+        tuning_turn=5,
     ),
     Entry(
         "kda-decode",
@@ -179,6 +180,7 @@ ENTRIES = (
         checked={"batch": 3},
         emulated=_SMALL | {"batch": 2, "tokens": 2},
         functions=("fused_recurrent_kda",),
+        tuning_turn=3,
     ),
     Entry("kda-gate", "fused_kda_gate, forward and backward", _gate, _SHAPE, _CHECKED, _SMALL, ("fused_kda_gate",)),
     Entry(

@@ -206,8 +206,8 @@ def _variant(name: str, summary: str, form: str, *functions: str) -> Entry:
 
 
 ENTRIES = (
-    _FORWARD,
-    _variant("nsa-training", "parallel_nsa", "whole", "parallel_nsa"),
+    replace(_FORWARD, in_demo=True, tuning_turn=4),
+    replace(_variant("nsa-training", "parallel_nsa", "whole", "parallel_nsa"), tuning_turn=5),
     _variant("nsa-general", "general_nsa", "paper", "general_nsa"),
     _variant("nsa-primitives", "the six primitives of NSA", "primitives", *_PRIMITIVES),
     Entry(
@@ -218,5 +218,6 @@ ENTRIES = (
         checked={"batch": 3, "tokens": 4096},
         emulated=_SMALL | {"batch": 2, "tokens": 320},
         functions=("append_to_pages", "paged_nsa"),
+        tuning_turn=3,
     ),
 )

@@ -28,7 +28,6 @@ class Split:
 BATCH = Split("batch", ("batch", "request count"))
 TOKENS = Split("tokens", ("query length",))
 HEADS = Split("heads", ("head count", "query head count", "key head count", "value head count", "bias length"))
-VOCABULARY = Split("vocabulary", ("vocabulary size",))
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ class Entry:
     checked: Shape  # lengths that the reference can manage. No program depends on them, so the same kernels run.
     emulated: Shape  # sizes that the emulator can manage
     functions: tuple[str, ...] = ()  # the public names that choose it, beside its own
+    in_demo: bool = False
+    tuning_turn: int | None = None  # for one that `trilith tune` takes by default: the quicker, the earlier
 
 
 @dataclass(frozen=True)
