@@ -9,7 +9,7 @@ from trilith.dialect.fields import WIDE, Axis, Choice, Flag, Gradient, Gradients
 from trilith.dialect.kda import base
 from trilith.dialect.kda.base import BETAS, GATES, HV, ROWS, STATE, VALUES, K, N, Sequences, Transforming, V
 from trilith.dialect.kda.chunked import CHUNKS, DECAYS, PREPARED_KEYS, PREPARED_PAIRS, Carrying, Chunked
-from trilith.dialect.spec import expect
+from trilith.dialect.spec import Declaration, expect
 
 INTRA_CHUNK_LENGTHS = (32, 64)
 INTRA_CHUNK = Axis("chunk length")

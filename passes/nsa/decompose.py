@@ -23,7 +23,7 @@ class Decompose(Pass):
 
     def run(self, module: ir.Operation) -> None:
         # Backward ops go first, so that a forward op's results have only the users that need them.
-        steps: dict[type, Callable[[Any], Sequence[Value | None]]] = {
+        steps: dict[type[Any], Callable[[Any], Sequence[Value | None]]] = {
             nsa.CombineBackward: _terms,
             nsa.AttentionBackward: _backward,
             nsa.Whole: _forward,
