@@ -14,7 +14,7 @@ from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
 from trilith.dialect.tile import Tile
 
-_DIALECTS = (*map(declare_dialect, FAMILIES), Grad, Tile, Simt, Plan)
+DIALECTS = (*map(declare_dialect, FAMILIES), Grad, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 
 
@@ -23,7 +23,7 @@ def _context() -> ir.Context:
     context = ir.Context(load_on_create_dialects=_UPSTREAM)
     context.enable_multithreading(False)  # Verifiers written in Python would wait for the GIL for ever.
     with context, ir.Location.unknown():
-        for dialect in _DIALECTS:
+        for dialect in DIALECTS:
             skip_builders(dialect.name)
             dialect.load()
         load_torch_dialects(context)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NoReturn
 
+from trilith.dialect.context import DIALECTS
 from trilith.dialect.definition import Op, trusting
 from trilith.dialect.errors import CompileError, Diagnostic, diagnostics_of
 from trilith.dialect.formats import BYTECODE_MAGIC
@@ -26,6 +27,9 @@ _UNNAMED = "-"  # the file name that Module.parse gives its input
 _OPENERS = {")": "(", "]": "[", "}": "{", ">": "<"}
 _WEIGHTS = re.compile(r'"0x[0-9A-Fa-f]{1024,}+"')
 _DEFINITION = re.compile(r"%[\w$.:-]++\s*+=")
+_UNQUOTED_OP = re.compile(
+    rf"^[ \t]*+(?:%[^=\n]*+= *+)?((?:{'|'.join(each.name for each in DIALECTS)})\.\w+)(?![\w.]* =)", re.MULTILINE
+)
 _TOKEN = re.compile(
     r"""
     "(?:[^"\\\n]++|\\.)*+"? | //[^\n\r]* | -> | [<>]=
@@ -67,6 +71,9 @@ def _parse_text(text: str, filename: str) -> ir.Operation:
             if name_of(parsed) == "builtin.module":
                 return parsed.operation
         except ir.MLIRError as error:
+            if not error.error_diagnostics and (op := _UNQUOTED_OP.search(text)):  # MLIR gives no reason for this.
+                expected = f'the generic form "{op[1]}"(...). What --pretty prints does not parse'
+                _fail(text, op.start(1), filename, f"found {op[1]} without quotes, expected {expected}")
             if "single top-level operation" not in str(error):
                 raise
         return _parse_implicit_module(text, filename)

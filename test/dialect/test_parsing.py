@@ -46,6 +46,8 @@ def test_empty_input_is_an_empty_module():
     ("source", "message"),
     [
         ("func.func @f() {\n  nonsense\n}", "in.mlir:2:3: error: custom op 'nonsense' is unknown"),
+        ("func.func @f() {\n  %y = nsa.compress x=%x\n}", "in.mlir:2:8: error: found nsa.compress without quotes"),
+        ("func.func private @f()\ntile.kernel @k() {}", "in.mlir:2:1: error: found tile.kernel without quotes"),
         ("func.func @f() {\n  return", "in.mlir:2:8: error: "),
         (b"module {\n  \xff }", "in.mlir:2:3: error: found the byte 0xff, expected UTF-8"),
         ("module {\n  \ud800 }", "in.mlir:2:3: error: found the byte 0xed, expected UTF-8"),
