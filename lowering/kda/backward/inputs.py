@@ -134,20 +134,25 @@ class _Chunk:
             db.insert(0, found.db)
             dg, row = _sum_from_the_end(found.dg) + later, number * side
             later = pick(dg, side, 0)
-            if op.gate_form != "given":
+            unit = sums.triangles.unit  # It joins other factors where it can, which keeps the code within the cache.
+            if op.gate_form == "given":
+                dg = unit * dg
+            else:
                 dg = where(self._before(number, self._place.stop), dg, 0.0)
                 x = transpose(gates.biased(raw_gates(number), column))
-                dg, terms = transforms.through_gate(dg, x, gates)
+                dg, terms = transforms.through_gate(dg, x, gates, unit)
                 shares = {name: share + _halves_summed(terms[name]) for name, share in shares.items()}
                 schedule_barrier(*shares.values())
             for name, tile in zip("qkg", turned([found.dq, found.dk, dg.to(op.g.type.element_type)]), strict=True):
                 if name in norms and self._finishes:
-                    unit = rows[name].part((row, 0), rows_shape).to(f32())
-                    tile = transforms.through_norm(tile, unit, norms[name].part((row, 0), (side, 1)))
+                    normalized = rows[name].part((row, 0), rows_shape).to(f32())
+                    tile = transforms.through_norm(tile, normalized, unit * norms[name].part((row, 0), (side, 1)))
+                elif name != "g":
+                    tile = unit * tile
                 result = self._results[name]
                 self._place.box(result, column, rows_shape, row).store(tile.to(result.type.element_type))
         self.store_shares({name: reduce(share, "sum") for name, share in shares.items()}, column)
-        return over_channels(db)
+        return sums.triangles.unit * over_channels(db)
 
     def _normalize(self, name: str, rows: Shared) -> Shared:
         """Does so in place, and gives each row's factor."""

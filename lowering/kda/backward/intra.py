@@ -74,9 +74,9 @@ class _Chunk:
                 # All three are read before any is stored, since giving a slot back waits for the stores in flight.
                 addends = {name: self._reader.load(name, column, shape, row) for name in ("dq", "dk", "dg")}
                 for (name, addend), added in zip(addends.items(), turned([found.dq, found.dk, found.dg]), strict=True):
-                    result = (added + addend.to(f32())).to(results[name].type.element_type)
+                    result = (triangles.unit * added + addend.to(f32())).to(results[name].type.element_type)
                     place.box(results[name], column, shape, row).store(result)
-            total.set(total + over_channels(shares) + where(column == 0, db_before.load(), 0.0))
+            total.set(total + triangles.unit * over_channels(shares) + where(column == 0, db_before.load(), 0.0))
         place.scalars(results["db"], length).store(total.to(results["db"].type.element_type))
 
     def _held(self, name: str, column: Expr, held: ExitStack) -> Callable[[int], Expr]:

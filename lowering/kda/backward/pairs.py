@@ -84,10 +84,17 @@ class Triangle:
     diagonal: Shared | None  # one row
 
     @classmethod
-    def of(cls, matrix: Expr, element: ir.Type, strict: bool = False) -> "Triangle":
+    def of(cls, matrix: Expr, element: ir.Type, unit: Unit, strict: bool = False) -> "Triangle":
+        below = shared((unit.inverse * _below_diagonal(matrix)).to(element))
+        if strict:
+            return cls(below, None)
         rows, columns = (iota((matrix.shape[0], matrix.shape[1]), axis) for axis in (0, 1))
-        below = shared(where(columns < rows, matrix, 0.0).to(element))
-        return cls(below, None if strict else shared(reduce(where(columns == rows, matrix.to(f32()), 0.0), "sum")).T)
+        return cls(below, shared(unit.inverse * reduce(where(columns == rows, matrix.to(f32()), 0.0), "sum")).T)
+
+
+def _below_diagonal(matrix: Expr) -> Expr:
+    rows, columns = (iota((matrix.shape[0], matrix.shape[1]), axis) for axis in (0, 1))
+    return where(columns < rows, matrix, 0.0)
 
 
 @dataclass(frozen=True)
@@ -105,11 +112,10 @@ class Triangles:
         unit, element = Unit(), schedule.element
         if element_info(element).lacks_range:
             d_scores, d_overlaps = d_scores.to(f32()), d_overlaps.to(f32())
-            rows, columns = (iota((d_scores.shape[0], d_scores.shape[1]), axis) for axis in (0, 1))
-            sums = fold(where(columns <= rows, absolute(d_scores) + absolute(d_overlaps), 0.0), WARP_ROWS)
+            sums = fold(absolute(_below_diagonal(d_scores)) + absolute(_below_diagonal(d_overlaps)), WARP_ROWS)
             size = reduce(reduce(shared(sums).load(), "max", 0), "max")
             unit = top_of_f16(where(size == 0.0, 1.0, size), _LEAST_UNIT)
-        both = Triangle.of(unit.inverse * d_scores, element), Triangle.of(unit.inverse * d_overlaps, element, strict)
+        both = Triangle.of(d_scores, element, unit), Triangle.of(d_overlaps, element, unit, strict)
         return cls(
             *both,
             None if unit.value is None else shared(unit.value),
@@ -119,7 +125,7 @@ class Triangles:
     @property
     def unit(self) -> Unit:
         """It is loaded at each use, and so takes no register in between."""
-        return Unit(self.stored_unit.load() if self.stored_unit else None)
+        return Unit(self.stored_unit.lookup(lift(0)) if self.stored_unit else None)
 
 
 @dataclass(frozen=True)
@@ -142,7 +148,7 @@ class Ends:
 
 @dataclass(frozen=True)
 class Gradients:
-    """Of one block. `dg` is that of G in natural-log units."""
+    """Of one block, in the unit of the triangles. `dg` is that of G in natural-log units."""
 
     dq: Expr
     dk: Expr
@@ -210,7 +216,7 @@ class Pairs:
     """Sweeps the blocks twice: forwards for the gradients of queries and readers, then backwards for those of keys."""
 
     def __init__(self, schedule: PairSchedule, tokens: Tokens, triangles: Triangles, ends: Ends | None = None) -> None:
-        self._schedule, self._tokens, self._ends, self._triangles = schedule, tokens, ends, triangles
+        self._schedule, self._tokens, self._ends = schedule, tokens, ends
         self._d_scores, self._d_overlaps, self._count = triangles.d_scores, triangles.d_overlaps, len(tokens.gates)
         self._of_runs = _run_unit(tokens, triangles.sizes, ends) if schedule.bounded else Unit()
         if self._of_runs.value is not None:
@@ -236,7 +242,7 @@ class Pairs:
         self._schedule_barrier(*self._d_queries, *self._d_readers, d_last)
         if self._one_run:
             d_last *= self._of_sweeps * self._of_sweeps * self._steps[-1]
-        return self._triangles.unit * d_last
+        return d_last
 
     def backwards(self) -> Iterator[tuple[int, Gradients]]:
         """Gives each block as soon as it is complete: the last one first."""
@@ -309,9 +315,7 @@ class Pairs:
         if self._d_overlaps.diagonal is not None:
             own = self._d_overlaps.diagonal.part(*place)
             d_read, dk = d_read + block.k * own, dk + block.k * (block.beta * own)
-        found = dq, dk + d_read * block.beta, dg, fold(d_read * block.k, WARP_ROWS)
-        unit = self._triangles.unit
-        return Gradients(*(unit * each for each in found))
+        return Gradients(dq, dk + d_read * block.beta, dg, fold(d_read * block.k, WARP_ROWS))
 
     def _within_runs(self, number: int, sums: _Sums) -> None:
         """The pairs within a block, for safe gates. One reference serves a whole run, though one factor then grows."""

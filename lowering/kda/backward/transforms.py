@@ -12,6 +12,7 @@ from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop,
 from trilith.language.tiles import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, softplus
+from trilith.lowering.kda.units import Unit
 from trilith.lowering.rules import lowers
 
 _SUMMING = Workgroup(warps=8)
@@ -45,15 +46,18 @@ class LoadedGates(Gates):
         return g.to(f32()) if self.op.dt_bias is None else g.to(f32()) + self.bias
 
 
-def through_gate(dg: Expr, x: Expr, gates: Gates) -> tuple[Expr, dict[str, Expr]]:
-    """The gradient of the biased gate `x`, and the terms whose sums are the gradients of the parameters."""
+def through_gate(dg: Expr, x: Expr, gates: Gates, unit: Unit) -> tuple[Expr, dict[str, Expr]]:
+    """The gradient of the biased gate `x`, and the terms whose sums are the gradients of the parameters.
+
+    They are true values, and `dg` is in `unit`.
+    """
     rate = gates.rate()
     if gates.op.gate_form == "softplus":
-        scaled = dg * (0.0 - rate)
+        scaled = dg * (unit * (0.0 - rate))
         dx = scaled * sigmoid(x)
         return dx, {"a_log": scaled * softplus(x), "dt_bias": dx}
     opening = sigmoid(x * rate)
-    dx = dg * opening * (1.0 - opening) * (rate * gates.op.lower_bound)
+    dx = dg * opening * (1.0 - opening) * (unit * (rate * gates.op.lower_bound))
     return dx, {"a_log": dx * x, "dt_bias": dx}
 
 
@@ -89,7 +93,7 @@ def gate_backward(op: kda.GateBackward, host: Host) -> list[Value]:
         number, head = kernel.item // heads, kernel.item % heads
         place, gates = ([number * rows, head, 0], [rows, 1, columns]), Gates(kernel, op, head)
         raw, d_gates = (kernel.buffer(each, 2).box(*place).load() for each in (op.g, op.d_gates))
-        dx, terms = through_gate(d_gates.to(f32()), gates.biased(raw, 0), gates)
+        dx, terms = through_gate(d_gates.to(f32()), gates.biased(raw, 0), gates, Unit())
         kernel.buffer(dg, 2).box(*place).store(dx.to(raw.element))
         for name, share in shares.items():
             kernel.buffer(share).box([number, head, 0], [1, 1, columns]).store(reduce(terms[name], "sum", 0))
