@@ -121,8 +121,10 @@ def _times(cases: Cases, timer: str) -> str:
 
 
 def _fastest_peer(seconds: _Figure, case: Mapping[str, Any]) -> str:
-    """Of those that were right. It is in bold where it beats trilith."""
+    """Of those that were right, unless the run ended before one of them. It is in bold where it beats trilith."""
     results = case["contenders"]
+    if any(name in results and results[name].keys() <= {"library"} for name in case["peers"]):
+        return ""
     right = [name for name in case["peers"] if results.get(name, {}).get("correct")]
     if not (times := [(time, name) for name in right if (time := seconds(results[name]))]):
         return ""
