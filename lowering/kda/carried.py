@@ -30,7 +30,7 @@ from trilith.language.tiles import (
 )
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.attempts import Attempt
-from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit
+from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit, solver_unit
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
@@ -107,6 +107,7 @@ class Carried:
         self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
         self._next_decays: Variable | None = None
         self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
+        self._top_strengths = beside(host, kernel, op.solver)
         self._firsts = FirstDecays.beside(host, op.decays)
         self.slice = slices.at(kernel, kernel.item)
 
@@ -160,17 +161,21 @@ class Carried:
             self._attempt.report(self._kernel, self._mean_magnitudes())
 
     def _mean_magnitudes(self) -> Expr:
-        """Of each row, for an attempt on trial. They are infinite if it has ignored a unit of the queries."""
-        means, span = (
-            Variable(magnitude(*self._parts.values()) * (1 / self._op.read_keys.type.shape[3])),
-            self.slice.span,
-        )
-        if self._query_norms is not None:
+        """Of each row, for an attempt on trial. They are infinite if it has ignored a unit of the prepared tiles."""
+        span, width = self.slice.span, self._op.read_keys.type.shape[3]
+        means = Variable(magnitude(*self._parts.values()) * (1 / width))
+        if self._query_norms is not None and self._top_strengths is not None:
             stop, step = span.number + ceil_div(maximum(span.stop - span.first, 0), CHUNK), means.shape[0]
             with loop(span.number, stop, step, carry=[means]) as number:
-                norms = self._query_norms.box([unsigned(number), self.slice.head], [step, 1], {0: stop}).load()
-                means.set(where(query_unit(norms) * lift(1.0) == 1.0, means, math.inf))
+                for sizes, unit_of in ((self._query_norms, query_unit), (self._top_strengths, solver_unit)):
+                    found = sizes.box([unsigned(number), self.slice.head], [step, 1], {0: stop}).load()
+                    means.set(where(unit_of(found) * lift(1.0) == 1.0, means, math.inf))
         return means
+
+    def _solver_unit(self, row: Expr) -> Unit:
+        if self._top_strengths is None or not self._attempt.in_units:
+            return Unit()
+        return solver_unit(self._top_strengths.read(self.slice.span.number_at(row), self.slice.head))
 
     def _query_norm(self, row: Expr) -> Expr | None:
         """The largest in the chunk, if the queries and the scores are in a unit and this attempt minds that."""

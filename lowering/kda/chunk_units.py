@@ -1,6 +1,6 @@
 """The units of the f16 tiles that one kernel leaves for another: one number for each chunk and head.
 
-States and their gradients are f32 and may lie far outside f16's range, and the scale may take the queries out of it.
+States and their gradients are f32 and may lie far outside f16's range, and the scale or beta may take a tile out of it.
 The composite ops speak of true values. Their kernels pass these numbers beside the tiles, in buffers of their own.
 """
 
@@ -18,6 +18,8 @@ from trilith.lowering.kda.units import Unit, unit_outside
 
 _VALUES, _CHANNELS = 32, 64  # at a time
 _ORDINARY_QUERIES = 2.0**-10, 2.0**10  # norms, with the scale
+_ORDINARY_STRENGTHS = 2.0**-14, 2.0**10
+_LEAST_SOLVER_UNIT = 2.0**-60  # in which the state that the updates are added to stays finite
 
 
 def stay_between_kernels(*results: Value) -> bool:
@@ -43,6 +45,11 @@ def beside(host: Host, kernel: KernelScope, tiles: Value) -> Buffer | None:
 def query_unit(norm: Expr) -> Unit:
     """Of a chunk's queries and scores. What goes beside those is the largest norm of a query, with the scale."""
     return Unit(unit_outside(norm, *_ORDINARY_QUERIES))
+
+
+def solver_unit(strength: Expr) -> Unit:
+    """Of a chunk's solver and its remainder. What goes beside those is the largest magnitude of a beta."""
+    return Unit(maximum(unit_outside(strength, *_ORDINARY_STRENGTHS), _LEAST_SOLVER_UNIT))
 
 
 class RowUnits:

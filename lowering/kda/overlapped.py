@@ -46,7 +46,7 @@ class _Overlapped(State):
                 output(*late)
             if sinks.state:
                 sinks.state(row, 0, rounded)
-            errors, unit = self._errors(values, self._finish(recalling, "read_keys"), entering)
+            errors, unit = self._errors(row, values, self._finish(recalling, "read_keys"), entering)
 
             solving = self._start(errors, solvers[0], row, 0, None)
             for name in solvers[1:]:

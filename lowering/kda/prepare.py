@@ -7,11 +7,11 @@ from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import element_info, f32
 from trilith.dialect.structure import users
-from trilith.language.arithmetic import Expr, Variable, lift, loop, when
-from trilith.language.tiles import full, rematerialize
+from trilith.language.arithmetic import Expr, Variable, lift, loop, when, where
+from trilith.language.tiles import Shared, full, iota, rematerialize
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.channels import Channels
-from trilith.lowering.kda.chunk_units import allocate_beside, stay_between_kernels
+from trilith.lowering.kda.chunk_units import allocate_beside, solver_unit, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.decay import SQUARE, fine_type
 from trilith.lowering.kda.first_decays import FirstDecays
@@ -21,6 +21,7 @@ from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
 from trilith.lowering.kda.staging import in_rows, shared
 from trilith.lowering.kda.triangles import below_diagonal, unit_inverse
+from trilith.lowering.kda.units import Unit, peak
 from trilith.lowering.rules import lowers
 
 
@@ -33,9 +34,10 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
         result = getattr(op, name)
         sizes = [chunks.count] if name == "decays" else [size(op.q, 0), size(op.q, 1)]
         results[name] = allocate(result.type, sizes) if users(result) else None
-    query_norms = firsts = None
+    query_norms = top_strengths = firsts = None
     if element_info(op.q.type).lacks_range and stay_between_kernels(*op.results):
         query_norms = allocate_beside(host, chunks, heads, results["queries"])
+        top_strengths = allocate_beside(host, chunks, heads, results["solver"])
         if firsts := FirstDecays.for_prepare(op, chunks):
             firsts.attach(host, results["decays"])
 
@@ -47,11 +49,11 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
             if firsts:
                 firsts.store(chunk.gates, span)
                 chunk = replace(chunk, undecayed_rows=firsts.undecayed_rows(kernel, span))
-            _prepare(chunk)
+            _prepare(chunk, top_strengths)
     return [old if new is None else new for old, new in zip(op.results, results.values(), strict=True)]
 
 
-def _prepare(chunk: Channels) -> None:
+def _prepare(chunk: Channels, top_strengths: Value | None) -> None:
     op, span, element = chunk.op, chunk.span, chunk.element
     is_one_step = op.q.type.shape[3] <= chunk.schedule.channels
     sums = None if is_one_step else _summed_pairs(chunk)
@@ -63,11 +65,19 @@ def _prepare(chunk: Channels) -> None:
     chunk.store("scores", in_rows(scores.to(element)))
     lower = below_diagonal(overlaps * -strengths.T.load())
     inverse = unit_inverse(chunk.multiply, lower, fine_type(element))
-    solver = inverse * strengths.load()
+    solver = inverse * (_solver_unit(chunk, strengths, top_strengths).inverse * strengths.load())
     remainder = solver - solver.to(element).to(f32())
     for name, tile in (("solver", solver), ("inverse", inverse), ("remainder", remainder)):
         if chunk.results[name] is not None:
             chunk.store(name, in_rows(tile.to(element)))
+
+
+def _solver_unit(chunk: Channels, strengths: Shared, buffer: Value | None) -> Unit:
+    if buffer is None:
+        return Unit()
+    top = peak(where(iota((1, CHUNK), 1) < chunk.tokens, strengths.load(), 0.0))
+    chunk.kernel.buffer(buffer).box([chunk.span.number, chunk.head], [1, 1]).store(top)
+    return solver_unit(top)
 
 
 def _pairs(chunk: Channels) -> tuple[Expr, Expr]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import element_info, f32
-from trilith.language.arithmetic import Expr, loop
+from trilith.language.arithmetic import Expr, lift, loop, maximum
 from trilith.language.tiles import Pending, Shared, rematerialize
 from trilith.lowering.kda.carried import Carried
 from trilith.lowering.kda.chunk_units import query_unit
@@ -36,7 +36,7 @@ class State(Carried):
             rematerialize()
             entering, of_queries = self._unit(*self._parts.values()), self._query_unit(row)
             recalled, output = self._read(row, entering, sinks)
-            errors, unit = self._errors(self._values(row), recalled, entering)
+            errors, unit = self._errors(row, self._values(row), recalled, entering)
             updates = self._solve(row, errors)
             if sinks.updates:
                 sinks.updates(row, updates)
@@ -60,11 +60,13 @@ class State(Carried):
         norm = self._query_norm(row)
         return Unit() if norm is None else query_unit(norm)
 
-    def _errors(self, values: Expr, recalled: Expr, entering: Unit) -> tuple[Expr, Unit]:
-        """Rounded, and their unit. They are lifted no further than the state, to which their updates are added."""
-        errors = values - entering * recalled
-        unit = Unit() if entering.value is None else middle_of_f16(peak(errors), entering.value)
-        return (unit.inverse * errors).to(self._element), unit
+    def _errors(self, row: Expr, values: Expr, recalled: Expr, entering: Unit) -> tuple[Expr, Unit]:
+        """Rounded, and the unit of their updates. They are lifted no further than the state, which those join."""
+        errors, unit, of_solver = values - entering * recalled, Unit(), self._solver_unit(row)
+        if entering.value is not None:
+            lifted = middle_of_f16(peak(errors), entering.value) * lift(1.0)
+            unit = Unit(maximum(lifted, of_solver.inverse * lift(2.0**-126)))  # so that their product is normal
+        return (unit.inverse * errors).to(self._element), unit * of_solver
 
     def _left(self, tile: Expr) -> Expr | Shared:
         """An operand of several products. Those of f32 take it from shared memory, so it goes there once."""

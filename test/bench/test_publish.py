@@ -57,7 +57,7 @@ def test_only_right_results_get_a_ratio(tmp_path):
 
 def test_the_fastest_peer_is_named_and_a_loss_is_bold(tmp_path):
     assert cells(published(tmp_path, "<!-- GPU, cold L2: c-* -->\n<!-- end -->\n")) == [
-        ["2 ms", "1 ms (0.50x)", "4 ms (2.00x)", "not run", "peer (2.00x)", "500 us"],
+        ["2 ms", "1 ms (0.50x)", "4 ms (2.00x)", "not run", "", "500 us"],
         ["2 ms", "", "4 ms (2.00x)", "1 ms (0.50x)", "**other (0.50x)**", "500 us"],
     ]
 

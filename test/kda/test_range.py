@@ -120,6 +120,12 @@ def test_float16_with_states_outside_its_range(backend, case, sizes):
     check_all_that_fits(backend, times(case.inputs(), **factors), *rest)
 
 
+@on_one_emulator_and_all_gpus(("sm_75", HALF))
+def test_a_state_that_only_the_weakest_writes_build(backend, case):
+    inputs = times(case.inputs(), initial_state=0)
+    check_all_that_fits(backend, inputs | {"beta": inputs["beta"] - 20}, "state A_log dt_bias initial_state")
+
+
 @on_one_emulator_and_all_gpus(("sm_90a", LONG))
 def test_a_split_carries_such_states_too(backend, case):
     check_all_that_fits(backend, times(case.inputs(), initial_state=1e7, q=1e-3), "output state k", 1e-2, 1e-5)

@@ -92,7 +92,8 @@ class Gradient(Carried):
         multiply, element = self._schedule.multiply, self._element
         with self._opened("inverse", row) as inverse, self._opened("solver", row) as solver:
             products = multiply(d_updates, inverse), multiply(d_updates, solver)
-            residuals, d_recalled = products[0].wait().to(element), (0.0 - products[1].wait()).to(element)
+            residuals = products[0].wait().to(element)
+            d_recalled = (0.0 - self._solver_unit(row) * products[1].wait()).to(element)
         for channel, part in self._parts.items():
             with self._opened("queries", row, channel) as queries:
                 pending = multiply(d_output, queries, part)
@@ -111,7 +112,7 @@ class Gradient(Carried):
                 residuals = self._settle(multiply(d_updates, inverse).wait())
                 self._store_residuals(d_residuals, row, residuals.to(element))
         with self._opened("solver", row) as solver:
-            d_recalled = (0.0 - self._settle(multiply(d_updates, solver).wait())).to(element)
+            d_recalled = (0.0 - self._solver_unit(row) * self._settle(multiply(d_updates, solver).wait())).to(element)
         for channel in self._parts:
             self._add(d_recalled, "read_keys", row, channel)
 
