@@ -151,8 +151,21 @@ static bool allocate_buffers(Call *call) {
 
 // Launching
 
+// An empty tensor has no address, and TMA faults on a map without one even if it reads nothing. So its map borrows an
+// address from torch's allocator. That memory stays mapped until the stream's work is done, whoever has it next.
+static int64_t address_to_map(Call *call, int64_t buffer) {
+  if (call->addresses[buffer]) return (int64_t)call->addresses[buffer];
+  PyObject *dtype = PyTuple_GET_ITEM(call->launcher->dtypes, buffer);
+  PyObject *spare = PyObject_CallFunction(call->launcher->allocate, "(i)(i)O", 1, 1, dtype);
+  int64_t address = spare ? take_integer(PyObject_CallMethodNoArgs(spare, names.data_ptr)) : -1;
+  Py_XDECREF(spare);
+  return address;
+}
+
 static bool read_tensor_map(Call *call, TensorMap *map) {
-  MapShape shape = {.address = call->addresses[read_word(call)]};
+  int64_t address = address_to_map(call, read_word(call));
+  if (address == -1) return false;
+  MapShape shape = {.address = (uint64_t)address};
   shape.element_bytes = (uint32_t)read_word(call);
   shape.swizzle_bytes = (uint32_t)read_word(call);
   shape.rank = (uint32_t)read_word(call);

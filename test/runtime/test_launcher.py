@@ -102,6 +102,14 @@ def test_encodes_tensor_maps_and_raises_the_shared_limit(machine, swizzle):
     assert encoded.swizzle_bytes == swizzle
 
 
+def test_the_tensor_map_of_an_empty_tensor_has_an_address(machine):
+    """TMA faults on a map without one, even for a box that is wholly out of range."""
+    text = programs.drop_last_row().replace("arith.subi %all, %c1", "arith.addi %all, %c1")
+    machine.expect(program_from_ir(text))(torch.zeros(0, 32).half().as_subclass(OnFirstGpu))
+    [(*_, (encoded, _))] = machine.seen
+    assert encoded.address != 0
+
+
 def test_skips_an_empty_grid_and_its_tensor_maps(machine):
     result = program_from_ir(programs.drop_last_row())(torch.zeros(1, 32).half().as_subclass(OnFirstGpu))
     assert (result.shape, machine.seen) == ((0, 32), [])
