@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 import trilith
 from bench.case import TRILITH, Case, Contender, Draw, Error, Timer, Trial
+from bench.cases.first_call import EVERY_CORE
 from trilith import nsa
 from trilith._runtime import program
 from trilith._torch.accuracy import TOLERANCES, relative_error
@@ -46,7 +47,7 @@ def _prepare(inputs: tuple[nn.Module, Tensor]) -> Trial:
     def run() -> Any:
         with (
             tempfile.TemporaryDirectory(prefix="trilith-bench-") as cache,
-            mock.patch.dict(os.environ, TRILITH_CACHE_DIR=cache),
+            mock.patch.dict(os.environ, EVERY_CORE, TRILITH_CACHE_DIR=cache),
             mock.patch.dict(program._programs, clear=True),
         ):
             return trilith.compile(model, x, target=None if x.is_cuda else "sm_80")(x).cpu()

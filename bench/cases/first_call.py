@@ -18,6 +18,9 @@ from bench.cases import nsa_contenders, nsa_problem
 
 _SECONDS_ALLOWED = 80  # A hung kernel must not outlive the benchmark.
 
+# The benchmarks' own processes compile on one core each, but a timed compile has the default that a user's has.
+EVERY_CORE = {"TRILITH_COMPILE_JOBS": ""}
+
 # This module brings the ops along, so their import is timed before it.
 _CODE = """
 import time, torch
@@ -49,9 +52,10 @@ def first_call(tokens: int, device: str, dtype: torch.dtype, importing: float) -
 def in_new_process(code: str, cache: str) -> Any:
     """The driver keeps a cache of its own, of the PTX that it has assembled."""
     caches = {"TRILITH_CACHE_DIR": str(Path(cache, "trilith")), "CUDA_CACHE_PATH": str(Path(cache, "driver"))}
+    environment = os.environ | caches | EVERY_CORE
     command, root = [sys.executable, "-c", code], Path(__file__).parents[2]
     done = subprocess.run(
-        command, cwd=root, env=os.environ | caches, stdout=subprocess.PIPE, check=True, timeout=_SECONDS_ALLOWED
+        command, cwd=root, env=environment, stdout=subprocess.PIPE, check=True, timeout=_SECONDS_ALLOWED
     )
     return json.loads(done.stdout.splitlines()[-1])
 
