@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trilith._cli.pass_names import _UPSTREAM, _all_passes, _options
-from trilith.dialect.context import _DIALECTS
+from trilith.dialect.context import DIALECTS
 from trilith.dialect.definition import ElementType, Floats, Ints, Op, Region, Result, Symbol, Value
 from trilith.dialect.effects import Effects
 from trilith.dialect.fields import Field
@@ -49,8 +49,8 @@ _FIELDS: dict[object, tuple[str, str]] = {
 
 
 def render() -> str:
-    contents = " · ".join(f"[{name}](#{name.lower()})" for name in (*(each.name for each in _DIALECTS), "Passes"))
-    dialects = (paragraph for dialect in _DIALECTS for paragraph in _dialect(dialect))
+    contents = " · ".join(f"[{name}](#{name.lower()})" for name in (*(each.name for each in DIALECTS), "Passes"))
+    dialects = (paragraph for dialect in DIALECTS for paragraph in _dialect(dialect))
     return "\n\n".join(filter(None, (_INTRODUCTION, contents, *dialects, *_passes()))) + "\n"
 
 
