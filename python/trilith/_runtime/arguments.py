@@ -68,8 +68,8 @@ def _footprint(tensor: Tensor) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def is_packed(tensor: Tensor) -> bool:
-    return tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0
+def is_packed(tensor: Tensor, alignment: int = _ALIGNMENT) -> bool:
+    return tensor.is_contiguous() and tensor.data_ptr() % alignment == 0
 
 
 def packed(argument: Argument, tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from trilith._runtime import archive, cache
-from trilith._runtime.arguments import allocations
+from trilith._runtime.arguments import allocations, is_packed
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.program import Program
 from trilith._runtime.targeting import gpu_target
@@ -99,8 +99,7 @@ class IreeProgram(Program):
 
 def _packed(tensor: Tensor) -> Tensor:
     tensor = tensor.detach().resolve_neg()
-    aligned = tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0
-    return tensor if aligned else tensor.clone(memory_format=torch.contiguous_format)
+    return tensor if is_packed(tensor, _ALIGNMENT) else tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _view(tensor: Tensor, device: Any) -> Any:
