@@ -16,15 +16,6 @@ from trilith import tile
 
 ROWS, KEYS = 64, 32  # a workgroup's queries, 16 for each of 4 warps, and the keys that it takes at a time
 CAP = 30.0
-LOG2_E = math.log2(math.e)
-
-
-def exp(x):
-    return tile.exp2(x * LOG2_E)
-
-
-def tanh(x):
-    return 1.0 - 2.0 / (exp(2.0 * x) + 1.0)
 
 
 def alibi_attention(host, q, k, v, slopes):
@@ -47,12 +38,12 @@ def alibi_attention(host, q, k, v, slopes):
             with tile.staged(tokens(k, start, KEYS, head // group_size)) as keys:
                 products = tile.dot(queries, keys.T)
             distance = (first + tile.iota((ROWS, KEYS), 0)) - (start + tile.iota((ROWS, KEYS), 1))
-            logits = CAP * tanh(products * (width**-0.5 / CAP)) - slope * tile.cast(distance, torch.float32)
+            logits = CAP * tile.tanh(products * (width**-0.5 / CAP)) - slope * tile.cast(distance, torch.float32)
             logits = tile.where(distance >= 0, logits, -math.inf)
 
             # The online softmax. Every row sees key 0, so its peak is finite from the first turn on.
             higher = tile.maximum(peak, tile.reduce(logits, "max"))
-            weights, decay = exp(logits - higher), exp(peak - higher)
+            weights, decay = tile.exp(logits - higher), tile.exp(peak - higher)
             peak.set(higher)
             total.set(total * decay + tile.reduce(weights, "sum"))
             with tile.staged(tokens(v, start, KEYS, head // group_size)) as values:

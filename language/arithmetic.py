@@ -4,12 +4,13 @@ One class serves sizes on the host, tiles in a kernel body, and a thread's vecto
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from typing import TypeAlias
 
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_of, integer, is_float
+from trilith.dialect.scalars import element_of, f32, integer, is_float
 from trilith.dialect.structure import emit
 from trilith.dialect.tile.compute import Broadcast, Splat
 
@@ -17,6 +18,7 @@ Operand: TypeAlias = "Expr | int | float"
 
 LOG2_E = math.log2(math.e)
 
+_SMALLEST_NORMAL, _TO_NORMAL = 2.0**-126, 2.0**24
 _INTEGER_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5, "below": 6}
 _FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13}
 _NEUTRAL: dict[str | None, int] = dict.fromkeys(("addi", "subi", "ori", "xori", "shli", "shrui"), 0)
@@ -103,6 +105,9 @@ class Expr:
 
     def __neg__(self) -> "Expr":
         return self * -1  # Unlike 0 - x, this is exact for floats, so it becomes a modifier of the operand.
+
+    def __abs__(self) -> "Expr":
+        return absolute(self)
 
     def __mul__(self, other: Operand) -> "Expr":
         return binary("muli", "mulf", self, other)
@@ -218,19 +223,67 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
 
 
 def absolute(value: Expr) -> Expr:
-    return Expr(emit("math.absf", [value.value], [value.type]).result)
+    return _unary("math.absf", value) if is_float(value.type) else maximum(value, -value)
 
 
+def _unary(name: str, value: Expr) -> Expr:
+    return Expr(emit(name, [value.value], [value.type]).result)
+
+
+def _in_f32(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """The special functions exist for f32 alone. A narrower float is rounded back, and an integer gives an f32."""
+
+    @wraps(function)
+    def widened(value: Expr) -> Expr:
+        result = function(value.to(f32()))
+        return result.to(value.element) if is_float(value.type) else result
+
+    return widened
+
+
+@_in_f32
 def exp2(value: Expr) -> Expr:
-    return Expr(emit("math.exp2", [value.value], [value.type]).result)
+    return _unary("math.exp2", value)
 
 
+@_in_f32
+def exp(value: Expr) -> Expr:
+    return exp2(value * LOG2_E)
+
+
+@_in_f32
+def log(value: Expr) -> Expr:
+    return _unary("math.log2", value) * math.log(2)
+
+
+@_in_f32
 def sigmoid(value: Expr) -> Expr:
     return 1.0 / (1.0 + exp2(value * -LOG2_E))
 
 
-def log(value: Expr) -> Expr:
-    return Expr(emit("math.log2", [value.value], [value.type]).result) * math.log(2)
+@_in_f32
+def tanh(value: Expr) -> Expr:
+    square = value * value  # Near zero the other form cancels.
+    return where(
+        square < 1 / 256, value * (square * (square * (2 / 15) - 1 / 3) + 1.0), sigmoid(value * 2.0) * 2.0 - 1.0
+    )
+
+
+@_in_f32
+def sqrt(value: Expr) -> Expr:
+    return _root("math.sqrt", value, 0.5)
+
+
+@_in_f32
+def rsqrt(value: Expr) -> Expr:
+    return _root("math.rsqrt", value, -0.5)
+
+
+def _root(name: str, value: Expr, exponent: float) -> Expr:
+    """The instruction takes a subnormal number for zero, so such a number is scaled up, and its root back."""
+    subnormal = value < _SMALLEST_NORMAL
+    root = _unary(name, where(subnormal, value * _TO_NORMAL, value))
+    return where(subnormal, root * _TO_NORMAL**-exponent, root)
 
 
 class Variable(Expr):

@@ -6,13 +6,15 @@ from trilith.dialect.definition import require
 from trilith.dialect.mlir import ir
 from trilith.dialect.simt.types import contents
 
-UPSTREAM_OPS = frozenset(
+# These are the hardware's approximations, and flush subnormals.
+SPECIAL_FUNCTIONS = frozenset(f"math.{name}" for name in ("exp2", "log2", "sqrt", "rsqrt"))
+UPSTREAM_OPS = SPECIAL_FUNCTIONS | frozenset(
     f"{dialect}.{name}"
     for dialect, names in {
         "arith": "constant addi subi muli divsi divui remsi remui andi ori xori shli shrui shrsi minsi maxsi minui "
         "maxui cmpi select addf subf mulf divf negf maxnumf minnumf cmpf extf truncf extsi extui trunci sitofp "
         "uitofp fptosi bitcast",
-        "math": "absf exp2 log2 fma",  # exp2 and log2 are the hardware's approximations, and flush subnormals
+        "math": "absf fma",
         "vector": "broadcast extract from_elements shuffle",
         "scf": "for if yield",
     }.items()
@@ -47,8 +49,7 @@ def _check_shuffle(op: ir.OpView) -> None:
 RESTRICTIONS: dict[str, Callable[[ir.OpView], None]] = {
     "arith.constant": _check_constant,
     "arith.truncf": _check_rounding,
-    "math.exp2": _check_special_function,
-    "math.log2": _check_special_function,
+    **dict.fromkeys(SPECIAL_FUNCTIONS, _check_special_function),
     "vector.extract": _check_extract,
     "vector.shuffle": _check_shuffle,
 }

@@ -134,6 +134,8 @@ _ALLOWED: dict[str, Callable[[ir.OpView], None] | None] = {
     "rocdl.global.load.lds": _check_gather,
     "rocdl.log": _gives("f32"),
     "rocdl.make.buffer.rsrc": _gives("!llvm.ptr<8>"),
+    "rocdl.rsq": _gives("f32"),
+    "rocdl.sqrt": _gives("f32"),
     "rocdl.mfma.f32.16x16x32.bf16": _gives("vector<4xf32>"),
     "rocdl.mfma.f32.16x16x32.f16": _gives("vector<4xf32>"),
     "rocdl.mfma.f32.16x16x4f32": _gives("vector<4xf32>"),

@@ -108,9 +108,18 @@ def _exchange_in_row(kernel: KernelBuilder, word: Value, mask: int) -> Value:
     )
 
 
-@RULES.lowers("math.exp2", "math.log2")
+# v_log_f32 is to base 2.
+_SPECIAL_FUNCTIONS = {
+    "math.exp2": "rocdl.exp2",
+    "math.log2": "rocdl.log",
+    "math.sqrt": "rocdl.sqrt",
+    "math.rsqrt": "rocdl.rsq",
+}
+
+
+@RULES.lowers(*_SPECIAL_FUNCTIONS)
 def _special_function(kernel: KernelBuilder, op: ir.OpView) -> None:
-    name = "rocdl.exp2" if name_of(op) == "math.exp2" else "rocdl.log"  # v_log_f32 is to base 2.
+    name = _SPECIAL_FUNCTIONS[name_of(op)]
     map_scalars(kernel, op, lambda value: kernel.value(name, kernel.f32, value))
 
 

@@ -6,7 +6,7 @@ from trilith.dialect import dspark
 from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, sigmoid, where
+from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, sigmoid, tanh
 from trilith.language.tiles import Buffer, Ring, convert, iota
 from trilith.lowering.dspark.buffers import reshaped, workspace
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
@@ -15,13 +15,6 @@ from trilith.lowering.rules import lowers
 
 _WORKGROUP = Workgroup(4)
 _ROWS, _COLUMNS, _CHUNK = _WORKGROUP.warps * WARP_ROWS, 16, 64
-
-
-def _tanh(value: Expr) -> Expr:
-    square = value * value  # Near zero the other form cancels.
-    return where(
-        square < 1 / 256, value * (square * (square * (2 / 15) - 1 / 3) + 1.0), sigmoid(value * 2.0) * 2.0 - 1.0
-    )
 
 
 def own_rows(kernel: KernelScope, position: Expr, row: Expr, rows: int) -> Expr:
@@ -94,7 +87,7 @@ class Head:
                     return earlier.box([row, position - back, start], [_ROWS, 1, width]).load()
 
                 self._add(totals, weight, column, 0, rank, lambda at: state(at, _CHUNK).to(table.element))
-                keep, fresh, latent = sigmoid(totals[0]), _tanh(totals[1]), _tanh(totals[2])
+                keep, fresh, latent = sigmoid(totals[0]), tanh(totals[1]), tanh(totals[2])
                 states.box([row, position, column], extents).store(keep * (state(column, _COLUMNS) - fresh) + fresh)
             kernel.buffer(self.latents).box([row, column], [_ROWS, _COLUMNS]).store(latent.to(table.element))
 

@@ -12,6 +12,7 @@ from trilith.language.arithmetic import (
     Expr,
     Operand,
     Variable,
+    exp,
     exp2,
     lift,
     log,
@@ -26,10 +27,6 @@ from trilith.lowering.host import KernelScope
 
 _SERIES_BELOW = 2**-4
 _SHRINK = 2.0**-70  # after which the squares of any row have a finite sum
-
-
-def exp(x: Expr) -> Expr:
-    return exp2(x * LOG2_E)
 
 
 def softplus(x: Expr) -> Expr:

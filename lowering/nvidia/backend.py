@@ -29,7 +29,7 @@ class _Architecture:
 
 
 _TURING_OPS = "read.ptx.sreg.tid.x read.ptx.sreg.ctaid.x read.ptx.sreg.nctaid.x shfl.sync barrier bar.warp.sync "
-_TURING_OPS += "ex2 log2 divf rcp.approx.ftz.f"
+_TURING_OPS += "ex2 log2 sqrt.approx rsqrt divf rcp.approx.ftz.f"
 _AMPERE_OPS = f"{_TURING_OPS} convert.f32x2.to.f16x2 convert.f32x2.to.bf16x2 cp.async.commit.group cp.async.wait.group"
 _HOPPER_OPS = f"{_AMPERE_OPS} elect.sync setmaxregister wgmma.commit.group.sync.aligned"
 _ARCHITECTURES = {

@@ -15,6 +15,12 @@ RULES = Rules()
 
 ALL_LANES = -1
 _LAST_LANE = 31
+_SPECIAL_FUNCTIONS = {
+    "math.exp2": "nvvm.ex2",
+    "math.log2": "nvvm.log2",
+    "math.sqrt": "nvvm.sqrt.approx",
+    "math.rsqrt": "nvvm.rsqrt",
+}
 
 
 @RULES.lowers("simt.thread_id")
@@ -76,9 +82,9 @@ def _set_registers(kernel: KernelBuilder, op: simt.SetRegisters) -> None:
     kernel.effect("nvvm.setmaxregister", regCount=integer_attribute(op.count), action=action)
 
 
-@RULES.lowers("math.exp2", "math.log2")
+@RULES.lowers(*_SPECIAL_FUNCTIONS)
 def _special_function(kernel: KernelBuilder, op: ir.OpView) -> None:
-    name = "nvvm.ex2" if name_of(op) == "math.exp2" else "nvvm.log2"
+    name = _SPECIAL_FUNCTIONS[name_of(op)]
     map_scalars(kernel, op, lambda value: kernel.value(name, kernel.f32, value, ftz=ir.BoolAttr.get(True)))
 
 

@@ -5,7 +5,23 @@ Only what that page lists is public. The objects have other members, which belon
 
 from trilith._driver.extension import Box, Host, Tensor, TensorType, cast, compile, dot, staged
 from trilith.language.arithmetic import Expr as Value
-from trilith.language.arithmetic import Variable, ceil_div, exp2, log, loop, maximum, minimum, when, where
+from trilith.language.arithmetic import (
+    Variable,
+    ceil_div,
+    exp,
+    exp2,
+    log,
+    loop,
+    maximum,
+    minimum,
+    rsqrt,
+    sigmoid,
+    sqrt,
+    tanh,
+    when,
+    where,
+)
+from trilith.language.arithmetic import absolute as abs
 from trilith.language.tiles import full, iota, reduce
 
 __all__ = [
@@ -15,10 +31,12 @@ __all__ = [
     "TensorType",
     "Value",
     "Variable",
+    "abs",
     "cast",
     "ceil_div",
     "compile",
     "dot",
+    "exp",
     "exp2",
     "full",
     "iota",
@@ -27,7 +45,11 @@ __all__ = [
     "maximum",
     "minimum",
     "reduce",
+    "rsqrt",
+    "sigmoid",
+    "sqrt",
     "staged",
+    "tanh",
     "when",
     "where",
 ]

@@ -49,7 +49,7 @@ def samples(half_types):
     yield from (Sample("arith.cmpi", ("i32",) * 2, "i1", {"predicate": number}) for number in range(10))
     yield from (Sample(f"arith.{name}", ("i1",) * 2, "i1") for name in ("andi", "ori", "xori"))
     yield from (Sample("arith.select", ("i1", element, element), element) for element in ("i1", *INTEGERS, *floats))
-    yield from (Sample(f"math.{name}", ("f32",), "f32") for name in ("exp2", "log2"))
+    yield from (Sample(f"math.{name}", ("f32",), "f32") for name in ("exp2", "log2", "sqrt", "rsqrt"))
 
 
 def _runs(element):

@@ -139,7 +139,7 @@ def expected_of(sample, operands):
 
 
 def test_arithmetic_matches_numpy():
-    # exp2 and log2 are each vendor's own, and the host has no fused multiply-add of f16.
+    # The special functions are each vendor's own, and the host has no fused multiply-add of f16.
     chosen = [each for each in samples(["f16"]) if each.name.startswith("arith.") or each.operands == ("f32",) * 3]
     random, source, result = np.random.default_rng(0), slots(3 * len(chosen)), slots(len(chosen))
     inputs = [operands_for(sample, random) for sample in chosen]

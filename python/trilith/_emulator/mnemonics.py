@@ -7,6 +7,8 @@ from trilith.dialect.targets import Target
 _NVIDIA = {
     "math.exp2": "ex2.approx.ftz.f32",
     "math.log2": "lg2.approx.ftz.f32",
+    "math.sqrt": "sqrt.approx.ftz.f32",
+    "math.rsqrt": "rsqrt.approx.ftz.f32",
     "simt.uniform": "shfl.sync.idx.b32",
     "simt.elect": "elect.sync",
     "simt.shuffle_xor": "shfl.sync.bfly.b32",
@@ -31,6 +33,8 @@ _NVIDIA = {
 _AMD = {
     "math.exp2": "v_exp_f32",
     "math.log2": "v_log_f32",
+    "math.sqrt": "v_sqrt_f32",
+    "math.rsqrt": "v_rsq_f32",
     "simt.uniform": "v_readfirstlane_b32",
     "simt.atomic_add": "global_atomic_add",
     "simt.load_to_shared": "buffer_load_dwordx4",

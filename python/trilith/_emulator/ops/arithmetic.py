@@ -124,6 +124,8 @@ _FLOAT_OPS: dict[str, Function] = {
     "math.absf": np.abs,
     "math.exp2": lambda value: _flush(np.exp2(value)),
     "math.log2": lambda value: np.log2(_flush(value)),
+    "math.sqrt": lambda value: np.sqrt(_flush(value)),
+    "math.rsqrt": lambda value: 1 / np.sqrt(_flush(value)),
     "math.fma": lambda a, b, c: (np.multiply(a, b, dtype=np.float64) + c).astype(np.float32),
 }
 
