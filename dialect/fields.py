@@ -101,7 +101,7 @@ class Result(Field[Any]):
     """It has the shape and the element type of the operand that it is `like`, unless it states its own."""
 
     axes: tuple[Axis, ...] | None = None
-    element: str | tuple[str, ...] | Formula[str] | None = None  # a name such as "i32", or WIDE
+    element: str | tuple[str, ...] | Formula[str | tuple[str, ...]] | None = None  # a name such as "i32", or WIDE
     _: KW_ONLY
     like: str | None = None
     otherwise: str | None = None  # a result that it equals wherever a call leaves it out

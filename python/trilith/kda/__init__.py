@@ -9,6 +9,7 @@ from trilith._torch.checks import flag as _flag
 from trilith._torch.updates import update as _update
 from trilith.kda import _arguments, _operators
 from trilith.kda._layer import KimiDeltaAttention
+from trilith.kda._norm import rms_norm_gated
 
 __all__ = [
     "KimiDeltaAttention",
@@ -17,6 +18,7 @@ __all__ = [
     "fused_kda_gate",
     "fused_recurrent_kda",
     "patch_fla",
+    "rms_norm_gated",
 ]
 
 

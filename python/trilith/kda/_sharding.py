@@ -22,6 +22,7 @@ from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients, record
 from trilith._torch.calls import invoke
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith._torch.precision import wide_type
+from trilith.kda._norm import GATED_NORM
 from trilith.kda._operators import CHUNK, GATE, RECURRENT
 
 
@@ -138,5 +139,6 @@ def _by_rank(states: list[Tensor], like: Tensor, line: Line) -> Tensor:
 SHARDINGS = {
     CHUNK: Sharding(shared=TOKENS, across=attend),
     GATE: Sharding(free=(BATCH, TOKENS, HEADS)),
+    GATED_NORM: Sharding(free=(BATCH, TOKENS, HEADS)),
     RECURRENT: Sharding(),
 }

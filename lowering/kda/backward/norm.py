@@ -1,0 +1,111 @@
+"""Back through the gated norm.
+
+A workgroup walks over tokens of one head, and keeps its share of each parameter's gradient. A second kernel adds the
+shares. How the tokens are shared depends on the shapes alone, so the sums are the same at every run.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trilith.dialect import kda
+from trilith.dialect.composite import tensor_type
+from trilith.dialect.definition import Value
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.scalars import f32
+from trilith.dialect.targets import Target
+from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, minimum, sigmoid, when
+from trilith.language.tiles import full, reduce, unsigned
+from trilith.lowering.choices import because, tunable
+from trilith.lowering.host import Host, Workgroup, allocate, index, size
+from trilith.lowering.kda.norm import affine, biased_gate, fit_rows, load_parameters, normalize_rows
+from trilith.lowering.rules import lowers
+
+_SUMMING = Workgroup(warps=8)
+_SUMMED_ELEMENTS = 8192  # in one tile
+
+
+@dataclass(frozen=True)
+class NormBackwardSchedule:
+    workgroup: Workgroup
+    rows: int  # of a tile
+    workgroups: int  # the most that share the work
+
+
+@tunable
+def for_gated_norm_backward(target: Target, width: int) -> NormBackwardSchedule:
+    because("Memory bounds this kernel. Wide rows get fewer workgroups, since each writes a row of sums.")
+    tile = fit_rows(target, width, warps=4, elements_a_lane=16)
+    return NormBackwardSchedule(tile.workgroup, tile.rows, 2048 if width <= 512 else 512)
+
+
+@lowers(kda.GatedNormBackward)
+def gated_norm_backward(op: kda.GatedNormBackward, host: Host) -> list[Value]:
+    sizes, (_, _, heads, width) = [size(op.x, 0), size(op.x, 1)], op.x.type.shape
+    schedule, columns = for_gated_norm_backward(host.target, width), next_power_of_two(width)
+    rows, tokens = schedule.rows, sizes[0] * sizes[1]
+    count = minimum(ceil_div(tokens, rows), max(schedule.workgroups // heads, 1))  # of workgroups for each head
+    dx, dg, *d_residual = (allocate(each.type, sizes) for each in (op.dx, op.dg, *op.d_residual))
+    names = [name for name in ("weight", "bias", "g_bias") if getattr(op, name) is not None]
+    shares = {name: allocate(tensor_type([None, heads, width], f32()), [count]) for name in names}
+
+    with host.kernel("kda_gated_norm_backward", schedule.workgroup, count * heads) as kernel:
+        number, head = kernel.item // heads, kernel.item % heads
+        parameters = load_parameters(kernel, op, head)
+        totals = {name: Variable(full((rows, columns), 0.0)) for name in names}
+        stop, step = kernel.number(tokens), kernel.number(count) * rows
+        with loop(number * rows, stop, step, carry=list(totals.values())) as row:
+            place = [unsigned(row), head, 0], [rows, 1, columns]
+            given = {name: getattr(op, name) for name in ("x", "residual", "g", "d_y", "d_summed")}
+            tiles = {
+                name: kernel.buffer(value, 2).box(*place).load().to(f32())
+                for name, value in given.items()
+                if value is not None
+            }
+            d_summed, d_gate, terms = _gradients(op, tiles, parameters)
+            for result, value in ((dx, d_summed), (dg, d_gate), *((each, d_summed) for each in d_residual)):
+                kernel.buffer(result, 2).box(*place).store(value.to(result.type.element_type))
+            for name, total in totals.items():
+                total.set(total + terms[name])
+        for name, total in totals.items():
+            kernel.buffer(shares[name]).box([number, head, 0], [1, 1, columns]).store(reduce(total, "sum", 0))
+    return [dx, dg, *_sum_shares(host, op, shares), *d_residual]
+
+
+def _gradients(
+    op: kda.GatedNormBackward, tiles: Mapping[str, Expr], parameters: dict[str, Expr]
+) -> tuple[Expr, Expr, dict[str, Expr]]:
+    """Those of x + residual and of g, and the terms whose sums are those of the parameters."""
+    width, d_y, g = op.x.type.shape[3], tiles["d_y"], biased_gate(tiles["g"], parameters)
+    summed = tiles["x"] + tiles["residual"] if "residual" in tiles else tiles["x"]
+    normal, factors = normalize_rows(summed, width, op.eps)
+    gate = opening = sigmoid(g)
+    slope = opening * (1.0 - opening)
+    if op.activation == "silu":
+        gate, slope = g * opening, opening + g * slope
+    d_affine, dg = d_y * gate, d_y * slope * affine(normal, parameters)
+    d_normal = d_affine * parameters["weight"] if "weight" in parameters else d_affine
+    d_summed = (d_normal - normal * (reduce(d_normal * normal, "sum") * (1 / width))) * factors
+    if "d_summed" in tiles:
+        d_summed += tiles["d_summed"]
+    return d_summed, dg, {"weight": d_affine * normal, "bias": d_affine, "g_bias": dg}
+
+
+def _sum_shares(host: Host, op: kda.GatedNormBackward, shares: Mapping[str, Value]) -> list[Value]:
+    """One launch, in which each parameter has a run of workgroups. Only `g_bias` keeps its heads apart."""
+    results, first = [allocate(each.type, []) for each in op.d_parameters], 0
+    lengths = [each.type.shape[0] for each in results]
+    tile_widths = [min(max(next_power_of_two(length) // 64, 8), 256) for length in lengths]
+    counts = [-(-length // columns) for length, columns in zip(lengths, tile_widths, strict=True)]
+    if not results:
+        return []
+    with host.kernel("kda_gated_norm_sums", _SUMMING, index(sum(counts))) as kernel:
+        for (name, share), result, columns, count in zip(shares.items(), results, tile_widths, counts, strict=True):
+            parts = kernel.buffer(share, 1, 2) if name == "g_bias" else kernel.buffer(share, 2)
+            out, rows = kernel.buffer(result), _SUMMED_ELEMENTS // columns
+            with when((kernel.item >= first) & (kernel.item < first + count)):
+                column, total = unsigned((kernel.item - first) * columns), Variable(full((rows, columns), 0.0))
+                with loop(0, parts.size(0), rows, carry=[total]) as row:
+                    total.set(total + parts.box([row, column], [rows, columns]).load())
+                out.box([column], [columns]).store(reduce(total, "sum", 0).to(out.element))
+            first += count
+    return results
