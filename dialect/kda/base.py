@@ -1,8 +1,11 @@
 """What the ops of the `kda` dialect share: their axes, their usual operands, and the rules for those."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
-from trilith.dialect.fields import INTEGERS, WIDE, Axis, Choice, Flag, Number, Tensor
+from trilith.dialect.fields import INTEGERS, WIDE, Axis, Choice, Field, Flag, Number, Tensor
 from trilith.dialect.spec import Declaration, expect, require
 
 CHUNK = 64  # tokens
@@ -49,6 +52,9 @@ BIASES = Tensor(
     expected=lambda op, shape: f"{shape}, with {op.size(K)} channels for each of {op.size(HV)} heads",
     typical=(-3, 2),  # so that some channels remember and some forget
 )
+# The gated delta rule's gate has one channel, whose axis is left out.
+HEAD_GATES = Tensor(ROWS)
+HEAD_BIASES = replace(BIASES, axes=(HV,), expected=None)
 STATES = Tensor((N, *STATE), WIDE, optional=True, expected=state_layout)
 PACKING = Tensor((BOUNDARIES,), INTEGERS, optional=True)
 
@@ -89,11 +95,21 @@ class Gating(Declaration):
 
 
 class Transforming(Gating, Sequences):
-    """An op on q, k, g and beta, which it may first pass through `kda.normalize`, `kda.gate` and `kda.strength`."""
+    """An op on q, k, g and beta, which it may first pass through `kda.normalize`, `kda.gate` and `kda.strength`.
+
+    A `g` with no axis for the channels decays all of a head's channels alike, which is the gated delta rule.
+    """
 
     scale = Number(default=lambda op: op.size(K) ** -0.5)
     normalize = Flag(default=False)
     beta_form = Choice(tuple(BETA_FACTORS), default="given")
+
+    @property
+    def has_head_gate(self) -> bool:
+        return len(self.shape("g")) == len(ROWS)
+
+    def variants(self) -> Mapping[str, Field[Any]]:
+        return {"g": HEAD_GATES, "dt_bias": HEAD_BIASES} if self.has_head_gate else {}
 
     def check(self) -> None:
         self.check_heads()

@@ -35,9 +35,10 @@ class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", referenc
 
     def variants(self) -> Mapping[str, Field[Any]]:
         if self.slots is None:
-            return {}
+            return super().variants()
         slots = Tensor((N, _DRAFTS)[: 1 + self.has_drafts], INTEGERS)
-        return {"initial_state": _POOL, "slots": slots, "final_state": Updated(like="initial_state")}
+        pooled = {"initial_state": _POOL, "slots": slots, "final_state": Updated(like="initial_state")}
+        return {**super().variants(), **pooled}
 
     def check(self) -> None:
         super().check()

@@ -99,9 +99,11 @@ class Gates:
         return exp(self.kernel.buffer(self.op.a_log).read(self.head).to(f32()))
 
     def biased(self, g: Expr, column: Operand) -> Expr:
-        """`g` has a channel in each column, from `column` on."""
+        """`g` has a channel in each column, from `column` on, unless the head has just one."""
         if self.op.dt_bias is None:
             return g.to(f32())
+        if self.op.g.type.rank == len(kda.ROWS):
+            return g.to(f32()) + self.kernel.buffer(self.op.dt_bias).read(self.head).to(f32())
         first = self.head * self.op.g.type.shape[3] + column
         return g.to(f32()) + self.kernel.buffer(self.op.dt_bias).box([first], [g.shape[1]]).load().to(f32())
 

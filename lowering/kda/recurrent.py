@@ -105,7 +105,11 @@ class _Tile:
             return self.operands[x].box([*token, head, first], [1, 1, 1, width]).load()
 
         q, k = (load(x, key_head, 0, self.shape[key_axis]) for x in (op.q, op.k))
-        g, v = load(op.g, self.head, 0, self.shape[key_axis]), load(op.v, self.head, self.value, self.values)
+        if op.has_head_gate:
+            g = full((1, 1), self.operands[op.g].read(*token, self.head))
+        else:
+            g = load(op.g, self.head, 0, self.shape[key_axis])
+        v = load(op.v, self.head, self.value, self.values)
         beta = strength(self.operands[op.beta].read(*token, self.head), op.beta_form)
         q, k = (normalized(x) if op.normalize else x.to(f32()) for x in (q, k))
         decay = exp2(Gates(self.operands.kernel, op, self.head).log_decays(g, 0, LOG2_E))

@@ -43,7 +43,9 @@ def _check_user(op: kda.Strided, user: kda.Recurrent) -> None:
     for name in (name for name, value in user.fields().items() if value is not None and op.result == value):
         if name not in _SPANNED:
             raise PassError(op, f"cannot be '{name}': only {', '.join(_SPANNED)} may be strided")
-        if len(op.strides) > op.result.type.rank - _SPANNED[name] or op.has_rows != (_SPANNED[name] == 2):
+        if len(op.strides) > op.result.type.rank - _SPANNED[name] * (
+            name != "g" or not user.has_head_gate
+        ) or op.has_rows != (_SPANNED[name] == 2):
             storage = "matrix" if _SPANNED[name] == 2 else "vector"
             raise PassError(op, f"must view a {storage} and leave {_SPANNED[name]} axes dense, to be '{name}'")
     if user.slots is not None and user.initial_state == op.result:

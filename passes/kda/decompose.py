@@ -31,8 +31,10 @@ class KdaDecompose(Pass):
 
 def _prepare(op: kda.Chunked) -> kda.Prepare:
     q, k = (kda.Normalize(x).result if op.normalize else x for x in (op.q, op.k))
-    g = op.g if op.gate_form == "given" else kda.Gate.taking(op).gates
     beta = op.beta if op.beta_form == "given" else kda.Strength.taking(op).result
+    if op.has_head_gate:  # It is too little work for an op of its own.
+        return kda.Prepare.taking(op, q=q, k=k, beta=beta, normalize=False, beta_form="given")
+    g = op.g if op.gate_form == "given" else kda.Gate.taking(op).gates
     return kda.Prepare(q, k, g, beta, cu_seqlens=op.cu_seqlens, scale=op.scale, safe_gate=op.safe_gate)
 
 

@@ -6,16 +6,18 @@ from torch import dtype as _dtype
 from trilith._integrations.fla import replace_ops as _replace_ops
 from trilith._torch.calls import invoke as _invoke
 from trilith._torch.checks import flag as _flag
-from trilith._torch.updates import update as _update
 from trilith.kda import _arguments, _operators
+from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from trilith.kda._layer import KimiDeltaAttention
 from trilith.kda._norm import rms_norm_gated
 
 __all__ = [
     "KimiDeltaAttention",
+    "chunk_gated_delta_rule",
     "chunk_kda",
     "chunk_kda_bwd_intra",
     "fused_kda_gate",
+    "fused_recurrent_gated_delta_rule",
     "fused_recurrent_kda",
     "patch_fla",
     "rms_norm_gated",
@@ -61,7 +63,8 @@ def chunk_kda(
     few heads are split. `disable_recompute`, `cu_seqlens_cpu`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's
     kernels and change nothing here.
     """
-    _arguments.refuse_unsupported(return_intermediate_states, cp_context, chunk_size)
+    _arguments.refuse_unsupported(return_intermediate_states, cp_context)
+    _arguments.check_chunk_size(chunk_size)
     fields = {
         "q": q,
         "k": k,
@@ -127,11 +130,8 @@ def fused_recurrent_kda(
         "beta_form": _arguments.beta_form(use_beta_sigmoid_in_kernel, allow_neg_eigval),
         "state_v_first": _arguments.state_layout(state_v_first, transpose_state_layout),
     }
-    if ssm_state_indices is None and num_accepted_tokens is None:
-        fields["output_final_state"] = _arguments.wants_state(output_final_state)
-        return _arguments.output_and_state(_invoke(_operators.RECURRENT, fields))
-    fields.update(_arguments.slots(ssm_state_indices), num_accepted_tokens=num_accepted_tokens, null_slot=null_slot)
-    return _update(_operators.POOLED, *{**_operators.POOLED.defaults, **fields}.values()), initial_state
+    pool = ssm_state_indices, num_accepted_tokens, null_slot
+    return _arguments.recur(_operators.RECURRENT, _operators.POOLED, fields, output_final_state, *pool)
 
 
 def fused_kda_gate(

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from trilith._torch.calls import flatten
+from trilith._torch.calls import flatten, invoke
 from trilith._torch.checks import finite_number, flag, integer, mismatch, tensor
-from trilith._torch.operator import Fields, Results
+from trilith._torch.operator import Fields, Operator, Results
+from trilith._torch.updates import update
 from trilith.dialect.kda import INTRA_CHUNK_LENGTHS, SAFE_GATE
 
 _FEW_WORKGROUPS = 20  # with more, scanning every segment twice costs what splitting gains
@@ -59,17 +60,16 @@ def state_layout(state_v_first: bool, transpose_state_layout: bool | None) -> bo
     return flag("transpose_state_layout", transpose_state_layout)
 
 
-def refuse_unsupported(return_intermediate_states: bool, cp_context: object, chunk_size: int) -> None:
+def refuse_unsupported(return_intermediate_states: bool, cp_context: object) -> None:
     if flag("return_intermediate_states", return_intermediate_states):
         raise NotImplementedError(mismatch("return_intermediate_states", True, "False: only the final state is given"))
     if cp_context is not None:
         raise NotImplementedError(mismatch("cp_context", type(cp_context).__name__, "None: pass DTensors instead"))
-    check_chunk_size(chunk_size)
 
 
-def check_chunk_size(chunk_size: int) -> None:
-    if integer("chunk_size", chunk_size, 1) not in INTRA_CHUNK_LENGTHS:
-        raise ValueError(mismatch("chunk_size", chunk_size, "32 or 64"))
+def check_chunk_size(chunk_size: int, sizes: tuple[int, ...] = INTRA_CHUNK_LENGTHS) -> None:
+    if integer("chunk_size", chunk_size, 1) not in sizes:
+        raise ValueError(mismatch("chunk_size", chunk_size, " or ".join(map(str, sizes))))
 
 
 def splits(split_sequences: bool | None, v: Tensor) -> bool:
@@ -81,6 +81,23 @@ def splits(split_sequences: bool | None, v: Tensor) -> bool:
     batch, length, heads, width = shape
     is_known = type(batch) is int and type(length) is int and type(heads) is int and type(width) is int
     return is_known and length >= _LONG and batch * heads * -(-width // 64) <= _FEW_WORKGROUPS
+
+
+def recur(
+    plain: Operator,
+    pooled: Operator,
+    fields: Fields,
+    output_final_state: bool,
+    ssm_state_indices: Tensor | None,
+    num_accepted_tokens: Tensor | None,
+    null_slot: int,
+) -> tuple[Tensor, Tensor | None]:
+    """Calls the recurrence that makes a new state or, given indices, the one that updates a pool."""
+    if ssm_state_indices is None and num_accepted_tokens is None:
+        fields["output_final_state"] = wants_state(output_final_state)
+        return output_and_state(invoke(plain, fields))
+    fields.update(slots(ssm_state_indices), num_accepted_tokens=num_accepted_tokens, null_slot=null_slot)
+    return update(pooled, *{**pooled.defaults, **fields}.values()), fields["initial_state"]
 
 
 def slots(ssm_state_indices: Tensor | None) -> Fields:

@@ -23,11 +23,13 @@ from trilith._torch.calls import invoke
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith._torch.precision import wide_type
 from trilith.kda._norm import GATED_NORM
-from trilith.kda._operators import CHUNK, GATE, RECURRENT
+from trilith.kda._operators import CHUNK, GATE, GDN_CHUNK, GDN_RECURRENT, RECURRENT
 
 
 def attend(operator: Operator, fields: Fields, line: Line) -> Sequence[Tensor]:
-    return as_tuple(record(operator, Derivative(partial(_forward, line), partial(_backward, line)), fields))
+    return as_tuple(
+        record(operator, Derivative(partial(_forward, operator, line), partial(_backward, operator, line)), fields)
+    )
 
 
 class _Sequences:
@@ -64,15 +66,15 @@ class _Sequences:
         return by_sequence.repeat(self._counts[0]).view(-1, 1, 1, 1)
 
 
-def _forward(line: Line, fields: Fields) -> tuple[Results, Fields]:
+def _forward(operator: Operator, line: Line, fields: Fields) -> tuple[Results, Fields]:
     sequences, given, width = _Sequences(fields, line), fields["initial_state"], fields["v"].shape[3]
-    summary = _summarize(fields, sequences)
+    summary = _summarize(operator, fields, sequences)
     summaries = _by_head(summary, line)
     maps = summaries[..., width:].contiguous()
     entering = _by_rank(_chain(maps.unbind(), summaries[..., :width].unbind()), summary, line)
     states = sequences.put(sequences.enters, entering, 0.0 if given is None else given)
 
-    results, kept = DERIVATIVES[CHUNK].forward(fields | {"initial_state": states, "cu_seqlens": sequences.bounds})
+    results, kept = DERIVATIVES[operator].forward(fields | {"initial_state": states, "cu_seqlens": sequences.bounds})
     output, *final = as_tuple(results)
     if final:
         final = [torch.where(sequences.ends, final[0], 0)]
@@ -81,11 +83,13 @@ def _forward(line: Line, fields: Fields) -> tuple[Results, Fields]:
     return (output, *final), {"local": kept, "whole": whole, "maps": maps}
 
 
-def _backward(line: Line, kept: Fields, d_output: Tensor | None, d_final: Tensor | None = None) -> Gradients:
+def _backward(
+    operator: Operator, line: Line, kept: Fields, d_output: Tensor | None, d_final: Tensor | None = None
+) -> Gradients:
     if torch.is_grad_enabled():
-        raise NotImplementedError("the backward pass of chunk_kda over sharded tokens cannot be differentiated")
+        raise NotImplementedError("the backward pass over sharded tokens cannot be differentiated")
     sequences = _Sequences(kept["whole"], line)
-    differentiate = partial(DERIVATIVES[CHUNK].backward, kept["local"] | {"output_final_state": True})
+    differentiate = partial(DERIVATIVES[operator].backward, kept["local"] | {"output_final_state": True})
     if d_final is not None:
         d_final = torch.where(sequences.ends, d_final, 0)
     own = sequences.take(sequences.enters, differentiate(d_output, d_final)["initial_state"])
@@ -96,7 +100,7 @@ def _backward(line: Line, kept: Fields, d_output: Tensor | None, d_final: Tensor
     return found | {"initial_state": torch.where(sequences.enters, 0, found["initial_state"])}
 
 
-def _summarize(fields: Fields, sequences: _Sequences) -> Tensor:
+def _summarize(operator: Operator, fields: Fields, sequences: _Sequences) -> Tensor:
     """[Z, M] of the sequence that leaves. If it began here, M is zero and Z starts from its initial state."""
     v, given, key_width = fields["v"], fields["initial_state"], fields["q"].shape[3]
     start = v.new_zeros(len(v), v.shape[2], key_width, v.shape[3] + key_width, dtype=wide_type(v))
@@ -106,7 +110,7 @@ def _summarize(fields: Fields, sequences: _Sequences) -> Tensor:
         start[..., :-key_width] = sequences.take(sequences.leaves & ~sequences.enters, given)
     changed = {"v": pad(v, (0, key_width)), "initial_state": start, "cu_seqlens": sequences.leaving_bounds}
     changed_options = {"state_v_first": False, "output_final_state": True}
-    return as_tuple(invoke(CHUNK, fields | changed | changed_options))[1]
+    return as_tuple(invoke(operator, fields | changed | changed_options))[1]
 
 
 def _chain(maps: Sequence[Tensor], offsets: Sequence[Tensor]) -> list[Tensor]:
@@ -137,8 +141,8 @@ def _by_rank(states: list[Tensor], like: Tensor, line: Line) -> Tensor:
 
 
 SHARDINGS = {
-    CHUNK: Sharding(shared=TOKENS, across=attend),
+    **dict.fromkeys((CHUNK, GDN_CHUNK), Sharding(shared=TOKENS, across=attend)),
     GATE: Sharding(free=(BATCH, TOKENS, HEADS)),
     GATED_NORM: Sharding(free=(BATCH, TOKENS, HEADS)),
-    RECURRENT: Sharding(),
+    **dict.fromkeys((RECURRENT, GDN_RECURRENT), Sharding()),
 }

@@ -44,6 +44,7 @@ def transformed(
         q, k = normalized(q), normalized(k)
     q = q * (q.shape[3] ** -0.5 if scale is None else scale)
     q, k = (each.repeat_interleave(v.shape[2] // each.shape[2], dim=2) for each in (q, k))
+    g = g if g.dim() == q.dim() else g[..., None]
     g = g if gate_form == "given" else gate(g, A_log, dt_bias, gate_form, lower_bound)
     return q, k, v, g, factor * beta.sigmoid() if (factor := BETA_FACTORS[beta_form]) else beta
 
