@@ -12,7 +12,7 @@ _ROWS = Tensor((*ROWS, V))
 class NormGating(Declaration):
     """An op on the operands of `kda.gated_norm`."""
 
-    x = g = _ROWS
+    x, g = _ROWS, _ROWS.or_none()
     weight = Tensor((V,), optional=True, typical=(1, 0.25))
     bias = Tensor((V,), optional=True)
     g_bias = Tensor(
@@ -28,6 +28,7 @@ class NormGating(Declaration):
         width = self.size(V)
         expect(width <= MOST_NORM_WIDTH, "x", f"width {width}", f"at most {MOST_NORM_WIDTH}")
         expect(self.eps >= 0, "eps", self.eps, "0 or more")
+        expect(self.g is not None or self.g_bias is None, "g", None, "a gate, since g_bias is given")
 
 
 def _summed_element(op: Declaration) -> str | tuple[str, ...]:
@@ -62,6 +63,6 @@ class GatedNormBackward(NormGating, name="kda.gated_norm_backward", torch="kda_g
 
     d_y, d_summed = _ROWS, _ROWS.or_none()
     residual_in_fp32 = Flag(default=False)
-    dx, dg = Gradient(like="x"), Gradient(like="g")
+    dx = Gradient(like="x")
+    d_rows = Gradients(of=("g", "residual"))
     d_parameters = Gradients(of=("weight", "bias", "g_bias"))
-    d_residual = Gradients(of=("residual",))

@@ -55,6 +55,11 @@ def normalize_rows(x: Expr, width: int, eps: float) -> tuple[Expr, Expr]:
     return scaled * inverse, scale * inverse
 
 
+def load_rows(kernel: KernelScope, operand: Value | None, place: tuple[list[Any], list[int]]) -> Any:
+    """A tile of f32, or None for an operand that is absent."""
+    return None if operand is None else kernel.buffer(operand, 2).box(*place).load().to(f32())
+
+
 def load_parameters(kernel: KernelScope, op: Any, head: Expr) -> dict[str, Expr]:
     """Those that `op` has, each as one row of f32."""
     width = op.x.type.shape[3]
@@ -87,14 +92,14 @@ def gated_norm(op: kda.GatedNorm, host: Host) -> list[Value]:
     with host.kernel("kda_gated_norm", schedule.workgroup, items) as kernel:
         head = kernel.item % heads
         place = [kernel.item // heads * schedule.rows, head, 0], [schedule.rows, 1, next_power_of_two(width)]
-        x, g = (kernel.buffer(each, 2).box(*place).load().to(f32()) for each in (op.x, op.g))
-        if op.residual is not None:
-            x += kernel.buffer(op.residual, 2).box(*place).load().to(f32())
+        x, g, residual = (load_rows(kernel, each, place) for each in (op.x, op.g, op.residual))
+        x = x if residual is None else x + residual
         parameters = load_parameters(kernel, op, head)
-        normal, _ = normalize_rows(x, width, op.eps)
-        g = biased_gate(g, parameters)
-        gate = g * sigmoid(g) if op.activation == "silu" else sigmoid(g)
-        kernel.buffer(y, 2).box(*place).store((affine(normal, parameters) * gate).to(y.type.element_type))
+        result = affine(normalize_rows(x, width, op.eps)[0], parameters)
+        if g is not None:
+            g = biased_gate(g, parameters)
+            result *= g * sigmoid(g) if op.activation == "silu" else sigmoid(g)
+        kernel.buffer(y, 2).box(*place).store(result.to(y.type.element_type))
         if summed is not None:
             kernel.buffer(summed, 2).box(*place).store(x.to(summed.type.element_type))
     return [y, y if summed is None else summed]

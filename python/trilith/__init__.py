@@ -12,13 +12,15 @@ if TYPE_CHECKING:
     from trilith._driver.loading import load
     from trilith._integrations.fla import patch_fla
     from trilith._runtime import Program, emulate, target
+    from trilith._torch.cache import Cache
     from trilith.dialect.errors import CompileError
 
-__all__ = ["CompileError", "Program", "compile", "emulate", "load", "patch_fla", "target"]
+__all__ = ["Cache", "CompileError", "Program", "compile", "emulate", "load", "patch_fla", "target"]
 __version__ = "0.1.0"
 
 # These load on first use: most of them need torch, which takes seconds to import and which the commands can do without.
 _HOMES = {
+    "Cache": "trilith._torch.cache",
     "CompileError": "trilith.dialect.errors",
     "Program": "trilith._runtime",
     "compile": "trilith._driver.compile",

@@ -17,7 +17,7 @@ from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, minimum,
 from trilith.language.tiles import full, reduce, unsigned
 from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
-from trilith.lowering.kda.norm import affine, biased_gate, fit_rows, load_parameters, normalize_rows
+from trilith.lowering.kda.norm import affine, biased_gate, fit_rows, load_parameters, load_rows, normalize_rows
 from trilith.lowering.rules import lowers
 
 _SUMMING = Workgroup(warps=8)
@@ -44,7 +44,8 @@ def gated_norm_backward(op: kda.GatedNormBackward, host: Host) -> list[Value]:
     schedule, columns = for_gated_norm_backward(host.target, width), next_power_of_two(width)
     rows, tokens = schedule.rows, sizes[0] * sizes[1]
     count = minimum(ceil_div(tokens, rows), max(schedule.workgroups // heads, 1))  # of workgroups for each head
-    dx, dg, *d_residual = (allocate(each.type, sizes) for each in (op.dx, op.dg, *op.d_residual))
+    given = [name for name in ("x", "g", "residual") if getattr(op, name) is not None]
+    results = {name: allocate(getattr(op, name).type, sizes) for name in given}
     names = [name for name in ("weight", "bias", "g_bias") if getattr(op, name) is not None]
     shares = {name: allocate(tensor_type([None, heads, width], f32()), [count]) for name in names}
 
@@ -55,39 +56,41 @@ def gated_norm_backward(op: kda.GatedNormBackward, host: Host) -> list[Value]:
         stop, step = kernel.number(tokens), kernel.number(count) * rows
         with loop(number * rows, stop, step, carry=list(totals.values())) as row:
             place = [unsigned(row), head, 0], [rows, 1, columns]
-            given = {name: getattr(op, name) for name in ("x", "residual", "g", "d_y", "d_summed")}
-            tiles = {
-                name: kernel.buffer(value, 2).box(*place).load().to(f32())
-                for name, value in given.items()
-                if value is not None
-            }
-            d_summed, d_gate, terms = _gradients(op, tiles, parameters)
-            for result, value in ((dx, d_summed), (dg, d_gate), *((each, d_summed) for each in d_residual)):
-                kernel.buffer(result, 2).box(*place).store(value.to(result.type.element_type))
+            tiles = (load_rows(kernel, each, place) for each in (op.x, op.g, op.residual, op.d_y, op.d_summed))
+            gradients = _gradients(op, parameters, *tiles)
+            for name, result in results.items():
+                kernel.buffer(result, 2).box(*place).store(gradients[name].to(result.type.element_type))
             for name, total in totals.items():
-                total.set(total + terms[name])
+                total.set(total + gradients[name])
         for name, total in totals.items():
             kernel.buffer(shares[name]).box([number, head, 0], [1, 1, columns]).store(reduce(total, "sum", 0))
-    return [dx, dg, *_sum_shares(host, op, shares), *d_residual]
+    return [*results.values(), *_sum_shares(host, op, shares)]
 
 
 def _gradients(
-    op: kda.GatedNormBackward, tiles: Mapping[str, Expr], parameters: dict[str, Expr]
-) -> tuple[Expr, Expr, dict[str, Expr]]:
-    """Those of x + residual and of g, and the terms whose sums are those of the parameters."""
-    width, d_y, g = op.x.type.shape[3], tiles["d_y"], biased_gate(tiles["g"], parameters)
-    summed = tiles["x"] + tiles["residual"] if "residual" in tiles else tiles["x"]
-    normal, factors = normalize_rows(summed, width, op.eps)
-    gate = opening = sigmoid(g)
-    slope = opening * (1.0 - opening)
-    if op.activation == "silu":
-        gate, slope = g * opening, opening + g * slope
-    d_affine, dg = d_y * gate, d_y * slope * affine(normal, parameters)
-    d_normal = d_affine * parameters["weight"] if "weight" in parameters else d_affine
-    d_summed = (d_normal - normal * (reduce(d_normal * normal, "sum") * (1 / width))) * factors
-    if "d_summed" in tiles:
-        d_summed += tiles["d_summed"]
-    return d_summed, dg, {"weight": d_affine * normal, "bias": d_affine, "g_bias": dg}
+    op: kda.GatedNormBackward,
+    parameters: dict[str, Expr],
+    x: Expr,
+    g: Expr | None,
+    residual: Expr | None,
+    d_y: Expr,
+    d_summed: Expr | None,
+) -> dict[str, Expr]:
+    """By operand. A parameter's are the terms of its sum."""
+    width, found = op.x.type.shape[3], {}
+    normal, factors = normalize_rows(x if residual is None else x + residual, width, op.eps)
+    if g is not None:
+        g = biased_gate(g, parameters)
+        gate = opening = sigmoid(g)
+        slope = opening * (1.0 - opening)
+        if op.activation == "silu":
+            gate, slope = g * opening, opening + g * slope
+        found["g"] = found["g_bias"] = d_y * slope * affine(normal, parameters)
+        d_y *= gate
+    d_normal = d_y * parameters["weight"] if "weight" in parameters else d_y
+    dx = (d_normal - normal * (reduce(d_normal * normal, "sum") * (1 / width))) * factors
+    found["x"] = found["residual"] = dx if d_summed is None else dx + d_summed
+    return found | {"weight": d_y * normal, "bias": d_y}
 
 
 def _sum_shares(host: Host, op: kda.GatedNormBackward, shares: Mapping[str, Value]) -> list[Value]:

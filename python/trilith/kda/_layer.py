@@ -84,6 +84,8 @@ class KimiDeltaAttention(nn.Module):
 
         `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
         """
+        if past_key_values is not None:
+            raise TypeError(mismatch("past_key_values", "a cache", "None: this layer keeps no cache"))
         check_inputs(hidden_states, self.hidden_size, attention_mask, past_key_values, cu_seqlens)
         return without_padding(self._transform, hidden_states, attention_mask, cu_seqlens), None, None
 

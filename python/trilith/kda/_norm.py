@@ -16,7 +16,7 @@ _ACTIVATIONS = {"swish": "silu", "silu": "silu", "sigmoid": "sigmoid"}
 
 def rms_norm_gated(
     x: Tensor,
-    g: Tensor,
+    g: Tensor | None,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     activation: str = "swish",
@@ -30,6 +30,7 @@ def rms_norm_gated(
     """`(rms_norm(x + residual) * weight + bias) * activation(g + g_bias)` along the last axis, in the dtype of x.
 
     x, g and `residual` have one shape, of any rank, and `weight` and `bias` have its last size. Each has its own dtype.
+    With `g=None` there is no gate.
     `activation` is "sigmoid", or "silu", which FLA calls "swish". If x is [B, T, H, D], `g_bias` has H * D elements.
 
     With `prenorm` a second result is x + residual: in the dtype of `residual`, or without one in that of x, or in

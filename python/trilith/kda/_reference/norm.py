@@ -11,7 +11,7 @@ from trilith._torch.precision import wide_type
 
 def gated_norm(
     x: Tensor,
-    g: Tensor,
+    g: Tensor | None,
     weight: Tensor | None,
     bias: Tensor | None,
     g_bias: Tensor | None,
@@ -26,8 +26,10 @@ def gated_norm(
     y = _normalized(summed, eps)
     y = y if weight is None else y * weight.to(wide)
     y = y if bias is None else y + bias.to(wide)
-    gate = g.to(wide) if g_bias is None else g.to(wide) + g_bias.to(wide).view(g.shape[2:])
-    y = (y * (functional.silu(gate) if activation == "silu" else gate.sigmoid())).to(x.dtype).contiguous()
+    if g is not None:
+        gate = g.to(wide) if g_bias is None else g.to(wide) + g_bias.to(wide).view(g.shape[2:])
+        y = y * (functional.silu(gate) if activation == "silu" else gate.sigmoid())
+    y = y.to(x.dtype).contiguous()
     if not prenorm:
         return [y]
     dtype = residual.dtype if residual is not None else wide if residual_in_fp32 else x.dtype
