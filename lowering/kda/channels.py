@@ -52,6 +52,11 @@ class Channels:
     def raw_gates(self) -> Expr:
         return self._box(self.op.g).load()
 
+    def scalars(self, x: Value) -> Expr:
+        """Of a tensor with one number for each token and head, as a row."""
+        box = self.kernel.buffer(x, 2).box([self.span.first, self.head], [CHUNK, 1], {0: self.span.stop})
+        return box.load((1, CHUNK))
+
     def fetch(self) -> list[Ring]:
         """Starts to copy the queries and the keys."""
         rings = [Ring(1, (CHUNK, self.schedule.channels), self.element) for _ in "qk"]

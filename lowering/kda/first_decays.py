@@ -13,6 +13,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, exp2, when, where
+from trilith.language.tiles import full
 from trilith.lowering.host import Host, KernelScope, allocate
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.inputs import Gates
@@ -27,7 +28,7 @@ class FirstDecays:
     def for_prepare(cls, op: kda.Prepare, chunks: Chunks) -> "FirstDecays | None":
         if all(user.fields().get("initial_state") is None for user in users(op.decays)):
             return None
-        return cls(chunks, allocate(tensor_type([None, *op.g.type.shape[2:]], f32()), [chunks.sequences]))
+        return cls(chunks, allocate(tensor_type([None, *op.decays.type.shape[1:]], f32()), [chunks.sequences]))
 
     @classmethod
     def beside(cls, host: Host, tiles: Value) -> "FirstDecays | None":
@@ -44,7 +45,11 @@ class FirstDecays:
     def store(self, gates: Gates, chunk: Span) -> None:
         kernel, extents = gates.kernel, [1, 1, next_power_of_two(self.buffer.type.shape[2])]
         with when(self.undecayed_rows(kernel, chunk) == 1):
-            raw = kernel.buffer(gates.op.g, 2).box([chunk.first, gates.head, 0], extents).load()
+            g = kernel.buffer(gates.op.g, 2)
+            if gates.op.has_head_gate:
+                raw = full((1, extents[2]), g.read(chunk.first, gates.head))
+            else:
+                raw = g.box([chunk.first, gates.head, 0], extents).load()
             decays = exp2(gates.log_decays(raw, 0, LOG2_E))
             kernel.buffer(self.buffer).box([chunk.sequence, gates.head, 0], extents).store(decays)
 

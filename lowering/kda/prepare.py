@@ -10,6 +10,7 @@ from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, lift, loop, when, where
 from trilith.language.tiles import Shared, full, iota, rematerialize
 from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.kda.by_head import by_head
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.chunk_units import allocate_beside, solver_unit, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
@@ -27,7 +28,7 @@ from trilith.lowering.rules import lowers
 
 @lowers(kda.Prepare)
 def prepare(op: kda.Prepare, host: Host) -> list[Value]:
-    chunks, (_, _, heads, width) = Chunks(op.q, op.cu_seqlens), op.g.type.shape
+    chunks, (_, heads, width) = Chunks(op.q, op.cu_seqlens), op.decays.type.shape
     schedule = for_prepare(host.target, op.q.type.element_type, width)
     results = {}
     for name in ("queries", "read_keys", "write_keys", "scores", "solver", "decays", "inverse", "remainder"):
@@ -54,10 +55,10 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
 
 
 def _prepare(chunk: Channels, top_strengths: Value | None) -> None:
-    op, span, element = chunk.op, chunk.span, chunk.element
+    op, element = chunk.op, chunk.element
     is_one_step = op.q.type.shape[3] <= chunk.schedule.channels
     sums = None if is_one_step else _summed_pairs(chunk)
-    betas = chunk.kernel.buffer(op.beta, 2).box([span.first, chunk.head], [CHUNK, 1], {0: span.stop}).load((1, CHUNK))
+    betas = chunk.scalars(op.beta)
     scores, overlaps = sums or _pairs(chunk)
     if is_one_step and fits_halves(op) and not chunk.multiply.method.asynchronous:
         rematerialize()  # or earlier addresses would stay in the registers that the inverse needs
@@ -83,8 +84,10 @@ def _solver_unit(chunk: Channels, strengths: Shared, buffer: Value | None) -> Un
 def _pairs(chunk: Channels) -> tuple[Expr, Expr]:
     """The scores, and the decayed products of keys with keys, which mean something only below the diagonal.
 
-    Both ways to find them also store the decays, and the decayed queries and keys.
+    Each way to find them also stores the decays, and the decayed queries and keys.
     """
+    if chunk.op.has_head_gate:
+        return by_head(chunk)
     return by_halves(chunk) if fits_halves(chunk.op) else by_rounds(chunk)
 
 

@@ -84,8 +84,8 @@ class Triangle:
     diagonal: Shared | None  # one row
 
     @classmethod
-    def of(cls, matrix: Expr, element: ir.Type, unit: Unit, strict: bool = False) -> "Triangle":
-        below = shared((unit.inverse * _below_diagonal(matrix)).to(element))
+    def of(cls, matrix: Expr, element: ir.Type, unit: Unit, decays: Expr | None, strict: bool = False) -> "Triangle":
+        below = shared((unit.inverse * _below_diagonal(matrix if decays is None else matrix * decays)).to(element))
         if strict:
             return cls(below, None)
         rows, columns = (iota((matrix.shape[0], matrix.shape[1]), axis) for axis in (0, 1))
@@ -107,15 +107,17 @@ class Triangles:
     sizes: Sequence[Shared]  # of each row of the two, if the schedule is bounded
 
     @classmethod
-    def of(cls, schedule: PairSchedule, d_scores: Expr, d_overlaps: Expr, strict: bool = False) -> "Triangles":
-        """With `strict`, the overlaps have no diagonal."""
+    def of(
+        cls, schedule: PairSchedule, d_scores: Expr, d_overlaps: Expr, strict: bool = False, decays: Expr | None = None
+    ) -> "Triangles":
+        """With `strict`, the overlaps have no diagonal. `decays` has a factor for each pair."""
         unit, element = Unit(), schedule.element
         if element_info(element).lacks_range:
             d_scores, d_overlaps = d_scores.to(f32()), d_overlaps.to(f32())
             sums = fold(absolute(_below_diagonal(d_scores)) + absolute(_below_diagonal(d_overlaps)), WARP_ROWS)
             size = reduce(reduce(shared(sums).load(), "max", 0), "max")
             unit = top_of_f16(where(size == 0.0, 1.0, size), _LEAST_UNIT)
-        both = Triangle.of(d_scores, element, unit), Triangle.of(d_overlaps, element, unit, strict)
+        both = Triangle.of(d_scores, element, unit, decays), Triangle.of(d_overlaps, element, unit, decays, strict)
         return cls(
             *both,
             None if unit.value is None else shared(unit.value),

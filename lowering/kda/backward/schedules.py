@@ -88,14 +88,15 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
 @tunable
 def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
     element, key_width, value_width = op.q.type.element_type, op.q.type.shape[3], op.v.type.shape[3]
-    pairs = _for_pairs(target, element, key_width, op.safe_gate)
+    pairs = _for_pairs(target, element, key_width, op.safe_gate and not op.has_head_gate)
+    gates_fit = op.has_head_gate or element_bytes(op.g.type) <= 2
     column_warps = max(pairs.channels // kda.CHUNK, 1)
     if suits_warpgroups(target, element, key_width, value_width) and key_width <= _TUNED_WIDTH:
         workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS, persistent=True)
         products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
         because("What has the value width arrives while the pairs are worked through, and the rest in the products.")
         depths = dict.fromkeys(_BY_VALUE, 2)
-        depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if element_bytes(op.g.type) <= 2 else 1}
+        depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if gates_fit else 1}
         return InputsSchedule(workgroup, pairs, *products, 64, depths)
     products = pairs.multiply, Multiplier(pairs.multiply.instruction, column_warps)
     # Five tiles of this width pass through registers together, and fewer channels mean fewer threads to hold them.
@@ -110,6 +111,6 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
         because("Shared memory has no room for rings.")
         return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
     because("Of each ring's two slots, one fills while the other is multiplied.")
-    by_key = "qkg" if element_bytes(op.g.type) <= 2 else "qk"  # Gates of f32 would not fit beside the others.
+    by_key = "qkg" if gates_fit else "qk"  # Gates of f32 would not fit beside the others.
     depths = dict.fromkeys((*_BY_VALUE, "v"), 2) | dict.fromkeys(by_key, 1)
     return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, depths)

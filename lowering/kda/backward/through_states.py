@@ -13,6 +13,7 @@ from trilith.language.tiles import Multiplier, Pending, Shared, full, reduce
 from trilith.lowering.kda.backward.pairs import Sides, Triangles
 from trilith.lowering.kda.backward.place import Reader, columns
 from trilith.lowering.kda.backward.schedules import InputsSchedule
+from trilith.lowering.kda.head_decays import HeadDecays
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit
 
@@ -62,9 +63,10 @@ class ThroughStates:
         strengths: Shared,
         dv: Value,
         units: Mapping[str, Unit],
+        decays: HeadDecays | None = None,
     ) -> None:
-        """`units` are those of the operands that the scans have left."""
-        self._units = units
+        """`units` are those of the operands that the scans have left. `decays` scale the triangles."""
+        self._units, self._decays = units, decays
         self._op, self._schedule, self._reader, self._strengths, self._dv = op, schedule, reader, strengths, dv
         self._together = op.q.type.shape[3] <= schedule.pairs.channels
         self._token_sums = [Variable(full((CHUNK, width), 0.0)) for width in (CHUNK, CHUNK, 1)]
@@ -127,5 +129,6 @@ class ThroughStates:
         of_updates, of_residuals = self._units["updates"], self._units["d_residuals"]
         d_scores *= of_updates * lift(self._op.scale)
         d_overlaps *= of_residuals * of_updates * lift(-1.0)
-        triangles = Triangles.of(self._schedule.pairs, d_scores, d_overlaps, strict=True)
+        decays = self._decays.between() if self._decays else None
+        triangles = Triangles.of(self._schedule.pairs, d_scores, d_overlaps, strict=True, decays=decays)
         self.tokens = TokenSums(triangles, shared(of_residuals * d_strengths).T)

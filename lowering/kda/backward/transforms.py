@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 
 from trilith.dialect import kda
 from trilith.dialect.composite import tensor_type
@@ -17,6 +18,7 @@ from trilith.lowering.rules import lowers
 
 _SUMMING = Workgroup(warps=8)
 _ELEMENTS_A_LANE = 16
+_LEAST_COLUMNS = 32  # With fewer, a warp would have too many rows to sum.
 
 
 def through_norm(dy: Expr, y: Expr, factors: Expr) -> Expr:
@@ -102,15 +104,20 @@ def gate_backward(op: kda.GateBackward, host: Host) -> list[Value]:
 
 def allocate_shares(op: kda.InputsBackward | kda.GateBackward, count: Expr) -> dict[str, Value]:
     """For each parameter, `count` shares of its gradient for each head and channel."""
-    return {name: allocate(tensor_type([None, *op.g.type.shape[2:]], f32()), [count]) for name in gate_parameters(op)}
+    return {name: allocate(tensor_type([None, *_gate_shape(op)], f32()), [count]) for name in gate_parameters(op)}
+
+
+def _gate_shape(op: kda.InputsBackward | kda.GateBackward) -> tuple[int, int]:
+    """Its heads and channels."""
+    return op.g.type.shape[2], prod(op.g.type.shape[3:])
 
 
 def sum_shares(host: Host, op: kda.InputsBackward | kda.GateBackward, shares: Mapping[str, Value]) -> list[Value]:
     """The parameters' gradients, summed in a fixed order."""
     if not shares:
         return []
-    (_, _, heads, width), results = op.g.type.shape, [allocate(each.type, []) for each in op.d_parameters]
-    rows, columns = _tile(host, width)
+    (heads, width), results = _gate_shape(op), [allocate(each.type, []) for each in op.d_parameters]
+    rows, columns = _tile(host, max(width, _LEAST_COLUMNS))
     with host.kernel("kda_sum_parameters", _SUMMING, index(heads)) as kernel:
         for (name, share), result in zip(shares.items(), results, strict=True):
             parts, out, total = kernel.buffer(share), kernel.buffer(result), Variable(full((rows, columns), 0.0))
