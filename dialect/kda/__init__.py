@@ -8,6 +8,7 @@ sequence is treated as if it were alone. docs/kda.md has the formulas.
 from trilith.dialect.kda.backward import *
 from trilith.dialect.kda.base import *
 from trilith.dialect.kda.chunked import *
+from trilith.dialect.kda.convolution import *
 from trilith.dialect.kda.gated_delta_rule import *
 from trilith.dialect.kda.norm import *
 from trilith.dialect.kda.recurrent import *

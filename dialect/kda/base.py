@@ -1,5 +1,6 @@
 """What the ops of the `kda` dialect share: their axes, their usual operands, and the rules for those."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -59,6 +60,14 @@ STATES = Tensor((N, *STATE), WIDE, optional=True, expected=state_layout)
 PACKING = Tensor((BOUNDARIES,), INTEGERS, optional=True)
 
 
+def check_slots(op: Declaration, table: list[list[int]], size: int) -> None:
+    """`table` has the slots of each sequence."""
+    real = [slot for row in table for slot in set(row) if slot >= 0]
+    expect(max(real, default=-1) < size, "slots", max(real, default=-1), f"slots below the pool's size {size}")
+    for slot, count in Counter(real).items():
+        expect(count == 1 or slot == op.null_slot, "slots", f"slot {slot} in two sequences", "slots of their own")
+
+
 class Sequences(Declaration):
     """An op on whole sequences, which `cu_seqlens` may pack."""
 
@@ -67,6 +76,16 @@ class Sequences(Declaration):
         if self.cu_seqlens is not None:
             found = f"batch {'?' if (batch := self.size(B)) is None else batch}"
             expect(batch == 1, self.holder(B), found, "1, since cu_seqlens packs the sequences")
+
+    def check_boundary_count(self) -> None:
+        if self.cu_seqlens is not None and self.size(N) == 0:
+            expect(self.size(T) == 0, "cu_seqlens", "one boundary", "at least two, since there are tokens")
+
+    def check_boundaries(self) -> None:
+        if self.cu_seqlens is not None:
+            bounds, length = self.cu_seqlens.tolist(), self.size(T)
+            ascend = all(first <= second for first, second in pairwise([0, *bounds, length]))
+            expect(ascend, "cu_seqlens", bounds, f"boundaries that ascend within the length {length}")
 
     def check_heads(self) -> None:
         heads, found = self.size(H), self.size(HV)
@@ -125,14 +144,10 @@ class Attention(Transforming):
     state_v_first = Flag(default=False)
 
     def check_call(self) -> None:
-        if self.cu_seqlens is not None and self.size(N) == 0:
-            expect(self.size(T) == 0, "cu_seqlens", "one boundary", "at least two, since there are tokens")
+        self.check_boundary_count()
 
     def check_values(self) -> None:
-        if self.cu_seqlens is not None:
-            bounds, length = self.cu_seqlens.tolist(), self.size(T)
-            ascend = all(first <= second for first, second in pairwise([0, *bounds, length]))
-            expect(ascend, "cu_seqlens", bounds, f"boundaries that ascend within the length {length}")
+        self.check_boundaries()
         if self.gate_form == "given" and self.g.numel():
             most = float(self.g.detach().max())
             expect(not most > 0, "g", most, "log decays of 0 or less")

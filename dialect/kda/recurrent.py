@@ -1,11 +1,10 @@
 """The recurrence taken a token at a time, for decoding."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trilith.dialect.fields import INTEGERS, WIDE, Axis, Count, Field, Flag, Result, Tensor, Updated
-from trilith.dialect.kda.base import STATE, Attention, N, state_layout
+from trilith.dialect.kda.base import STATE, Attention, N, check_slots, state_layout
 from trilith.dialect.spec import expect, require
 
 _POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), expected=state_layout)
@@ -71,11 +70,8 @@ class Pooled(Attention, torch="kda_pooled", reference="forward:pooled"):
 
     def check_values(self) -> None:
         super().check_values()
-        table, size = self.draft_slots if self.slots is None else self.slots[:, None], len(self.initial_state)
-        real = [slot for row in table.tolist() for slot in set(row) if slot >= 0]
-        expect(max(real, default=-1) < size, "slots", max(real, default=-1), f"slots below the pool's size {size}")
+        table = self.draft_slots if self.slots is None else self.slots[:, None]
+        check_slots(self, table.tolist(), len(self.initial_state))
         if self.accepted is not None:
             counts, most = self.accepted.tolist(), table.shape[1]
             expect(all(1 <= each <= most for each in counts), "accepted", counts, f"counts from 1 to {most}")
-        for slot, count in Counter(real).items():
-            expect(count == 1 or slot == self.null_slot, "slots", f"slot {slot} in two sequences", "slots of their own")

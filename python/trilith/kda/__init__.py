@@ -7,12 +7,15 @@ from trilith._integrations.fla import replace_ops as _replace_ops
 from trilith._torch.calls import invoke as _invoke
 from trilith._torch.checks import flag as _flag
 from trilith.kda import _arguments, _operators
+from trilith.kda._convolution import causal_conv1d, causal_conv1d_update
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from trilith.kda._layer import KimiDeltaAttention
 from trilith.kda._norm import rms_norm_gated
 
 __all__ = [
     "KimiDeltaAttention",
+    "causal_conv1d",
+    "causal_conv1d_update",
     "chunk_gated_delta_rule",
     "chunk_kda",
     "chunk_kda_bwd_intra",

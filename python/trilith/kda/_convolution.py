@@ -1,0 +1,130 @@
+"""The short causal convolution, with the arguments of flash-linear-attention 0.6.2. docs/convolution.md defines it."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from trilith._driver.operators import declare
+from trilith._torch.calls import invoke
+from trilith._torch.checks import mismatch, tensor
+from trilith._torch.updates import update
+from trilith.dialect import kda
+from trilith.kda._arguments import output_and_state, wants_state
+
+CONVOLVE = declare(kda.Convolve)
+CONVOLVE_UPDATE = declare(kda.ConvolveUpdate)
+
+_BACKENDS = ("triton", "cuda", "mix", None)
+
+
+def causal_conv1d(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool | None = False,
+    activation: str | None = None,
+    backend: str | None = "triton",
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
+    cp_context: None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """Convolves each channel along whole sequences. Gives the output, and the final state or None.
+
+    x and `residual` are [B, T, D], `weight` is [D, W] and `bias` is [D]. `activation` is None, "silu" or "swish".
+    States are [N, D, S], and hold each sequence's last S inputs, oldest first. S is W - 1 or more, and by default W.
+    `backend`, `cu_seqlens_cpu` and `chunk_indices` steer FLA's kernels and change nothing here.
+    """
+    if backend not in _BACKENDS:
+        raise ValueError(mismatch("backend", repr(backend), f"one of {', '.join(map(repr, _BACKENDS))}"))
+    if cp_context is not None:
+        raise NotImplementedError(mismatch("cp_context", type(cp_context).__name__, "None: pass DTensors instead"))
+    tokens = _with_channels(tensor("x", x))
+    fields = {
+        "x": tokens,
+        "weight": weight,
+        "bias": bias,
+        "residual": _shaped_alike(residual, x, tokens),
+        "initial_state": initial_state,
+        "cu_seqlens": cu_seqlens,
+        "silu": _is_silu(activation),
+        "output_final_state": wants_state(output_final_state),
+    }
+    y, final_state = output_and_state(invoke(CONVOLVE, fields))
+    return y if tokens is x else y.view(x.shape), final_state
+
+
+def causal_conv1d_update(
+    x: Tensor,
+    cache: Tensor,
+    residual: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    *,
+    cu_seqlens: Tensor | None = None,
+    conv_state_indices: Tensor | None = None,
+    num_accepted_tokens: Tensor | None = None,
+    null_slot: int = -1,
+) -> tuple[Tensor, Tensor]:
+    """`causal_conv1d` for decoding. Gives the output and `cache`, which is updated in place. It has no backward pass.
+
+    x is [N, T, D]. One token of each sequence may also come as [N, D] or [1, N, D], and packed ones as [T, D].
+
+    With `conv_state_indices`, `cache` is a pool, and sequence n has the slot at [n]. `null_slot` and negative slots are
+    never written, and give the output zero. With `num_accepted_tokens`, the states keep each draft token, and a
+    sequence goes on from the drafts of the previous call that were accepted.
+    """
+    tokens = _with_channels(tensor("x", x))
+    if tokens.dim() == 2:
+        tokens = tokens.unsqueeze(1 if cu_seqlens is None else 0)
+    elif cu_seqlens is None and _lies_across(tokens, cache if conv_state_indices is None else conv_state_indices):
+        tokens = tokens.view(tokens.shape[1], 1, tokens.shape[2])
+    fields = {
+        "x": tokens,
+        "cache": cache,
+        "weight": weight,
+        "bias": bias,
+        "residual": _shaped_alike(residual, x, tokens),
+        "cu_seqlens": cu_seqlens,
+        "conv_state_indices": conv_state_indices,
+        "num_accepted_tokens": num_accepted_tokens,
+        "silu": _is_silu(activation),
+        "null_slot": null_slot,
+    }
+    y: Tensor = update(CONVOLVE_UPDATE, *{**CONVOLVE_UPDATE.defaults, **fields}.values())
+    return y if tokens is x else y.view(x.shape), cache
+
+
+def _is_silu(activation: str | None) -> bool:
+    if activation not in (None, "silu", "swish"):
+        raise ValueError(mismatch("activation", repr(activation), "None, 'silu' or 'swish'"))
+    return activation is not None
+
+
+def _with_channels(x: Tensor) -> Tensor:
+    """The channels may come split into heads."""
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:])) if x.dim() > 3 else x
+
+
+def _shaped_alike(residual: Tensor | None, x: Tensor, tokens: Tensor) -> Tensor | None:
+    if residual is None or tokens is x:
+        return residual
+    if tensor("residual", residual).shape != x.shape:
+        raise ValueError(mismatch("residual", f"shape {list(residual.shape)}", f"{list(x.shape)} like x"))
+    return residual.reshape(tokens.shape)
+
+
+def _lies_across(x: Tensor, by_sequence: object) -> bool:
+    """Whether x is [1, N, D] for N sequences. A trace of the usual form must not come to depend on the batch."""
+    if x.dim() != 3 or not isinstance(by_sequence, Tensor) or by_sequence.dim() == 0:  # The op names the fault.
+        return False
+    count = by_sequence.shape[0]
+    return _example(x.shape[0]) != _example(count) and x.shape[0] == 1 and x.shape[1] == count
+
+
+def _example(size: Any) -> object:
+    return size if type(size) is int else size.node.hint
