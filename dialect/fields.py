@@ -117,8 +117,11 @@ class View(Result):
     """It lies in the memory of the operand that it is `like`."""
 
 
+@dataclass(frozen=True)
 class Gradient(Result):
-    """Of the operand that it is `like`."""
+    """Of the operand that it is `like`, or else `of` one of the forward op's, which training then need not save."""
+
+    of: str | None = None
 
 
 @dataclass(frozen=True)

@@ -238,7 +238,7 @@ class Declaration(ABC):
         names: list[str] = []
         for spec in {**cls.specs, **(variants or {})}.values():
             if isinstance(spec, Gradient | Gradients):
-                names += spec.of if isinstance(spec, Gradients) else [str(spec.like)]
+                names += spec.of if isinstance(spec, Gradients) else [str(spec.of or spec.like)]
         return names
 
 

@@ -132,10 +132,12 @@ class _Sweep:
         for name, spec in specs.items():  # An op that can add the gradient so far to its own spares a kernel.
             addend = "addend" if name == "result" else f"{name}_addend"
             if isinstance(spec, Gradient) and addend in specs:
-                fields[addend] = self.take(operands[str(spec.like)])
+                fields[addend] = self.take(operands[str(spec.of or spec.like)])
         built = backward(**{name: value for name, value in fields.items() if value is not None})
-        for gradient, (_, _, like) in zip(built.results, built.bound().outputs(), strict=True):
-            if like:
+        for gradient, (_, spec, like) in zip(built.results, built.bound().outputs(), strict=True):
+            if isinstance(spec, Gradient) and spec.of:
+                self.add(operands[spec.of], gradient)
+            elif like:
                 self.add(operands[like.label], gradient)
         for name in (name for name in op.attributes if name.startswith("trilith.")):  # notes on its operands
             built.attributes[name] = op.attributes[name]

@@ -10,6 +10,7 @@ from trilith.dialect.nsa.backward import *
 from trilith.dialect.nsa.base import *
 from trilith.dialect.nsa.decoding import *
 from trilith.dialect.nsa.fused import *
+from trilith.dialect.nsa.inputs import *
 from trilith.dialect.nsa.primitives import *
 from trilith.dialect.nsa.straight_through import *
 from trilith.dialect.nsa.whole import *

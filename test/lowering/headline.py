@@ -40,6 +40,12 @@ def nsa_training(empty):
     _differentiate(nsa.parallel_nsa(*_nsa_inputs(partial(empty, requires_grad=True)), **NSA_SIZES))
 
 
+def nsa_layer_inputs(empty):
+    _differentiate(nsa.rotate(empty(1, 32768, 64, 128, requires_grad=True)))
+    gates = nsa.branch_gates(empty(1, 32768, 64, 3, requires_grad=True))
+    torch.autograd.backward(gates, list(map(torch.empty_like, gates)))
+
+
 def nsa_decoding(empty):
     q, k, v, *gates = _nsa_inputs(empty, 1)
     cache = nsa.PagedCache(1, 65536, 4, 128, dtype=q.dtype, device="meta")
@@ -80,7 +86,7 @@ def speculation(empty):
     dspark.verify_speculative(drafted.tokens, empty(64, 8, dtype=I64), lengths)
 
 
-NSA = nsa_prefill, nsa_training, nsa_decoding
+NSA = nsa_prefill, nsa_training, nsa_layer_inputs, nsa_decoding
 KDA = kda_training, kda_intra, kda_decoding  # Training starts with the kernels of prefill.
 WORKLOADS = {each.__name__: each for each in (*NSA, *KDA, markov, speculation)}
 

@@ -34,7 +34,10 @@ from trilith.lowering.host import Workgroup
 
 pytestmark = pytest.mark.slow
 
-WITHOUT_PRODUCTS = ("kda_decoding",)
+WITHOUT_PRODUCTS = (
+    "nsa_layer_inputs",
+    "kda_decoding",
+)
 WITH_WGMMA = ("nsa_prefill", "nsa_training", "kda_training", "markov", "speculation")
 
 # What gfx950's schedules count on, by kernel: the shape of its MFMA, and the waves that a CU has room for.

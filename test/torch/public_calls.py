@@ -112,6 +112,11 @@ def _pooling(size):
     return {"x": found["k"], **_pick(found, "block_size", "cu_seqlens")}
 
 
+def _rotation(size):
+    found = _nsa(size)
+    return {"x": found["q"], "offsets": torch.arange(size.batch) * 1000, "cu_seqlens": found["cu_seqlens"]}
+
+
 def _terms(size):
     found = _nsa(size)
     return {"branches": [found["q"], -found["q"]], "gates": [found["g_cmp"], found["g_slc"]]}
@@ -254,6 +259,7 @@ _PACKABLE = [
     _op(nsa.select_blocks, _selection),
     _op(nsa.selected_attention, lambda size: _branch(size, "block_indices", "block_size"), trains=True),
     _op(nsa.window_attention, lambda size: _branch(size, "window_size") | {"scale": 0.3}, trains=True),
+    _op(nsa.rotate, _rotation, trains=True),
     _op(nsa.append_to_pages, partial(_paged, appending=True)),
     _op(nsa.paged_nsa, partial(_paged, appending=False)),
     _op(kda.chunk_kda, partial(_kda, gate="bounded", fused=True), trains=True),
@@ -267,6 +273,7 @@ _PACKABLE = [
 CALLS = [
     *_PACKABLE,
     *(replace(call, packed=True) for call in _PACKABLE),
+    _op(nsa.branch_gates, lambda size: {"logits": _nsa(size)["q"][..., :3].clone()}, trains=True),
     _op(nsa.gated_combine, _terms, trains=True),
     _op(kda.fused_kda_gate, lambda size: _pick(_kda(size, gate="softplus"), "g", "A_log", "dt_bias"), trains=True),
     _op(dspark.markov_logits, lambda size: Markov(requests=size.batch, checkpoint_order=True).arguments()),

@@ -127,7 +127,8 @@ def test_a_cache_keeps_no_graph_unless_a_gradient_is_wanted():
 def test_the_gradients_of_kernels_refuse_a_second_backward_pass(backend, call):
     arguments = trainable(arguments_on(backend, call))
     with backend.selected():
-        loss = floats(call.function(**arguments))[0].sum()
+        output = floats(call.function(**arguments))[0]
+        loss = (output.square() if call.name == "rotate" else output).sum()  # Its gradient would be a constant.
         gradients = torch.autograd.grad(loss, floats(arguments), create_graph=True)
     for gradient in gradients:
         with refusal():

@@ -131,12 +131,13 @@ class _Link:
         self._forward, self._backward = forward, backward
         self._operator, self._saver = DECLARED[forward.declaration], DECLARED[saving.declaration]
         self._backward_operator = DECLARED[backward.declaration]
-        always = [backward.public[name] for name in backward.declaration.differentiated()]
+        always = [(forward.public | backward.public)[name] for name in backward.declaration.differentiated()]
         varies = backward.declaration.variants is not Declaration.variants
         self._differentiated = _remembering(backward.differentiated) if varies else lambda _: always
         self._returned = _remembering(saving.returned) if saving.has_derived_flags else saving.returned
         self._saved = {name: spec for name, spec in saving.results.items() if name in backward.parameters}
         self._flags = {spec.when: True for spec in self._saved.values() if spec.when and spec.when in saving.parameters}
+        self._unread = [name for name in always if name not in backward.parameters]
 
     def keep(self, fields: Fields) -> tuple[Results, Fields]:
         """The results that the backward op reads are computed whether or not the caller asks for them."""
@@ -144,6 +145,8 @@ class _Link:
         found = dict(zip(self._returned(whole), as_tuple(invoke(self._saver, whole)), strict=True))
         results = tuple([found[name] for name in self._forward.returned(fields)])
         saved = {name: found.get(name if name in found else spec.otherwise or "") for name, spec in self._saved.items()}
+        for name in self._unread:  # Only its type is kept.
+            saved[name] = fields[name].new_empty(()).expand_as(fields[name])
         return results[0] if self._operator.result_count == 1 else results, fields | saved
 
     def differentiate(self, kept: Fields, *gradients: Tensor | None) -> Gradients:

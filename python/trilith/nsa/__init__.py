@@ -14,6 +14,7 @@ from trilith._torch.calls import call as _call
 from trilith.nsa import _arguments, _operators
 from trilith.nsa._arguments import Boundaries as _Boundaries
 from trilith.nsa._cache import PagedCache
+from trilith.nsa._inputs import branch_gates, rotate
 from trilith.nsa._layer import NativeSparseAttention
 from trilith.nsa._paged import append_to_pages, paged_nsa
 
@@ -21,12 +22,14 @@ __all__ = [
     "NativeSparseAttention",
     "PagedCache",
     "append_to_pages",
+    "branch_gates",
     "compress",
     "compressed_attention",
     "gated_combine",
     "general_nsa",
     "paged_nsa",
     "parallel_nsa",
+    "rotate",
     "select_blocks",
     "selected_attention",
     "window_attention",

@@ -17,6 +17,7 @@ from trilith._tools.catalogue.problem import (
     Problem,
     Tensors,
     Work,
+    by_reference,
     compare,
     widened,
     with_gradients,
@@ -179,6 +180,18 @@ def _decode(
     return Problem(run, judge, Work({f"nsa_decode_{name}": each for name, each in flops.items()}, touched))
 
 
+def _layer_inputs(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Problem:
+    def forward(x: Tensors) -> Tensors:
+        gates = dict(zip(_GATES, nsa.branch_gates(x["logits"]), strict=True))
+        return gates | {"rotated": nsa.rotate(x["x"], offsets=x["offsets"])}
+
+    rows = batch, tokens, heads
+    x = {name: draw.normal(*rows, width) for name in ("x", "d_rotated")}
+    x |= {f"d_{gate}": draw.normal(*rows) for gate in _GATES}
+    x |= {"logits": draw.normal(*rows, len(_GATES)), "offsets": draw.integers(2**20, batch)}
+    return by_reference(with_gradients(forward, ("x", "logits")), x, defaultdict(lambda: TOLERANCES[draw.dtype]))
+
+
 _HEADS = {"heads": 64, "groups": 4, "width": 128, "block": 64, "blocks": 16, "window": 512}
 _SMALL = {"batch": 1, "heads": 2, "groups": 1, "width": 64, "block": 32, "blocks": 4, "window": 64}
 _PRIMITIVES = (
@@ -210,6 +223,15 @@ ENTRIES = (
     replace(_variant("nsa-training", "parallel_nsa", "whole", "parallel_nsa"), tuning_turn=5),
     _variant("nsa-general", "general_nsa", "paper", "general_nsa"),
     _variant("nsa-primitives", "the six primitives of NSA", "primitives", *_PRIMITIVES),
+    Entry(
+        "nsa-inputs",
+        "rotate and branch_gates, forward and backward",
+        _layer_inputs,
+        {"batch": 1, "tokens": 32768, "heads": 64, "width": 128},
+        checked={"batch": 2, "tokens": 100},
+        emulated={"batch": 2, "tokens": 5, "heads": 4, "width": 64},
+        functions=("rotate", "branch_gates"),
+    ),
     Entry(
         "nsa-decode",
         "append_to_pages and paged_nsa",

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from trilith._torch.calls import call
 from trilith._torch.checks import integer, mismatch
-from trilith._torch.layers import check_inputs, token_positions, without_padding
-from trilith._torch.precision import wide_type
+from trilith._torch.layers import check_inputs, without_padding
 from trilith.nsa._cache import PagedCache
+from trilith.nsa._inputs import branch_gates, rotate
 from trilith.nsa._operators import ATTENTION
 
 
@@ -95,7 +95,7 @@ class NativeSparseAttention(nn.Module):
         return f"block_size={self.block_size}, block_counts={self.block_counts}, window_size={self.window_size}"
 
     def _transform(self, x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
-        q, k, v, gates = self._project(x, token_positions(x, cu_seqlens))
+        q, k, v, gates = self._activate(self._project(x), cu_seqlens=cu_seqlens)
         output: Tensor = self.o_proj(self.attend(q, k, v, gates, cu_seqlens).flatten(2))
         return output
 
@@ -112,27 +112,24 @@ class NativeSparseAttention(nn.Module):
     def _transform_cached(self, x: Tensor, counts: Tensor | None, cache: PagedCache, afresh: bool) -> Tensor:
         """The first `counts` rows of each request are tokens, and the rest padding."""
         held = torch.zeros_like(cache.lengths) if afresh else cache.lengths
-        q, k, v, gates = self._project(x, held[:, None] + token_positions(x, None))
+        projected = self._project(x)
         with torch.no_grad():
+            q, k, v, gates = self._activate(projected, offsets=held)
             step = cache._append(k, v, held, counts)
             if afresh:
                 heads = self.attend(q, k, v, gates, None)
             else:
                 heads = cache._attend(step, q, gates, block_counts=self.block_counts, window_size=self.window_size)
         cache._note_origins((x, *self.k_proj.parameters(), *self.v_proj.parameters()), afresh)
-        output: Tensor = self.o_proj(cache._refusing_backward(heads, q, k, v, *gates).flatten(2))
+        output: Tensor = self.o_proj(cache._refusing_backward(heads, *projected).flatten(2))
         return output
 
-    def _project(self, x: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor, tuple[Tensor, ...]]:
-        q, k, v = (each(x).unflatten(2, (-1, self.head_dim)) for each in (self.q_proj, self.k_proj, self.v_proj))
-        gates = self.g_proj(x).unflatten(2, (-1, 3)).movedim(3, 0).contiguous().sigmoid().unbind()
-        exponents = torch.arange(0, self.head_dim, 2, dtype=wide_type(q), device=q.device) / self.head_dim
-        angles = positions[..., None, None] / self.rope_theta**exponents
-        q, k = (_rotate(each, angles.cos(), angles.sin()) for each in (q, k))
-        return q, k, v, gates
+    def _project(self, x: Tensor) -> list[Tensor]:
+        heads = [each(x).unflatten(2, (-1, self.head_dim)) for each in (self.q_proj, self.k_proj, self.v_proj)]
+        return [*heads, self.g_proj(x).unflatten(2, (-1, 3))]
 
-
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Element i of a head pairs with element i + head_dim / 2."""
-    first, second = x.chunk(2, -1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+    def _activate(
+        self, projected: list[Tensor], **places: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor, tuple[Tensor, ...]]:
+        q, k, v, logits = projected
+        return rotate(q, self.rope_theta, **places), rotate(k, self.rope_theta, **places), v, branch_gates(logits)

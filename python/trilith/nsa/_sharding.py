@@ -54,7 +54,7 @@ def _attend_to_the_past(operator: Operator, fields: Fields, queries: range, line
 
 _ON_TOKENS = nsa.ATTENTION, nsa.ATTENTION_WITH_INDICES, nsa.GENERAL, nsa.SELECTED_ATTENTION, nsa.WINDOW_ATTENTION
 SHARDINGS = {
-    **dict.fromkeys((nsa.COMPRESS, nsa.COMPRESSED_ATTENTION, nsa.SELECT_BLOCKS), Sharding()),
+    **dict.fromkeys((nsa.ROTATE, nsa.COMPRESS, nsa.COMPRESSED_ATTENTION, nsa.SELECT_BLOCKS), Sharding()),
     **dict.fromkeys(_ON_TOKENS, Sharding(shared=TOKENS, across=attend)),
-    nsa.GATED_COMBINE: Sharding((BATCH, TOKENS, HEADS)),
+    **dict.fromkeys((nsa.BRANCH_GATES, nsa.GATED_COMBINE), Sharding((BATCH, TOKENS, HEADS))),
 }
