@@ -11,6 +11,7 @@ from trilith.kda._convolution import causal_conv1d, causal_conv1d_update
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from trilith.kda._layer import KimiDeltaAttention
 from trilith.kda._norm import rms_norm_gated
+from trilith.kda._step import decode_step
 
 __all__ = [
     "KimiDeltaAttention",
@@ -19,6 +20,7 @@ __all__ = [
     "chunk_gated_delta_rule",
     "chunk_kda",
     "chunk_kda_bwd_intra",
+    "decode_step",
     "fused_kda_gate",
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_kda",
