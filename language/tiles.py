@@ -113,6 +113,11 @@ def convert(source: Expr) -> Expr:
     return Expr(tile.Convert(source.value, source.type).result)
 
 
+def stripe(source: Expr) -> Expr:
+    """Gives each thread whole columns, so that taking rows apart and joining them moves nothing."""
+    return Expr(tile.Stripe(source.value, source.type).result)
+
+
 def as_index(number: Expr) -> Expr:
     """An integer of either width as an i32. One that does not fit stays out of every range."""
     return number if number.element == integer(32) else clamp(number, -1, 2**31 - 1).to(integer(32))

@@ -16,6 +16,7 @@ from trilith.dialect.tile.compute import (
     Scan,
     Slice,
     Splat,
+    Stripe,
     Transpose,
     storage_of,
 )
@@ -106,6 +107,7 @@ __all__ = [
     "Store",
     "StoreOp",
     "StoreStrided",
+    "Stripe",
     "TensorCopy",
     "Tile",
     "Transpose",

@@ -246,3 +246,17 @@ class Convert(UnaryOp, dialect=Tile, name="convert", pure=True):
             source, result = register_layout(self.source), register_layout(self.result)
             direct = classify(source, result) != Conversion.SHARED
             require(direct, f"needs a trip through shared memory\n  from: {source}\n  to:   {result}")
+
+
+class Stripe(UnaryOp, dialect=Tile, name="stripe", pure=True):
+    """The same tile, with whole columns in each thread, and neighbouring runs of them in neighbouring threads.
+
+    It decides the layout of a body that works down the columns, and has no product to start from.
+    """
+
+    result: Result
+
+    def check(self) -> None:
+        super().check()
+        self._require_shape(shape_of(self.result) == shape_of(self.source))
+        require(not has_layout(self.result), "has no place once layouts are inferred")

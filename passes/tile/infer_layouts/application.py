@@ -94,7 +94,7 @@ class _Supplier:
         match op:
             case tile.Mma():
                 self._serve_product(op)
-            case tile.Convert():
+            case tile.Convert() | tile.Stripe():
                 op.result.replace_all_uses_with(self._get(op.source, register_layout(op.result)))
                 op.operation.erase()
             case tile.NarrowingOp():

@@ -129,6 +129,11 @@ class Propagation:
             case tile.Transpose():
                 self._link(op.source, op.result, RegisterLayout.transposed)
                 self._link(op.result, op.source, RegisterLayout.transposed)
+            case tile.Stripe():
+                shape = shape_of(op.result)
+                row = RegisterLayout.coalesced((1, shape[1]), _HALF_BYTES, target_of(op).lanes, tile.warps_of(op))
+                for each in (op.source, op.result):
+                    self._offer(Firmness.EXACT, each, row.resized(shape))
             case tile.Convert():
                 width = element_bytes(op.result.type)
                 for near, far in ((op.source, op.result), (op.result, op.source)):

@@ -1,0 +1,77 @@
+"""Reading a sequence's rows, and its state where they run out. No row of another sequence is ever loaded."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from trilith.dialect import kda
+from trilith.dialect.definition import Value
+from trilith.dialect.scalars import f32
+from trilith.language.arithmetic import Expr, Operand, Variable, loop, where
+from trilith.language.tiles import Box, Ring, stripe
+from trilith.lowering.host import KernelScope
+from trilith.lowering.kda.chunks import Span
+
+
+@dataclass(frozen=True)
+class Strip:
+    """`width` channels of one sequence, from `channel` on."""
+
+    kernel: KernelScope
+    whole: Span
+    channel: Expr
+    width: int
+
+    def box(self, tokens: Value, row: Expr, rows: int, stop: Operand) -> Box:
+        return self.kernel.buffer(tokens, 2).box([row, self.channel], [rows, self.width], {0: stop})
+
+    def row(self, tokens: Value, row: Expr) -> Expr:
+        """Zeros outside the sequence."""
+        stop = where(row >= self.whole.first, self.whole.stop, 0)
+        return stripe(self.box(tokens, row, 1, stop).load()).to(f32())
+
+    def columns(self, states: Value, first: Operand, count: int) -> Box:
+        return self.kernel.buffer(states).box([self.whole.sequence, self.channel, first], [1, self.width, count])
+
+    def column(self, states: Value, number: Operand) -> Expr:
+        """Of the sequence's state, as a row. Zeros outside it."""
+        return stripe(self.columns(states, number, 1).load((1, self.width))).to(f32())
+
+    def inputs_before(self, op: kda.Convolving, row: Expr, count: int) -> list[Expr]:
+        places = [row - back for back in range(count, 0, -1)]
+        tokens = [self.row(op.x, each) for each in places]
+        if op.initial_state is None:
+            return tokens
+        shift = op.initial_state.type.shape[2] - self.whole.first
+        pairs = zip(places, tokens, strict=True)
+        return [where(at < self.whole.first, self.column(op.initial_state, at + shift), token) for at, token in pairs]
+
+    @contextmanager
+    def walk(
+        self,
+        tensors: Sequence[Value],
+        first: Expr,
+        count: Expr,
+        stop: Expr,
+        rows: int,
+        carry: Sequence[Variable],
+        depth: int,
+    ) -> Iterator[tuple[Expr, list[Expr]]]:
+        """A loop over `count` rows from `first` on, which gives a tile of each tensor. Rows from `stop` on are zeros."""
+        if depth > 1:
+            rings = [Ring(depth, (rows, self.width), each.type.element_type) for each in tensors]
+            with loop(0, count, rows, carry=carry) as done:
+                for ring, each in zip(rings, tensors, strict=True):
+                    ring.fill(self.box(each, first + done, rows, stop))
+                yield done, [ring.take() for ring in rings]
+            return
+        if depth == 0:
+            with loop(0, count, rows, carry=carry) as done:
+                yield done, [self.box(each, first + done, rows, stop).load() for each in tensors]
+            return
+        ahead = [Variable(self.box(each, first, rows, stop).load()) for each in tensors]
+        with loop(0, count, rows, carry=[*carry, *ahead]) as done:
+            tiles = [each.snapshot() for each in ahead]
+            for variable, each in zip(ahead, tensors, strict=True):
+                variable.set(self.box(each, first + done + rows, rows, stop).load())
+            yield done, tiles
