@@ -1,1 +1,1 @@
-"""The short causal convolution. A thread has a few channels, and walks along the tokens with their taps in registers."""
+"""The short causal convolution. A thread walks along the tokens of a few channels, with their taps in registers."""

@@ -1,6 +1,8 @@
 """The gradients of the convolution. With g the gradient of each token's sum, which is worked out again from x:
 
-    dx[t] = sum(weight[k] * g[t + taps - 1 - k]);   d_weight[k] = sum(g[t] * x[t - (taps - 1) + k]);   d_bias = sum(g[t])
+    dx[t]       = sum over k of weight[k] * g[t + (taps - 1) - k]
+    d_weight[k] = sum over t of g[t] * x[t - (taps - 1) + k]
+    d_bias      = sum over t of g[t]
 
 So the loads run taps - 1 rows ahead of the stores of dx. Each stretch leaves its share of the sums over t, and a second
 kernel adds those up in a fixed order.
@@ -43,14 +45,14 @@ def convolve_backward(op: kda.ConvolveBackward, host: Host) -> list[Value]:
 class _Sums:
     """The gradient of each tap's weight so far, and then that of the bias if there is one."""
 
-    def __init__(self, taps: Taps, count: int, width: int) -> None:
-        self._taps, self.rows = taps, [Variable(full((1, width), 0.0)) for _ in range(count)]
+    def __init__(self, taps: int, has_bias: bool, width: int) -> None:
+        self._taps, self.rows = taps, [Variable(full((1, width), 0.0)) for _ in range(taps + has_bias)]
 
     def add(self, inputs: Sequence[Expr], gradients: Sequence[Expr]) -> None:
         """The gradients are those at the last of the inputs."""
         for row, g in enumerate(gradients):
             for tap, total in enumerate(self.rows):
-                total.set(fma(g, inputs[row + tap], total) if tap < self._taps.count else total + g)
+                total.set(fma(g, inputs[row + tap], total) if tap < self._taps else total + g)
 
 
 def _token_gradients(op: kda.ConvolveBackward, host: Host, dx: Value, d_residual: Value | None) -> Value:
@@ -59,13 +61,13 @@ def _token_gradients(op: kda.ConvolveBackward, host: Host, dx: Value, d_residual
     schedule = for_backward(host.target, channels, count, element_bytes(op.x.type))
     stretches, rows, width, lead = Stretches(op, schedule), schedule.rows, schedule.width, count - 1
     shares = allocate(tensor_type([None, count + has_bias, channels], f32()), [stretches.count])
-    with host.kernel("kda_convolve_backward", schedule.workgroup, stretches.items) as kernel:
+    with host.kernel("kda_convolve_tokens_backward", schedule.workgroup, stretches.items) as kernel:
         admit_next()
         stretch = stretches.own(kernel)
-        taps = Taps(kernel, op, stretch.channel, width)
-        sums = _Sums(taps, count + has_bias, width)
+        sums = _Sums(count, has_bias, width)
         with stretches.sequences(kernel, stretch, sums.rows) as (whole, first, stop):
             strip, reach = Strip(kernel, whole, stretch.channel, width), stop + minimum(whole.stop - stop, lead)
+            taps = Taps(kernel, op, stretch.channel, width)
             inputs, leading = _leading(op, strip, taps, first)
             sums.add(inputs, [where(first == whole.first, g, 0.0) for g in leading])
             window, later = [Variable(each) for each in inputs[lead:]], [Variable(each) for each in leading]

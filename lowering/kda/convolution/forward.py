@@ -26,11 +26,11 @@ def _outputs(op: kda.Convolve, host: Host) -> Value:
     streams = [each for each in (op.x, op.residual) if each is not None]
     schedule = for_forward(host.target, *op.weight.type.shape, [element_bytes(each.type) for each in streams])
     stretches, y = Stretches(op, schedule), allocate(op.y.type, [size(op.x, 0), size(op.x, 1)])
-    with host.kernel("kda_convolve", schedule.workgroup, stretches.items) as kernel:
+    with host.kernel("kda_convolve_tokens", schedule.workgroup, stretches.items) as kernel:
         stretch = stretches.own(kernel)
-        taps = Taps(kernel, op, stretch.channel, schedule.width)
         with stretches.sequences(kernel, stretch) as (whole, first, stop):
             strip = Strip(kernel, whole, stretch.channel, schedule.width)
+            taps = Taps(kernel, op, stretch.channel, schedule.width)
             window = [Variable(each) for each in strip.inputs_before(op, first, taps.count - 1)]
             with strip.walk(streams, first, stop - first, stop, schedule.rows, window, schedule.depth) as (
                 done,

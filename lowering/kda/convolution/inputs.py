@@ -57,7 +57,7 @@ class Strip:
         carry: Sequence[Variable],
         depth: int,
     ) -> Iterator[tuple[Expr, list[Expr]]]:
-        """A loop over `count` rows from `first` on, which gives a tile of each tensor. Rows from `stop` on are zeros."""
+        """A loop over `count` rows from `first` on, with a tile of each tensor. Rows from `stop` on are zeros."""
         if depth > 1:
             rings = [Ring(depth, (rows, self.width), each.type.element_type) for each in tensors]
             with loop(0, count, rows, carry=carry) as done:

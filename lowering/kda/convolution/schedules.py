@@ -46,4 +46,4 @@ def for_forward(target: Target, channels: int, taps: int, sizes: Sequence[int]) 
 def for_backward(target: Target, channels: int, taps: int, size: int) -> WalkSchedule:
     each = max(16 // next_power_of_two(max(taps, 4)) * 2 // size, 1)
     warps = _warps(target, channels, each)
-    return WalkSchedule(Workgroup(warps, resident=3), warps * target.lanes * each, 8, 2, 1024, 1)
+    return WalkSchedule(Workgroup(warps, resident=2), warps * target.lanes * each, 8, 2, 1024, 1)

@@ -24,7 +24,7 @@ class Stretch:
 
 
 class Stretches:
-    """`count` stretches for each tile of channels: as many as the chip holds at once, if the schedule's bounds allow."""
+    """`count` for each tile of channels: as many as the chip holds at once, within the schedule's bounds."""
 
     def __init__(self, op: kda.Convolving, schedule: WalkSchedule) -> None:
         self.chunks, self._op, self._width = Chunks(op.x, op.cu_seqlens), op, schedule.width
