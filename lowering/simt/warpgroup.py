@@ -6,6 +6,7 @@ from trilith.dialect.layout import LinearMap, RegisterLayout, log2
 from trilith.dialect.layout.shared import panel_columns
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import constant_of, producer
+from trilith.dialect.tile.compute import storage_of
 from trilith.dialect.tile.matrix import is_transposed
 from trilith.dialect.tile.types import element_type, is_shared, register_layout, shape_of, shared_layout
 from trilith.language.arithmetic import Expr, lift
@@ -30,7 +31,10 @@ class _Descriptors:
         self._offset_of = shared_layout(shared).offset_of
         group_bits = log2(tile.WARPGROUP)
         group = evaluate(self._offset_of.after(LinearMap(layout.warps[group_bits:])), thread.warp >> group_bits)
-        start = Expr(simt.SharedAddress((thread[shared] + group * _ELEMENT_BYTES).value, integer(32)).result)
+        offset = thread[shared] + group * _ELEMENT_BYTES
+        if thread.zero is not None and _is_invariant(shared, op):
+            offset += thread.zero
+        start = Expr(simt.SharedAddress(offset.value, integer(32)).result)
         between_panels = stored[0] * panel // 16 if self.transposed else 1
         between_row_groups = 8 * panel // 16
         self._low = (start >> 4) + (between_panels << 16)
@@ -40,6 +44,11 @@ class _Descriptors:
     def at(self, index: int) -> Value:
         low = self._low + self._offset_of(index) * _ELEMENT_BYTES // 16
         return (low.to(integer(64)) | self._high).value
+
+
+def _is_invariant(shared: Value, op: tile.Mma) -> bool:
+    """Whether ptxas would hoist the tile's descriptors out of a role's loop, and hold them all through it."""
+    return bool(tile.kernel_of(op).producer_registers) and isinstance(producer(storage_of(shared)), tile.Alloc)
 
 
 def _fence(thread: Thread, operands: list[Value]) -> dict[Value, Registers]:

@@ -33,8 +33,10 @@ from trilith.lowering.rules import lowers
 def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
     schedule, chunks = for_inputs(host.target, op), Chunks(op.q, op.cu_seqlens)
     (_, _, key_heads, width), heads, channels = op.q.type.shape, op.v.type.shape[2], schedule.pairs.channels
-    # With a gate for each head there are registers to sum dq and dk over the value heads that share them.
-    members = heads // key_heads if op.has_head_gate and width <= channels else 1
+    # A gate for each head leaves registers to sum dq and dk over the value heads that share them. With no producer,
+    # the rings would have to last through that loop, and there is no room for them beside the other tiles.
+    sums_groups = op.has_head_gate and width <= channels and schedule.workgroup.producer_registers
+    members = heads // key_heads if sums_groups else 1
     # A workgroup can finish dq and dk only if it sees all that they are summed over.
     finishes = heads == key_heads * members and not (op.normalize and width > channels)
     types = {name: getattr(op, name).type for name in ("q", "k", "v", "g", "beta")}
@@ -44,7 +46,8 @@ def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
 
     with host.kernel("kda_inputs_backward", schedule.workgroup, chunks.count * groups) as kernel:
         span, first = chunks.chunk(kernel, kernel.item // groups), kernel.item % groups * members
-        sums = [Variable(full((channels, CHUNK), 0.0)) for _ in "qk" if members > 1]
+        blocks = 2 * CHUNK // schedule.pairs.block if members > 1 else 0
+        sums = [Variable(full(schedule.pairs.shape, 0.0)) for _ in range(blocks)]
         with loop(first, first + members, carry=sums) if sums else nullcontext(first) as head:
             place = Place(kernel, span.first, span.stop, head, heads)
             chunk = (ByHead if op.has_head_gate else ByChannel)(

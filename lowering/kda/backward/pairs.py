@@ -84,8 +84,8 @@ class Triangle:
     diagonal: Shared | None  # one row
 
     @classmethod
-    def of(cls, matrix: Expr, element: ir.Type, unit: Unit, decays: Expr | None, strict: bool = False) -> "Triangle":
-        below = shared((unit.inverse * _below_diagonal(matrix if decays is None else matrix * decays)).to(element))
+    def of(cls, matrix: Expr, element: ir.Type, unit: Unit, strict: bool = False) -> "Triangle":
+        below = shared((unit.inverse * _below_diagonal(matrix)).to(element))
         if strict:
             return cls(below, None)
         rows, columns = (iota((matrix.shape[0], matrix.shape[1]), axis) for axis in (0, 1))
@@ -117,7 +117,10 @@ class Triangles:
             sums = fold(absolute(_below_diagonal(d_scores)) + absolute(_below_diagonal(d_overlaps)), WARP_ROWS)
             size = reduce(reduce(shared(sums).load(), "max", 0), "max")
             unit = top_of_f16(where(size == 0.0, 1.0, size), _LEAST_UNIT)
-        both = Triangle.of(d_scores, element, unit, decays), Triangle.of(d_overlaps, element, unit, decays, strict)
+        if decays is not None:
+            d_scores, d_overlaps = d_scores * decays, d_overlaps * decays
+            schedule_barrier(d_scores, d_overlaps)
+        both = Triangle.of(d_scores, element, unit), Triangle.of(d_overlaps, element, unit, strict)
         return cls(
             *both,
             None if unit.value is None else shared(unit.value),

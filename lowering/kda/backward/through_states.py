@@ -9,11 +9,10 @@ from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, lift
-from trilith.language.tiles import Multiplier, Pending, Shared, full, reduce
+from trilith.language.tiles import Multiplier, Pending, Shared, full, reduce, rematerialize, schedule_barrier
 from trilith.lowering.kda.backward.pairs import Sides, Triangles
 from trilith.lowering.kda.backward.place import Reader, columns
 from trilith.lowering.kda.backward.schedules import InputsSchedule
-from trilith.lowering.kda.head_decays import HeadDecays
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit
 
@@ -63,9 +62,9 @@ class ThroughStates:
         strengths: Shared,
         dv: Value,
         units: Mapping[str, Unit],
-        decays: HeadDecays | None = None,
+        decays: Shared | None = None,
     ) -> None:
-        """`units` are those of the operands that the scans have left. `decays` scale the triangles."""
+        """`units` are those of the operands that the scans have left. `decays` has a factor for each pair."""
         self._units, self._decays = units, decays
         self._op, self._schedule, self._reader, self._strengths, self._dv = op, schedule, reader, strengths, dv
         self._together = op.q.type.shape[3] <= schedule.pairs.channels
@@ -88,6 +87,9 @@ class ThroughStates:
             step.add(read, multiply, state, step.d_residuals)
             step.add(written, multiply, d_state, step.updates)
             kept.set(kept + reduce(state.load().to(f32()) * d_state.load().to(f32()), "sum"))
+            if self._decays:  # The caller may hold sums over other heads.
+                schedule_barrier(kept)
+                rematerialize()
             if self._together:
                 self._weigh_residuals(step)
         if self._together:
@@ -129,6 +131,6 @@ class ThroughStates:
         of_updates, of_residuals = self._units["updates"], self._units["d_residuals"]
         d_scores *= of_updates * lift(self._op.scale)
         d_overlaps *= of_residuals * of_updates * lift(-1.0)
-        decays = self._decays.between() if self._decays else None
+        decays = self._decays.load() if self._decays else None
         triangles = Triangles.of(self._schedule.pairs, d_scores, d_overlaps, strict=True, decays=decays)
         self.tokens = TokenSums(triangles, shared(of_residuals * d_strengths).T)
