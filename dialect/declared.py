@@ -11,7 +11,7 @@ from trilith.dialect.composite import Composite, index_constant, require_type, s
 from trilith.dialect.definition import InvalidError, Value, require
 from trilith.dialect.donation import donate
 from trilith.dialect.effects import Effects
-from trilith.dialect.fields import Field, Gradients, Length, Operand, Result, Tensor, Updated, View
+from trilith.dialect.fields import Field, Gradients, Length, Operand, Result, Tensor, Updated
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import FLOAT_TYPES, scalar
 from trilith.dialect.spec import DECLARATIONS, Declaration, Item, RuleError, TensorType
@@ -80,9 +80,6 @@ class Declared(Composite):
             elif spec.free == "element":
                 fits = is_tensor and type_.shape == stated.shape and type_.element in FLOAT_TYPES
                 require(fits, f"result '{name}' must hold floats in the shape of '{spec.like}', found {result.type}")
-            elif spec.free == "shape":
-                fits = is_tensor and type_.element == stated.element
-                require(fits, f"result must be a tensor of {stated.element} like '{spec.like}', found {result.type}")
             elif spec.free == "dynamic sizes" and is_tensor and len(type_.shape) == len(stated.shape):
                 sizes = zip(spec.axes or (), type_.shape, stated.shape, strict=True)
                 shape = [own if axis.dynamic and None in (own, size) else size for axis, own, size in sizes]
@@ -109,8 +106,8 @@ def build_call(declaration: type[Declaration], arguments: Mapping[str, Any]) -> 
     given = {name: value for name, value in given.items() if name in declaration.specs and value is not None}
     op = declaration.bind(given, _type_of, in_ir=True)
     for _, spec, like in op.outputs():
-        if like and isinstance(spec, Updated) and producer(memory := _memory_of(like.value)) is None:
-            donate(memory)
+        if like and isinstance(spec, Updated) and producer(like.value) is None:
+            donate(like.value)
     if declaration.op_name is None:
         return list(op.expand())
     built = declaration(**given)
@@ -120,18 +117,11 @@ def build_call(declaration: type[Declaration], arguments: Mapping[str, Any]) -> 
 
 def overwritten(result: Value) -> Value | None:
     """The operand that `result` is an update of, if it is one."""
-    return _source(result, Updated)
-
-
-def _memory_of(value: Value) -> Value:
-    return value if (viewed := _source(value, View)) is None else viewed
-
-
-def _source(result: Value, kind: type[Result]) -> Value | None:
     if not isinstance(op := producer(result), Declared):
         return None
     pairs = zip(op.results, op.bound().outputs(), strict=True)
-    return next((like.value for own, (_, spec, like) in pairs if own == result and like and type(spec) is kind), None)
+    updated = (like for own, (_, spec, like) in pairs if own == result and isinstance(spec, Updated))
+    return next((like.value for like in updated if like), None)
 
 
 def _op_class(declaration: type[Declaration], dialect: Any, name: str) -> Any:
@@ -186,8 +176,7 @@ def _result_type(
 def _check_field(name: str, spec: Field[Any], value: Any) -> None:
     match spec:
         case Length():
-            for each in value if spec.many else [value]:
-                require(isinstance(each.type, ir.IndexType), f"'{name}' must be of type index, found {each.type}")
+            require(isinstance(value.type, ir.IndexType), f"'{name}' must be of type index, found {value.type}")
         case fields.Count():
             require(value >= spec.least or value == spec.default, f"{name} must be {spec.least} or more, found {value}")
         case fields.Number():

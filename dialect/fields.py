@@ -50,6 +50,7 @@ class Tensor(Operand):
     many: bool = False  # a list of such tensors
     either_order: bool = False  # a matrix that may be stored column by column, which sets the attribute `transposed`
     cache: bool = False  # too large to copy, so under autocast the operands that share its dtype are cast to that
+    strided: Literal["aligned", "any"] | None = None  # the slices that a call takes in place. Others are copied.
     expected: Callable[[Any, str], str] | None = None  # puts the shape that it should have into words
     typical: tuple[float, float] = (0.0, 1.0)  # the mean and the deviation of random inputs
     summed: Axis | None = None  # a product's inner axis: random weights are divided by the root of its size
@@ -62,12 +63,13 @@ class Tensor(Operand):
     def or_none(self) -> Self:
         return replace(self, optional=True)
 
+    def at_any_strides(self) -> Self:
+        """For an operand that is so small a part of the traffic that loads of single elements beat a copy."""
+        return replace(self, strided="any")
 
-@dataclass(frozen=True)
+
 class Length(Operand):
     """An integer that may change from call to call: an `index` in the IR, and a `SymInt` to torch."""
-
-    many: bool = False
 
 
 class Attribute(Field[T]):
@@ -106,15 +108,11 @@ class Result(Field[Any]):
     like: str | None = None
     otherwise: str | None = None  # a result that it equals wherever a call leaves it out
     when: str | None = None  # a flag without which a call does not return it. Unused, it is never written.
-    free: Literal["element", "shape", "dynamic sizes"] | None = None  # what the IR may choose otherwise
+    free: Literal["element", "dynamic sizes"] | None = None  # what the IR may choose otherwise
 
 
 class Updated(Result):
     """The operand that it is `like`, after an update in place. These come after the other results."""
-
-
-class View(Result):
-    """It lies in the memory of the operand that it is `like`."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import name_of
 
@@ -48,6 +49,18 @@ def argument_names(function: Any) -> list[str]:
 def name_arguments(function: Any, names: Iterable[str]) -> None:
     attributes = [ir.DictAttr.get({NAME_ATTRIBUTE: ir.StringAttr.get(name)}) for name in names]
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+
+
+def argument_attributes(argument: Value) -> dict[str, ir.Attribute]:
+    attributes = argument.owner.owner.attributes
+    stated = attributes["arg_attrs"][ir.BlockArgument(argument).arg_number] if "arg_attrs" in attributes else ()
+    return {each.name: each.attr for each in stated}
+
+
+def mark_argument(argument: Value, name: str, mark: ir.Attribute) -> None:
+    marks = list(map(argument_attributes, argument.owner.arguments))
+    marks[ir.BlockArgument(argument).arg_number][name] = mark
+    argument.owner.owner.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in marks])
 
 
 def _signature(inputs: Sequence[ir.Type], results: Sequence[ir.Type]) -> ir.Attribute:

@@ -1,8 +1,8 @@
 """The `plan` dialect: what the host does in one call of a compiled program.
 
 Below the composite level a module holds its kernels and one `func.func`, the plan. Its arguments and results are
-contiguous memrefs whose first element is 16-byte aligned. Besides the ops here, it may hold `memref.dim`,
-`memref.alloc`, `cf.assert` on sizes, and `arith` ops on `index` and `i1`.
+contiguous memrefs whose first element is 16-byte aligned, but for arguments that are marked `trilith.strided`. Besides
+the ops here, it may hold `memref.dim`, `memref.alloc`, `cf.assert` on sizes, and `arith` ops on `index` and `i1`.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from trilith.dialect.definition import Ints, Op, Result, Symbol, Value, require
 from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import element_bytes
+from trilith.dialect.strides import is_aligned, is_strided, merged_type
 
 
 class Plan(ext.Dialect, name="plan"):  # type: ignore[call-arg]
@@ -36,11 +37,16 @@ class Multiprocessors(Op, dialect=Plan, name="multiprocessors", pure=True):
 
 
 class Reshape(Op, dialect=Plan, name="reshape", pure=True):
-    """The same elements in another shape. `sizes` gives the result's dynamic dimensions."""
+    """The same elements in another shape. `sizes` gives the result's dynamic dimensions.
+
+    A strided memref can only have its axes merged, in `groups` of these lengths. Within a group, each axis must follow
+    the next.
+    """
 
     source: Value
     sizes: Sequence[Value]
     result: Result
+    groups: Ints = ()
 
     def check(self) -> None:
         source, result = self.source.type, self.result.type
@@ -49,6 +55,36 @@ class Reshape(Op, dialect=Plan, name="reshape", pure=True):
         dynamic = sum(map(result.is_dynamic_dim, range(result.rank)))
         require(len(self.sizes) == dynamic, f"needs {dynamic} sizes for {result}, found {len(self.sizes)}")
         _require_indices(self.sizes, "sizes")
+        if self.groups or is_strided(source) or is_strided(result):
+            expected = merged_type(source, self.groups)
+            require(result == expected, f"must give {expected}, found {result}")
+
+
+class Stride(Op, dialect=Plan, name="stride", pure=True):
+    """How many elements lie from one place to the next along an axis of a strided memref. It may be 0 at size 1."""
+
+    source: Value
+    axis: int
+    result: Result
+
+    def check(self) -> None:
+        source = self.source.type
+        require(isinstance(source, ir.MemRefType) and is_strided(source), f"needs a strided memref, found {source}")
+        require(0 <= self.axis < source.rank, f"has no axis {self.axis} in {source}")
+        _require_indices([self.result], "the result")
+
+
+class Offset(Op, dialect=Plan, name="offset", pure=True):
+    """How many elements lie from the aligned address that a launch passes to an unaligned memref's first."""
+
+    source: Value
+    result: Result
+
+    def check(self) -> None:
+        source = self.source.type
+        is_unaligned = isinstance(source, ir.MemRefType) and not is_aligned(source)
+        require(is_unaligned, f"needs a memref with a dynamic offset, found {source}")
+        _require_indices([self.result], "the result")
 
 
 class EncodeTensorMap(Op, dialect=Plan, name="encode_tensor_map", pure=True):

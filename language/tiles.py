@@ -10,8 +10,9 @@ from trilith.dialect.instructions import METHODS, Method
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
+from trilith.dialect.tile.memory import uneven_axes, unmerged
 from trilith.dialect.tile.types import BoxType, RingType, SharedType, contents, element_type, shape_of
-from trilith.language.arithmetic import Expr, Operand, clamp, lift
+from trilith.language.arithmetic import Expr, Operand, clamp, lift, maximum
 
 
 def _tensor(shape: Sequence[int], element: ir.Type) -> ir.Type:
@@ -155,6 +156,18 @@ class Buffer:
     def box(self, origins: Sequence[Operand], extents: Sequence[int], limits: Mapping[int, Operand] = {}) -> Box:
         """`limits` cuts the box short of the buffer's edge, on the axes that it names."""
         return self.listed_box(None, origins, extents, limits)
+
+    def sequence_box(self, origins: Sequence[Operand], extents: Sequence[int], stop: Operand) -> Box:
+        """The rows before `stop`, if the first axis merges batch and length, and they all lie in one sequence.
+
+        Where there are gaps between the sequences, as in x[:, a:b], this allows TMA and spares divisions.
+        """
+        whole = Buffer(unmerged(self.value))
+        if uneven_axes(self.value) != [0] or whole.value.type.rank != len(extents) + 1:
+            return self.box(origins, extents, {0: stop})
+        first, length = lift(origins[0]), maximum(whole.size(1), 1)
+        sequence, row = first // length, first % length
+        return whole.box([sequence, row, *origins[1:]], [1, *extents], {1: stop - (first - row)})
 
     def listed_box(
         self,

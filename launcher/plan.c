@@ -8,11 +8,11 @@
 #include "driver.h"
 #include "formulas.h"
 
-enum { NONE = -1, ALIGNMENT = 16 };
+enum { NONE = -1, STRIDED = -2, ALIGNMENT = 16 };
 enum { POINTER, INTEGER, TENSOR_MAP };
 
 static struct {
-  PyObject *device, *dtype, *shape, *is_contiguous, *data_ptr, *view;
+  PyObject *device, *dtype, *shape, *is_contiguous, *stride, *data_ptr, *view;
 } names;
 
 typedef struct {
@@ -80,12 +80,45 @@ static bool accept_shape(Call *call, PyObject *tensor) {
   return fits;
 }
 
+// As `_layout` in _runtime/arguments.py. The tensor's sizes are the last `rank` slots so far.
+static bool accept_layout(Call *call, PyObject *tensor, int64_t rank, uint64_t *address) {
+  const int64_t *sizes = call->slots + call->slot_count - rank;
+  uint64_t width = (uint64_t)read_word(call), aligned = (uint64_t)read_word(call), expected = 1, places = *address;
+  call->slot_count += read_word(call);  // the free axes
+  int64_t *slot = call->slots + call->slot_count, *unknown = NULL;
+  PyObject *strides = PyObject_CallMethodNoArgs(tensor, names.stride);
+  bool fits = strides && PyTuple_Check(strides) && PyTuple_GET_SIZE(strides) == rank;
+  for (int64_t axis = rank - 1; fits && axis >= 0; axis--) {
+    if (read_word(call)) *(unknown = --slot) = 0;
+    if (sizes[axis] <= 1) continue;
+    int64_t stride = PyLong_AsLongLong(PyTuple_GET_ITEM(strides, axis));
+    if (unknown) {
+      *unknown = stride;
+      expected = (uint64_t)stride;
+      places |= expected * width;
+    }
+    fits = stride >= 0 && (uint64_t)stride == expected;
+    unknown = NULL;
+    expected *= (uint64_t)sizes[axis];
+  }
+  Py_XDECREF(strides);
+  if (aligned) return fits && places % ALIGNMENT == 0;
+  call->slots[call->slot_count++] = (int64_t)(*address % ALIGNMENT / width);
+  *address -= *address % ALIGNMENT;
+  return fits;
+}
+
 static bool accept_tensor(Call *call, PyObject *tensor) {
-  Py_ssize_t buffer = call->buffer_count;
-  return attribute_equals(tensor, names.device, call->launcher->torch_device) &&
-         attribute_equals(tensor, names.dtype, PyTuple_GET_ITEM(call->launcher->dtypes, buffer)) &&
-         accept_shape(call, tensor) && take_integer(PyObject_CallMethodNoArgs(tensor, names.is_contiguous)) == 1 &&
-         add_buffer(call, tensor) && call->addresses[buffer] % ALIGNMENT == 0;
+  Py_ssize_t buffer = call->buffer_count, first = call->slot_count;
+  bool strided = *call->next == STRIDED;
+  call->next += strided;
+  if (!attribute_equals(tensor, names.device, call->launcher->torch_device) ||
+      !attribute_equals(tensor, names.dtype, PyTuple_GET_ITEM(call->launcher->dtypes, buffer)) ||
+      !accept_shape(call, tensor) || !add_buffer(call, tensor))
+    return false;
+  if (strided) return accept_layout(call, tensor, call->slot_count - first, &call->addresses[buffer]);
+  return take_integer(PyObject_CallMethodNoArgs(tensor, names.is_contiguous)) == 1 &&
+         call->addresses[buffer] % ALIGNMENT == 0;
 }
 
 static bool accept_sizes(Call *call) {
@@ -319,7 +352,8 @@ static PyTypeObject LauncherType = {
 
 static bool intern_names(void) {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-  return INTERN(device) && INTERN(dtype) && INTERN(shape) && INTERN(is_contiguous) && INTERN(data_ptr) && INTERN(view);
+  return INTERN(device) && INTERN(dtype) && INTERN(shape) && INTERN(is_contiguous) && INTERN(stride) &&
+         INTERN(data_ptr) && INTERN(view);
 }
 
 // OPERATIONS names the steps in the order of their codes.

@@ -10,10 +10,11 @@ from trilith.dialect.families import FAMILIES
 from trilith.dialect.mlir import ir
 from trilith.dialect.naming import complete_names, named, value_name
 from trilith.dialect.scalars import MMA_TYPES, element_of
+from trilith.dialect.strides import argument_type
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, name_of, producer
 from trilith.dialect.targets import ALL_TARGETS
 from trilith.lowering.choices import OVERRIDES_ATTRIBUTE, choosing
-from trilith.lowering.host import Host, memref_type, runtime_assert, size
+from trilith.lowering.host import Host, runtime_assert, size
 from trilith.lowering.rules import rule_for
 from trilith.passes.base import Pass, PassError
 
@@ -44,7 +45,7 @@ def _lower_function(function: Any) -> None:
     host, block = Host(function), function.regions[0].blocks[0]
     for argument in block.arguments:
         if isinstance(argument.type, ir.RankedTensorType):
-            argument.set_type(memref_type(argument.type))
+            argument.set_type(argument_type(argument))
     *ops, returned = block.operations
     for op in ops:
         if name_of(op).startswith("arith.") and not isinstance(op.results[0].type, ir.ShapedType):

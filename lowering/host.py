@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from math import prod
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from trilith.dialect.locations import authoring
 from trilith.dialect.mlir import ir
 from trilith.dialect.naming import name_values
 from trilith.dialect.scalars import integer
+from trilith.dialect.strides import free_axes, grouped, is_strided, merged_type
 from trilith.dialect.structure import emit, producer, target_of, users
 from trilith.dialect.tile.signs import is_unsigned
 from trilith.language.arithmetic import Expr, Operand, clamp, lift, loop, minimum, where
@@ -58,16 +60,17 @@ def multiprocessors() -> Expr:
 
 
 def _merged(buffer: Value, groups: Sequence[int]) -> Value:
-    """`buffer` with its leading axes merged, in groups of these lengths."""
-    shape, sizes, axis = [], [], 0
-    for length in (*groups, *[1] * (buffer.type.rank - sum(groups))):
-        axes = range(axis, axis := axis + length)
-        if any(map(buffer.type.is_dynamic_dim, axes)):
-            shape.append(ir.ShapedType.get_dynamic_size())
-            sizes.append(index(prod(size(buffer, each) for each in axes)).value)
-        else:
-            shape.append(prod(buffer.type.shape[each] for each in axes))
-    return plan.Reshape(buffer, sizes, ir.MemRefType.get(shape, buffer.type.element_type)).result
+    """`buffer` with its axes merged, in groups of these lengths."""
+    dynamic = [axes for axes in grouped(groups) if any(map(buffer.type.is_dynamic_dim, axes))]
+    sizes = [index(prod(size(buffer, axis) for axis in axes)).value for axes in dynamic]
+    stated = tuple(groups) if is_strided(buffer.type) else ()
+    return plan.Reshape(buffer, sizes, merged_type(buffer.type, groups), stated).result
+
+
+def _even_parts(axes: range, free: Sequence[int]) -> list[int]:
+    """The lengths of the parts of a group of axes that each have one stride. A free axis ends a part."""
+    ends = [axis + 1 for axis in axes[:-1] if axis in free]
+    return [stop - start for start, stop in pairwise([axes.start, *ends, axes.stop])]
 
 
 @dataclass(frozen=True)
@@ -107,9 +110,17 @@ class KernelScope:
 
     def buffer(self, value: Value, *merge: int) -> Buffer:
         """`merge` gives the lengths of the groups of leading axes that become one axis each."""
+        if not merge:
+            return Buffer(self._argument(value, value.type))
+        groups = (*merge, *[1] * (value.type.rank - sum(merge)))
+        parts = [_even_parts(axes, free_axes(value) if is_strided(value.type) else ()) for axes in grouped(groups)]
         with self._host_point:
-            value = _merged(value, merge) if merge else value
-        return Buffer(self._argument(value, value.type))
+            value = _merged(value, list(chain(*parts)))
+        argument, left = self._argument(value, value.type), tuple(map(len, parts))
+        if value.type.rank == len(groups):
+            return Buffer(argument)
+        with ir.InsertionPoint.at_block_begin(self._block):
+            return Buffer(tile.Merge(argument, left, merged_type(value.type, left)).result)
 
     def number(self, value: Expr) -> Expr:
         """What the host knows of its sign, the kernel knows too."""

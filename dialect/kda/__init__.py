@@ -12,5 +12,4 @@ from trilith.dialect.kda.convolution import *
 from trilith.dialect.kda.gated_delta_rule import *
 from trilith.dialect.kda.norm import *
 from trilith.dialect.kda.recurrent import *
-from trilith.dialect.kda.strided import *
 from trilith.dialect.kda.transforms import *

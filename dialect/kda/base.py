@@ -41,11 +41,11 @@ def state_layout(op: Declaration, shape: str) -> str:
     return f"[sequences, heads, {'V, K' if op.state_v_first else 'K, V'}], which is {shape}"
 
 
-QUERIES = Tensor((B, T, H, K))
-KEYS = Tensor((B, T, H, K), like="q")
-VALUES = Tensor((*ROWS, V), like="q")
-GATES = Tensor((*ROWS, K))
-BETAS = Tensor(ROWS)
+QUERIES = Tensor((B, T, H, K), strided="aligned")
+KEYS = Tensor((B, T, H, K), like="q", strided="aligned")
+VALUES = Tensor((*ROWS, V), like="q", strided="aligned")
+GATES = Tensor((*ROWS, K), strided="aligned")
+BETAS = Tensor(ROWS, strided="any")
 LOG_RATES = Tensor((HV,), optional=True, public="A_log", typical=(0, 0.25))
 BIASES = Tensor(
     (Axis("bias length", size=lambda op: op.size(HV) * op.size(K)),),
@@ -54,9 +54,9 @@ BIASES = Tensor(
     typical=(-3, 2),  # so that some channels remember and some forget
 )
 # The gated delta rule's gate has one channel, whose axis is left out.
-HEAD_GATES = Tensor(ROWS)
+HEAD_GATES = Tensor(ROWS, strided="any")
 HEAD_BIASES = replace(BIASES, axes=(HV,), expected=None)
-STATES = Tensor((N, *STATE), WIDE, optional=True, expected=state_layout)
+STATES = Tensor((N, *STATE), WIDE, optional=True, strided="aligned", expected=state_layout)
 PACKING = Tensor((BOUNDARIES,), INTEGERS, optional=True)
 
 

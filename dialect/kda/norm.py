@@ -6,7 +6,7 @@ from trilith.dialect.spec import Declaration, expect
 
 MOST_NORM_WIDTH = 16384
 
-_ROWS = Tensor((*ROWS, V))
+_ROWS = Tensor((*ROWS, V), strided="aligned")
 
 
 class NormGating(Declaration):

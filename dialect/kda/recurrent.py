@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trilith.dialect.fields import INTEGERS, WIDE, Axis, Count, Field, Flag, Result, Tensor, Updated
-from trilith.dialect.kda.base import STATE, Attention, N, check_slots, state_layout
+from trilith.dialect.kda.base import GATES, KEYS, QUERIES, STATE, VALUES, Attention, N, check_slots, state_layout
 from trilith.dialect.spec import expect, require
 
-_POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), expected=state_layout)
+_POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), strided="aligned", expected=state_layout)
 _DRAFTS = Axis("draft length")
+_TOKENS = [each.at_any_strides() for each in (QUERIES, KEYS, VALUES, GATES)]
 
 
 class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", reference="forward:attention"):
@@ -22,6 +23,7 @@ class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", referenc
     and writes nothing.
     """
 
+    q, k, v, g = _TOKENS
     slots = accepted = Tensor((N,), INTEGERS, optional=True, only="ir")
     null_slot = Count(-1, default=-1, only="ir")
     output_final_state = Flag(default=False, only="call")
@@ -48,10 +50,11 @@ class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", referenc
 class Pooled(Attention, torch="kda_pooled", reference="forward:pooled"):
     """`kda.recurrent` on a pool. To torch it is an op of its own, since it changes an argument."""
 
+    q, k, v, g = _TOKENS
     initial_state = _POOL
-    slots = Tensor((N,), INTEGERS, optional=True, public="ssm_state_indices")
-    draft_slots = Tensor((N, _DRAFTS), INTEGERS, optional=True, public="draft_state_indices")
-    accepted = Tensor((N,), INTEGERS, optional=True, public="num_accepted_tokens")
+    slots = Tensor((N,), INTEGERS, optional=True, strided="any", public="ssm_state_indices")
+    draft_slots = Tensor((N, _DRAFTS), INTEGERS, optional=True, strided="any", public="draft_state_indices")
+    accepted = Tensor((N,), INTEGERS, optional=True, strided="any", public="num_accepted_tokens")
     null_slot = Count(-1, default=-1)
     output = Result(like="v")
     pool = Updated(like="initial_state")

@@ -22,7 +22,7 @@ from trilith.dialect.tile.compute import (
 )
 from trilith.dialect.tile.hints import Rematerialize, ScheduleBarrier, Uniform, Unsigned
 from trilith.dialect.tile.matrix import Mma, Wait
-from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Size, Store, StoreOp, View, view_of
+from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Merge, Size, Store, StoreOp, View, view_of
 from trilith.dialect.tile.overlap import AdmitNext, AwaitPrevious
 from trilith.dialect.tile.parts import LoadPart, Pick
 from trilith.dialect.tile.pipeline import Consume, Produce, Release, Ring, RingOp, ring_of
@@ -84,6 +84,7 @@ __all__ = [
     "LoadStrided",
     "Lookup",
     "Mbarriers",
+    "Merge",
     "Mma",
     "NarrowingOp",
     "Pick",

@@ -8,9 +8,10 @@ from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.layout.shared import panel_columns
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
+from trilith.dialect.strides import is_aligned, is_strided, static_strides
 from trilith.dialect.structure import constant_of, name_of, producer
 from trilith.dialect.targets import Target
-from trilith.dialect.tile.memory import View, view_of
+from trilith.dialect.tile.memory import View, uneven_axes, unmerged, view_of
 from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import bytes_of, shape_of, shared_layout
 
@@ -40,8 +41,11 @@ def divisor(value: Value, depth: int = 8) -> int:
 
 def aligned_run(buffer: Value, *edges: Value) -> int:
     """How many elements of a row can be moved as one, given where in the row the access starts and stops."""
-    memref = buffer.type
+    memref = unmerged(buffer).type
     row = 1 if memref.shape[-1] == ir.ShapedType.get_dynamic_size() else memref.shape[-1]
+    if is_strided(memref):
+        *outer, last = static_strides(memref)
+        row = gcd(row, *filter(None, outer)) if is_aligned(memref) and last == 1 else 1
     return gcd(VECTOR_BYTES // element_bytes(memref), row, *map(divisor, edges))
 
 
@@ -53,12 +57,11 @@ def view_run(view: View) -> int:
 
 def is_compact(view: View) -> bool:
     """Whether a 32-bit offset from the box's origin is known to reach all of its elements."""
-    memref = view.buffer.type
-    first = next((axis for axis, extent in enumerate(view.extents) if extent > 1), memref.rank - 1)
-    if view.rows is not None or any(map(memref.is_dynamic_dim, range(first + 1, memref.rank))):
+    memref, spanned = view.buffer.type, [axis for axis, extent in enumerate(view.extents) if extent > 1]
+    strides, uneven = static_strides(memref), uneven_axes(view.buffer)
+    if view.rows is not None or any(strides[axis] is None or axis in uneven for axis in spanned):
         return False
-    reach = sum(extent * prod(memref.shape[axis + 1 :]) for axis, extent in enumerate(view.extents) if extent > 1)
-    return bool(reach * element_bytes(memref) < 2**31)
+    return bool(sum(view.extents[axis] * (strides[axis] or 0) for axis in spanned) * element_bytes(memref) < 2**31)
 
 
 def _vector_obstacle(view: View, laid_out_well: bool) -> str | None:
@@ -74,7 +77,8 @@ def async_copy_obstacle(box: Value, slot: Value, warps: int, target: Target) -> 
     view = view_of(box)
     if bytes_of(slot) < warps * target.lanes * VECTOR_BYTES:
         return "it has less than 16 bytes for each thread"
-    if target.transport == "lds" and not is_compact(view) and view.shared_list is None:
+    has_own_addresses = view.shared_list is not None or is_strided(view.buffer.type)
+    if target.transport == "lds" and not is_compact(view) and not has_own_addresses:
         return "its rows may lie further apart than a direct-to-LDS load reaches"
     return _vector_obstacle(view, shared_layout(slot).keeps_runs(VECTOR_BYTES // element_bytes(view.buffer.type)))
 
@@ -91,12 +95,20 @@ def tensor_box(view: View, slot: Value) -> tuple[int, ...]:
     return first if view.rows is None else 1, *middle, panel
 
 
+def is_folded(view: View) -> bool:
+    """Whether its tensor map does without the first axis, to stay within five dimensions. See `tensor_maps.py`."""
+    extents, is_limited = view.extents, view.limited == (1,) and view.rows is None
+    return is_strided(view.buffer.type) and is_limited and len(extents) == 4 and extents[0] == 1
+
+
 def tensor_copy_obstacle(box: Value, slot: Value) -> str | None:
     """Why TMA cannot copy this box; None if it can."""
     view = view_of(box)
     rank, clipped = len(view.extents), [axis for axis in view.limited if axis or view.rows is None]
     if rank < 2 or 0 in view.buffer.type.shape:
         return "its buffer is a vector, or empty"
+    if uneven_axes(view.buffer):
+        return "its buffer has an axis with more than one stride"
     if view.shared_list is not None:
         return "its list is in shared memory"
     if len(view.limited) > 1 or rank - 1 in clipped or (clipped and view.rows is not None):
@@ -104,7 +116,7 @@ def tensor_copy_obstacle(box: Value, slot: Value) -> str | None:
     if view.extents[-1] != shape_of(slot)[1] and not is_plain(slot):
         return "its rows are not the tile's rows"
     piece = tensor_box(view, slot)
-    if rank + 2 * len(clipped) > 5 or max(piece) > 256:
+    if rank + 2 * len(clipped) - is_folded(view) > 5 or max(piece) > 256:
         return "a tensor map has at most 5 dimensions, a limit counting as two, and 256 elements along each"
     if shape_of(slot)[0] < 8 or prod(piece) * element_bytes(view.buffer.type) < _TMA_ALIGNMENT:
         return f"it has fewer than 8 rows, or parts of less than {_TMA_ALIGNMENT} bytes"

@@ -6,6 +6,7 @@ from math import prod
 from trilith.dialect.definition import Ints, Result, Value, require
 from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ir
+from trilith.dialect.strides import is_strided, merged_type
 from trilith.dialect.structure import producer
 from trilith.dialect.tile.structure import KernelOp, kernel_of
 from trilith.dialect.tile.types import (
@@ -30,8 +31,36 @@ UNPLACED = -1  # the offset of shared memory that is not allocated yet
 
 
 def require_buffer(value: Value) -> None:
-    is_argument = isinstance(value.type, ir.MemRefType) and producer(value) is None
+    is_argument = isinstance(value.type, ir.MemRefType) and isinstance(producer(value), Merge | None)
     require(is_argument, f"needs a memref argument of the kernel, found {value.type}")
+
+
+class Merge(KernelOp, dialect=Tile, name="merge", pure=True):
+    """A strided buffer with its axes merged, in `groups` of these lengths, whatever their strides.
+
+    Such an axis is *uneven*: it has no one stride, and each access divides to find its place in the group.
+    """
+
+    source: Value
+    groups: Ints
+    result: Result
+
+    def check(self) -> None:
+        source = self.source.type
+        is_argument = isinstance(source, ir.MemRefType) and is_strided(source) and producer(self.source) is None
+        require(is_argument, f"needs a strided memref argument of the kernel, found {source}")
+        expected = merged_type(source, self.groups)
+        require(self.result.type == expected, f"must give {expected}, found {self.result.type}")
+
+
+def unmerged(buffer: Value) -> Value:
+    """The kernel's argument."""
+    return merge.source if isinstance(merge := producer(buffer), Merge) else buffer
+
+
+def uneven_axes(buffer: Value) -> list[int]:
+    groups = merge.groups if isinstance(merge := producer(buffer), Merge) else ()
+    return [axis for axis, length in enumerate(groups) if length > 1]
 
 
 class Size(KernelOp, dialect=Tile, name="size", pure=True):
@@ -96,7 +125,7 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
             flat, element = shape_of(rows)[1] == 1 and in_order, element_type(rows)
         else:
             require_buffer(rows)
-            flat, element = rows.type.rank == 1, rows.type.element_type
+            flat, element = rows.type.rank == 1 and not is_strided(rows.type), rows.type.element_type
         is_list = flat and str(element) == "i32" and self.buffer.type.rank > 1
         require(is_list, f"takes a vector of i32 as the rows of a buffer of rank 2 or more, found {rows.type}")
 
@@ -159,6 +188,7 @@ class Gather(KernelOp, dialect=Tile, name="gather", effects=Effects(reads="buffe
         require_i32(self.column, "the column")
         matrix = self.buffer.type.rank == 2 and self.buffer.type.element_type == element_type(self.result)
         require(matrix, f"needs a matrix of {element_type(self.result)}, found {self.buffer.type}")
+        require(1 not in uneven_axes(self.buffer), "needs a matrix whose columns have one stride")
         one_each = shape_of(self.rows) == (shape_of(self.result)[0], 1) and str(element_type(self.rows)) == "i32"
         require(one_each, f"needs a column of i32 with one number for each row, found {self.rows.type}")
         if has_layout(self.result):

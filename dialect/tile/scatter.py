@@ -3,6 +3,7 @@
 from trilith.dialect.definition import Result, Value, require
 from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ir
+from trilith.dialect.strides import is_strided
 from trilith.dialect.tile.memory import require_buffer
 from trilith.dialect.tile.structure import KernelOp
 from trilith.dialect.tile.types import (
@@ -65,6 +66,7 @@ class IndexedOp(KernelOp):
             require_buffer(self.buffer)
             flat = self.buffer.type.rank == 1 and self.buffer.type.element_type == element_type(self.values)
             require(flat, f"needs a vector of {element_type(self.values)}, found {self.buffer.type}")
+            require(not is_strided(self.buffer.type), f"needs a contiguous vector, found {self.buffer.type}")
         _require_places(self.places, self.values)
 
 

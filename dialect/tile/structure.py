@@ -7,6 +7,7 @@ from trilith.dialect.effects import Effects
 from trilith.dialect.layout import is_power_of_two, log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_of
+from trilith.dialect.strides import is_strided
 from trilith.dialect.structure import ancestors, name_of, target_of, walk
 from trilith.dialect.tile.types import (
     ELEMENT_TYPES,
@@ -30,7 +31,10 @@ class Kernel(
     traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait],
     effects=Effects(recursive=True),
 ):
-    """One workgroup's program. Its arguments are contiguous, 16-byte aligned memrefs, and i32s."""
+    """One workgroup's program. Its arguments are i32s, and memrefs that are contiguous or strided.
+
+    A memref's first element and its dynamic strides are aligned to 16 bytes, unless its offset is dynamic.
+    """
 
     sym_name: str
     warps: int  # those that run the body, producers apart
@@ -57,7 +61,7 @@ class Kernel(
             whole = self.warps % WARPGROUP == 0 and self.producer_registers in range(24, 257, 8)
             require(whole, "with a producer needs whole warpgroups, and 24 to 256 producer registers in steps of 8")
         for argument in self.block.arguments:
-            require(_is_passable(argument.type), f"takes contiguous memrefs and i32s, found {argument.type}")
+            require(_is_passable(argument.type), f"takes contiguous or strided memrefs and i32s, found {argument.type}")
 
     def check_body(self) -> None:
         lanes, checked = target_of(self).lanes, set()
@@ -95,7 +99,8 @@ def _check_member(op: ir.OpView, lanes: int) -> None:
 def _is_passable(type_: ir.Type) -> bool:
     if not isinstance(type_, ir.MemRefType):
         return str(type_) == "i32"
-    plain = type_ == ir.MemRefType.get(type_.shape, type_.element_type)
+    strided = is_strided(type_) and type_.layout.offset in (0, ir.ShapedType.get_dynamic_stride_or_offset())
+    plain = type_ == ir.MemRefType.get(type_.shape, type_.element_type, type_.layout if strided else None)
     return plain and type_.rank > 0 and str(type_.element_type) in ELEMENT_TYPES[1:]
 
 

@@ -26,7 +26,7 @@ class Span:
     def box(self, buffer: Buffer, head: Expr, column: Operand, columns: int, row: Expr | None = None) -> Box:
         """Of a [rows, heads, width] buffer, the chunk at `row`; by default the first."""
         first = self.first if row is None else unsigned(row)
-        return buffer.box([first, head, column], [CHUNK, 1, columns], {0: self.stop})
+        return buffer.sequence_box([first, head, column], [CHUNK, 1, columns], self.stop)
 
     def number_at(self, row: Expr) -> Expr:
         """Of the chunk that starts at `row`. In this form a loop over the chunks holds one number, not two."""

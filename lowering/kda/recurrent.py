@@ -3,7 +3,9 @@
 The time goes to moving the state, so it stays in the order in which it is stored.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
@@ -11,13 +13,12 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, clamp, exp2, fma, lift, loop, when, where
-from trilith.language.tiles import Box, as_index, full, reduce, transpose
+from trilith.language.tiles import Box, Buffer, as_index, full, reduce, transpose
 from trilith.lowering.donation import take_over
-from trilith.lowering.host import Host, allocate, runtime_assert, size
+from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, normalized, strength
 from trilith.lowering.kda.schedules import for_recurrent
-from trilith.lowering.kda.strided import Operands
 from trilith.lowering.rules import lowers
 
 _NO_SLOT = -1  # a box there reads as zeros and is never written
@@ -38,9 +39,9 @@ def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
     with host.kernel("kda_recurrent", schedule.workgroup, chunks.sequences * (heads * tiles)) as kernel:
         span = chunks.sequence(kernel, kernel.item // (heads * tiles))
         head, value = kernel.item // tiles % heads, kernel.item % tiles * schedule.values
-        operands, out = Operands(host, kernel), kernel.buffer(output, 2)
-        tile = _Tile(op, operands, head, value, schedule.values)
-        start = span.sequence if op.slots is None else _slot(op, operands, span.sequence, None)
+        buffer, out = cache(kernel.buffer), kernel.buffer(output, 2)
+        tile = _Tile(op, kernel, buffer, head, value, schedule.values)
+        start = span.sequence if op.slots is None else _slot(op, buffer, span.sequence, None)
         state = Variable(full(tile.shape, 0.0))
         if op.initial_state is not None:
             state.set(tile.box(op.initial_state, start).load().to(f32()))
@@ -49,7 +50,7 @@ def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
             result = where(start == _NO_SLOT, 0.0, tile.step(state, token))
             out.box([row, head, value], [1, 1, schedule.values]).store(result.to(out.element))
             if op.has_drafts:
-                slot = where(start == _NO_SLOT, _NO_SLOT, _slot(op, operands, span.sequence, row - span.first))
+                slot = where(start == _NO_SLOT, _NO_SLOT, _slot(op, buffer, span.sequence, row - span.first))
                 tile.store(final_state, slot, state)
         if final_state is not None and not op.has_drafts:
             with when(lift(True) if op.slots is None else span.stop > span.first):
@@ -58,9 +59,9 @@ def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
     return [output, op.final_state if final_state is None else final_state]
 
 
-def _slot(op: kda.Recurrent, operands: Operands, sequence: Expr, token: Expr | None) -> Expr:
+def _slot(op: kda.Recurrent, buffer: Callable[[Value], Buffer], sequence: Expr, token: Expr | None) -> Expr:
     """Where the state after a sequence's `token` goes; with None, where the sequence starts from."""
-    slots, is_listed = operands[op.slots], lift(True)
+    slots, is_listed = buffer(op.slots), lift(True)
     if not op.has_drafts:
         slot = slots.read(sequence)
     elif token is not None:
@@ -68,9 +69,9 @@ def _slot(op: kda.Recurrent, operands: Operands, sequence: Expr, token: Expr | N
     elif op.accepted is None:
         slot = slots.read(sequence, 0)
     else:
-        slot = slots.read(sequence, clamp(as_index(operands[op.accepted].read(sequence)), 1, slots.size(1)) - 1)
+        slot = slots.read(sequence, clamp(as_index(buffer(op.accepted).read(sequence)), 1, slots.size(1)) - 1)
     slot = as_index(slot)
-    is_real = is_listed & (slot >= 0) & (slot < operands[op.initial_state].size(0)) & (slot != op.null_slot)
+    is_real = is_listed & (slot >= 0) & (slot < buffer(op.initial_state).size(0)) & (slot != op.null_slot)
     return where(is_real, slot, _NO_SLOT)
 
 
@@ -79,7 +80,8 @@ class _Tile:
     """`values` of a state's values, from `value` on."""
 
     op: kda.Recurrent
-    operands: Operands
+    kernel: KernelScope
+    buffer: Callable[[Value], Buffer]
     head: Expr
     value: Expr
     values: int
@@ -91,7 +93,7 @@ class _Tile:
 
     def box(self, states: Value, number: Expr) -> Box:
         corner = (self.value, 0) if self.op.state_v_first else (0, self.value)
-        return self.operands[states].box([number, self.head, *corner], [1, 1, *self.shape])
+        return self.buffer(states).box([number, self.head, *corner], [1, 1, *self.shape])
 
     def store(self, states: Value, number: Expr, state: Expr) -> None:
         self.box(states, number).store(state.to(states.type.element_type))
@@ -102,17 +104,17 @@ class _Tile:
         key_head = self.head // (op.v.type.shape[2] // op.q.type.shape[2])
 
         def load(x: Value, head: Expr, first: Expr | int, width: int) -> Expr:
-            return self.operands[x].box([*token, head, first], [1, 1, 1, width]).load()
+            return self.buffer(x).box([*token, head, first], [1, 1, 1, width]).load()
 
         q, k = (load(x, key_head, 0, self.shape[key_axis]) for x in (op.q, op.k))
         if op.has_head_gate:
-            g = full((1, 1), self.operands[op.g].read(*token, self.head))
+            g = full((1, 1), self.buffer(op.g).read(*token, self.head))
         else:
             g = load(op.g, self.head, 0, self.shape[key_axis])
         v = load(op.v, self.head, self.value, self.values)
-        beta = strength(self.operands[op.beta].read(*token, self.head), op.beta_form)
+        beta = strength(self.buffer(op.beta).read(*token, self.head), op.beta_form)
         q, k = (normalized(x) if op.normalize else x.to(f32()) for x in (q, k))
-        decay = exp2(Gates(self.operands.kernel, op, self.head).log_decays(g, 0, LOG2_E))
+        decay = exp2(Gates(self.kernel, op, self.head).log_decays(g, 0, LOG2_E))
         if op.state_v_first:
             v = transpose(v)
         else:

@@ -102,21 +102,26 @@ class BoxAccess:
 
     def __init__(self, view: tile.View, threads: LinearMap, thread: Thread) -> None:
         memory = thread.signature.buffers[view.buffer]
-        self._view, self._threads, self._thread = view, threads, thread
+        self._view, self._threads, self._thread, self._memory = view, threads, thread, memory
         self._extents, self._strides = view.extents, memory.strides()
-        self._axes = range(0 if view.rows is None else 1, len(view.extents))  # those that are not listed
-        self._rooms = {axis: each for axis in self._axes if (each := room(view, axis, thread)) is not None}
+        unlisted = range(0 if view.rows is None else 1, len(view.extents))
+        self._even = [axis for axis in unlisted if axis not in memory.uneven]
+        self._uneven = [axis for axis in unlisted if axis in memory.uneven and view.extents[axis] > 1]
+        self._rooms = {axis: each for axis in unlisted if (each := room(view, axis, thread)) is not None}
         self._starts: dict[int, tuple[list[Expr], Expr, dict[int, Room | Straddle]]] = {}
         self._rows: dict[int, tuple[Expr, Expr]] = {}
         self.pointer = memory.pointer
-        self.base = self._offset([_origin(view, axis, thread) for axis in range(len(view.origins))])
+        self._origins = [_origin(view, axis, thread) for axis in range(len(view.origins))]
+        unspanned = (axis for axis in unlisted if axis in memory.uneven and view.extents[axis] == 1)
+        distances = [memory.along(axis, self._origins[axis]) for axis in unspanned]
+        self.base = sum(distances, self._offset(self._origins) + memory.start())
 
     def _coordinates(self, index: int) -> list[int]:
         return [index // prod(self._extents[axis + 1 :]) % extent for axis, extent in enumerate(self._extents)]
 
     def _offset(self, coordinates: list[Expr]) -> Expr:
-        terms = [coordinates[axis].to(integer(64)) * self._strides[axis] for axis in self._axes]
-        return sum(terms[1:], terms[0])
+        terms = [coordinates[axis].to(integer(64)) * self._strides[axis] for axis in self._even]
+        return sum(terms[1:], terms[0]) if terms else lift(0, integer(64))
 
     def _start(self, xor_bits: int) -> tuple[list[Expr], Expr, dict[int, Room | Straddle]]:
         """Of the thread's first element XOR `xor_bits`: its coordinates, its offset, and the room left from there."""
@@ -153,11 +158,13 @@ class BoxAccess:
     def _locate(self, index: int) -> tuple[Expr, Expr | int, Expr]:
         """The thread's own offset in the box, a step from there that all threads share, and the validity."""
         xor_bits = index & self._threads.support  # Other bits add where they would XOR, and so become immediates.
-        _, start, rooms = self._start(xor_bits)
+        own, start, rooms = self._start(xor_bits)
         steps = self._coordinates(index ^ xor_bits)
         conditions = [each.holds(steps[axis]) for axis, each in rooms.items()]
         if self._view.rows is not None:
             self.read_list([index])
             row, valid = self._rows[self._coordinates(index)[0]]
-            start, conditions = start + row.to(integer(64)) * self._strides[0], [*conditions, valid]
-        return start, sum(self._strides[axis] * steps[axis] for axis in self._axes if steps[axis]), all_of(conditions)
+            start, conditions = start + self._memory.along(0, row), [*conditions, valid]
+        for axis in self._uneven:
+            start += self._memory.along(axis, self._origins[axis] + own[axis] + steps[axis])
+        return start, sum(self._strides[axis] * steps[axis] for axis in self._even if steps[axis]), all_of(conditions)

@@ -7,7 +7,7 @@ from trilith.dialect import simt, tile
 from trilith.dialect.layout import LinearMap, log2
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.tile.copies import is_compact, is_plain, tensor_box
+from trilith.dialect.tile.copies import is_compact, is_folded, is_plain, tensor_box
 from trilith.dialect.tile.types import bytes_of, shared_layout
 from trilith.language.arithmetic import Expr, clamp, lift
 from trilith.lowering.simt.boxes import BoxAccess, Room, all_of, listed_row, room
@@ -22,7 +22,7 @@ def _tensor_copy(op: tile.TensorCopy, thread: Thread) -> None:
     view = tile.view_of(op.source)
     box, width = tensor_box(view, op.destination), element_bytes(view.buffer.type)
     limited = view.limited[0] if view.limited and view.rows is None else None
-    tensor_map = TensorMap(view.buffer.arg_number, box, limited, width, swizzled=not is_plain(op.destination))
+    tensor_map = TensorMap(view.buffer.arg_number, box, limited, width, not is_plain(op.destination), is_folded(view))
     with in_leader(thread), in_one_lane():
         pieces = _pieces(view, tensor_map, thread)
         barrier = mbarrier_address(op.mbarriers, op.count, thread).value
@@ -40,13 +40,14 @@ def _pieces(view: tile.View, tensor_map: TensorMap, thread: Thread) -> list[list
     inside = all_of([each.holds_any(view.extents[axis]) for axis, each in enumerate(rooms) if each is not None])
     if view.rows is not None:
         rows = (listed_row(view, lift(step), thread) for step in range(view.extents[0]))
-        return [tensor_map.coordinates([row, *origins[1:]], inside & valid, None) for row, valid in rows]
+        return [tensor_map.coordinates([row, *origins[1:]], inside & valid) for row, valid in rows]
     axis = tensor_map.limited
     if axis is None:
-        return [tensor_map.coordinates(origins, inside, None)]
+        return [tensor_map.coordinates(origins, inside)]
     limited = rooms[axis]
     assert isinstance(limited, Room)  # as the op's rules demand
-    return [tensor_map.coordinates(origins, inside, clamp(limited.left, 0, view.extents[axis]))]
+    valid, memory = clamp(limited.left, 0, view.extents[axis]), thread.signature.buffers[view.buffer]
+    return [tensor_map.coordinates(origins, inside, valid, memory)]
 
 
 @rule(tile.AsyncCopy)

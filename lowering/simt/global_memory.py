@@ -17,6 +17,11 @@ def _view(op: tile.View, thread: Thread) -> None:
     """Each access works out its own addresses."""
 
 
+@rule(tile.Merge)
+def _merge(op: tile.Merge, thread: Thread) -> None:
+    thread.signature.buffers[op.result] = thread.signature.buffers[op.source].merged(op.groups)
+
+
 @rule(tile.Size)
 def _size(op: tile.Size, thread: Thread) -> Expr:
     return lift(thread.signature.buffers[op.buffer].sizes[op.axis])
@@ -75,14 +80,14 @@ def store_global(destination: Value, layout: RegisterLayout, held: Registers, th
 @rule(tile.Gather)
 def _gather(op: tile.Gather, thread: Thread) -> Registers:
     memory, layout, rows = thread.signature.buffers[op.buffer], register_layout(op.result), thread.registers(op.rows)
-    columns, (row_bytes, width) = layout.shape[1], memory.strides()
+    columns, (_, width) = layout.shape[1], memory.strides()
     first = thread[op.column] + evaluate(LinearMap.of(basis % columns for basis in layout.threads.bases), thread.number)
     loaded = Registers()
     for run in _runs(layout, min(columns, aligned_run(op.buffer, op.column))):
         place, step = divmod(run[0], columns)
         row = element_at(rows.take([place]), 0)
         valid = compare("below", row, memory.sizes[0]) & compare("below", first + step, memory.sizes[1])
-        offset = row.to(integer(64)) * row_bytes + first.to(integer(64)) * width + width * step
+        offset = memory.along(0, row) + memory.along(1, first) + width * step + memory.start()
         type_ = vector_type(len(run), element_type(op.result))
         loaded.put(run, Expr(simt.Load(memory.pointer, offset.value, valid.value, type_).result))
     return loaded

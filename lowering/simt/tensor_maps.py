@@ -9,6 +9,9 @@ three dimensions, as in Triton's ragged descriptors. With S the axis's stride, f
     2^31      2^34 - S    2^30                takes that away, since addresses wrap at 2^64
 
 Moving the map's base address instead would save a dimension, but the GPU faults when that address is not mapped.
+
+A batch with gaps between its sequences would need a sixth dimension. It is *folded* into the second of these three,
+which then has a stride of 16 bytes and so reaches any row of any sequence.
 """
 
 from collections.abc import Sequence
@@ -17,10 +20,14 @@ from typing import Any
 
 from trilith.dialect import plan
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, lift, maximum, where
+from trilith.lowering.host import runtime_assert
+from trilith.lowering.simt.memory import Geometry, Memory
 
 _EDGE = 2**30
 _ANY_COORDINATE = 2**31 - 2**16
+_FOLDED_STRIDE = 16
 
 
 @dataclass(frozen=True)
@@ -30,20 +37,28 @@ class TensorMap:
     limited: int | None
     element_bytes: int
     swizzled: bool
+    folded: bool
 
-    def encoding(self, sizes: Sequence[Expr | int]) -> dict[str, Any]:
-        """The fields of the `plan.encode_tensor_map` for a buffer of these sizes."""
-        lengths = [size if isinstance(size, int) else maximum(size, 1) for size in sizes]
+    def encoding(self, buffer: Geometry) -> dict[str, Any]:
+        """The fields of the `plan.encode_tensor_map` for a buffer."""
+        lengths = [size if isinstance(size, int) else maximum(size, 1) for size in buffer.sizes]
         strides: list[Expr | int] = [self.element_bytes]
         for length in reversed(lengths[1:]):
             strides.insert(0, strides[0] * length)
+        if buffer.strides is not None:
+            strides = [stride * self.element_bytes for stride in buffer.strides]
         dimensions = list(zip(lengths, strides, self.box, strict=True))
         if self.limited is not None:
             _, stride, extent = dimensions[self.limited]
             dimensions[self.limited] = _EDGE, stride, extent
-            dimensions[:0] = (_ANY_COORDINATE, 2**64 // _EDGE - stride, 1), (_ANY_COORDINATE, stride, 1)
+            moving = _ANY_COORDINATE, _FOLDED_STRIDE if self.folded else stride, 1
+            dimensions[: self.folded] = (_ANY_COORDINATE, 2**64 // _EDGE - stride, 1), moving
         dimensions.reverse()
         index = ir.IndexType.get()
+        if self.folded:
+            furthest = lift((lengths[0] - 1) * strides[0] + lengths[1] * strides[1], index)
+            message = "a batch with gaps between its sequences must lie within 31 GiB"
+            runtime_assert(furthest < _ANY_COORDINATE * _FOLDED_STRIDE, message)
         return {
             "sizes": [lift(length, index).value for length, _, _ in dimensions],
             "strides": [lift(stride, index).value for _, stride, _ in dimensions[1:]],
@@ -52,7 +67,9 @@ class TensorMap:
             "result": plan.TensorMapType.get(),
         }
 
-    def coordinates(self, origins: Sequence[Expr], inside: Expr, valid: Expr | None) -> list[Expr]:
+    def coordinates(
+        self, origins: Sequence[Expr], inside: Expr, valid: Expr | None = None, memory: Memory | None = None
+    ) -> list[Expr]:
         """Innermost first. Unless `inside`, the box is put wholly out of range, so that it reads as zeros."""
         coordinates = list(origins)
         if self.limited is None or valid is None:
@@ -60,5 +77,8 @@ class TensorMap:
         else:
             valid = where(inside, valid, 0)
             coordinates[self.limited] = _EDGE - valid
-            coordinates[:0] = lift(_EDGE), origins[self.limited] + valid
+            edge, moved = lift(_EDGE), origins[self.limited] + valid
+            if self.folded and memory is not None:
+                moved = ((memory.along(0, origins[0]) + memory.along(1, moved)) // _FOLDED_STRIDE).to(integer(32))
+            coordinates[: self.folded] = edge, moved
         return coordinates[::-1]

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from test import slices
 from test.backends import EMULATORS, GPUS, bits, on, rearranged, strided
 from test.kda.cases import Case, assert_matches, expected_results
-from trilith._runtime import program
 from trilith.kda import fused_recurrent_kda
 
 CASE = Case("raw", (2, 2, 2), value_heads=2, key_width=20, value_width=12, gate="softplus", fused=True, v_first=True)
@@ -15,17 +15,9 @@ TOKENS = "beta", "q", "k", "v", "g"
 
 
 @pytest.fixture
-def copied(monkeypatch):
-    """The names of the arguments that the runtime has had to copy."""
-    names, packed = [], program.packed
-
-    def spy(argument, tensor):
-        result = packed(argument, tensor)
-        names.extend([argument.name] * (result.data_ptr() != tensor.data_ptr()))
-        return result
-
-    monkeypatch.setattr(program, "packed", spy)
-    return names
+def copied():
+    with slices.copies() as names:
+        yield names
 
 
 def from_one_projection(inputs, gap=1):
@@ -97,10 +89,10 @@ def test_a_padded_pool_is_updated_in_place(backend, drafts, v_first, copied):
 
 
 @on(EMULATORS[0], GPUS[0])
-def test_a_gap_between_channels_is_copied_away(backend, copied):
+def test_gaps_between_channels(backend, copied):
     inputs = CASE.inputs()
     assert_matches(decode(backend, rearranged(strided, backend.place(inputs))), expected_results(inputs), CASE.dtype)
-    assert "q" in copied and "beta" not in copied
+    assert copied == ["A_log", "dt_bias", "initial_state"]
 
 
 @pytest.mark.gpu

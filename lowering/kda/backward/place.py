@@ -27,11 +27,11 @@ class Place:
     def box(self, tensor: Value, column: Operand, shape: Shape, row: int = 0) -> Box:
         head = self.head // (self.heads // tensor.type.shape[2])
         origins = [self.first + row, head, column]
-        return self._buffer(tensor).box(origins, [shape[0], 1, shape[1]], {0: self.stop})
+        return self._buffer(tensor).sequence_box(origins, [shape[0], 1, shape[1]], self.stop)
 
     def scalars(self, tensor: Value, rows: int) -> Box:
         """Of a tensor with one number for each token and head."""
-        return self._buffer(tensor).box([self.first, self.head], [rows, 1], {0: self.stop})
+        return self._buffer(tensor).sequence_box([self.first, self.head], [rows, 1], self.stop)
 
     def _buffer(self, tensor: Value) -> Buffer:
         """One argument for each tensor, however many blocks use it."""

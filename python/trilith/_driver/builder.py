@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trilith._driver.graph import Argument, Call, Detached, Field, Graph, Input, Output, Size, Source
+from trilith._driver.strides import with_strides
 from trilith._runtime import Program, archive
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.overrides import tuned_program
@@ -31,6 +32,8 @@ class _Input:
     dynamic: set[int] = field(default_factory=set)
     transposed: bool = False
     batched: bool = False
+    strided: str | None = None  # as the op's field has it
+    updated: bool = False
 
 
 class GraphBuilder:
@@ -77,6 +80,10 @@ class GraphBuilder:
         self._calls.append(Call(operator.name, tuple(found.items())))
         return [Output(len(self._calls) - 1, number) for number in range(operator.count_results(fields))]
 
+    def leave_in_place(self, source: Input, rule: TensorSpec, updated: bool) -> None:
+        """The program is for the example's layout, if the one op that takes it allows that."""
+        self._inputs[source.number].strided, self._inputs[source.number].updated = rule.strided, updated
+
     def dynamic_axes(self, source: Input) -> set[int]:
         return self._inputs[source.number].dynamic
 
@@ -86,7 +93,7 @@ class GraphBuilder:
         """With `kept` for its constants the program is for a user, who may call it where gradients are needed."""
         arguments = tuple(self._argument(each, static) for each in self._inputs)
         graph = Graph(self._name, arguments, tuple(self._calls), tuple(results))
-        program = compile_graph(graph, target, self._inputs[0].example.device)
+        program = _compile_graph(graph, target, self._inputs[0].example.device)
         constants = tuple(each.example for each in self._inputs if each.constant)
         transposed = tuple(number for number, each in enumerate(self._inputs) if each.transposed)
         names = tuple(each.name for each in self._inputs if not each.constant)
@@ -110,7 +117,10 @@ class GraphBuilder:
         if self._packed and given.batched and shape[0] == 1:
             sizes[0] = 1  # Packed sequences need a batch that is known to be 1.
         dtype = str(given.example.dtype).removeprefix("torch.")
-        return Argument(given.name, dtype, tuple(reversed(sizes) if given.transposed else sizes))
+        argument = Argument(given.name, dtype, tuple(reversed(sizes) if given.transposed else sizes))
+        if given.strided:
+            return with_strides(argument, given.example, given.strided == "aligned", given.updated)
+        return argument
 
 
 def compile_call(operator: Operator, fields: Fields, target: str) -> Program:
@@ -118,6 +128,8 @@ def compile_call(operator: Operator, fields: Fields, target: str) -> Program:
     builder = GraphBuilder(operator.name)
     operands = operator.operands(fields)
     inputs = {name: builder.add_input(name, value) for name, value, _ in operands}
+    for name, _, rule in operands:
+        builder.leave_in_place(inputs[name], rule, name in operator.updated)
 
     def as_size(name: str, length: int) -> Size:
         """A program takes nothing but tensors, so a length travels as the size of an empty one."""
@@ -127,7 +139,7 @@ def compile_call(operator: Operator, fields: Fields, target: str) -> Program:
     return builder.compile(builder.add_call(operator, fields, lambda name, _: inputs[name], as_size), target)
 
 
-def compile_graph(graph: Graph, target: str, device: torch.device) -> Program:
+def _compile_graph(graph: Graph, target: str, device: torch.device) -> Program:
     def build() -> str:
         from trilith._driver.emit import emit  # MLIR is slow to import.
 

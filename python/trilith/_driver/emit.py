@@ -15,6 +15,7 @@ from trilith.dialect.grad import Detach
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import scalar
 from trilith.dialect.spec import DECLARATIONS
+from trilith.dialect.strides import mark_strided
 
 
 def emit(graph: Graph) -> str:
@@ -22,7 +23,11 @@ def emit(graph: Graph) -> str:
         types = [tensor_type(each.sizes, scalar(ELEMENTS[torch_dtype(each.dtype)])) for each in graph.arguments]
         module = new_function(types, name=graph.name)
         name_arguments(function_of(module), (each.name for each in graph.arguments))
-        with ir.InsertionPoint(block := body_of(module)):
+        block = body_of(module)
+        for value, argument in zip(block.arguments, graph.arguments, strict=True):
+            if argument.free:
+                mark_strided(value, argument.free, argument.aligned)
+        with ir.InsertionPoint(block):
             ir.Operation.create("func.return", operands=_emit_calls(graph, list(block.arguments)))
         retype(module)
         return str(module.get_asm(enable_debug_info=True))

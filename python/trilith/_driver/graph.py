@@ -7,6 +7,8 @@ class Argument(NamedTuple):
     name: str
     dtype: str
     sizes: tuple[int | None, ...]  # None is dynamic
+    free: tuple[int, ...] = ()  # the axes that have strides of their own
+    aligned: bool = True
 
 
 class Input(NamedTuple):

@@ -12,7 +12,7 @@ from trilith._runtime.plan import Argument, Plan
 
 TRACED_FOR = "the program was traced for sizes such that"  # how the message of a graph's guard starts
 
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -25,7 +25,7 @@ def check_arguments(arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> 
     if len(inputs) != len(arguments):
         names = ", ".join(argument.name for argument in arguments)
         raise TypeError(f"found {len(inputs)} arguments, expected {len(arguments)} ({names})")
-    for (name, dtype, shape, _), value in zip(arguments, inputs, strict=True):
+    for (name, dtype, shape, *_), value in zip(arguments, inputs, strict=True):
         if not isinstance(value, Tensor):
             raise TypeError(f"{name}: found {type(value).__name__}, expected a tensor")
         if value.layout != torch.strided or value.is_nested:
@@ -68,18 +68,60 @@ def _footprint(tensor: Tensor) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def is_packed(tensor: Tensor, alignment: int = _ALIGNMENT) -> bool:
+def is_packed(tensor: Tensor, alignment: int = ALIGNMENT) -> bool:
     return tensor.is_contiguous() and tensor.data_ptr() % alignment == 0
 
 
+def reach(tensor: Tensor) -> int:
+    """How many elements of its storage lie from its first to its last."""
+    steps = ((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return 1 + sum(steps) if tensor.numel() else 0
+
+
+def elements_past_alignment(tensor: Tensor) -> int:
+    return min(tensor.data_ptr() % ALIGNMENT // tensor.element_size(), int(tensor.storage_offset()))
+
+
+def measurements(argument: Argument, tensor: Tensor) -> list[int]:
+    """Those of `packed(argument, tensor)`, without making a copy."""
+    if not argument.free:
+        return list(tensor.shape)
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+    if (layout := _layout(argument, tensor) or _layout(argument, copy)) is None:
+        expected = f"strides along the axes {list(argument.free)} that are multiples of {ALIGNMENT} bytes"
+        raise ValueError(f"{argument.name}: found strides {list(tensor.stride())}, expected {expected}")
+    return [*tensor.shape, *layout]
+
+
+def _layout(argument: Argument, tensor: Tensor) -> list[int] | None:
+    """The strides and the offset of a strided argument, or None if it cannot take the tensor. So does launcher/plan.c.
+
+    An axis of size 1 has no stride of its own. If it is free, it takes that of the axes which follow it.
+    """
+    strides, expected = dict.fromkeys(argument.free, 0), 1
+    unknown = None  # a free axis that has no stride yet
+    for axis in reversed(range(tensor.dim())):
+        unknown = axis if axis in strides else unknown
+        if tensor.shape[axis] > 1:
+            if unknown is not None:
+                strides[unknown] = expected = tensor.stride(axis)
+            if tensor.stride(axis) != expected:
+                return None
+            unknown, expected = None, expected * tensor.shape[axis]
+    if not argument.aligned:
+        return [*strides.values(), elements_past_alignment(tensor)]
+    places = [tensor.data_ptr(), *(stride * tensor.element_size() for stride in strides.values())]
+    return None if any(place % ALIGNMENT for place in places) else list(strides.values())
+
+
 def packed(argument: Argument, tensor: Tensor) -> Tensor:
-    """The tensor's elements, contiguous and aligned: copied only if they are not."""
+    """The tensor's elements, laid out as the argument has them: copied only if they are not."""
     tensor = tensor.detach()
-    if is_packed(tensor):
+    if _layout(argument, tensor) is not None if argument.free else is_packed(tensor):
         return tensor
     if argument.donated:  # The update would go to the copy, and be lost.
-        found = f"strides {list(tensor.stride())}, {tensor.data_ptr() % _ALIGNMENT} bytes past an aligned address"
-        expected = f"a contiguous tensor aligned to {_ALIGNMENT} bytes, since it is updated in place"
+        found = f"strides {list(tensor.stride())}, {tensor.data_ptr() % ALIGNMENT} bytes past an aligned address"
+        expected = f"a contiguous tensor aligned to {ALIGNMENT} bytes, since it is updated in place"
         raise ValueError(f"{argument.name}: found {found}, expected {expected}")
     return tensor.clone(memory_format=torch.contiguous_format)
 

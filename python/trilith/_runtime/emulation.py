@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trilith import _emulator
 from trilith._emulator.storing import restore
-from trilith._runtime.arguments import allocations, results_among
+from trilith._runtime.arguments import allocations, elements_past_alignment, reach, results_among
 from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
 from trilith._runtime.targeting import current_statistics
 
@@ -22,7 +22,7 @@ class EmulatedPlan:
         self._kernels = restore(described_kernels)
 
     def run(self, inputs: Sequence[Tensor], slots: Sequence[int]) -> Tensor | tuple[Tensor, ...]:
-        """The inputs are packed, and `slots` is the plan's evaluation of their shapes."""
+        """The inputs are packed, and `slots` is the plan's evaluation of their measurements."""
         tensors = [*inputs, *map(_poison, allocations(self._plan, slots, "cpu"))]
         buffers = [_bytes_of(tensor) for tensor in tensors]
         statistics = current_statistics() or _emulator.Statistics()
@@ -39,8 +39,10 @@ def _poison(tensor: Tensor) -> Tensor:
 
 
 def _bytes_of(tensor: Tensor) -> NDArray[np.uint8]:
-    # Not `view(-1)`, which keeps whatever stride a tensor of one element or none happens to have.
-    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy()
+    """From the aligned address that a kernel is given, to the tensor's last element."""
+    before = elements_past_alignment(tensor)
+    storage = tensor.as_strided([before + reach(tensor)], [1], tensor.storage_offset() - before)
+    return storage.view(torch.uint8).numpy()
 
 
 def _argument(

@@ -12,7 +12,7 @@ import torch
 from trilith._runtime.arguments import torch_dtype
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.older_files import may_start_early, refuse_races
-from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
+from trilith._runtime.plan import Argument, Integer, Parameter, Plan, Pointer
 from trilith.dialect.targets import ALL_TARGETS
 
 try:
@@ -22,6 +22,7 @@ except ModuleNotFoundError:
 
 _CUDA_LIBRARY = "libcuda.so.1"
 _NONE = -1  # for a dynamic size, and for the rank of a result that needs no view
+_STRIDED = -2  # ahead of such an argument's words
 _POINTER, _INTEGER, _TENSOR_MAP = range(3)
 
 
@@ -79,10 +80,10 @@ def make_launcher(plan: Plan, kernels: Sequence[Kernel], gpu: Gpu) -> Launcher:
 
 def _words(plan: Plan, kernels: Mapping[str, Kernel], gpu: Gpu) -> Iterator[int]:
     """The plan in the order in which launcher/plan.c reads it."""
-    slots = sum(len(argument.shape) for argument in plan.arguments) + 1 + len(plan.steps)
+    slots = sum(argument.measurement_count for argument in plan.arguments) + 1 + len(plan.steps)
     yield from (len(plan.arguments), slots, max((len(launch.parameters) for launch in plan.launches), default=0))
     for argument in plan.arguments:
-        yield from _counted([_NONE if size is None else size for size in argument.shape])
+        yield from _argument_words(argument)
     yield from (gpu.multiprocessors, len(plan.steps))
     for operation, a, b, c in plan.steps:
         yield from (OPERATIONS.index(operation), a, b, c)
@@ -97,6 +98,14 @@ def _words(plan: Plan, kernels: Mapping[str, Kernel], gpu: Gpu) -> Iterator[int]
     for buffer, view in plan.results:
         yield buffer
         yield from [_NONE] if view is None else _counted(view)
+
+
+def _argument_words(argument: Argument) -> Sequence[int]:
+    shape = _counted([_NONE if size is None else size for size in argument.shape])
+    if not argument.free:
+        return shape
+    is_free = [axis in argument.free for axis in reversed(range(len(argument.shape)))]
+    return _STRIDED, *shape, torch_dtype(argument.dtype).itemsize, argument.aligned, len(argument.free), *is_free
 
 
 def _parameter_words(parameter: Parameter) -> Sequence[int]:

@@ -1,11 +1,12 @@
 """A program's host function as plain data, which both the C launcher and the emulator follow.
 
-Every size is a slot in one list of 64-bit integers: first each dimension of each argument, then the device's
+Every size is a slot in one list of 64-bit integers: first each argument's measurements, then the device's
 multiprocessor count, then the result of each step. Buffers are numbered too: the arguments, then the allocations.
 """
 
 import operator
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple, Self, TypeAlias
 
 Slot: TypeAlias = int
@@ -17,6 +18,13 @@ class Argument(NamedTuple):
     dtype: str  # by torch's name
     shape: tuple[int | None, ...]  # None is dynamic
     donated: bool = False  # the kernels may write it
+    free: tuple[int, ...] = ()  # the axes that have strides of their own. See `dialect/strides.py`.
+    aligned: bool = True
+
+    @property
+    def measurement_count(self) -> int:
+        """They are its sizes, the strides of its free axes, and its offset if it is unaligned."""
+        return len(self.shape) + len(self.free) + (not self.aligned)
 
 
 class Step(NamedTuple):
@@ -81,7 +89,7 @@ class Plan(NamedTuple):
         """Undoes `json`, which stores every tuple as a list."""
         arguments, steps, messages, allocations, launches, results = _tuples(data)
         return cls(
-            tuple(map(Argument._make, arguments)),
+            tuple(starmap(Argument, arguments)),
             tuple(map(Step._make, steps)),
             messages,
             tuple(map(Allocation._make, allocations)),
@@ -96,9 +104,9 @@ class Plan(NamedTuple):
         ]
         return [self.arguments, self.steps, self.messages, self.allocations, launches, self.results]
 
-    def evaluate(self, shapes: Sequence[Sequence[int]], multiprocessors: int) -> list[int]:
+    def evaluate(self, measurements: Sequence[Sequence[int]], multiprocessors: int) -> list[int]:
         """The value of every slot. Sizes that the plan refuses raise a ValueError."""
-        slots = [size for shape in shapes for size in shape] + [multiprocessors]
+        slots = [number for each in measurements for number in each] + [multiprocessors]
         for operation, a, b, c in self.steps:
             if operation == "constant":
                 value = a

@@ -4,7 +4,7 @@ The hardware's limits become steps of the plan, so that the emulator refuses the
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trilith._runtime import plan
@@ -16,8 +16,9 @@ from trilith.dialect.errors import CompileError
 from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at
-from trilith.dialect.plan import EncodeTensorMap, Launch, Multiprocessors, Reshape
+from trilith.dialect.plan import EncodeTensorMap, Launch, Multiprocessors, Offset, Reshape, Stride
 from trilith.dialect.scalars import element_bytes
+from trilith.dialect.strides import argument_type, free_axes, grouped, is_aligned
 from trilith.dialect.structure import constant_of, name_of, target_of
 from trilith.dialect.targets import Target
 
@@ -60,6 +61,8 @@ def _kernels(module: ir.Operation) -> dict[str, Any]:
 class _View(NamedTuple):
     buffer: int
     shape: Slots
+    strides: Mapping[int, Slot] = {}  # by free axis
+    offset: Slot | None = None
 
 
 class _Formulas:
@@ -68,13 +71,14 @@ class _Formulas:
     def __init__(self, arguments: Sequence[plan.Argument]) -> None:
         self.steps: dict[Step, Slot] = {}
         self.messages: list[str] = []
-        self.shapes: list[Slots] = []
+        self.views: list[_View] = []
         self._descriptions: list[str] = []
         self._sources: list[frozenset[int]] = []  # by slot, the arguments on whose sizes it depends
         for number, argument in enumerate(arguments):
-            shape = tuple(range(len(self._sources), len(self._sources) + len(argument.shape)))
-            self.shapes.append(shape)
-            self._sources += [frozenset([number])] * len(shape)
+            slots = iter(range(len(self._sources), len(self._sources) + argument.measurement_count))
+            shape, strides = tuple(next(slots) for _ in argument.shape), {axis: next(slots) for axis in argument.free}
+            self.views.append(_View(number, shape, strides, next(slots, None)))
+            self._sources += [frozenset([number])] * argument.measurement_count
             self._descriptions.append(f"{_literal(argument.name)} has shape {_shown(shape)}")
         self.multiprocessors = len(self._sources)
         self._sources.append(frozenset())
@@ -140,7 +144,11 @@ def _argument(function: Any, value: Value) -> plan.Argument:
         stated = attributes["trilith.name"]
         require(isinstance(stated, ir.StringAttr), f"needs a string for 'trilith.name', found {stated}")
         name = stated.value
-    return plan.Argument(name, _dtype(value.type), _static_shape(value.type), is_donated(value))
+    type_, free = value.type, free_axes(value) if isinstance(value.type, ir.MemRefType) else ()
+    if free:
+        require(type_ == argument_type(value), f"needs {argument_type(value)} for {name}, found {type_}")
+    dtype = _dtype(ir.MemRefType.get(type_.shape, type_.element_type) if free else type_)
+    return plan.Argument(name, dtype, _static_shape(type_), is_donated(value), free, is_aligned(type_))
 
 
 class _Reader:
@@ -153,7 +161,7 @@ class _Reader:
         self._launches: list[plan.Launch] = []
         self._results: list[plan.Result] = []
         self._slots: dict[Value, Slot] = {}
-        self._views = {value: _View(number, self._formulas.shapes[number]) for number, value in enumerate(values)}
+        self._views = dict(zip(values, self._formulas.views, strict=True))
         self._maps: dict[Value, plan.TensorMap] = {}
 
     def finish(self) -> plan.Plan:
@@ -171,6 +179,10 @@ class _Reader:
             shape, axis = self._views[op.operands[0]].shape, constant_of(op.operands[1])
             require(axis is not None and 0 <= axis < len(shape), f"needs a constant axis below {len(shape)}")
             self._slots[op.result] = shape[int(axis or 0)]
+        elif isinstance(op, Stride):
+            self._slots[op.result] = self._stride(self._views[op.source], op.axis)
+        elif isinstance(op, Offset):
+            self._slots[op.result] = self._views[op.source].offset or 0
         elif name == "cf.assert":
             self._formulas.require(self._slots[op.operands[0]], _literal(op.attributes["msg"].value))
         elif name == "memref.alloc":
@@ -178,10 +190,12 @@ class _Reader:
             self._views[op.result] = _View(len(self._arguments) + len(self._allocations), shape)
             self._allocations.append(plan.Allocation(dtype, shape))
         elif name == "memref.cast":  # which canonicalize leaves where it finds a size to be constant
-            _dtype(op.result.type)
+            _dtype(op.operands[0].type), _dtype(op.result.type)
             source = self._views[op.operands[0]]
             axes = zip(_static_shape(op.result.type), source.shape, strict=True)
             self._reshape(op, tuple(slot if size is None else self._formulas.constant(size) for size, slot in axes))
+        elif isinstance(op, Reshape) and op.groups:
+            self._merge(op, self._shape(op.result.type, op.sizes))
         elif isinstance(op, Reshape):
             self._reshape(op, self._shape(op.result.type, op.sizes))
         elif isinstance(op, EncodeTensorMap):
@@ -232,6 +246,25 @@ class _Reader:
         formulas.require(same, f"found shape {_shown(source.shape)}, expected as many elements as {_shown(shape)}")
         self._views[op.result] = _View(source.buffer, shape)
 
+    def _merge(self, op: Reshape, shape: Slots) -> None:
+        source, formulas, groups = self._views[op.source], self._formulas, list(grouped(op.groups))
+        inner = [axis for axes in groups for axis in axes[:-1] if axis in source.strides]
+        require(not inner, f"cannot merge the free axes {inner} with those after them")
+        for axes, size in zip(groups, shape, strict=True):
+            merged = source.shape[axes.start : axes.stop]
+            same = formulas.apply("eq", formulas.product(merged), size)
+            formulas.require(same, f"found sizes {_shown(merged)}, expected as many elements as {{{size}}}")
+        strides = {axis: source.strides[axes[-1]] for axis, axes in enumerate(groups) if axes[-1] in source.strides}
+        self._views[op.result] = source._replace(shape=shape, strides=strides)
+
+    def _stride(self, view: _View, axis: int) -> Slot:
+        if axis in view.strides:
+            return view.strides[axis]
+        formulas, free = self._formulas, min((each for each in view.strides if each > axis), default=None)
+        factors = view.shape[axis + 1 :] if free is None else (*view.shape[axis + 1 : free + 1], view.strides[free])
+        is_used = formulas.apply("sgt", view.shape[axis], formulas.constant(1))  # If not, it need not fit in 32 bits.
+        return formulas.apply("select", is_used, formulas.product(factors), formulas.constant(0))
+
     def _launch(self, op: Launch) -> None:
         formulas, blocks = self._formulas, self._slots[op.blocks]
         # HIP counts a grid's threads, not its blocks, in 32 bits.
@@ -273,10 +306,12 @@ class _Reader:
 
     def _return(self, value: Value) -> None:
         require(value in self._views, f"may return memrefs only, found {value.type}")
-        buffer, shape = self._views[value]
+        buffer, shape, strides, _ = self._views[value]
+        require(not strides or len(shape) == len(self._arguments[buffer].shape), "cannot return merged strided axes")
         allocation = buffer - len(self._arguments)
         if allocation < 0:
-            self._results.append(plan.Result(buffer, None if shape == self._formulas.shapes[buffer] else shape))
+            is_whole = shape == self._formulas.views[buffer].shape
+            self._results.append(plan.Result(buffer, None if is_whole else shape))
         elif any(result.buffer == buffer for result in self._results):
             self._results.append(plan.Result(buffer, shape))
         else:  # Allocated in its final shape, since autograd forbids in-place changes to an output that is a view.

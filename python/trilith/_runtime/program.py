@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from trilith._runtime import archive, cache
-from trilith._runtime.arguments import check_arguments, check_device, packed
+from trilith._runtime.arguments import check_arguments, check_device, measurements, packed
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
 from trilith._runtime.targeting import gpu_target
@@ -188,7 +188,7 @@ class Program:
         count = EMULATED_MULTIPROCESSORS
         if device.type == "cuda":
             count = torch.cuda.get_device_properties(device).multi_processor_count
-        return self._plan.evaluate([tensor.shape for tensor in inputs], count)
+        return self._plan.evaluate(list(map(measurements, self._plan.arguments, inputs)), count)
 
     def _launcher(self, device: torch.device) -> "Launcher":
         if device not in self._launchers:

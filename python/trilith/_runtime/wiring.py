@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from trilith._runtime.aten import VIEWS, Call
@@ -30,7 +31,7 @@ class Wiring(NamedTuple):
     @classmethod
     def from_json(cls, data: Any) -> Self:
         arguments, steps, results, updates = _tuples(data)
-        return cls(tuple(map(Argument._make, arguments)), tuple(map(Step._make, steps)), results, updates)
+        return cls(tuple(starmap(Argument, arguments)), tuple(map(Step._make, steps)), results, updates)
 
 
 class Task(NamedTuple):

@@ -1,0 +1,56 @@
+"""Which of an operand's axes a program must leave free, to take it where it lies. See `dialect/strides.py`.
+
+The strides themselves are dynamic, so other lengths and other projections compile nothing.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from trilith._driver.graph import Argument
+from trilith._runtime.arguments import ALIGNMENT, reach
+from trilith._torch.checks import LARGEST_INTEGER
+
+_FURTHEST = 2**34  # bytes. TMA finds a sequence in its batch with one 32-bit coordinate.
+
+
+def with_strides(argument: Argument, x: Tensor, needs_alignment: bool, is_updated: bool) -> Argument:
+    """An argument that is given back unchanged leaves `x` to the runtime, which copies it if it has to."""
+    width = x.element_size()
+    is_shifted = x.storage_offset() * width % ALIGNMENT != 0 and not is_updated
+    if (x.is_contiguous() and not is_shifted) or not x.numel() or (is_updated and _may_overlap(x)):
+        return argument
+    strides = [stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True)]
+    if max(strides) > LARGEST_INTEGER:
+        return argument
+    last, free = x.dim() - 1, _fewest_free_axes(x, argument.sizes)
+    if needs_alignment and x.shape[last] * width % ALIGNMENT == 0:
+        if last not in free and not any(stride * width % ALIGNMENT for stride in strides[:last]):
+            has_gaps = any(argument.sizes[axis + 1] is None for axis in free)
+            return argument if has_gaps and reach(x) * width > _FURTHEST else argument._replace(free=free)
+        if not is_updated:
+            return argument
+    free = tuple(axis for axis, size in enumerate(argument.sizes) if axis in free or (axis < last and size != 1))
+    return argument._replace(free=free, aligned=not free)
+
+
+def _fewest_free_axes(x: Tensor, sizes: Sequence[int | None]) -> tuple[int, ...]:
+    """An axis of size 1 has no stride of its own. If it is dynamic it takes one over, as it would at another size."""
+    free, spare, expected = list[int](), list[int](), 1
+    for axis, size, stride in reversed(list(zip(range(x.dim()), x.shape, x.stride(), strict=True))):
+        if size == 1:
+            spare += [axis] * (sizes[axis] is None)
+            continue
+        if stride != expected:
+            free.insert(0, [*spare, axis][0])
+        spare, expected = [], stride * size
+    return tuple(free)
+
+
+def _may_overlap(x: Tensor) -> bool:
+    covered = 1
+    for stride, size in sorted(zip(x.stride(), x.shape, strict=True)):
+        if size > 1 and stride < covered:
+            return True
+        covered += (size - 1) * stride
+    return False
