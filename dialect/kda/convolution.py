@@ -21,10 +21,10 @@ CHANNELS = Axis("channel count")
 TAPS = Axis("tap count")
 STATE_LENGTH = Axis("state length", least=0, size=_state_length)
 
-_TOKENS = Tensor((B, T, CHANNELS))
+_TOKENS = Tensor((B, T, CHANNELS), strided="aligned")
 _WEIGHT = Tensor((CHANNELS, TAPS), summed=TAPS)
 _BIAS = Tensor((CHANNELS,), optional=True)
-_STATES = Tensor((N, CHANNELS, STATE_LENGTH), optional=True)
+_STATES = Tensor((N, CHANNELS, STATE_LENGTH), optional=True, strided="aligned")
 
 
 class Convolving(Sequences):
@@ -74,8 +74,8 @@ class Convolve(
 class ConvolveBackward(_WholeSequences, name="kda.convolve_backward", torch="kda_convolve_backward"):
     """The gradients of the operands of `kda.convolve`, from those of its results. Sums are taken in a fixed order."""
 
-    d_y = Tensor(_TOKENS.axes, like="x")
-    d_final_state = Tensor(_STATES.axes, like="x", optional=True)
+    d_y = Tensor(_TOKENS.axes, like="x", strided="aligned")
+    d_final_state = Tensor(_STATES.axes, like="x", optional=True, strided="aligned")
     dx, d_weight = Gradient(like="x"), Gradient(like="weight")
     d_others = Gradients(of=("bias", "residual", "initial_state"))
 
@@ -92,11 +92,11 @@ class ConvolveUpdate(
     column accepted[n] - 1 on. All of them but the oldest, and then the tokens, are stored from column 0 on.
     """
 
-    x = _TOKENS
-    cache = Tensor((Axis("page count", dynamic=True, least=0), CHANNELS, STATE_LENGTH))
-    weight, bias, residual, cu_seqlens = _WEIGHT, _BIAS, _TOKENS.or_none(), PACKING
-    slots = Tensor((N,), INTEGERS, optional=True, public="conv_state_indices")
-    accepted = Tensor((N,), INTEGERS, optional=True, public="num_accepted_tokens")
+    x = _TOKENS.at_any_strides()
+    cache = Tensor((Axis("page count", dynamic=True, least=0), CHANNELS, STATE_LENGTH), strided="aligned")
+    weight, bias, residual, cu_seqlens = _WEIGHT, _BIAS, x.or_none(), PACKING
+    slots = Tensor((N,), INTEGERS, optional=True, strided="any", public="conv_state_indices")
+    accepted = Tensor((N,), INTEGERS, optional=True, strided="any", public="num_accepted_tokens")
     null_slot = Count(-1, default=-1)
     y = Result(like="x")
     updated = Updated(like="cache")

@@ -23,7 +23,7 @@ class Strip:
     width: int
 
     def box(self, tokens: Value, row: Expr, rows: int, stop: Operand) -> Box:
-        return self.kernel.buffer(tokens, 2).box([row, self.channel], [rows, self.width], {0: stop})
+        return self.kernel.buffer(tokens, 2).sequence_box([row, self.channel], [rows, self.width], stop)
 
     def row(self, tokens: Value, row: Expr) -> Expr:
         """Zeros outside the sequence."""
