@@ -64,7 +64,7 @@ module attributes {trilith.target = "sm_90a"} {
 // -----
 
 module attributes {trilith.target = "sm_90a"} {
-  // expected-error @below {{takes contiguous memrefs and i32s, found f32}}
+  // expected-error @below {{takes contiguous or strided memrefs and i32s, found f32}}
   "tile.kernel"() ({
   ^bb0(%x: f32):
   }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
@@ -73,9 +73,9 @@ module attributes {trilith.target = "sm_90a"} {
 // -----
 
 module attributes {trilith.target = "sm_90a"} {
-  // expected-error @below {{takes contiguous memrefs and i32s, found memref<8xf16, strided}}
+  // expected-error @below {{takes contiguous or strided memrefs and i32s, found memref<8xf16, strided}}
   "tile.kernel"() ({
-  ^bb0(%x: memref<8xf16, strided<[2]>>):
+  ^bb0(%x: memref<8xf16, strided<[2], offset: 3>>):
   }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 }
 

@@ -46,7 +46,7 @@ def lift_weights(module: ir.Operation) -> list[Tensor]:
 
 
 def _read(op: Any, printed: str, blobs: dict[str, str]) -> Tensor:
-    _, name, shape, _ = describe("a weight", op.result)
+    _, name, shape, *_ = describe("a weight", op.result)
     dtype, sizes = torch_dtype(name), [size or 0 for size in shape]
     if not math.prod(sizes):
         return empty(sizes, dtype=dtype)
