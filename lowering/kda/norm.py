@@ -23,21 +23,20 @@ _MOST_THREADS = 512
 
 @dataclass(frozen=True)
 class NormSchedule:
-    workgroup: Workgroup
-    rows: int  # of a tile
+    warps: int
+    elements_a_lane: int
 
-
-def fit_rows(target: Target, width: int, warps: int, elements_a_lane: int) -> NormSchedule:
-    """A row that is too wide for these gets more warps, and then more elements in each lane."""
-    columns, a_warp = next_power_of_two(width), target.lanes * elements_a_lane
-    warps = min(max(warps, columns // a_warp), _MOST_THREADS // target.lanes)
-    return NormSchedule(Workgroup(warps), max(warps * a_warp // columns, 1))
+    def fit(self, target: Target, width: int) -> tuple[Workgroup, int]:
+        """With the rows of its tile. A row that is too wide gets more warps, and then more elements in each lane."""
+        columns, a_warp = next_power_of_two(width), target.lanes * self.elements_a_lane
+        warps = min(max(self.warps, columns // a_warp), _MOST_THREADS // target.lanes)
+        return Workgroup(warps), max(warps * a_warp // columns, 1)
 
 
 @tunable
-def for_gated_norm(target: Target, width: int) -> NormSchedule:
+def for_gated_norm() -> NormSchedule:
     because("Memory bounds this kernel. Many small workgroups keep loads in flight, and end together.")
-    return fit_rows(target, width, warps=4, elements_a_lane=16)
+    return NormSchedule(warps=4, elements_a_lane=16)
 
 
 def normalize_rows(x: Expr, width: int, eps: float) -> tuple[Expr, Expr]:
@@ -86,12 +85,11 @@ def biased_gate(g: Expr, parameters: dict[str, Expr]) -> Expr:
 @lowers(kda.GatedNorm)
 def gated_norm(op: kda.GatedNorm, host: Host) -> list[Value]:
     sizes, (_, _, heads, width) = [size(op.x, 0), size(op.x, 1)], op.x.type.shape
-    schedule = for_gated_norm(host.target, width)
+    workgroup, rows = for_gated_norm().fit(host.target, width)
     y, summed = allocate(op.y.type, sizes), allocate(op.summed.type, sizes) if users(op.summed) else None
-    items = ceil_div(sizes[0] * sizes[1], schedule.rows) * heads
-    with host.kernel("kda_gated_norm", schedule.workgroup, items) as kernel:
+    with host.kernel("kda_gated_norm", workgroup, ceil_div(sizes[0] * sizes[1], rows) * heads) as kernel:
         head = kernel.item % heads
-        place = [kernel.item // heads * schedule.rows, head, 0], [schedule.rows, 1, next_power_of_two(width)]
+        place = [kernel.item // heads * rows, head, 0], [rows, 1, next_power_of_two(width)]
         x, g, residual = (load_rows(kernel, each, place) for each in (op.x, op.g, op.residual))
         x = x if residual is None else x + residual
         parameters = load_parameters(kernel, op, head)

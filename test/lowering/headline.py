@@ -68,6 +68,11 @@ def kda_decoding(empty):
     kda.fused_recurrent_kda(**_kda_inputs(empty, tokens=1), **KDA_FLAGS)
 
 
+def kda_norm(empty):
+    x, weight, g_bias = (empty(*shape, requires_grad=True) for shape in ((1, 8192, 32, 128), (128,), (4096,)))
+    _differentiate(kda.rms_norm_gated(x, x, weight, activation="sigmoid", g_bias=g_bias))
+
+
 def markov(empty):
     for requests, vocabulary, like in ((128, 32000, partial(empty, dtype=torch.float16)), (64, 151936, empty)):
         dspark.markov_logits(like(requests, vocabulary), empty(requests, dtype=I64), *_markov_weights(like, vocabulary))
@@ -87,7 +92,7 @@ def speculation(empty):
 
 
 NSA = nsa_prefill, nsa_training, nsa_layer_inputs, nsa_decoding
-KDA = kda_training, kda_intra, kda_decoding  # Training starts with the kernels of prefill.
+KDA = kda_training, kda_intra, kda_decoding, kda_norm  # Training starts with the kernels of prefill.
 WORKLOADS = {each.__name__: each for each in (*NSA, *KDA, markov, speculation)}
 
 

@@ -13,6 +13,7 @@ from test.dspark import draft_cases, markov_cases
 from test.kda import cases as kda_cases
 from test.kda import test_backward as kda_backward
 from test.kda import test_backward_intra as kda_intra
+from test.kda import test_norm as kda_norm
 from test.nsa import cases as nsa_cases
 from test.nsa import paged_cases
 from test.nsa import test_gradients as nsa_gradients
@@ -25,6 +26,8 @@ from trilith.dialect.scalars import scalar
 from trilith.lowering.dspark import schedules as dspark_schedules
 from trilith.lowering.kda import schedules as kda_schedules
 from trilith.lowering.kda.backward import schedules as kda_backward_schedules
+from trilith.lowering.kda.backward.norm import for_gated_norm_backward
+from trilith.lowering.kda.norm import for_gated_norm
 from trilith.lowering.nsa import schedules as nsa_schedules
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.schedules import fit
@@ -233,6 +236,16 @@ class Recurrent(Call):
     def check(self, backend, uses):
         case = kda_cases.Case("", (1, 3), True, 1, 1, *self.widths, self.dtype, "softplus", fused=True)
         kda_cases.check(backend, kda.fused_recurrent_kda, case.inputs())
+
+
+@dataclass(frozen=True)
+class Norm(Call):
+    def uses(self, target):
+        yield use("kda.gated_norm", for_gated_norm)
+        yield use("kda.gated_norm_backward", for_gated_norm_backward)
+
+    def check(self, backend, uses):
+        kda_norm.check(backend, kda_norm.inputs((1, 37, 2, *self.widths), self.dtype, "weight", "g_bias"))
 
 
 @dataclass(frozen=True)

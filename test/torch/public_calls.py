@@ -168,6 +168,13 @@ def _kda_intra(size):
     return _pick(found, "q", "k", "g", "beta") | pairs | addends | {"cu_seqlens": found.get("cu_seqlens")}
 
 
+def _norm(size, whole=True):
+    x, g, residual = torch.randn(3, size.batch, size.length, 2, 16).half()
+    found = {"x": x.clone(), "g": g.clone(), "activation": "sigmoid"}
+    parameters = {"weight": torch.randn(16), "bias": torch.randn(16), "g_bias": torch.randn(32)}
+    return found | parameters | {"residual": residual.float(), "prenorm": True} if whole else found
+
+
 def _layer(make, size, padded=False):
     rows = (1, sum(size.lengths)) if size.packed else (size.batch, size.length)
     found = {"layer": make(), "hidden_states": torch.randn(*rows, 32), "cu_seqlens": _nsa(size)["cu_seqlens"]}
@@ -276,6 +283,7 @@ CALLS = [
     _op(nsa.branch_gates, lambda size: {"logits": _nsa(size)["q"][..., :3].clone()}, trains=True),
     _op(nsa.gated_combine, _terms, trains=True),
     _op(kda.fused_kda_gate, lambda size: _pick(_kda(size, gate="softplus"), "g", "A_log", "dt_bias"), trains=True),
+    _op(kda.rms_norm_gated, _norm, trains=True),
     _op(dspark.markov_logits, lambda size: Markov(requests=size.batch, checkpoint_order=True).arguments()),
     _op(dspark.draft, partial(_drafting, sampled=True, head="rnn")),
     Call("draft-by-steps", _STEPS, _draft_by_steps, partial(_drafting, sampled=True)),
@@ -303,6 +311,7 @@ OTHER_RESULTS = [
     _op(kda.chunk_kda, _with(_stateless, output_final_state=False), "-output", trains=True),
     _op(kda.fused_recurrent_kda, _with(_kda, output_final_state=False), "-output"),
     _op(kda.fused_kda_gate, lambda size: _pick(_stateless(size), "g", "lower_bound"), "-bare", trains=True),
+    _op(kda.rms_norm_gated, partial(_norm, whole=False), "-bare", trains=True),
     _op(dspark.draft, _greedy, "-tokens"),
     _op(dspark.draft, _with(_greedy, return_logits=True), "-logits"),
     _op(dspark.draft, _with(_greedy, return_embeddings=True), "-embeddings"),

@@ -12,12 +12,11 @@ from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
-from trilith.dialect.targets import Target
 from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, minimum, sigmoid, when
 from trilith.language.tiles import full, reduce, unsigned
 from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
-from trilith.lowering.kda.norm import affine, biased_gate, fit_rows, load_parameters, load_rows, normalize_rows
+from trilith.lowering.kda.norm import NormSchedule, affine, biased_gate, load_parameters, load_rows, normalize_rows
 from trilith.lowering.rules import lowers
 
 _SUMMING = Workgroup(warps=8)
@@ -25,31 +24,30 @@ _SUMMED_ELEMENTS = 8192  # in one tile
 
 
 @dataclass(frozen=True)
-class NormBackwardSchedule:
-    workgroup: Workgroup
-    rows: int  # of a tile
-    workgroups: int  # the most that share the work
+class NormBackwardSchedule(NormSchedule):
+    total_warps: int  # the most that share the work
 
 
 @tunable
-def for_gated_norm_backward(target: Target, width: int) -> NormBackwardSchedule:
-    because("Memory bounds this kernel. Wide rows get fewer workgroups, since each writes a row of sums.")
-    tile = fit_rows(target, width, warps=4, elements_a_lane=16)
-    return NormBackwardSchedule(tile.workgroup, tile.rows, 2048 if width <= 512 else 512)
+def for_gated_norm_backward() -> NormBackwardSchedule:
+    because(
+        "Memory bounds this kernel. The warps fill a chip a few times over, and their sums are few beside the rows."
+    )
+    return NormBackwardSchedule(warps=4, elements_a_lane=16, total_warps=8192)
 
 
 @lowers(kda.GatedNormBackward)
 def gated_norm_backward(op: kda.GatedNormBackward, host: Host) -> list[Value]:
     sizes, (_, _, heads, width) = [size(op.x, 0), size(op.x, 1)], op.x.type.shape
-    schedule, columns = for_gated_norm_backward(host.target, width), next_power_of_two(width)
-    rows, tokens = schedule.rows, sizes[0] * sizes[1]
-    count = minimum(ceil_div(tokens, rows), max(schedule.workgroups // heads, 1))  # of workgroups for each head
+    schedule, columns, tokens = for_gated_norm_backward(), next_power_of_two(width), sizes[0] * sizes[1]
+    workgroup, rows = schedule.fit(host.target, width)
+    count = minimum(ceil_div(tokens, rows), max(schedule.total_warps // workgroup.warps // heads, 1))  # for each head
     given = [name for name in ("x", "g", "residual") if getattr(op, name) is not None]
     results = {name: allocate(getattr(op, name).type, sizes) for name in given}
     names = [name for name in ("weight", "bias", "g_bias") if getattr(op, name) is not None]
     shares = {name: allocate(tensor_type([None, heads, width], f32()), [count]) for name in names}
 
-    with host.kernel("kda_gated_norm_backward", schedule.workgroup, count * heads) as kernel:
+    with host.kernel("kda_gated_norm_backward", workgroup, count * heads) as kernel:
         number, head = kernel.item // heads, kernel.item % heads
         parameters = load_parameters(kernel, op, head)
         totals = {name: Variable(full((rows, columns), 0.0)) for name in names}
@@ -95,12 +93,12 @@ def _gradients(
 
 def _sum_shares(host: Host, op: kda.GatedNormBackward, shares: Mapping[str, Value]) -> list[Value]:
     """One launch, in which each parameter has a run of workgroups. Only `g_bias` keeps its heads apart."""
+    if not shares:
+        return []
     results, first = [allocate(each.type, []) for each in op.d_parameters], 0
     lengths = [each.type.shape[0] for each in results]
     tile_widths = [min(max(next_power_of_two(length) // 64, 8), 256) for length in lengths]
     counts = [-(-length // columns) for length, columns in zip(lengths, tile_widths, strict=True)]
-    if not results:
-        return []
     with host.kernel("kda_gated_norm_sums", _SUMMING, index(sum(counts))) as kernel:
         for (name, share), result, columns, count in zip(shares.items(), results, tile_widths, counts, strict=True):
             parts = kernel.buffer(share, 1, 2) if name == "g_bias" else kernel.buffer(share, 2)

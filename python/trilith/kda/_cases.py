@@ -23,6 +23,7 @@ from trilith._tools.catalogue.problem import (
     widened,
     with_gradients,
 )
+from trilith._torch.accuracy import TOLERANCES
 from trilith.dialect import kda as ops
 from trilith.dialect.fields import Axis
 
@@ -156,6 +157,16 @@ def _intra(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Probl
     return replace(by_reference(function, x, INTRA_TOLERANCES), work=work)
 
 
+def _norm(draw: Draw, batch: int, tokens: int, heads: int, width: int, silu: int) -> Problem:
+    def forward(x: Tensors) -> Tensors:
+        return {"y": kda.rms_norm_gated(x["x"], x["g"], x["weight"], activation="silu" if silu else "sigmoid")}
+
+    x = draw.operands(ops.GatedNorm, _sizes(batch, tokens, heads, width), "x", "g", "weight", wide=("weight",))
+    function = with_gradients(forward, list(x))
+    x["d_y"] = draw.normal(batch, tokens, heads, width)
+    return by_reference(function, x, dict.fromkeys(("y", "dx", "dg", "dweight"), TOLERANCES[draw.dtype]))
+
+
 _SHAPE = {"batch": 1, "tokens": 8192, "heads": 64, "width": 128}
 _CHECKED, _SMALL = {"batch": 2, "tokens": 330}, {"batch": 1, "tokens": 70, "heads": 1, "width": 32}
 _WHOLE = _SHAPE | {"packed": 0, "split": 0, "initial": 0, "v_first": 0}
@@ -183,6 +194,15 @@ ENTRIES = (
         tuning_turn=3,
     ),
     Entry("kda-gate", "fused_kda_gate, forward and backward", _gate, _SHAPE, _CHECKED, _SMALL, ("fused_kda_gate",)),
+    Entry(
+        "kda-norm",
+        "rms_norm_gated, forward and backward",
+        _norm,
+        _SHAPE | {"heads": 32, "silu": 0},
+        _CHECKED,
+        _SMALL,
+        ("rms_norm_gated",),
+    ),
     Entry(
         "kda-intra",
         "chunk_kda_bwd_intra",

@@ -5,7 +5,7 @@ from torch import Tensor
 from trilith._driver.operators import declare
 from trilith._torch.calls import invoke
 from trilith._torch.checks import mismatch, tensor
-from trilith._torch.operator import as_tuple
+from trilith._torch.operator import Results, as_tuple
 from trilith.dialect import kda
 from trilith.kda._arguments import as_vector
 
@@ -26,7 +26,7 @@ def rms_norm_gated(
     eps: float = 1e-6,
     *,
     g_bias: Tensor | None = None,
-) -> Tensor | tuple[Tensor, Tensor]:
+) -> Results:
     """`(rms_norm(x + residual) * weight + bias) * activation(g + g_bias)` along the last axis, in the dtype of x.
 
     x, g and `residual` have one shape, of any rank, and `weight` and `bias` have its last size. Each has its own dtype.

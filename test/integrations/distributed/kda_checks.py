@@ -19,7 +19,8 @@ from test.integrations.distributed.sharding import (
     spread,
 )
 from test.kda.cases import TOLERANCES, Case
-from trilith.kda import chunk_kda, fused_kda_gate, fused_recurrent_kda
+from test.kda.test_norm import inputs as norm_inputs
+from trilith.kda import chunk_kda, fused_kda_gate, fused_recurrent_kda, rms_norm_gated
 
 BY_TOKEN = ("q", "k", "v", "g", "beta")
 RAW = Case("raw", (14, 14, 14), heads=4, value_heads=8, key_width=6, value_width=5, gate="softplus", fused=True)
@@ -66,6 +67,14 @@ def check_kda_gate():
     given = in_float64({name: RAW.inputs()[name] for name in ("g", "A_log", "dt_bias")})
     for placement in (BATCH, TOKENS, HEADS):
         assert_as_in_one_process(fused_kda_gate, sharded(given, ["g"], placement))
+
+
+def check_kda_norm():
+    given = norm_inputs((4, 6, 4, 5), torch.float64, "weight", "bias", "g_bias", "residual") | {"prenorm": True}
+    for placement in (BATCH, TOKENS, HEADS):
+        assert_as_in_one_process(rms_norm_gated, sharded(given, ["x", "g", "residual"], placement))
+    for shape in ((6, 5), (4, 6, 5)):
+        assert_as_in_one_process(rms_norm_gated, sharded(norm_inputs(shape, torch.float64, "weight"), "xg", Shard(0)))
 
 
 def check_kda_parameters_in_any_shape():
