@@ -13,8 +13,9 @@ from trilith.dialect.mlir import ir, load_torch_dialects, skip_builders
 from trilith.dialect.plan import Plan
 from trilith.dialect.simt import Simt
 from trilith.dialect.tile import Tile
+from trilith.dialect.user import User
 
-DIALECTS = (*map(declare_dialect, FAMILIES), Grad, Tile, Simt, Plan)
+DIALECTS = (*map(declare_dialect, FAMILIES), Grad, User, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from types import new_class
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from trilith.dialect import definition, fields
+from trilith.dialect import definition, fields, user
 from trilith.dialect.composite import Composite, index_constant, require_type, size_of, tensor_type
 from trilith.dialect.definition import InvalidError, Value, require
 from trilith.dialect.donation import donate
@@ -117,6 +117,8 @@ def build_call(declaration: type[Declaration], arguments: Mapping[str, Any]) -> 
 
 def overwritten(result: Value) -> Value | None:
     """The operand that `result` is an update of, if it is one."""
+    if isinstance(call := producer(result), user.Call):
+        return call.updates().get(result)
     if not isinstance(op := producer(result), Declared):
         return None
     pairs = zip(op.results, op.bound().outputs(), strict=True)

@@ -163,6 +163,10 @@ class Host:
         blocks = minimum(items, multiprocessors() * workgroup.resident) if workgroup.persistent else items
         tile.Launch(blocks.value, scope.passed, self._keep(op))
 
+    def adopt(self, kernel: tile.Kernel) -> str:
+        """Copies another module's kernel into this one, and gives the name to launch."""
+        return self._keep(kernel.operation.clone(ip=ir.InsertionPoint(self._function)).opview)
+
     def _keep(self, kernel: tile.Kernel) -> str:
         """The name to launch. A kernel that the function has already is dropped, so equal layers compile once."""
         text, name = kernel.get_asm(use_local_scope=True, assume_verified=True), kernel.sym_name

@@ -30,8 +30,8 @@ def lowers(*kinds: type) -> Callable[[R], R]:
 def rule_for(op: Any) -> Rule | None:
     if (family := name_of(op).partition(".")[0]) in FAMILIES:
         import_rules(family)
-    elif family == "grad":
-        import_module("trilith.lowering.grad")
+    elif family in ("grad", "user"):
+        import_module(f"trilith.lowering.{family}")
     return RULES.get(getattr(op, "declaration", type(op)))
 
 

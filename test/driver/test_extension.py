@@ -109,7 +109,7 @@ def test_several_kernels_make_a_program_like_any_other(backend, tmp_path):
     assert_close(logs, torch.cat([sums[:16], sums[16:].log()]))
     with pytest.raises(ValueError, match=r"y: expected the rows of x \(x has shape \[20, 32\], y has shape \[3, 32\]"):
         program(x, y[:3])
-    with pytest.raises(NotImplementedError, match="not compiled from composite ops"):
+    with pytest.raises(NotImplementedError, match=r"tile_spread_.* with a torch\.autograd\.Function"):
         program(x.clone().requires_grad_(), y)[0].sum().backward()
 
 
@@ -132,7 +132,7 @@ def odd_box(host, x, result, rows):
     [
         (with_body(odd_box), trilith.CompileError, rf"py:{inspect.getsourcelines(odd_box)[1] + 1}:.*powers of two"),
         (with_body(lambda host, x, *_: x.box([0], [16, 32])), ValueError, "1 origins and 2 extents, expected 2"),
-        (with_body(lambda host, x, *_: x.box([0, 0], [1, 1]).store(x.read(0, 0))), ValueError, "the argument x"),
+        (lambda host, x: None, TypeError, "or None if it updates an argument"),
         (with_body(lambda host, x, *_: host.empty([1], x.dtype)), ValueError, "host.empty inside a kernel"),
         (with_body(lambda host, x, _, rows: x.shape[0] + rows), TypeError, "no addi for i32 and index"),
         (with_body(lambda host, x, *_: bool(x.read(0, 0) > 0)), TypeError, "use `when` or `where`"),

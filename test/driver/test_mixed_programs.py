@@ -19,6 +19,7 @@ from trilith._cli.main import main
 from trilith._runtime import archive
 from trilith._torch.accuracy import TOLERANCES, relative_error
 from trilith._torch.registration import OPERATORS
+from trilith._torch.tile_operator import TILE_OPERATORS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
@@ -125,7 +126,10 @@ def test_a_pool_is_updated_in_place_only_if_the_graph_says_so(monkeypatch):
 
 def test_these_are_all_the_ops_that_update_in_place():
     """A graph's parts must know which operands each of them overwrites."""
-    assert {each.name for each in OPERATORS.values() if each.updated} == {"kda_pooled", "nsa_append"}
+    assert {each.name for each in OPERATORS.values() if each.updated} - TILE_OPERATORS.keys() == {
+        "kda_pooled",
+        "nsa_append",
+    }
 
 
 class Counting(nn.Module):

@@ -13,6 +13,7 @@ from trilith._cli.main import main
 from trilith._tools.capture import calls_of
 from trilith._tools.catalogue import ENTRIES, Case, entries_named
 from trilith._torch.registration import OPERATORS
+from trilith._torch.tile_operator import TILE_OPERATORS
 
 each_entry = pytest.mark.parametrize("entry", ENTRIES.values(), ids=ENTRIES)
 OPTIONS = {"packed": 1, "sampled": 1, "split": 1, "initial": 1, "v_first": 1, "batch": 2, "heads": 10}
@@ -62,7 +63,7 @@ def test_the_catalogue_has_every_operator():
     left_out = {"dspark_stack_rows", "kda_recurrent"}
     left_out |= {"nsa_attention_with_indices", "nsa_general_attention"}
     called = {call.operator.name for entry in ENTRIES.values() for call in calls_of(small(entry))}
-    assert {operator.name for operator in OPERATORS.values()} - called == left_out
+    assert {operator.name for operator in OPERATORS.values()} - TILE_OPERATORS.keys() - called == left_out
 
 
 @pytest.mark.slow

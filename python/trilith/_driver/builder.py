@@ -14,7 +14,7 @@ from trilith._runtime import Program, archive
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.overrides import tuned_program
 from trilith._runtime.program import Launch, Recorder
-from trilith._torch.gradients import needs_gradient, run_recorded
+from trilith._torch.gradients import CheckedKernels, needs_gradient, run_recorded
 from trilith._torch.operator import Fields, Operator
 from trilith.dialect.fields import Length
 from trilith.dialect.fields import Tensor as TensorSpec
@@ -98,6 +98,7 @@ class GraphBuilder:
         transposed = tuple(number for number, each in enumerate(self._inputs) if each.transposed)
         names = tuple(each.name for each in self._inputs if not each.constant)
         if kept is not None:
+            program = CheckedKernels(program._lowered) if program._updates else program
             return _CompiledFunction(program, names, kept, transposed)
         return _AdaptedProgram(program, names, constants, transposed) if constants or transposed else program
 

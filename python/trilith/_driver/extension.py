@@ -1,6 +1,8 @@
 """What `trilith.tile` puts before the compiler's own builder: torch's dtypes, and tensors that any kernel can use."""
 
+import hashlib
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,11 +11,13 @@ from typing import Any, TypeAlias
 
 import torch
 
-from trilith._driver.builder import _CompiledFunction
+from trilith._driver.tile_program import TileProgram
 from trilith._runtime import Program, current_target, program_from_ir
 from trilith._torch.checks import ELEMENTS, integer, mismatch
+from trilith._torch.library import TILE_PREFIX
 from trilith.dialect.context import mlir_context
 from trilith.dialect.definition import Value
+from trilith.dialect.donation import donate, is_donated
 from trilith.dialect.function import body_of, function_of, name_arguments, new_function, retype
 from trilith.dialect.locations import authoring
 from trilith.dialect.mlir import ir
@@ -21,6 +25,7 @@ from trilith.dialect.printing import print_module
 from trilith.dialect.scalars import scalar
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, target_of
 from trilith.dialect.targets import TARGETS, find_target
+from trilith.dialect.tile import Barrier
 from trilith.language import tiles as builder
 from trilith.language.arithmetic import Expr, Operand
 from trilith.lowering import host as hosting
@@ -79,10 +84,15 @@ class Box:
         return builder.convert(self._box.load())
 
     def store(self, value: Operand) -> None:
-        """Casts to the tensor's dtype."""
-        if name := self._tensor._argument:
-            raise ValueError(mismatch("store", f"the argument {name}", "a tensor from host.empty"))
-        self._box.store(builder.convert(cast(builder.full(self._shape, value), self._tensor.dtype)))
+        """Casts to the tensor's dtype. A store to an argument updates the caller's tensor in place."""
+        stored = builder.convert(cast(builder.full(self._shape, value), self._tensor.dtype))
+        if not self._tensor._argument:
+            self._box.store(stored)
+            return
+        donate(self._tensor._value)
+        Barrier()  # Other threads may still have to read what this one overwrites,
+        self._box.store(stored)
+        Barrier()  # and may go on to read what it has written.
 
 
 class Host:
@@ -150,8 +160,9 @@ def cast(value: Expr, dtype: torch.dtype) -> Expr:
 def compile(function: Callable[..., Any], *arguments: TensorType, target: str | None = None) -> Program:
     """Runs `function(host, *tensors)` once, and compiles the kernels that it writes.
 
-    The function returns a tensor from `host.empty`, or a tuple of them. `target` is by default that of an enclosing
-    `trilith.emulate` block, or else the one that an op would use on the current GPU.
+    The function returns a tensor from `host.empty`, a tuple of them, or None if it only updates its arguments.
+    `target` is by default that of an enclosing `trilith.emulate` block, or else the one that an op would use on the
+    current GPU.
     """
     if target is None:
         target = current_target(torch.device("cpu"))
@@ -167,7 +178,8 @@ def compile(function: Callable[..., Any], *arguments: TensorType, target: str | 
             raise TypeError(mismatch(name, argument.dtype, f"float16 or float32: {target} has no bfloat16"))
     with mlir_context():
         text = print_module(_write(function, dict(zip(names, arguments, strict=True)), find_target(target).name))
-    return _CompiledFunction(program_from_ir(text), names, (), ())
+    label = re.sub(r"\W", "", getattr(function, "__name__", ""), flags=re.ASCII)
+    return TileProgram(program_from_ir(text), f"{TILE_PREFIX}{label}_{hashlib.sha256(text.encode()).hexdigest()[:16]}")
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> tuple[str, ...]:
@@ -186,9 +198,11 @@ def _write(function: Callable[..., Any], arguments: dict[str, TensorType], targe
     with ir.InsertionPoint(block), authoring():
         _assert_named_sizes(arguments, values)
         returned = function(host, *(Tensor(host, values[name], each.dtype, name) for name, each in arguments.items()))
-        results = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if not results or not all(isinstance(each, Tensor) and not each._argument for each in results):
-            raise TypeError(mismatch("the function's result", repr(returned), "tensors from host.empty"))
+        results = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+        made = {each for each in results if isinstance(each, Tensor) and not each._argument}
+        if len(made) < len(results) or not (results or any(map(is_donated, block.arguments))):
+            expected = "tensors from host.empty, each once, or None if it updates an argument"
+            raise TypeError(mismatch("the function's result", repr(returned), expected))
         emit("func.return", [each._value for each in results], [])
     retype(module)
     return module

@@ -14,6 +14,7 @@ import torch
 
 from trilith._driver.portable import PortableFunction
 from trilith._driver.retracing import TracedProgram
+from trilith._driver.tile_program import TileProgram
 from trilith._runtime import Program, archive, current_target
 from trilith._runtime.aten import Call
 from trilith._runtime.iree_program import IreeProgram
@@ -107,6 +108,10 @@ def _restore_function(description: Any, reader: archive.Reader) -> Program:
     return function
 
 
+def _restore_tile(description: Any, reader: archive.Reader) -> Program:
+    return TileProgram(restore(description["program"], reader), description["name"])
+
+
 def _restore_traces(description: Any, reader: archive.Reader) -> Program:
     small = {tuple(map(tuple, sizes)): restore(each, reader) for sizes, each in description["small"]}
     return TracedProgram(restore(description["main"], reader), small)
@@ -140,6 +145,7 @@ def _restore_ordinary(description: Any, reader: archive.Reader) -> Program:
 _KINDS: dict[str, Callable[[Any, archive.Reader], Program]] = {
     "kernels": _restore_kernels,
     "function": _restore_function,
+    "tile": _restore_tile,
     "traces": _restore_traces,
     "mixed": _restore_mixed,
     "ordinary": _restore_ordinary,

@@ -16,6 +16,7 @@ from trilith._driver.builder import GraphBuilder, Kept
 from trilith._driver.grad_mode import GradModeWatch
 from trilith._driver.graph import Detached, Input, Output, Size, Source
 from trilith._driver.retracing import RetracingProgram
+from trilith._driver.symbols import static_sizes, symbols_of
 from trilith._driver.weights import Weights
 from trilith._runtime import Program
 from trilith._torch.checks import FLOATS, INTEGERS, OrdinaryOpError, check_target, mismatch
@@ -79,7 +80,9 @@ class _Tracer(TorchFunctionMode):
         super().__init__()
         self._builder, self._target, self._weights = GraphBuilder(name), target, weights
         self._calls = 0
+        self._fixed: set[Any] = set()  # the symbols of the sizes that are part of a kernel
         self._symbols = ShapeEnv(specialize_zero_one=False, duck_shape=False)
+        self._inputs: list[tuple[Tensor, Input]] = []
         # These go by a tensor's id, and keep the tensor alive so that the id stays its own.
         self._traced: dict[int, tuple[Tensor, Input | Output]] = {}
         self._captured: dict[int, tuple[Tensor, Input]] = {}
@@ -93,7 +96,8 @@ class _Tracer(TorchFunctionMode):
         sizes = [self._symbol(f"{name}.size({axis})", size) for axis, size in enumerate(example.shape)]
         with self._symbols.suppress_guards():
             traced = torch.empty(sizes, dtype=example.dtype, device="meta")
-        self._traced[id(traced)] = traced, self._builder.add_input(name, example)
+        self._inputs.append((traced, self._builder.add_input(name, example)))
+        self._traced[id(traced)] = self._inputs[-1]
         return traced
 
     def compile(self, returned: Any) -> Program:
@@ -106,6 +110,9 @@ class _Tracer(TorchFunctionMode):
                 raise OrdinaryOpError
         if not results:
             raise CompileError(mismatch("the function's result", type(returned).__name__, "tensors"))
+        for traced, given in self._inputs:  # One op may take any size where another may not.
+            fixed = (axis for axis, size in enumerate(traced.shape) if symbols_of(size) & self._fixed)
+            self._builder.dynamic_axes(given).difference_update(fixed)
         kept = tuple(self._follow(tensor) for tensor, _ in self._captured.values())
         return self._builder.compile(results, self._target, static=self._depends_on_a_dynamic_size(), kept=kept)
 
@@ -169,6 +176,7 @@ class _Tracer(TorchFunctionMode):
         concrete = tree_map_only((Tensor, torch.SymInt), _example_of, fields)
         operator.check(concrete)
         check_target(operator.operands(concrete), self._target)
+        self._fixed.update(*map(symbols_of, static_sizes(operator, fields)))
         outputs = self._builder.add_call(operator, fields, self._find_tensor, self._find_length)
         on_meta = tree_map_only(Tensor, lambda each: each if id(each) in self._traced else _example_of(each), fields)
         with self._symbols.suppress_guards():
@@ -202,9 +210,8 @@ class _Tracer(TorchFunctionMode):
     def _depends_on_a_dynamic_size(self) -> bool:
         """Whether the function branched on a size or took its value, so that the trace holds for that size alone."""
         guarded = {symbol for guard in self._symbols.guards for symbol in guard.expr.free_symbols}
-        inputs = [(tensor, source) for tensor, source in self._traced.values() if isinstance(source, Input)]
         sizes: list[Any] = [
-            tensor.shape[axis] for tensor, source in inputs for axis in self._builder.dynamic_axes(source)
+            tensor.shape[axis] for tensor, source in self._inputs for axis in self._builder.dynamic_axes(source)
         ]
         # A symbol that was found equal to a number may have been replaced by it.
         return any(not isinstance(size, torch.SymInt) or size.node._expr in guarded for size in sizes)

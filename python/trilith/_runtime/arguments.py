@@ -55,9 +55,19 @@ def check_updated(arguments: Sequence[Argument], inputs: Sequence[Tensor], updat
         storages.setdefault(tensor.untyped_storage().data_ptr(), []).append(number)
     for number in updated:
         for other in storages[inputs[number].untyped_storage().data_ptr()]:
-            if other != number and np.shares_memory(_footprint(inputs[number]), _footprint(inputs[other])):
-                found = f"found memory that {arguments[other].name} shares"
-                raise ValueError(f"{arguments[number].name}: {found}, expected its own, since it is updated in place")
+            if other != number:
+                check_apart(arguments, inputs, number, other)
+
+
+def check_apart(arguments: Sequence[Argument], inputs: Sequence[Tensor], updated: int, other: int) -> None:
+    if overlap(inputs[updated], inputs[other]):
+        found = f"found memory that {arguments[other].name} shares"
+        raise ValueError(f"{arguments[updated].name}: {found}, expected its own, since it is updated in place")
+
+
+def overlap(first: Tensor, second: Tensor) -> bool:
+    is_one_storage = first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+    return is_one_storage and np.shares_memory(_footprint(first), _footprint(second))
 
 
 def _footprint(tensor: Tensor) -> Any:

@@ -59,7 +59,8 @@ def finite_number(name: str, value: object) -> float:
 def tensor(name: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(mismatch(name, type(value).__name__, "a tensor"))
-    if value.layout != torch.strided or value.is_nested:
+    # In the backward pass of an autograd.Function, dynamo forbids the question. The op's fake kernel asks it too.
+    if not torch.compiler.is_dynamo_compiling() and (value.layout != torch.strided or value.is_nested):
         raise TypeError(mismatch(name, "a nested tensor" if value.is_nested else value.layout, "a dense tensor"))
     return value
 

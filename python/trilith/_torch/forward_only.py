@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trilith._torch.library import define_op
+from trilith._torch.library import TILE_PREFIX, define_op
 from trilith._torch.operator import Results, as_tuple
 
 
@@ -33,7 +33,7 @@ def forward_only_update(
 
 def refuse_transforms(name: str) -> None:
     if torch._C._are_functorch_transforms_active():
-        raise NotImplementedError(f"torch.func cannot differentiate trilith's {name} here. {_ADVICE}")
+        raise NotImplementedError(f"torch.func cannot differentiate trilith's {name} here. {_advice(name)}")
 
 
 class _ForwardOnly(torch.autograd.Function):
@@ -58,17 +58,21 @@ class _ForwardOnly(torch.autograd.Function):
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor | None) -> None:
-        raise NotImplementedError(f"trilith's {context.op_name} has no forward-mode derivative here. {_ADVICE}")
+        name = context.op_name
+        raise NotImplementedError(f"trilith's {name} has no forward-mode derivative here. {_advice(name)}")
 
 
-_ADVICE = (
-    "Only the reference is differentiable: eager calls on CPU tensors, outside trilith.emulate, "
-    "that update nothing in place and exchange nothing between ranks"
-)
+def _advice(name: str) -> str:
+    if name.startswith(TILE_PREFIX):
+        return "Give a program from trilith.tile its backward pass with a torch.autograd.Function"
+    return (
+        "Only the reference is differentiable: eager calls on CPU tensors, outside trilith.emulate, "
+        "that update nothing in place and exchange nothing between ranks"
+    )
 
 
 def _refuse(gradient: Tensor, name: str, sizes: list[int], dtype: torch.dtype) -> Tensor:
-    raise NotImplementedError(f"trilith's {name} has no backward kernels. {_ADVICE}")
+    raise NotImplementedError(f"trilith's {name} has no backward kernels. {_advice(name)}")
 
 
 # An op, so that the error comes when a backward pass runs and not when torch.compile traces one ahead of time.

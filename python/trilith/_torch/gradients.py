@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, NoReturn, cast
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
 from torch.utils._pytree import tree_map_only
 
 from trilith._runtime import Program, cache
-from trilith._runtime.arguments import check_arguments
+from trilith._runtime.arguments import check_arguments, check_updated
 from trilith._runtime.overrides import tuned_program
 from trilith._torch.operator import as_tuple
 from trilith.dialect.errors import CompileError
@@ -24,7 +25,15 @@ class CheckedKernels(Program):
     """A program of kernels alone, for a user's hands."""
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return run_recorded(self, inputs) if needs_gradient(inputs) else super().__call__(*inputs)
+        if needs_gradient(inputs):
+            return run_recorded(self, inputs)
+        if not self._updates:
+            return super().__call__(*inputs)
+        check_arguments(self._plan.arguments, inputs)
+        check_updated(self._plan.arguments, inputs, self._updates)
+        results = super().__call__(*inputs)
+        increment_version([inputs[number] for number in self._updates])
+        return results
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CheckedKernels, (self._lowered,)

@@ -30,6 +30,7 @@ class Operator:
     check_values: Callable[[Fields], None] | None = None  # reads tensors on the host, and so runs only on request
     _: KW_ONLY
     compile: Compile
+    differentiable_reference: bool = True  # whether it is made of torch's ops, which autograd can follow
     updated: tuple[str, ...] = ()  # the parameters that it overwrites, in the order of its last results
     defaults: Fields = field(default_factory=dict)  # of all the parameters, in their order
     result_axes: tuple[tuple[str | None, tuple[str, ...]], ...] = ()  # each after the flag that asks for the result

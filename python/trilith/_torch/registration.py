@@ -49,7 +49,7 @@ def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
         return forward()
     if operator.updated:
         return forward_only_update(operator.name, forward, tensors, [fields[name] for name in operator.updated])
-    if _runs_the_reference(tensors):
+    if operator.differentiable_reference and _runs_the_reference(tensors):
         return run(operator, *arguments)
     if operator in DERIVATIVES:
         refuse_transforms(operator.name)

@@ -16,6 +16,7 @@ from torch.fx.experimental import _config as shape_settings
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
+from trilith._driver.symbols import static_sizes, symbols_of
 from trilith._torch.registration import OPERATORS
 from trilith.dialect.errors import CompileError, Diagnostic
 
@@ -38,7 +39,7 @@ def export(
         names = exported.graph_signature.user_inputs
         traced = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder") if node.name in names]
         for axes, tensor in zip(dynamic, traced, strict=True):
-            axes -= {axis for axis in axes if _symbols(tensor.shape[axis]) & fixed}
+            axes -= {axis for axis in axes if symbols_of(tensor.shape[axis]) & fixed}
         exported = _export(module, inputs, dynamic)
     return exported
 
@@ -68,15 +69,14 @@ def _export(module: torch.nn.Module, inputs: tuple[Tensor, ...], dynamic: list[s
 
 
 def _symbols_to_fix(exported: ExportedProgram) -> set[Any]:
-    return {symbol for node in exported.graph.nodes for size in _static_sizes(node) for symbol in _symbols(size)}
+    return {symbol for node in exported.graph.nodes for size in _static_sizes(node) for symbol in symbols_of(size)}
 
 
 def _static_sizes(node: Node) -> Iterator[Any]:
     """The sizes of a node's operands that are part of a compiled kernel."""
     arguments: Any = torch.fx.node.map_arg(node.args, lambda each: each.meta.get("val"))
     if operator := OPERATORS.get(node.target):
-        for _, tensor, rule in operator.operands(dict(zip(operator.parameters, arguments, strict=True))):
-            yield from (size for size, axis in zip(tensor.shape, rule.axes, strict=True) if not axis.dynamic)
+        yield from static_sizes(operator, dict(zip(operator.parameters, arguments, strict=True)))
     elif _packet(node) is _aten.scaled_dot_product_attention:  # It may be raised, as may the next.
         yield from (tensor.shape[axis] for tensor in arguments[:3] if tensor.dim() == 4 for axis in (1, 3))
     elif _packet(node) in _GATHERS and arguments[0].dim() == node.meta["val"].dim() == 2 and _is_multiplied(node):
@@ -91,10 +91,6 @@ def _is_multiplied(node: Node) -> bool:
 
 def _packet(node: Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
-
-
-def _symbols(size: Any) -> set[Any]:
-    return set(size.node.expr.free_symbols) if isinstance(size, torch.SymInt) else set()
 
 
 class _Caller(torch.nn.Module):

@@ -2,19 +2,18 @@
 
 from typing import Any
 
+from trilith._driver.emit import emit_call
 from trilith._torch.checks import accept, mismatch
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.registration import OPERATORS
 from trilith.dialect import torch
 from trilith.dialect.composite import tensor_size
-from trilith.dialect.declared import build_call
 from trilith.dialect.definition import Value
 from trilith.dialect.families import family_modules
 from trilith.dialect.fields import Length
 from trilith.dialect.fields import Tensor as TensorSpec
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import FLOAT_TYPES
-from trilith.dialect.spec import DECLARATIONS
 from trilith.dialect.structure import name_of
 from trilith.dialect.torch import TensorType, literal, operands_of, type_of
 from trilith.passes.raising import readers
@@ -31,7 +30,7 @@ def raise_call(call: Any, name: str) -> list[Any]:
     if len(call.operands) != len(operator.parameters):
         raise ValueError(f"found {len(call.operands)} operands, expected {len(operator.parameters)}")
     fields = _fields(operator, dict(zip(operator.parameters, call.operands, strict=True)))
-    results = build_call(DECLARATIONS[name], fields)
+    results = emit_call(name, fields)
     listed = not all(map(torch.is_tensor, call.results))
     unpacking = readers(call.results[0]) if listed else []
     for reader in unpacking:
