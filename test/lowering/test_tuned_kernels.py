@@ -37,6 +37,7 @@ pytestmark = pytest.mark.slow
 WITHOUT_PRODUCTS = (
     "nsa_layer_inputs",
     "kda_decoding",
+    "kda_norm",
 )
 WITH_WGMMA = ("nsa_prefill", "nsa_training", "kda_training", "markov", "speculation")
 
