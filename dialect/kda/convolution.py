@@ -17,7 +17,7 @@ def _state_length(op: Declaration) -> int:
     return length
 
 
-CHANNELS = Axis("channel count")
+CHANNELS = Axis("channel count", empty_in_calls=True)
 TAPS = Axis("tap count")
 STATE_LENGTH = Axis("state length", least=0, size=_state_length)
 

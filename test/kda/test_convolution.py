@@ -1,99 +1,98 @@
-"""The short causal convolution and its update. Kernels are judged by the float64 reference, and that by torch's own."""
+"""The short causal convolution and its update. The float64 reference judges the kernels, and torch's conv1d that."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import pairwise
 
+import pytest
 import torch
+from torch.nn import functional
 
-from test.backends import assert_close, in_float64, over
+import trilith
+from test.backends import EMULATORS, GPUS, REFERENCE, assert_close, bits, in_float64, on, over
+from test.kda.convolution_cases import Convolution, check, with_gradients
 from trilith.kda import causal_conv1d, causal_conv1d_update
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    dtype: torch.dtype
-    taps: int = 4
-    channels: int = 40
-    batch: int = 2
-    tokens: int = 21
-    bounds: tuple[int, ...] | None = None
-    state: int | None = None  # its length
-    bias: bool = False
-    residual: bool = False
-    final: bool = False
-    activation: str | None = "silu"
-    parameters: torch.dtype | None = None  # of the weight, the bias and the state
-    tier: str = "single"
-
-    def __str__(self):
-        return self.name
-
-    def inputs(self):
-        generator = torch.Generator().manual_seed(0)
-
-        def draw(*shape, dtype=self.parameters or self.dtype):
-            return torch.randn(shape, generator=generator).to(dtype)
-
-        shape = (1 if self.bounds else self.batch, self.tokens, self.channels)
-        count = len(self.bounds) - 1 if self.bounds else self.batch
-        x = {"x": draw(*shape, dtype=self.dtype), "weight": draw(self.channels, self.taps) / 2}
-        x |= {"bias": draw(self.channels)} if self.bias else {}
-        x |= {"residual": draw(*shape, dtype=self.dtype)} if self.residual else {}
-        x |= {"initial_state": draw(count, self.channels, self.state)} if self.state is not None else {}
-        return x | ({"cu_seqlens": torch.tensor(self.bounds)} if self.bounds else {})
-
-
-def with_gradients(case, **x):
-    """The results, and then the gradients. The results' own gradients are exact in every dtype."""
-    x = {name: each.detach().requires_grad_(each.is_floating_point()) for name, each in x.items()}
-    y, state = causal_conv1d(**x, activation=case.activation, output_final_state=case.final)
-    results = {"y": y} | ({"state": state} if case.final else {})
-    generator = torch.Generator().manual_seed(1)
-    given = [(torch.randint(-8, 9, each.shape, generator=generator) / 4).to(each) for each in results.values()]
-    leaves = {f"d{name}": each for name, each in x.items() if each.requires_grad}
-    found = torch.autograd.grad(list(results.values()), list(leaves.values()), given)
-    return {name: each.detach() for name, each in results.items()} | dict(zip(leaves, found, strict=True))
-
-
 RAGGED = (2, 2, 3, 5, 22, 22, 23, 60, 60)  # with empty sequences, short ones, and tokens outside at both ends
-EVERYTHING = {"bias": True, "residual": True, "final": True}
+OPTIONS = {"bias": True, "residual": True, "final": True}
+EVERYTHING = Convolution("everything", F16, tokens=70, bounds=RAGGED, state=4, parameters=F32, **OPTIONS)
+ODD = Convolution("odd", F32, taps=3, channels=5, state=2, activation=None, **OPTIONS)
+WIDE = Convolution("wide", BF16, channels=4096, batch=3, tokens=1001, parameters=F32, bias=True, tier="full")
 CASES = [
-    Case("layer", BF16, channels=264, tokens=37, tier="quick"),
-    Case("everything", F16, tokens=70, bounds=RAGGED, state=4, parameters=F32, **EVERYTHING),
-    Case("odd", F32, taps=3, channels=5, state=2, activation=None, **EVERYTHING),
-    Case("long-state", BF16, taps=2, tokens=3, state=7, final=True),
-    Case("one-tap", F16, taps=1, channels=1, state=0, final=True, bias=True),
-    Case("many-taps", F32, taps=7, channels=6, tokens=70, bounds=RAGGED, final=True),
-    Case("most-taps", BF16, taps=16, channels=300, tokens=700, state=64, tier="full", **EVERYTHING),
-    Case("wide", BF16, channels=4096, batch=3, tokens=1001, parameters=F32, bias=True, tier="full"),
-    Case(
-        "wide-packed", F16, channels=1100, tokens=3000, bounds=(*RAGGED, 1999, 2990), state=3, tier="full", **EVERYTHING
-    ),
+    Convolution("layer", BF16, channels=520, tokens=19),
+    EVERYTHING,
+    ODD,
+    Convolution("long-state", BF16, taps=2, tokens=3, state=7, final=True),
+    Convolution("one-tap", F16, taps=1, channels=1, state=0, final=True, bias=True),
+    Convolution("most-taps", BF16, taps=16, channels=300, tokens=700, state=64, tier="full", **OPTIONS),
+    WIDE,
+    replace(EVERYTHING, name="wide-packed", channels=1100, tokens=3000, bounds=(*RAGGED, 1999, 2990), tier="full"),
 ]
+
+
+def test_the_reference_is_torchs_convolution_of_each_sequence():
+    x = in_float64(replace(EVERYTHING, state=6).inputs())
+    y, final = causal_conv1d(**x, activation="swish", output_final_state=True)
+    for state, last, (start, stop) in zip(x["initial_state"], final, pairwise(RAGGED), strict=True):
+        inputs = torch.cat([state, x["x"][0, start:stop].T], 1)
+        sums = functional.conv1d(inputs, x["weight"][:, None], x["bias"], groups=len(state))[:, 3:].T
+        torch.testing.assert_close(y[0, start:stop], functional.silu(sums) + x["residual"][0, start:stop])
+        assert torch.equal(last, inputs[:, -6:])
+    assert not y[0, : RAGGED[0]].any()
+    assert not y[0, RAGGED[-1] :].any()
 
 
 @over(CASES)
 def test_results_and_gradients(backend, case):
-    x = case.inputs()
-    found, expected = backend.run(with_gradients, case, **x), with_gradients(case, **in_float64(x))
-    for name, each in expected.items():
-        assert found[name].dtype == x.get(name[1:], x["x"]).dtype
-        assert_close(found[name], each)
+    check(backend, case)
 
 
-UPDATES = [
-    Case("token", BF16, channels=264, batch=3, tokens=1, state=4),
-    Case("tokens", F16, tokens=6, state=3, bias=True, residual=True, parameters=F32),
-    Case("packed", F32, taps=3, channels=5, tokens=12, bounds=(1, 2, 2, 10), state=9, activation=None),
-    Case("one-tap", F16, taps=1, tokens=2, state=0),
-    Case("wide", BF16, channels=12288, batch=64, tokens=1, state=4, tier="full"),
-]
+@on(REFERENCE, EMULATORS[1], *GPUS)
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_packed_sequences_never_leak(backend, poison):
+    clean, poisoned = EVERYTHING.inputs(), EVERYTHING.inputs()
+    is_kept = torch.zeros(EVERYTHING.tokens, dtype=torch.bool)
+    is_kept[2:3] = is_kept[5:22] = True  # sequences 1 and 3, while 0 and 4 are empty
+    poisoned["x"][0, ~is_kept] = poisoned["residual"][0, ~is_kept] = poisoned["initial_state"][[2, 5, 6]] = poison
+    found, expected = (backend.run(with_gradients, EVERYTHING, **each) for each in (poisoned, clean))
+    is_kept[: RAGGED[0]] = is_kept[RAGGED[-1] :] = True
+    for name in ("y", "dx", "dresidual"):
+        assert torch.equal(found[name][0, is_kept], expected[name][0, is_kept]), name
+    for name in ("state", "dinitial_state"):
+        assert torch.equal(found[name][[0, 1, 3, 4, 7]], expected[name][[0, 1, 3, 4, 7]]), name
 
 
-@over(UPDATES)
-def test_update_is_the_convolution_from_the_cache(backend, case):
+@on(REFERENCE, EMULATORS[1], *GPUS)
+def test_what_no_sequence_reads_reaches_no_gradient(backend):
+    clean, poisoned = EVERYTHING.inputs(), EVERYTHING.inputs()
+    poisoned["x"][0, : RAGGED[0]] = poisoned["x"][0, RAGGED[-1] :] = poisoned["initial_state"][[0, 4, 7]] = torch.nan
+    found, expected = (backend.run(with_gradients, EVERYTHING, **each) for each in (poisoned, clean))
+    assert all(torch.equal(found[name], expected[name]) for name in expected if name != "state")
+
+
+@on(REFERENCE, EMULATORS[2], *GPUS)
+@pytest.mark.parametrize("sizes", [{"batch": 0}, {"tokens": 0}, {"channels": 0}], ids=str)
+def test_empty_calls(backend, sizes):
+    check(backend, replace(ODD, **sizes))
+
+
+@on(GPUS[0])
+def test_gradients_repeat_bit_for_bit(backend):
+    first, second = (backend.run(with_gradients, WIDE, **WIDE.inputs()) for _ in range(2))
+    assert all(torch.equal(bits(first[name]), bits(second[name])) for name in first)
+
+
+@over(
+    [
+        Convolution("token", BF16, channels=264, batch=3, tokens=1, state=4),
+        Convolution("tokens", F16, tokens=6, state=3, bias=True, residual=True, parameters=F32),
+        Convolution("packed", F32, taps=3, channels=5, tokens=12, bounds=(1, 2, 2, 10), state=9, activation=None),
+        Convolution("one-tap", F16, taps=1, tokens=2, state=0),
+        Convolution("wide", BF16, channels=12288, batch=64, tokens=1, state=4, tier="full"),
+    ]
+)
+def test_the_update_is_the_convolution_from_the_cache(backend, case):
     x = case.inputs()
     expected, state = causal_conv1d(**in_float64(x), activation=case.activation, output_final_state=True)
     x = backend.place(x)
@@ -103,3 +102,109 @@ def test_update_is_the_convolution_from_the_cache(backend, case):
     assert returned is cache
     assert_close(y, expected)
     assert torch.equal(cache.cpu(), state.to(cache.dtype))
+
+
+@on(REFERENCE, EMULATORS[0], *GPUS)
+def test_drafts_go_on_from_those_that_were_accepted(backend):
+    """Three requests each verify up to three drafts a round. Their outputs are those of the tokens that were kept."""
+    torch.manual_seed(0)
+    weight, pool = backend.place((torch.randn(6, 4), torch.zeros(5, 6, 5)))
+    slots, kept, accepted = [4, 0, 2], [torch.zeros(0, 6)] * 3, [1, 1, 1]
+    for counts, accepting in (([3, 1, 2], [3, 1, 1]), ([2, 3, 3], [1, 2, 3]), ([3, 3, 1], [1, 1, 1])):
+        x, bounds = torch.randn(sum(counts), 6), torch.tensor([0, *counts]).cumsum(0)
+        steering = {"conv_state_indices": torch.tensor(slots), "num_accepted_tokens": torch.tensor(accepted)}
+        with backend.selected():
+            y, _ = causal_conv1d_update(
+                backend.place(x), pool, weight=weight, **backend.place(steering | {"cu_seqlens": bounds})
+            )
+        for number, (drafts, found) in enumerate(zip(x.split(counts), y.split(counts), strict=True)):
+            expected, _ = causal_conv1d(torch.cat([kept[number], drafts])[None].double(), weight.cpu().double())
+            assert_close(found, expected[0, -len(drafts) :])
+            kept[number] = torch.cat([kept[number], drafts[: accepting[number]]])
+        accepted = accepting
+    assert not pool[[1, 3]].any()
+
+
+@on(REFERENCE, EMULATORS[3], *GPUS)
+@pytest.mark.parametrize("accepted", [None, [1, 1, 1, 1, -7, 2**40]])
+def test_bad_slots_and_counts_touch_no_other_state(backend, accepted):
+    x = Convolution("", F16, batch=6, tokens=2, state=4).inputs()
+    before, slots = x.pop("initial_state"), torch.tensor([-1, 6, 2**32 + 1, 0, 2, 4])
+    steering = {"conv_state_indices": slots, "num_accepted_tokens": accepted and torch.tensor(accepted)}
+    pool = backend.place(before.clone())
+    with backend.selected():
+        y, _ = causal_conv1d_update(**backend.place(x | steering), cache=pool, null_slot=0)
+    assert not y[:4].any()
+    assert torch.equal(pool[[0, 1, 3, 5]].cpu(), before[[0, 1, 3, 5]])
+    # Counts are clamped to 1 and 2, the most that these states have room for.
+    windows = before[[2, 4], :, 1:] if accepted is None else torch.stack([before[2, :, :3], before[4, :, 1:]])
+    assert_close(y[4:], causal_conv1d(x["x"][4:].double(), x["weight"].double(), initial_state=windows.double())[0])
+
+
+@pytest.mark.parametrize("shape", [(3, 8), (1, 3, 8), (3, 1, 8), (3, 1, 2, 4), (1, 3, 2, 4)], ids=str)
+def test_one_token_may_come_in_any_of_flas_shapes(shape):
+    x = Convolution("", F32, channels=8, batch=3, tokens=1, state=4, residual=True).inputs()
+    expected, state = causal_conv1d(**x, output_final_state=True)
+    y, cache = causal_conv1d_update(x["x"].view(shape), x["initial_state"], x["residual"].view(shape), x["weight"])
+    torch.testing.assert_close((y, cache), (expected.view(shape), state))
+
+
+def test_channels_may_come_split_into_heads():
+    x = Convolution("", F32, channels=8, residual=True).inputs()
+    split = {name: x[name].unflatten(2, (2, 4)) for name in ("x", "residual")}
+    assert torch.equal(causal_conv1d(**x | split)[0], causal_conv1d(**x)[0].unflatten(2, (2, 4)))
+
+
+@pytest.mark.slow
+def test_a_compiled_update_serves_every_batch():
+    def step(x, cache, weight):
+        return causal_conv1d_update(x, cache, weight=weight, activation="silu")[0]
+
+    def inputs(batch):
+        x = Convolution("", F16, batch=batch, tokens=1, state=4).inputs()
+        return x["x"], x["initial_state"], x["weight"]
+
+    program, (found, expected) = trilith.compile(step, *inputs(1), target="sm_80"), (inputs(3), in_float64(inputs(3)))
+    assert_close(program(*found), step(*expected))
+    assert torch.equal(found[1], expected[1].half())
+
+
+def zeros(*shape, dtype=F32):
+    return torch.zeros(shape, dtype=dtype)
+
+
+def counts(*values):
+    return torch.tensor(values)
+
+
+@pytest.mark.parametrize(
+    ("op", "changes", "message"),
+    [
+        (causal_conv1d, {"weight": None}, "weight: found NoneType, expected a tensor"),
+        (causal_conv1d, {"weight": zeros(8, 1, 4)}, r"weight: found shape \[8, 1, 4\], expected \[channel count, tap"),
+        (causal_conv1d, {"weight": zeros(7, 4)}, "weight: found channel count 7 .* expected 8 like x"),
+        (causal_conv1d, {"weight": zeros(8, 17)}, "weight: found 17 taps, expected at most 16"),
+        (causal_conv1d, {"weight": zeros(8, 0)}, "weight: found tap count 0"),
+        (causal_conv1d, {"x": zeros(2, 3, 8, dtype=torch.int32)}, "x: found torch.int32"),
+        (causal_conv1d, {"x": zeros(2, 3, 2, 4), "residual": zeros(2, 3, 8)}, r"residual: .* \[2, 3, 2, 4\] like x"),
+        (causal_conv1d, {"initial_state": zeros(2, 8, 2)}, "initial_state: found state length 2, expected from 3 to"),
+        (causal_conv1d, {"initial_state": zeros(3, 8, 4)}, "initial_state: found request count 3, expected 2"),
+        (causal_conv1d, {"activation": "relu"}, "activation: found 'relu'"),
+        (causal_conv1d, {"backend": "fast"}, "backend: found 'fast'"),
+        (causal_conv1d, {"cp_context": object()}, "cp_context: found object"),
+        (causal_conv1d, {"cu_seqlens": counts(0, 3)}, "x: found batch 2, expected 1"),
+        (causal_conv1d, {"x": zeros(1, 3, 8), "cu_seqlens": counts(0, 2, 1)}, "cu_seqlens: .* that ascend"),
+        (causal_conv1d_update, {"cache": None}, "cache: found NoneType"),
+        (causal_conv1d_update, {"cache": zeros(3, 8, 4)}, "cache: found 3 states, expected 2"),
+        (causal_conv1d_update, {"cache": zeros(2, 8, 65)}, "cache: found state length 65, expected from 3 to 64"),
+        (causal_conv1d_update, {"conv_state_indices": counts(0)}, "conv_state_indices: found request count 1"),
+        (causal_conv1d_update, {"conv_state_indices": counts(1, 1)}, "conv_state_indices: found slot 1 in two"),
+        (causal_conv1d_update, {"num_accepted_tokens": counts(1, 4)}, "num_accepted_tokens: .* from 1 to 3"),
+        (causal_conv1d_update, {"x": zeros(2, 4, 8), "num_accepted_tokens": counts(1, 1)}, "cache: .* 6 or more"),
+    ],
+)
+def test_errors_name_the_argument(op, changes, message, monkeypatch):
+    monkeypatch.setenv("TRILITH_CHECK_INPUTS", "1")
+    given = {"x": zeros(2, 3, 8), "weight": zeros(8, 4)} | ({} if op is causal_conv1d else {"cache": zeros(2, 8, 5)})
+    with pytest.raises((TypeError, ValueError, NotImplementedError), match=f"^{message}"):
+        op(**given | changes)

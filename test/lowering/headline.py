@@ -73,6 +73,12 @@ def kda_norm(empty):
     _differentiate(kda.rms_norm_gated(x, x, weight, activation="sigmoid", g_bias=g_bias))
 
 
+def kda_convolution(empty):
+    x, weight = empty(1, 8192, 4096, requires_grad=True), empty(4096, 4, requires_grad=True)
+    _differentiate(kda.causal_conv1d(x, weight, activation="silu", output_final_state=True)[0])
+    kda.causal_conv1d_update(empty(64, 4096), empty(64, 4096, 4), weight=weight.detach(), activation="silu")
+
+
 def markov(empty):
     for requests, vocabulary, like in ((128, 32000, partial(empty, dtype=torch.float16)), (64, 151936, empty)):
         dspark.markov_logits(like(requests, vocabulary), empty(requests, dtype=I64), *_markov_weights(like, vocabulary))
@@ -92,7 +98,7 @@ def speculation(empty):
 
 
 NSA = nsa_prefill, nsa_training, nsa_layer_inputs, nsa_decoding
-KDA = kda_training, kda_intra, kda_decoding, kda_norm  # Training starts with the kernels of prefill.
+KDA = kda_training, kda_intra, kda_decoding, kda_norm, kda_convolution  # Training starts with the kernels of prefill.
 WORKLOADS = {each.__name__: each for each in (*NSA, *KDA, markov, speculation)}
 
 

@@ -36,6 +36,7 @@ pytestmark = pytest.mark.slow
 
 WITHOUT_PRODUCTS = (
     "nsa_layer_inputs",
+    "kda_convolution",
     "kda_decoding",
     "kda_norm",
 )

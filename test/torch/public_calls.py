@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from types import SimpleNamespace
 
 import torch
@@ -13,6 +14,7 @@ from test.backends import assert_close
 from test.dspark.draft_cases import Draft
 from test.dspark.markov_cases import Markov
 from test.kda import cases as kda_cases
+from test.kda.convolution_cases import Convolution
 from test.nsa import cases as nsa_cases
 from test.nsa import paged_cases
 from trilith import dspark, kda, nsa
@@ -46,7 +48,7 @@ def trainable(arguments, leaf=lambda tensor: tensor.detach().requires_grad_()):
     """But for caches and pools: torch lets nothing update a leaf that needs a gradient."""
     if not isinstance(arguments, dict):
         return tree_map_only(torch.Tensor, lambda each: leaf(each) if each.is_floating_point() else each, arguments)
-    kept = (*_CACHE, "initial_state") if "ssm_state_indices" in arguments else _CACHE
+    kept = (*_CACHE, "cache", *["initial_state"] * ("ssm_state_indices" in arguments))
     return {name: value if name in kept else trainable(value, leaf) for name, value in arguments.items()}
 
 
@@ -175,6 +177,20 @@ def _norm(size, whole=True):
     return found | parameters | {"residual": residual.float(), "prenorm": True} if whole else found
 
 
+def _convolution(size):
+    bounds = (0, *accumulate(size.lengths)) if size.packed else None
+    rows = {"batch": size.batch, "tokens": sum(size.lengths) if size.packed else size.length, "bounds": bounds}
+    case = Convolution("", torch.float16, channels=8, state=4, bias=True, residual=True, **rows)
+    return case.inputs() | {"activation": "silu", "output_final_state": True}
+
+
+def _convolution_update(size):
+    found = _convolution(size)
+    del found["output_final_state"]
+    found["cache"] = found.pop("initial_state")
+    return found | {"conv_state_indices": torch.arange(size.batch).flip(0)}
+
+
 def _layer(make, size, padded=False):
     rows = (1, sum(size.lengths)) if size.packed else (size.batch, size.length)
     found = {"layer": make(), "hidden_states": torch.randn(*rows, 32), "cu_seqlens": _nsa(size)["cu_seqlens"]}
@@ -273,6 +289,8 @@ _PACKABLE = [
     _op(kda.fused_recurrent_kda, _kda),
     _op(kda.fused_recurrent_kda, _kda_pooled, "-pooled"),
     _op(kda.chunk_kda_bwd_intra, _kda_intra),
+    _op(kda.causal_conv1d, _convolution, trains=True),
+    _op(kda.causal_conv1d_update, _convolution_update),
     Call("nsa-layer", (nsa.NativeSparseAttention,), _apply, partial(_layer, _NSA_LAYER), trains=True),
     Call("kda-layer", (kda.KimiDeltaAttention,), _apply, partial(_layer, _KDA_LAYER), trains=True),
 ]
@@ -312,6 +330,7 @@ OTHER_RESULTS = [
     _op(kda.fused_recurrent_kda, _with(_kda, output_final_state=False), "-output"),
     _op(kda.fused_kda_gate, lambda size: _pick(_stateless(size), "g", "lower_bound"), "-bare", trains=True),
     _op(kda.rms_norm_gated, partial(_norm, whole=False), "-bare", trains=True),
+    _op(kda.causal_conv1d, lambda size: _pick(_convolution(size), "x", "weight"), "-bare", trains=True),
     _op(dspark.draft, _greedy, "-tokens"),
     _op(dspark.draft, _with(_greedy, return_logits=True), "-logits"),
     _op(dspark.draft, _with(_greedy, return_embeddings=True), "-embeddings"),

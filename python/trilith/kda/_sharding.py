@@ -22,8 +22,10 @@ from trilith._torch.autograd import DERIVATIVES, Derivative, Gradients, record
 from trilith._torch.calls import invoke
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith._torch.precision import wide_type
+from trilith.kda._convolution import CONVOLVE
 from trilith.kda._norm import GATED_NORM
 from trilith.kda._operators import CHUNK, GATE, GDN_CHUNK, GDN_RECURRENT, RECURRENT
+from trilith.kda._sharded_convolution import CHANNELS, convolve
 
 
 def attend(operator: Operator, fields: Fields, line: Line) -> Sequence[Tensor]:
@@ -141,6 +143,7 @@ def _by_rank(states: list[Tensor], like: Tensor, line: Line) -> Tensor:
 
 
 SHARDINGS = {
+    CONVOLVE: Sharding((BATCH, CHANNELS), TOKENS, convolve),
     **dict.fromkeys((CHUNK, GDN_CHUNK), Sharding(shared=TOKENS, across=attend)),
     GATE: Sharding(free=(BATCH, TOKENS, HEADS)),
     GATED_NORM: Sharding(free=(BATCH, TOKENS, HEADS)),

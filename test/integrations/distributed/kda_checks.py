@@ -19,8 +19,9 @@ from test.integrations.distributed.sharding import (
     spread,
 )
 from test.kda.cases import TOLERANCES, Case
+from test.kda.convolution_cases import Convolution
 from test.kda.test_norm import inputs as norm_inputs
-from trilith.kda import chunk_kda, fused_kda_gate, fused_recurrent_kda, rms_norm_gated
+from trilith.kda import causal_conv1d, chunk_kda, fused_kda_gate, fused_recurrent_kda, rms_norm_gated
 
 BY_TOKEN = ("q", "k", "v", "g", "beta")
 RAW = Case("raw", (14, 14, 14), heads=4, value_heads=8, key_width=6, value_width=5, gate="softplus", fused=True)
@@ -75,6 +76,16 @@ def check_kda_norm():
         assert_as_in_one_process(rms_norm_gated, sharded(given, ["x", "g", "residual"], placement))
     for shape in ((6, 5), (4, 6, 5)):
         assert_as_in_one_process(rms_norm_gated, sharded(norm_inputs(shape, torch.float64, "weight"), "xg", Shard(0)))
+
+
+def check_kda_convolution():
+    batch = Convolution("batch", torch.float64, channels=7, batch=3, tokens=14, bias=True, residual=True)
+    # The state is longer than a rank's tokens, and the sequences are those of PACKED with tokens outside them.
+    packed = replace(batch, bounds=(1, 1, 3, 4, 4, 12, 12, 13), state=9)
+    options = {"activation": "silu", "output_final_state": True}
+    for case, placement in ((batch, BATCH), (batch, TOKENS), (packed, TOKENS), (packed, Shard(2))):
+        assert_as_in_one_process(causal_conv1d, sharded(case.inputs(), ["x"], placement) | options)
+    assert_as_in_one_process(causal_conv1d, sharded(batch.inputs(), ["x"], Shard(2), TOKENS))
 
 
 def check_kda_parameters_in_any_shape():
