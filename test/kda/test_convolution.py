@@ -141,6 +141,17 @@ def test_bad_slots_and_counts_touch_no_other_state(backend, accepted):
     assert_close(y[4:], causal_conv1d(x["x"][4:].double(), x["weight"].double(), initial_state=windows.double())[0])
 
 
+@on(EMULATORS[0], *GPUS)
+def test_a_pool_may_have_its_channels_last(backend):
+    x = backend.place(Convolution("", F16, tokens=2, state=3).inputs())
+    expected, state = causal_conv1d(**in_float64(REFERENCE.place(x)), output_final_state=True)
+    pool = x.pop("initial_state").mT.contiguous().mT
+    with backend.selected():
+        y, _ = causal_conv1d_update(**x, cache=pool)
+    assert_close(y, expected)
+    assert torch.equal(pool.cpu(), state.half())
+
+
 @pytest.mark.parametrize("shape", [(3, 8), (1, 3, 8), (3, 1, 8), (3, 1, 2, 4), (1, 3, 2, 4)], ids=str)
 def test_one_token_may_come_in_any_of_flas_shapes(shape):
     x = Convolution("", F32, channels=8, batch=3, tokens=1, state=4, residual=True).inputs()
