@@ -18,6 +18,8 @@ _PATTERNS = {
 class RaisePatterns(Pass):
     """Raises gather + matmul + add (+ argmax) to DSpark's ops, and sliding-window attention to nsa.window_attention.
 
+    KDA whose gate was broadcast over the channels gets a gate of one channel.
+
     What comes close to a pattern, but might compute something else, is left as it is.
     """
 

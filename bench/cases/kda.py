@@ -1,11 +1,20 @@
-"""KDA's forward pass and its decoding step."""
+"""The forward pass of KDA and of the gated delta rule, and KDA's decoding step."""
 
 from functools import partial
 
 from bench import libraries
 from bench.case import HALF_BYTES, PEER_TOLERANCE, TRILITH, Case, Contender, Trial, Work
 from bench.cases.kda_contenders import Bind, fla_step, peers, trilith_chunks, trilith_step
-from bench.cases.kda_problem import SHAPES_AND_GATES, WIDTH, Inputs, Shape, inputs, output_errors
+from bench.cases.kda_problem import (
+    SHAPES_AND_GATES,
+    WIDTH,
+    Inputs,
+    Shape,
+    input_elements,
+    inputs,
+    op_names,
+    output_errors,
+)
 from bench.timers import COLD_L2, GRAPH, HOST
 from trilith.kda._cases import allowance
 
@@ -20,25 +29,27 @@ def _ours(bind: Bind, x: Inputs) -> Trial:
     return Trial(bind(x, False).run, partial(output_errors, x, _TOLERANCE * allowance(x.q.dtype)))
 
 
-def _work(shape: Shape) -> Work:
+def _work(shape: Shape, gates: str) -> Work:
     """Each token reads the state twice and writes to it once."""
     tokens, states = sum(shape.lengths) * shape.heads, len(shape.lengths) * shape.heads
-    return Work(flops=6 * WIDTH**2 * tokens, bytes=(5 * WIDTH + 1) * HALF_BYTES * tokens + 8 * WIDTH**2 * states)
+    elements = input_elements(shape, gates) + WIDTH
+    return Work(flops=6 * WIDTH**2 * tokens, bytes=elements * HALF_BYTES * tokens + 8 * WIDTH**2 * states)
 
 
 def forward_case(shape: Shape, gates: str, *, with_splits: bool = False) -> Case:
+    family, op = op_names(gates)
     splits = {"split": True, "unsplit": False} if with_splits else {}
     ours = [
         Contender(name, partial(_ours, partial(trilith_chunks, split=split)), is_variant=split is not None)
         for name, split in {TRILITH: None, **splits}.items()
     ]
     return Case(
-        name=f"kda-forward-{shape.name}-{gates}",
-        description=f"chunk_kda, {shape}, {gates} gates",
+        name=f"{family}-forward-{shape.name}-{gates}",
+        description=f"{op}, {shape}, {gates} gates",
         inputs=partial(inputs, shape, gates),
         contenders=(*ours, *peers(_peer, gates, training=False)),
         timers=(COLD_L2,),
-        work=_work(shape),
+        work=_work(shape, gates),
     )
 
 
@@ -53,7 +64,7 @@ def decoding_case(batch: int, heads: int = 32) -> Case:
             Contender("FLA", partial(_peer, fla_step), library=libraries.FLA),
         ),
         timers=(GRAPH, COLD_L2, HOST),
-        work=_work(shape),
+        work=_work(shape, "fast"),
     )
 
 

@@ -1,4 +1,4 @@
-"""KDA's backward pass, alone and after its forward pass."""
+"""The backward pass of KDA and of the gated delta rule, alone and after the forward pass."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +8,16 @@ from torch import Tensor
 
 from bench.case import HALF_BYTES, TRILITH, Case, Contender, Draw, Trial, Work
 from bench.cases.kda_contenders import Bind, peers, trilith_chunks
-from bench.cases.kda_problem import SHAPES_AND_GATES, WIDTH, Inputs, Shape, gradient_errors, inputs
+from bench.cases.kda_problem import (
+    SHAPES_AND_GATES,
+    WIDTH,
+    Inputs,
+    Shape,
+    gradient_errors,
+    input_elements,
+    inputs,
+    op_names,
+)
 from bench.timers import COLD_L2
 
 
@@ -30,16 +39,17 @@ def _trial(with_forward: bool, bind: Bind, given: tuple[Inputs, Tensor]) -> Tria
 
 
 def training_case(shape: Shape, gates: str, *, with_forward: bool = False) -> Case:
+    family, op = op_names(gates)
     tokens, trial = sum(shape.lengths) * shape.heads, partial(_trial, with_forward)
     return Case(
-        name=f"kda-{'step' if with_forward else 'backward'}-{shape.name}-{gates}",
-        description=f"chunk_kda {'forward and ' * with_forward}backward, {shape}, {gates} gates",
+        name=f"{family}-{'step' if with_forward else 'backward'}-{shape.name}-{gates}",
+        description=f"{op} {'forward and ' * with_forward}backward, {shape}, {gates} gates",
         inputs=partial(_inputs, shape, gates),
         contenders=(Contender(TRILITH, partial(trial, trilith_chunks)), *peers(trial, gates, training=True)),
         timers=(COLD_L2,),
         work=Work(
             flops=(12 + 6 * with_forward) * WIDTH**2 * tokens,
-            bytes=((9 + with_forward) * WIDTH + 2) * HALF_BYTES * tokens,
+            bytes=(2 * input_elements(shape, gates) + (1 + with_forward) * WIDTH) * HALF_BYTES * tokens,
         ),
         measures_memory=with_forward,
     )

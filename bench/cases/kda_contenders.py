@@ -31,9 +31,11 @@ def _on_raw_inputs(op: Callable[..., Any], x: Inputs, training: bool, **options:
 
 
 def trilith_chunks(x: Inputs, training: bool, split: bool | None = None) -> Call:
-    from trilith.kda import chunk_kda
+    from trilith.kda import chunk_gated_delta_rule, chunk_kda
 
     x = x if x.cu_seqlens is None else x._replace(cu_seqlens=x.cu_seqlens.to(x.q.device))
+    if x.has_head_gate:
+        return _on_raw_inputs(chunk_gated_delta_rule, x, training, split_sequences=split)
     return _on_raw_inputs(chunk_kda, x, training, safe_gate=x.lower_bound is not None, split_sequences=split)
 
 
@@ -44,6 +46,8 @@ def trilith_step(x: Inputs, training: bool) -> Call:
 
 
 def _fla_chunks(x: Inputs, training: bool) -> Call:
+    if x.has_head_gate:
+        return _on_raw_inputs(import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule, x, training)
     os.environ["FLA_FLASH_KDA"] = "0"  # or FLA could hand these calls to FlashKDA, where that is installed
     return _on_raw_inputs(import_module("fla.ops.kda").chunk_kda, x, training, safe_gate=x.lower_bound is not None)
 
@@ -53,22 +57,26 @@ def fla_step(x: Inputs, training: bool) -> Call:
 
 
 def _activated(x: Inputs, tokens: Sequence[Tensor]) -> list[Tensor]:
-    """With the batch and the tokens on one axis. The gate is a natural logarithm, and it and beta are float32."""
+    """With the batch and the tokens on one axis. The gate is a natural logarithm, and it and beta are float32.
+
+    Each value head has its own queries and keys.
+    """
     raw: dict[str, Any] = dict(zip(TOKEN_INPUTS, tokens, strict=True)) | x.transforms()
     q, k, v, g, beta = (each.flatten(0, 1) for each in transformed(**raw, scale=1.0))
-    return [q.to(x.q.dtype), k.to(x.k.dtype), v.to(x.v.dtype), g, beta]
+    return [q.to(x.q.dtype), k.to(x.k.dtype), v.to(x.v.dtype), g[..., 0] if x.has_head_gate else g, beta]
 
 
 def _cudnn(x: Inputs, training: bool) -> Call:
     """Its backward kernels take only activated inputs. Both passes get those, so its times leave that work out."""
-    attend = import_module("cudnn.linear_attention.ops.kda").kimi_delta_attention
+    family, name = ("gdn", "gated_delta_net") if x.has_head_gate else ("kda", "kimi_delta_attention")
+    attend = getattr(import_module(f"cudnn.linear_attention.ops.{family}"), name)
     tokens, (batch, length) = [getattr(x, name) for name in TOKEN_INPUTS], x.q.shape[:2]
     leaves = [each.detach().requires_grad_(training) for each in _activated(x, tokens)]
     cu_seqlens = boundaries([length] * batch, x.q.device) if x.cu_seqlens is None else x.cu_seqlens
     states = {"initial_state": x.initial_state, "output_final_state": x.initial_state is not None}
 
     def run() -> Sequence[Tensor]:
-        output, state = attend(*leaves, cu_seqlens, **states, plan_name="kda_hopper_cuda")
+        output, state = attend(*leaves, cu_seqlens, **states, plan_name=f"{family}_hopper_cuda")
         return output.view(x.v.shape), state
 
     def raw_gradients(gradients: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -97,8 +105,9 @@ def _flash_kda(x: Inputs, training: bool) -> Call:
 def peers(trial: Callable[[Bind, Any], Trial], gates: str, *, training: bool) -> list[Contender]:
     """Those that have this pass for these gates."""
     contenders = []
-    if GATES[gates].lower_bound is not None:
+    is_bounded = GATES[gates].lower_bound is not None
+    if is_bounded or GATES[gates].by_head:
         contenders.append(Contender("cuDNN", partial(trial, _cudnn), library=libraries.CUDNN))
-        if not training:
-            contenders.append(Contender("FlashKDA", partial(trial, _flash_kda), library=libraries.FLASH_KDA))
+    if is_bounded and not training:
+        contenders.append(Contender("FlashKDA", partial(trial, _flash_kda), library=libraries.FLASH_KDA))
     return [*contenders, Contender("FLA", partial(trial, _fla_chunks), slow=True, library=libraries.FLA)]

@@ -23,6 +23,7 @@ _GRADIENT_TOLERANCES = (0.008, 0.008, 0.008, 0.02, 0.02)  # of those, in float16
 class Gates(NamedTuple):
     lower_bound: float | None
     biases: tuple[float, float]  # Each channel's is drawn evenly from this range.
+    by_head: bool = False  # the gated delta rule's, whose rates are 1 to 16
 
 
 GATES = {
@@ -30,6 +31,7 @@ GATES = {
     "fast": Gates(-5.0, (0.0, 0.0)),
     "slow": Gates(-5.0, (-6.5, -6.5)),
     "unbounded": Gates(None, (0.0, 0.0)),
+    "head": Gates(None, (-6.9, -2.3), by_head=True),  # as in a new layer
 }
 
 
@@ -38,6 +40,7 @@ class Shape(NamedTuple):
     length: int
     heads: int
     packed: tuple[int, ...] = ()  # the lengths of the sequences in a batch of one
+    group: int = 1  # of value heads that share their keys
 
     @property
     def name(self) -> str:
@@ -49,7 +52,8 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         sequences = f" in {len(self.packed)} sequences" * bool(self.packed)
-        return f"batch {self.batch}, {self.length} tokens{sequences}, {self.heads} heads of {WIDTH}"
+        keys = f"{self.heads // self.group} key heads and " * (self.group > 1)
+        return f"batch {self.batch}, {self.length} tokens{sequences}, {keys}{self.heads} heads of {WIDTH}"
 
 
 _RAGGED = (311, 1046, 87, 523, 742, 198, 1375, 64, 459, 905, 131, 618, 27, 384, 689, 633)
@@ -59,6 +63,7 @@ _FEW_HEADS = Shape(1, 8192, 12), Shape(1, 2048, 12), Shape(1, 8192, 12, _RAGGED)
 SHAPES_AND_GATES = (
     *((shape, gates) for gates in ("mixed", "fast") for shape in (*_MANY_HEADS, *_FEW_HEADS)),
     *((shape, "unbounded") for shape in _MANY_HEADS),
+    *((Shape(batch, 8192 // batch, 32, group=2), "head") for batch in (1, 8)),
 )
 
 
@@ -76,17 +81,36 @@ class Inputs(NamedTuple):
     cu_seqlens: Tensor | None
     initial_state: Tensor | None
 
+    @property
+    def group(self) -> int:
+        return self.v.shape[2] // self.q.shape[2]
+
+    @property
+    def has_head_gate(self) -> bool:
+        return self.g.dim() == 3
+
     def keywords(self) -> dict[str, Any]:
         """As trilith and FLA take them."""
         flags = "use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"
         states = dict.fromkeys(("state_v_first", "output_final_state"), self.initial_state is not None)
-        return self._asdict() | dict.fromkeys(flags, True) | states
+        fields = {name: each for name, each in self._asdict().items() if name != "lower_bound" or each is not None}
+        return fields | dict.fromkeys(flags, True) | states
 
     def transforms(self, heads: slice = slice(None)) -> dict[str, Any]:
         """What is still to be applied, as the reference takes it."""
-        gate = {"A_log": self.A_log[heads], "dt_bias": self.dt_bias.view(-1, WIDTH)[heads].flatten()}
+        gate = {"A_log": self.A_log[heads], "dt_bias": self.dt_bias.view(len(self.A_log), -1)[heads].flatten()}
         form = "softplus" if self.lower_bound is None else "bounded"
         return gate | {"gate_form": form, "lower_bound": self.lower_bound, "normalize": True, "beta_form": "sigmoid"}
+
+
+def op_names(gates: str) -> tuple[str, str]:
+    """In the name of a case, and in Python."""
+    return ("gdn", "chunk_gated_delta_rule") if GATES[gates].by_head else ("kda", "chunk_kda")
+
+
+def input_elements(shape: Shape, gates: str) -> int:
+    """For each token and value head."""
+    return 2 * WIDTH // shape.group + WIDTH + (1 if GATES[gates].by_head else WIDTH) + 1
 
 
 def boundaries(lengths: Sequence[int], device: str | torch.device) -> Tensor:
@@ -95,10 +119,14 @@ def boundaries(lengths: Sequence[int], device: str | torch.device) -> Tensor:
 
 
 def inputs(shape: Shape, gates: str, draw: Draw, *, with_state: bool = True) -> Inputs:
-    (batch, length, heads, packed), (lower_bound, (low, high)) = shape, GATES[gates]
-    q, k, v, g = (draw.normal(batch, length, heads, WIDTH) for _ in range(4))
-    beta, A_log = draw.normal(batch, length, heads), torch.zeros(heads, device=draw.device)
-    dt_bias = low + (high - low) * torch.special.ndtr(draw.normal(heads * WIDTH, dtype=torch.float32))
+    (batch, length, heads, packed, group), (lower_bound, (low, high), by_head) = shape, GATES[gates]
+    q, k, v = (draw.normal(batch, length, count, WIDTH) for count in (heads // group, heads // group, heads))
+    g = draw.normal(batch, length, heads, *[WIDTH] * (not by_head))
+    beta, A_log = (
+        draw.normal(batch, length, heads),
+        torch.linspace(1, 16 if by_head else 1, heads, device=draw.device).log(),
+    )
+    dt_bias = low + (high - low) * torch.special.ndtr(draw.normal(g.shape[2:].numel(), dtype=torch.float32))
     state = draw.normal(len(shape.lengths), heads, WIDTH, WIDTH, dtype=torch.float32) if with_state else None
     cu_seqlens = boundaries(packed, draw.device) if packed else None
     return Inputs(q, k, v, g, beta, A_log, dt_bias, lower_bound, cu_seqlens, state)
@@ -114,7 +142,10 @@ def _last_start(x: Inputs) -> int:
 
 
 def _part(x: Inputs, rows: slice, heads: slice) -> dict[str, Any]:
-    return x.transforms(heads) | {name: getattr(x, name)[-1:, rows, heads].double() for name in TOKEN_INPUTS}
+    """Each of the value heads gets its own queries and keys."""
+    tokens = {name: getattr(x, name)[-1:, rows] for name in TOKEN_INPUTS}
+    tokens |= {name: tokens[name].repeat_interleave(x.group, 2) for name in "qk"}
+    return x.transforms(heads) | {name: each[:, :, heads].double() for name, each in tokens.items()}
 
 
 def output_errors(x: Inputs, tolerance: float, results: Sequence[Tensor]) -> dict[str, Error]:
@@ -130,13 +161,14 @@ def output_errors(x: Inputs, tolerance: float, results: Sequence[Tensor]) -> dic
 
 
 def gradient_errors(x: Inputs, d_output: Tensor, gradients: Sequence[Tensor]) -> dict[str, Error]:
-    """The recurrence is slow, so it judges the last tokens of the last head."""
-    start, head = _last_start(x), slice(-1, None)
+    """The recurrence is slow, so it judges the last tokens of the last key head."""
+    start, head = _last_start(x), slice(-x.group, None)
     rows = slice(max(x.q.shape[1] - JUDGED_TOKENS, start), None)
     _, state = kda_exact.attention(None, **_part(x, slice(start, rows.start), head))
     given = {"initial_state": state, "d_output": d_output[-1:, rows, head].double()}
-    expected = DECLARED[ChunkBackward].reference(**_part(x, rows, head), **given)
+    dq, dk, *others = DECLARED[ChunkBackward].reference(**_part(x, rows, head), **given)
+    expected = dq.sum(2, keepdim=True), dk.sum(2, keepdim=True), *others
     return {
-        f"d{name}": error(found, found[-1:, rows, head], right, tolerance * allowance(x.q.dtype))
+        f"d{name}": error(found, found[-1:, rows, -right.shape[2] :], right, tolerance * allowance(x.q.dtype))
         for name, tolerance, found, right in zip(TOKEN_INPUTS, _GRADIENT_TOLERANCES, gradients, expected, strict=False)
     }

@@ -15,6 +15,7 @@ from trilith.kda import chunk_kda, chunk_kda_bwd_intra
 from trilith.kda._reference import forward as reference
 
 BATCH, RAGGED = Shape(2, 9, 3), Shape(1, 12, 2, (3, 9))
+GROUPED = Shape(2, 12, 4, group=2)
 
 
 def name_of(case):
@@ -26,7 +27,9 @@ def trial_of(case, name="trilith"):
 
 
 @pytest.mark.parametrize(
-    "case", [kda.forward_case(BATCH, "slow"), kda.forward_case(RAGGED, "mixed"), kda.decoding_case(2, 3)], ids=name_of
+    "case",
+    [*map(kda.forward_case, (BATCH, RAGGED, GROUPED), ("slow", "mixed", "head")), kda.decoding_case(2, 3)],
+    ids=name_of,
 )
 def test_the_check_tells_right_from_wrong(case):
     trial = trial_of(case)
@@ -47,6 +50,7 @@ def test_the_check_tells_right_from_wrong(case):
     [
         kda_intra.intra_case((5, 70), 1),
         kda_backward.training_case(RAGGED, "mixed"),
+        kda_backward.training_case(GROUPED, "head"),
         kda_backward.training_case(Shape(2, 12, 1), "unbounded", with_forward=True),
     ],
     ids=name_of,

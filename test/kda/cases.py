@@ -8,7 +8,7 @@ import torch
 
 from test.backends import in_float64
 from trilith._torch.accuracy import relative_error
-from trilith.kda import chunk_kda
+from trilith.kda import chunk_gated_delta_rule, chunk_kda
 
 TOLERANCES = {torch.float16: 0.005, torch.bfloat16: 0.01, torch.float32: 1e-5}
 
@@ -27,6 +27,7 @@ class Case:
     dtype: torch.dtype = torch.float16
     gate: str | float = 0.1
     fused: bool = False  # the norm and beta's sigmoid
+    head_gate: bool = False  # the gated delta rule
     state: bool = True
     v_first: bool = False
     options: tuple[tuple[str, object], ...] = ()
@@ -63,6 +64,10 @@ class Case:
             }
         else:
             found["g"] = uniform(*rows, heads, self.key_width) * -self.gate
+        if self.head_gate:
+            found["g"] = found["g"][..., 0].clone()
+            if found.pop("lower_bound", False) is None:
+                found["dt_bias"] = torch.linspace(-6, 0, heads)
         if self.state:
             found["initial_state"] = normal(len(self.lengths), heads, *(widths[::-1] if self.v_first else widths))
         if self.packed:
@@ -71,9 +76,14 @@ class Case:
         return found | flags | {"state_v_first": self.v_first, "output_final_state": True} | dict(self.options)
 
 
+def chunked(**inputs):
+    """The op that takes such a gate."""
+    return (chunk_gated_delta_rule if inputs["g"].dim() == 3 else chunk_kda)(**inputs)
+
+
 def expected_results(inputs):
     """The recurrence in float64, on the CPU."""
-    return chunk_kda(**in_float64(inputs))
+    return chunked(**in_float64(inputs))
 
 
 def assert_matches(found, expected, dtype, tolerance=None):

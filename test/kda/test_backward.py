@@ -11,7 +11,7 @@ from torch.nn.functional import pad, softplus
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from test.backends import EMULATORS, GPUS, REFERENCE, Backend, bits, in_float64, on, parameter, strided
-from test.kda.cases import Case
+from test.kda.cases import Case, chunked
 from test.kda.rounding import rounded_gradients
 from trilith._torch.accuracy import relative_error
 from trilith._torch.declared import DECLARED
@@ -49,7 +49,7 @@ def gradients(inputs, weights, backend=REFERENCE, see=lambda results: None):
     """Of the sum of each result times its weight. A weight of None leaves that result out."""
     inputs = backend.place(inputs)
     leaves = {name: inputs[name].detach().requires_grad_() for name in DIFFERENTIABLE if inputs.get(name) is not None}
-    results = backend.run(chunk_kda, **inputs | leaves)
+    results = backend.run(chunked, **inputs | leaves)
     see(results)
     pairs = [pair for pair in zip(results, backend.place(weights), strict=True) if all(x is not None for x in pair)]
     outputs, cotangents = zip(*pairs, strict=True)
@@ -66,7 +66,7 @@ def random_weights(inputs):
 def rate_error(inputs, found, expected):
     """A_log's gradient is a sum that may cancel to nearly nothing, so it is judged by the size of its terms."""
     x = inputs["g"].double() + inputs["dt_bias"].view(inputs["g"].shape[2:])
-    terms = expected["g"] * (x if inputs["lower_bound"] else softplus(x) / x.sigmoid())
+    terms = expected["g"] * (x if inputs.get("lower_bound") else softplus(x) / x.sigmoid())
     return (found["A_log"] - expected["A_log"]).norm() / max(terms.norm(), expected["A_log"].norm(), 1e-30)
 
 

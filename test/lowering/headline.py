@@ -57,6 +57,13 @@ def kda_training(empty):
     _differentiate(kda.chunk_kda(**_kda_inputs(partial(empty, requires_grad=True)), **KDA_FLAGS, safe_gate=True)[0])
 
 
+def gdn_training(empty):
+    leaf, flags = partial(empty, requires_grad=True), {name: True for name in KDA_FLAGS if name != "lower_bound"}
+    inputs = _kda_inputs(leaf, heads=32) | {name: leaf(1, 8192, 16, 128) for name in "qk"}
+    inputs |= {"g": leaf(1, 8192, 32), "dt_bias": leaf(32, dtype=F32)}
+    _differentiate(kda.chunk_gated_delta_rule(**inputs, **flags)[0])
+
+
 def kda_intra(empty):
     rows, wide = (1, 8192, 96), partial(empty, dtype=F32)
     inputs = {name: empty(*rows, 128) for name in "qk"} | {name: wide(*rows, 128) for name in ("g", "dq", "dk", "dg")}
@@ -98,7 +105,8 @@ def speculation(empty):
 
 
 NSA = nsa_prefill, nsa_training, nsa_layer_inputs, nsa_decoding
-KDA = kda_training, kda_intra, kda_decoding, kda_norm, kda_convolution  # Training starts with the kernels of prefill.
+# Training starts with the kernels of prefill.
+KDA = kda_training, gdn_training, kda_intra, kda_decoding, kda_norm, kda_convolution
 WORKLOADS = {each.__name__: each for each in (*NSA, *KDA, markov, speculation)}
 
 

@@ -40,7 +40,7 @@ WITHOUT_PRODUCTS = (
     "kda_decoding",
     "kda_norm",
 )
-WITH_WGMMA = ("nsa_prefill", "nsa_training", "kda_training", "markov", "speculation")
+WITH_WGMMA = ("nsa_prefill", "nsa_training", "kda_training", "gdn_training", "markov", "speculation")
 
 # What gfx950's schedules count on, by kernel: the shape of its MFMA, and the waves that a CU has room for.
 MI350_PLANS = {

@@ -159,8 +159,8 @@ def _kda(size, **options):
     return kda_cases.Case("", lengths, size.packed, **widths, **options).inputs()
 
 
-def _kda_pooled(size):
-    return _kda(size) | {"ssm_state_indices": torch.arange(size.batch).flip(0)}
+def _kda_pooled(size, **options):
+    return _kda(size, **options) | {"ssm_state_indices": torch.arange(size.batch).flip(0)}
 
 
 def _kda_intra(size):
@@ -291,6 +291,7 @@ _PACKABLE = [
     _op(kda.chunk_kda_bwd_intra, _kda_intra),
     _op(kda.causal_conv1d, _convolution, trains=True),
     _op(kda.causal_conv1d_update, _convolution_update),
+    _op(kda.chunk_gated_delta_rule, partial(_kda, gate="softplus", fused=True, head_gate=True), trains=True),
     Call("nsa-layer", (nsa.NativeSparseAttention,), _apply, partial(_layer, _NSA_LAYER), trains=True),
     Call("kda-layer", (kda.KimiDeltaAttention,), _apply, partial(_layer, _KDA_LAYER), trains=True),
 ]
@@ -300,6 +301,8 @@ CALLS = [
     *(replace(call, packed=True) for call in _PACKABLE),
     _op(nsa.branch_gates, lambda size: {"logits": _nsa(size)["q"][..., :3].clone()}, trains=True),
     _op(nsa.gated_combine, _terms, trains=True),
+    _op(kda.fused_recurrent_gated_delta_rule, partial(_kda, head_gate=True)),
+    _op(kda.fused_recurrent_gated_delta_rule, partial(_kda_pooled, head_gate=True), "-pooled"),
     _op(kda.fused_kda_gate, lambda size: _pick(_kda(size, gate="softplus"), "g", "A_log", "dt_bias"), trains=True),
     _op(kda.rms_norm_gated, _norm, trains=True),
     _op(dspark.markov_logits, lambda size: Markov(requests=size.batch, checkpoint_order=True).arguments()),
@@ -317,6 +320,7 @@ CALLS = [
 ]
 
 _greedy, _stateless = partial(_drafting, everything=False), partial(_kda, gate="bounded", fused=True, state=False)
+_head_gated = partial(_kda, head_gate=True, state=False)
 
 # With those above, every choice of results that an op offers, forward or backward.
 OTHER_RESULTS = [
@@ -328,6 +332,8 @@ OTHER_RESULTS = [
     _op(nsa.gated_combine, lambda size: {name: each[:1] for name, each in _terms(size).items()}, "-one", trains=True),
     _op(kda.chunk_kda, _with(_stateless, output_final_state=False), "-output", trains=True),
     _op(kda.fused_recurrent_kda, _with(_kda, output_final_state=False), "-output"),
+    _op(kda.chunk_gated_delta_rule, _with(_head_gated, output_final_state=False), "-output", trains=True),
+    _op(kda.fused_recurrent_gated_delta_rule, _with(_head_gated, output_final_state=False), "-output"),
     _op(kda.fused_kda_gate, lambda size: _pick(_stateless(size), "g", "lower_bound"), "-bare", trains=True),
     _op(kda.rms_norm_gated, partial(_norm, whole=False), "-bare", trains=True),
     _op(kda.causal_conv1d, lambda size: _pick(_convolution(size), "x", "weight"), "-bare", trains=True),

@@ -32,10 +32,10 @@ _LOWER_BOUND = float(ops.SAFE_GATE)
 _HEADS_AT_A_TIME = 8  # Autograd keeps several states for each token of the reference.
 _TOKENS = ("q", "k", "v", "g", "beta")
 _GATE = ("A_log", "dt_bias")
-_FUSED: dict[str, Any] = {
-    **dict.fromkeys(("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"), True),
-    "lower_bound": _LOWER_BOUND,
-}
+_FUSED: dict[str, Any] = dict.fromkeys(
+    ("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"), True
+)
+_BOUNDED: dict[str, Any] = {"lower_bound": _LOWER_BOUND}
 # FLA's, for float16.
 _TOLERANCES = {"o": 0.005, "state": 0.005, "gates": 0.005, "dq": 0.007, "dk": 0.008, "dv": 0.007, "ddt_bias": 0.005}
 _TOLERANCES |= dict.fromkeys(("dg", "dbeta", "dA_log"), 0.015) | {"dinitial_state": 0.007}
@@ -55,11 +55,11 @@ def _sizes(batch: int, tokens: int, heads: int, width: int) -> dict[Axis, int]:
     return {ops.B: batch, ops.T: tokens, ops.H: heads, ops.HV: heads, ops.K: width, ops.V: width}
 
 
-def _inputs(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Tensors:
+def _inputs(draw: Draw, batch: int, tokens: int, heads: int, width: int, head_gate: bool = False) -> Tensors:
     """`dt_bias` has an axis for the heads, so that they can be judged a few at a time."""
     sizes, parameters = _sizes(batch, tokens, heads, width), ("a_log", "dt_bias")
-    x = draw.operands(ops.Chunk, sizes, *_TOKENS, *parameters, wide=parameters)
-    return x | {"dt_bias": x["dt_bias"].view(heads, width)}
+    x = draw.operands(ops.GdnChunk if head_gate else ops.Chunk, sizes, *_TOKENS, *parameters, wide=parameters)
+    return x | {"dt_bias": x["dt_bias"].view(x["g"].shape[2:])}
 
 
 def _gate_of(x: Tensors) -> dict[str, Any]:
@@ -95,9 +95,11 @@ def _chunked(
     initial: int,
     v_first: int,
     backward: bool = False,
+    head_gate: bool = False,
 ) -> Problem:
-    x = _inputs(draw, batch, tokens, heads, width)
-    options: dict[str, Any] = {"safe_gate": True, "output_final_state": not backward, "split_sequences": bool(split)}
+    x = _inputs(draw, batch, tokens, heads, width, head_gate)
+    attend = kda.chunk_gated_delta_rule if head_gate else partial(kda.chunk_kda, safe_gate=True, **_BOUNDED)
+    options: dict[str, Any] = {"output_final_state": not backward, "split_sequences": bool(split)}
     options["cu_seqlens"] = draw.boundaries(batch, tokens) if packed else None
     options["state_v_first"] = bool(v_first)
     if initial:
@@ -105,7 +107,7 @@ def _chunked(
 
     def forward(x: Tensors) -> Tensors:
         given: dict[str, Any] = {name: x[name].flatten(0, 1)[None] if packed else x[name] for name in _TOKENS}
-        output, state = kda.chunk_kda(**given, **_gate_of(x), **_FUSED, **options, initial_state=x.get("initial_state"))
+        output, state = attend(**given, **_gate_of(x), **_FUSED, **options, initial_state=x.get("initial_state"))
         return {"o": output.view(x["v"].shape)} | ({} if state is None else {"state": state})
 
     function = with_gradients(forward, list(x)) if backward else forward
@@ -118,14 +120,17 @@ def _chunked(
     return Problem(partial(function, x), partial(_judge, function, x, _tolerances(draw)), Work(flops))
 
 
-def _decode(draw: Draw, batch: int, tokens: int, heads: int, width: int, v_first: int) -> Problem:
-    x, slots = _inputs(draw, batch, tokens, heads, width), draw.order(batch)
+def _decode(
+    draw: Draw, batch: int, tokens: int, heads: int, width: int, v_first: int, head_gate: bool = False
+) -> Problem:
+    x, slots = _inputs(draw, batch, tokens, heads, width, head_gate), draw.order(batch)
+    recur = kda.fused_recurrent_gated_delta_rule if head_gate else partial(kda.fused_recurrent_kda, **_BOUNDED)
     x["state"] = draw.normal(batch, heads, width, width, dtype=torch.float32)
 
     def step(x: Tensors) -> Tensors:
         given: dict[str, Any] = {name: x[name] for name in _TOKENS} | _gate_of(x) | _FUSED
         given["state_v_first"] = bool(v_first)
-        output, _ = kda.fused_recurrent_kda(**given, initial_state=x["state"], ssm_state_indices=slots)
+        output, _ = recur(**given, initial_state=x["state"], ssm_state_indices=slots)
         return {"o": output, "state": x["state"]}
 
     judge = partial(_judge, step, x | {"state": x["state"].clone()}, _tolerances(draw))
@@ -193,6 +198,24 @@ ENTRIES = (
         emulated=_SMALL | {"batch": 2, "tokens": 2},
         functions=("fused_recurrent_kda",),
         tuning_turn=3,
+    ),
+    Entry(
+        "gdn-training",
+        "chunk_gated_delta_rule, forward and backward",
+        partial(_chunked, backward=True, head_gate=True),
+        _WHOLE | {"heads": 32},
+        _CHECKED,
+        _SMALL,
+        ("chunk_gated_delta_rule",),
+    ),
+    Entry(
+        "gdn-decode",
+        "fused_recurrent_gated_delta_rule on a pool of states",
+        partial(_decode, head_gate=True),
+        _SHAPE | {"batch": 64, "tokens": 1, "heads": 32, "v_first": 0},
+        checked={"batch": 3},
+        emulated=_SMALL | {"batch": 2, "tokens": 2},
+        functions=("fused_recurrent_gated_delta_rule",),
     ),
     Entry("kda-gate", "fused_kda_gate, forward and backward", _gate, _SHAPE, _CHECKED, _SMALL, ("fused_kda_gate",)),
     Entry(

@@ -21,7 +21,15 @@ from test.integrations.distributed.sharding import (
 from test.kda.cases import TOLERANCES, Case
 from test.kda.convolution_cases import Convolution
 from test.kda.test_norm import inputs as norm_inputs
-from trilith.kda import causal_conv1d, chunk_kda, fused_kda_gate, fused_recurrent_kda, rms_norm_gated
+from trilith.kda import (
+    causal_conv1d,
+    chunk_gated_delta_rule,
+    chunk_kda,
+    fused_kda_gate,
+    fused_recurrent_gated_delta_rule,
+    fused_recurrent_kda,
+    rms_norm_gated,
+)
 
 BY_TOKEN = ("q", "k", "v", "g", "beta")
 RAW = Case("raw", (14, 14, 14), heads=4, value_heads=8, key_width=6, value_width=5, gate="softplus", fused=True)
@@ -62,6 +70,14 @@ def check_kda_by_tokens_with_padding():
 def check_kda_on_two_dimensions():
     for placements in [(HEADS, TOKENS), (TOKENS, BATCH), (BATCH, HEADS)]:
         assert_as_in_one_process(chunk_kda, sharded(inputs(RAW, *placements), ["A_log"], Shard(0), Shard(0)))
+
+
+def check_gated_delta_rule():
+    whole, packed = (replace(case, head_gate=True) for case in (RAW, PACKED))
+    for given in (inputs(whole, BATCH), inputs(packed, HEADS), inputs(packed, TOKENS), inputs(whole, HEADS, TOKENS)):
+        assert_as_in_one_process(chunk_gated_delta_rule, given)
+    by_heads = sharded(inputs(whole, HEADS), ["A_log", "dt_bias"], Shard(0))
+    assert_as_in_one_process(fused_recurrent_gated_delta_rule, by_heads)
 
 
 def check_kda_gate():
