@@ -80,6 +80,9 @@ class Declared(Composite):
             elif spec.free == "element":
                 fits = is_tensor and type_.shape == stated.shape and type_.element in FLOAT_TYPES
                 require(fits, f"result '{name}' must hold floats in the shape of '{spec.like}', found {result.type}")
+            elif spec.free == "shape":
+                fits = is_tensor and type_.element == stated.element
+                require(fits, f"result must be a tensor of {stated.element} like '{spec.like}', found {result.type}")
             elif spec.free == "dynamic sizes" and is_tensor and len(type_.shape) == len(stated.shape):
                 sizes = zip(spec.axes or (), type_.shape, stated.shape, strict=True)
                 shape = [own if axis.dynamic and None in (own, size) else size for axis, own, size in sizes]

@@ -108,7 +108,7 @@ class Result(Field[Any]):
     like: str | None = None
     otherwise: str | None = None  # a result that it equals wherever a call leaves it out
     when: str | None = None  # a flag without which a call does not return it. Unused, it is never written.
-    free: Literal["element", "dynamic sizes"] | None = None  # what the IR may choose otherwise
+    free: Literal["element", "shape", "dynamic sizes"] | None = None  # what the IR may choose otherwise
 
 
 class Updated(Result):

@@ -12,6 +12,7 @@ from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.strides import is_aligned, is_strided, merged_type
+from trilith.dialect.structure import name_of, producer
 
 
 class Plan(ext.Dialect, name="plan"):  # type: ignore[call-arg]
@@ -85,6 +86,13 @@ class Offset(Op, dialect=Plan, name="offset", pure=True):
         is_unaligned = isinstance(source, ir.MemRefType) and not is_aligned(source)
         require(is_unaligned, f"needs a memref with a dynamic offset, found {source}")
         _require_indices([self.result], "the result")
+
+
+def allocation_of(buffer: Value) -> Value:
+    """The function's argument, or the result of `memref.alloc`, that a buffer on the host is a view of."""
+    while (op := producer(buffer)) is not None and (isinstance(op, Reshape) or name_of(op) == "memref.cast"):
+        buffer = op.operands[0]
+    return buffer
 
 
 class EncodeTensorMap(Op, dialect=Plan, name="encode_tensor_map", pure=True):

@@ -93,6 +93,13 @@ def constant_of(value: ir.Value) -> int | float | None:
     return found
 
 
+def unused_symbol(module: ir.Operation, name: str) -> str:
+    """`name`, or that with a number if an op of the module has it."""
+    ops = module.regions[0].blocks[0].operations
+    taken = {op.attributes["sym_name"].value for op in ops if "sym_name" in op.attributes}
+    return next(each for each in (name, *(f"{name}_{n + 2}" for n in range(len(taken)))) if each not in taken)
+
+
 def target_of(op: ir.OpView) -> Target:
     """The target named by the nearest module around `op`, or by `op` itself."""
     holders = (holder.attributes for holder in (op, *ancestors(op)))

@@ -14,7 +14,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.naming import name_values
 from trilith.dialect.scalars import integer
 from trilith.dialect.strides import free_axes, grouped, is_strided, merged_type
-from trilith.dialect.structure import emit, producer, target_of, users
+from trilith.dialect.structure import emit, producer, target_of, unused_symbol, users
 from trilith.dialect.tile.signs import is_unsigned
 from trilith.language.arithmetic import Expr, Operand, clamp, lift, loop, minimum, where
 from trilith.language.tiles import Buffer, program_count, program_id, unsigned
@@ -173,8 +173,6 @@ class Host:
         if text in self._kernels:
             self._dropped.append(kernel.detach_from_parent())
             return self._kernels[text]
-        others = (op for op in self._function.operation.block.operations if op.operation != kernel.operation)
-        taken = {op.attributes["sym_name"].value for op in others if "sym_name" in op.attributes}
-        names = (name, *(f"{name}_{n + 2}" for n in range(len(taken))))
-        kernel.sym_name = self._kernels[text] = next(each for each in names if each not in taken)
+        kernel.sym_name = ""
+        kernel.sym_name = self._kernels[text] = unused_symbol(self._function.operation.parent, name)
         return self._kernels[text]

@@ -20,6 +20,7 @@ from trilith.passes.base import Pass, run_passes
 def _to_tile(target: str) -> Sequence[Pass | str]:
     from trilith.lowering.composite_to_tile import CompositeToTile
     from trilith.passes.differentiate import DropDetach
+    from trilith.passes.tile.fuse import Fuse
 
     pipelines = family_modules("trilith.passes.{}.pipeline")
     return [
@@ -28,6 +29,7 @@ def _to_tile(target: str) -> Sequence[Pass | str]:
         "canonicalize,cse",
         *(step for each in pipelines for step in each.AFTER_CSE),
         CompositeToTile(target=target),
+        Fuse(),
         "canonicalize,cse",
     ]
 

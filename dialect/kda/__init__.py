@@ -9,7 +9,9 @@ from trilith.dialect.kda.backward import *
 from trilith.dialect.kda.base import *
 from trilith.dialect.kda.chunked import *
 from trilith.dialect.kda.convolution import *
+from trilith.dialect.kda.elementwise import *
 from trilith.dialect.kda.gated_delta_rule import *
 from trilith.dialect.kda.norm import *
 from trilith.dialect.kda.recurrent import *
+from trilith.dialect.kda.step import *
 from trilith.dialect.kda.transforms import *

@@ -47,6 +47,13 @@ class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", referenc
         require(self.accepted is None or self.has_drafts, "takes 'accepted' only with a matrix of 'slots'")
 
 
+class RecurrentUpdate(Recurrent, name="kda.recurrent_update"):
+    """`kda.recurrent` that updates `initial_state` in place, with `slots` or without."""
+
+    initial_state = Tensor((N, *STATE), expected=state_layout)
+    final_state = Updated(like="initial_state")
+
+
 class Pooled(Attention, torch="kda_pooled", reference="forward:pooled"):
     """`kda.recurrent` on a pool. To torch it is an op of its own, since it changes an argument."""
 

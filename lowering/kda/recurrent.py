@@ -1,9 +1,9 @@
 """Decoding. One warp keeps some of the values of one head's state in its registers, and takes token after token.
 
-The time goes to moving the state, so it stays in the order in which it is stored.
+The time goes to moving the state, so it stays in the order in which it is stored. Beside kernels that could be fused
+with it, the op takes the body in `whole_heads.py`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,67 +12,57 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
-from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, clamp, exp2, fma, lift, loop, when, where
-from trilith.language.tiles import Box, Buffer, as_index, full, reduce, transpose
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, lift, loop, when, where
+from trilith.language.tiles import Box, full, reduce, transpose
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, normalized, strength
 from trilith.lowering.kda.schedules import for_recurrent
+from trilith.lowering.kda.slots import NO_SLOT, Buffers, first_slot, token_slot
+from trilith.lowering.kda.whole_heads import gains_from_whole_heads, recur_by_heads
 from trilith.lowering.rules import lowers
 
-_NO_SLOT = -1  # a box there reads as zeros and is never written
 
-
-@lowers(kda.Recurrent)
+@lowers(kda.Recurrent, kda.RecurrentUpdate)
 def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
-    chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
-    schedule = for_recurrent(op.q.type.shape[3], width)
-    output, tiles = allocate(op.output.type, [size(op.v, 0), size(op.v, 1)]), -(-width // schedule.values)
+    chunks, output = Chunks(op.v, op.cu_seqlens), allocate(op.output.type, [size(op.v, 0), size(op.v, 1)])
     if op.slots is None:
         chunks.assert_state_count(op.initial_state)
-        final_state = allocate(op.final_state.type, [chunks.sequences]) if users(op.final_state) else None
     else:
         runtime_assert(size(op.slots, 0) == chunks.sequences, "'slots' must have an entry for each sequence")
+    if op.slots is not None or isinstance(op, kda.RecurrentUpdate):
         final_state = take_over(op, "initial_state")
+    else:
+        final_state = allocate(op.final_state.type, [chunks.sequences]) if users(op.final_state) else None
+    body = recur_by_heads if gains_from_whole_heads(op) else _recur_by_warps
+    body(op, host, chunks, output, final_state)
+    return [output, op.final_state if final_state is None else final_state]
 
+
+def _recur_by_warps(op: kda.Recurrent, host: Host, chunks: Chunks, output: Value, final_state: Value | None) -> None:
+    _, _, heads, width = op.v.type.shape
+    schedule = for_recurrent(op.q.type.shape[3], width)
+    tiles = -(-width // schedule.values)
     with host.kernel("kda_recurrent", schedule.workgroup, chunks.sequences * (heads * tiles)) as kernel:
         span = chunks.sequence(kernel, kernel.item // (heads * tiles))
         head, value = kernel.item // tiles % heads, kernel.item % tiles * schedule.values
         buffer, out = cache(kernel.buffer), kernel.buffer(output, 2)
         tile = _Tile(op, kernel, buffer, head, value, schedule.values)
-        start = span.sequence if op.slots is None else _slot(op, buffer, span.sequence, None)
+        start = first_slot(op, buffer, span.sequence)
         state = Variable(full(tile.shape, 0.0))
         if op.initial_state is not None:
             state.set(tile.box(op.initial_state, start).load().to(f32()))
         with loop(span.first, span.stop, carry=[state]) as row:
             token = (span.sequence, row - span.first) if op.cu_seqlens is None else (0, row)
-            result = where(start == _NO_SLOT, 0.0, tile.step(state, token))
+            result = where(start == NO_SLOT, 0.0, tile.step(state, token))
             out.box([row, head, value], [1, 1, schedule.values]).store(result.to(out.element))
             if op.has_drafts:
-                slot = where(start == _NO_SLOT, _NO_SLOT, _slot(op, buffer, span.sequence, row - span.first))
-                tile.store(final_state, slot, state)
+                tile.store(final_state, token_slot(op, buffer, span.sequence, start, row - span.first), state)
         if final_state is not None and not op.has_drafts:
             with when(lift(True) if op.slots is None else span.stop > span.first):
                 tile.store(final_state, start, state)
         chunks.clear_outside(kernel, span, out, head, value, schedule.values)
-    return [output, op.final_state if final_state is None else final_state]
-
-
-def _slot(op: kda.Recurrent, buffer: Callable[[Value], Buffer], sequence: Expr, token: Expr | None) -> Expr:
-    """Where the state after a sequence's `token` goes; with None, where the sequence starts from."""
-    slots, is_listed = buffer(op.slots), lift(True)
-    if not op.has_drafts:
-        slot = slots.read(sequence)
-    elif token is not None:
-        slot, is_listed = slots.read(sequence, token), token < slots.size(1)
-    elif op.accepted is None:
-        slot = slots.read(sequence, 0)
-    else:
-        slot = slots.read(sequence, clamp(as_index(buffer(op.accepted).read(sequence)), 1, slots.size(1)) - 1)
-    slot = as_index(slot)
-    is_real = is_listed & (slot >= 0) & (slot < buffer(op.initial_state).size(0)) & (slot != op.null_slot)
-    return where(is_real, slot, _NO_SLOT)
 
 
 @dataclass(frozen=True)
@@ -81,7 +71,7 @@ class _Tile:
 
     op: kda.Recurrent
     kernel: KernelScope
-    buffer: Callable[[Value], Buffer]
+    buffer: Buffers
     head: Expr
     value: Expr
     values: int

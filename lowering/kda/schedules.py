@@ -42,6 +42,19 @@ class RecurrentSchedule:
     values: int  # of the value width, in one workgroup
 
 
+@dataclass(frozen=True)
+class WholeHeadSchedule:
+    workgroup: Workgroup
+    registers: int  # of a thread, for the state
+    run: int  # channels in one part of a V-first state, which are few so that few lanes share in their sum
+
+    def part(self, target: Target, key_width: int, value_width: int, state_v_first: bool) -> tuple[int, int]:
+        """The channels and the values in one part of the state. Of a K-first part, a thread holds four numbers."""
+        threads, channels = self.workgroup.warps * target.lanes, next_power_of_two(key_width)
+        values = min(next_power_of_two(value_width), threads * self.registers // channels)
+        return min(channels, self.run if state_v_first else max(4 * threads // values, 1)), values
+
+
 def _multiplier(target: Target, element: ir.Type) -> Multiplier:
     if target.warpgroup_mma and element_info(element).native_mma:
         return Multiplier(target.warpgroup_mma)
@@ -103,3 +116,9 @@ def _general_scan(target: Target, workgroup: Workgroup, multiply: Multiplier, ch
 def for_recurrent(key_width: int, value_width: int) -> RecurrentSchedule:
     because("One warp holds a slice of the state. Sixteen values are 64 bytes of a K-first state's row.")
     return RecurrentSchedule(Workgroup(1), min(next_power_of_two(value_width), 16 if key_width <= 128 else 8))
+
+
+@tunable
+def for_whole_heads(target: Target) -> WholeHeadSchedule:
+    because("A workgroup owns whole heads, for the kernels fused with it. While one computes, another moves its state.")
+    return WholeHeadSchedule(Workgroup(256 // target.lanes, resident=2), registers=64, run=32)

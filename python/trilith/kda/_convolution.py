@@ -50,7 +50,7 @@ def causal_conv1d(
         "residual": _shaped_alike(residual, x, tokens),
         "initial_state": initial_state,
         "cu_seqlens": cu_seqlens,
-        "silu": _is_silu(activation),
+        "silu": is_silu(activation),
         "output_final_state": wants_state(output_final_state),
     }
     y, final_state = output_and_state(invoke(CONVOLVE, fields))
@@ -92,14 +92,14 @@ def causal_conv1d_update(
         "cu_seqlens": cu_seqlens,
         "conv_state_indices": conv_state_indices,
         "num_accepted_tokens": num_accepted_tokens,
-        "silu": _is_silu(activation),
+        "silu": is_silu(activation),
         "null_slot": null_slot,
     }
     y: Tensor = update(CONVOLVE_UPDATE, *{**CONVOLVE_UPDATE.defaults, **fields}.values())
     return y if tokens is x else y.view(x.shape), cache
 
 
-def _is_silu(activation: str | None) -> bool:
+def is_silu(activation: str | None) -> bool:
     if activation not in (None, "silu", "swish"):
         raise ValueError(mismatch("activation", repr(activation), "None, 'silu' or 'swish'"))
     return activation is not None

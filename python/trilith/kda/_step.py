@@ -1,13 +1,19 @@
 """A layer's whole decoding step between its projections. docs/fusion.md describes it."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import torch
 from torch import Tensor
 
-from trilith.kda._convolution import causal_conv1d_update
-from trilith.kda._norm import rms_norm_gated
+from trilith._driver.operators import declare
+from trilith._torch.checks import flag, mismatch
+from trilith._torch.operator import Fields, Operator
+from trilith._torch.updates import update
+from trilith.dialect import kda
+from trilith.kda import _arguments
+from trilith.kda._convolution import is_silu
+
+STEP, JOINED_STEP, SEPARATE_STEP = map(declare, (kda.Step, kda.JoinedStep, kda.SeparateStep))
 
 OneOrThree: TypeAlias = Tensor | Sequence[Tensor | None] | None
 
@@ -54,42 +60,42 @@ def decode_step(
     in that order, or each three tensors. `activation` follows the convolution, or without one stands in its place.
     There is a norm if `norm_weight` or `norm_gate` is given. The other arguments are those of `fused_recurrent_kda`.
     """
-    from trilith.kda import fused_recurrent_gated_delta_rule, fused_recurrent_kda
-
-    parts = [q, k, v]
-    pool: dict[str, Any] = {"activation": activation, "conv_state_indices": state_indices, "null_slot": null_slot}
-    if isinstance(conv_state, Tensor):
-        joined: Any = conv_weight, conv_bias
-        mixed = causal_conv1d_update(torch.cat(parts, 2), conv_state, None, *joined, **pool)[0]
-        parts = list(mixed.split([each.shape[2] for each in parts], 2))  # type: ignore[no-untyped-call]
-    elif conv_state is not None:
-        rows: Any = zip(parts, conv_state, conv_weight, conv_bias or [None] * 3, strict=True)  # type: ignore[arg-type]
-        parts = [causal_conv1d_update(x, cache, None, weight, bias, **pool)[0] for x, cache, weight, bias in rows]
-    elif activation is not None:
-        parts = [torch.nn.functional.silu(each) for each in parts]
-    batch, heads, width = len(q), state.shape[1], state.shape[3 if state_v_first else 2]
-    q, k = (each.reshape(batch, 1, each.shape[2] // width, width) for each in parts[:2])
-    v = parts[2].reshape(batch, 1, heads, v.shape[2] // heads)
-    options: dict[str, Any] = {
+    fields = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "g": g,
         "beta": beta,
-        "A_log": A_log,
-        "dt_bias": dt_bias,
+        "state": state,
+        "silu": is_silu(activation),
+        **_arguments.gate(use_gate_in_kernel, A_log, dt_bias, lower_bound),
         "scale": scale,
-        "initial_state": state,
-        "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
-        "use_gate_in_kernel": use_gate_in_kernel,
-        "use_beta_sigmoid_in_kernel": use_beta_sigmoid_in_kernel,
-        "allow_neg_eigval": allow_neg_eigval,
+        "normalize": flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
+        "beta_form": _arguments.beta_form(use_beta_sigmoid_in_kernel, allow_neg_eigval),
         "state_v_first": state_v_first,
-        "ssm_state_indices": torch.arange(batch, device=q.device) if state_indices is None else state_indices,
+        "norm_weight": norm_weight,
+        "norm_gate": norm_gate,
+        "norm_gate_bias": _arguments.as_vector("norm_gate_bias", norm_gate_bias),
+        "norm_activation": "silu" if norm_activation == "swish" else norm_activation,
+        "norm_eps": norm_eps,
+        "state_indices": state_indices,
         "null_slot": null_slot,
     }
-    if g.shape[2] == heads:
-        o = fused_recurrent_gated_delta_rule(q, k, v, g, **options)[0]
-    else:
-        o = fused_recurrent_kda(q, k, v, g.reshape(batch, 1, heads, width), lower_bound=lower_bound, **options)[0]
-    if norm_weight is None and norm_gate is None:
-        return o.flatten(2)
-    gate = None if norm_gate is None else norm_gate.reshape(o.shape)
-    y: Any = rms_norm_gated(o, gate, norm_weight, None, norm_activation, eps=norm_eps, g_bias=norm_gate_bias)
-    return y.flatten(2)  # type: ignore[no-any-return]
+    operator, convolution = _convolution(conv_weight, conv_bias, conv_state)
+    output: Tensor = update(operator, *{**operator.defaults, **fields, **convolution}.values())
+    return output
+
+
+def _convolution(weight: OneOrThree, bias: OneOrThree, state: OneOrThree) -> tuple[Operator, Fields]:
+    if weight is None and bias is None and state is None:
+        return STEP, {}
+    given = {"conv_weight": weight, "conv_bias": bias, "conv_state": state}
+    if not isinstance(weight, list | tuple):
+        return JOINED_STEP, given
+    fields = {}
+    for name, each in (given | {"conv_bias": (None,) * 3} if bias is None else given).items():
+        if not isinstance(each, list | tuple) or len(each) != 3:
+            found = f"{len(each)} items" if isinstance(each, list | tuple) else type(each).__name__
+            raise ValueError(mismatch(name, found, "three, for q, k and v, since conv_weight is a sequence"))
+        fields[f"{name}_q"], fields[f"{name}_k"], fields[f"{name}_v"] = each
+    return SEPARATE_STEP, fields

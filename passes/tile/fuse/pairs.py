@@ -1,0 +1,108 @@
+"""Decides whether a row-wise kernel, the *guest*, can run inside its neighbour, the *anchor*, and joins the two."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+
+from trilith.dialect import tile
+from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes, integer
+from trilith.dialect.structure import ops_of, target_of, walk
+from trilith.dialect.tile.types import bytes_of, is_tile
+from trilith.language.arithmetic import Expr, lift
+from trilith.language.tiles import unsigned
+from trilith.passes.tile.fuse.instances import Instance, retiled
+from trilith.passes.tile.fuse.launches import Launched, box_of
+from trilith.passes.tile.fuse.polynomials import Polynomial
+from trilith.passes.tile.fuse.rowwise import Rowwise, as_rowwise
+from trilith.passes.tile.fuse.sites import Site, cover_once, find_site
+from trilith.passes.tile.fuse.sizes import on_host
+from trilith.passes.tile.shared_memory import footprint
+
+_MOST_REPEATS = 4  # of a guest's work on one element, beyond which its own launch costs less
+_MOST_ELEMENTS = 128  # of one of its tiles, in a thread
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """The allocation that one of the two writes and the other reads, and what the rest of the function does with it."""
+
+    memory: Value
+    is_kept: bool  # whether anything else may see what is written there
+    is_fresh: bool  # whether it holds nothing but that
+
+
+@dataclass(frozen=True)
+class Pair:
+    anchor: Launched
+    guest: Rowwise
+    sites: list[Site]
+    between: Buffer
+
+    def join(self) -> Launched:
+        """Rewrites the anchor's kernel. The host's part goes to the insertion point."""
+        block, passed, host = self.anchor.kernel.block, list(self.anchor.passed), ir.InsertionPoint.current
+
+        def argument(value: Value) -> Value:
+            passed.append(value)
+            type_ = value.type if isinstance(value.type, ir.MemRefType) else integer(32)
+            return block.add_argument(type_, self.anchor.kernel.location)
+
+        @cache
+        def number(size: Polynomial) -> Expr:
+            with host:
+                given = None if size.constant is not None else argument(on_host(size).value)
+            with ir.InsertionPoint.at_block_begin(block):
+                return lift(size.constant or 0) if given is None else unsigned(Expr(given))
+
+        arguments = list(map(argument, self.guest.launched.passed))
+        for site in self.sites:
+            instance = Instance(self.guest, site, arguments, number)
+            (instance.replace_load if isinstance(site.access, tile.Load) else instance.follow_store)(
+                self.between.is_kept
+            )
+        return Launched(self.anchor.kernel, self.anchor.blocks, passed, self.anchor.sizes).tidied()
+
+
+def find_pair(anchor: Launched, launched: Launched, between: Buffer) -> Pair | None:
+    """None unless the fusion is proved legal. The two must share no other memory that either writes."""
+    memory = between.memory
+    own, theirs = launched.accesses(memory), anchor.accesses(memory)
+    is_prologue = memory in launched.writes
+    pivots = [op for op in own if isinstance(op, tile.Store) == is_prologue]
+    if (len(pivots) > 1 if is_prologue else len({box_of(op) for op in pivots}) > 1) or (
+        memory in (anchor.writes if is_prologue else anchor.reads)
+    ):
+        return None
+    if (guest := as_rowwise(launched, pivots[0])) is None:
+        return None
+    sites = [site for access in theirs if (site := find_site(access, anchor.indices, guest)) is not None]
+    if len(sites) < len(theirs):
+        return None
+    if is_prologue:  # Unless the anchor is all that sees its work, that must be done whole, and once.
+        is_private = launched.writes == {memory} and not between.is_kept
+        repeats = [site.coverage and site.coverage.repeats.constant for site in sites]
+        may_repeat = is_private and all(each is not None and each <= _MOST_REPEATS for each in repeats)
+    else:  # The guest reads all of the buffer, so the anchor writes all of it, unless something else has.
+        may_repeat = between.is_fresh and launched.writes.isdisjoint(launched.reads)
+    pair = Pair(anchor, guest, sites, between)
+    return pair if (may_repeat or cover_once(sites, guest)) and _fits(pair) else None
+
+
+def _tiles(kernel: tile.Kernel) -> Iterator[Value]:
+    return (result for op in walk(kernel) for result in op.results if is_tile(result))
+
+
+def _fits(pair: Pair) -> bool:
+    """Whether the fused kernel is sure to compile. Where its layouts disagree, a tile goes through shared memory."""
+    anchor, guest = pair.anchor.kernel, pair.guest.launched.kernel
+    if anchor.warps > 1 and (ops_of(anchor, tile.Bound) or ops_of(guest, tile.Bound)):
+        return False  # Under a bound, warps cannot wait for each other.
+    target = target_of(anchor)
+    sizes = [(prod(retiled(each, pair.guest, site)), each.type) for each in _tiles(guest) for site in pair.sites]
+    staged = max(*map(bytes_of, _tiles(anchor)), *(count * element_bytes(type_) for count, type_ in sizes))
+    shared = sum(footprint(op) for op in walk(anchor) if isinstance(op, tile.Alloc | tile.Ring))
+    largest = max(count for count, _ in sizes)
+    return shared + staged <= target.shared_bytes and largest <= _MOST_ELEMENTS * anchor.warps * target.lanes
