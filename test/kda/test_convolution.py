@@ -25,6 +25,7 @@ CASES = [
     ODD,
     Convolution("long-state", BF16, taps=2, tokens=3, state=7, final=True),
     Convolution("one-tap", F16, taps=1, channels=1, state=0, final=True, bias=True),
+    Convolution("longest-state", F16, taps=2, channels=3, tokens=2, state=64, final=True),
     Convolution("most-taps", BF16, taps=16, channels=300, tokens=700, state=64, tier="full", **OPTIONS),
     WIDE,
     replace(EVERYTHING, name="wide-packed", channels=1100, tokens=3000, bounds=(*RAGGED, 1999, 2990), tier="full"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cache
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
@@ -13,17 +13,15 @@ from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunks import Span
 
 
-@dataclass(frozen=True)
 class Strip:
     """`width` channels of one sequence, from `channel` on."""
 
-    kernel: KernelScope
-    whole: Span
-    channel: Expr
-    width: int
+    def __init__(self, kernel: KernelScope, whole: Span, channel: Expr, width: int) -> None:
+        self.whole, self.channel, self.width = whole, channel, width
+        self._buffer = cache(kernel.buffer)  # or each row would add an argument to the kernel
 
     def box(self, tokens: Value, row: Expr, rows: int, stop: Operand) -> Box:
-        return self.kernel.buffer(tokens, 2).sequence_box([row, self.channel], [rows, self.width], stop)
+        return self._buffer(tokens, 2).sequence_box([row, self.channel], [rows, self.width], stop)
 
     def row(self, tokens: Value, row: Expr) -> Expr:
         """Zeros outside the sequence."""
@@ -31,7 +29,7 @@ class Strip:
         return stripe(self.box(tokens, row, 1, stop).load()).to(f32())
 
     def columns(self, states: Value, first: Operand, count: int) -> Box:
-        return self.kernel.buffer(states).box([self.whole.sequence, self.channel, first], [1, self.width, count])
+        return self._buffer(states).box([self.whole.sequence, self.channel, first], [1, self.width, count])
 
     def column(self, states: Value, number: Operand) -> Expr:
         """Of the sequence's state, as a row. Zeros outside it."""
