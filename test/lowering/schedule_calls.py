@@ -11,6 +11,7 @@ import torch
 from test.backends import assert_close, in_float64
 from test.dspark import draft_cases, markov_cases
 from test.kda import cases as kda_cases
+from test.kda import convolution_cases
 from test.kda import test_backward as kda_backward
 from test.kda import test_backward_intra as kda_intra
 from test.kda import test_norm as kda_norm
@@ -27,6 +28,7 @@ from trilith.lowering.dspark import schedules as dspark_schedules
 from trilith.lowering.kda import schedules as kda_schedules
 from trilith.lowering.kda.backward import schedules as kda_backward_schedules
 from trilith.lowering.kda.backward.norm import for_gated_norm_backward
+from trilith.lowering.kda.convolution import schedules as convolution_schedules
 from trilith.lowering.kda.norm import for_gated_norm
 from trilith.lowering.nsa import schedules as nsa_schedules
 from trilith.lowering.nsa.branch import Heads
@@ -246,6 +248,20 @@ class Norm(Call):
 
     def check(self, backend, uses):
         kda_norm.check(backend, kda_norm.inputs((1, 37, 2, *self.widths), self.dtype, "weight", "g_bias"))
+
+
+@dataclass(frozen=True)
+class Convolve(Call):
+    """Its one width is the number of taps."""
+
+    def uses(self, target):
+        shape = target, *self.widths, self.dtype.itemsize
+        yield use("kda.convolve", convolution_schedules.for_forward, *shape)
+        yield use("kda.convolve_backward", convolution_schedules.for_backward, *shape)
+
+    def check(self, backend, uses):
+        sizes = {"taps": self.widths[0], "channels": 8, "tokens": 37, "bounds": (0, 2, 37)}
+        convolution_cases.check(backend, convolution_cases.Convolution("", self.dtype, bias=True, **sizes))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pytest
 
 from test.backends import GPUS, Backend
 from test.lowering.machine_faults import faults_of, module_of, needs_assembler
-from test.lowering.schedule_calls import Intra, Kda, Markov, Nsa, Paged, Ranking, Recurrent
+from test.lowering.schedule_calls import Convolve, Intra, Kda, Markov, Nsa, Paged, Ranking, Recurrent
 from test.lowering.shipped_schedules import Row, identities, rows, shapes
 from trilith import lowering
 from trilith._runtime import Program
@@ -155,6 +155,7 @@ def any_calls(element, draw):
     yield Kda(element, (size(256), size(512)), raw=flag(), bounded=flag(), split=False)
     yield Intra(element, (size(512),), flag())
     yield Recurrent(element, (size(256), size(512)))
+    yield Convolve(element, (size(16),))
     yield Markov(element, (size(4096),), flag())
 
 

@@ -58,7 +58,7 @@ class _Sums:
 def _token_gradients(op: kda.ConvolveBackward, host: Host, dx: Value, d_residual: Value | None) -> Value:
     """Gives the shares. A stretch answers for the g that its loop loads, and for a sequence's first few."""
     (channels, count), has_bias = op.weight.type.shape, op.bias is not None
-    schedule = for_backward(host.target, channels, count, element_bytes(op.x.type))
+    schedule = for_backward(host.target, count, element_bytes(op.x.type))
     stretches, rows, width, lead = Stretches(op, schedule), schedule.rows, schedule.width, count - 1
     shares = allocate(tensor_type([None, count + has_bias, channels], f32()), [stretches.count])
     with host.kernel("kda_convolve_tokens_backward", schedule.workgroup, stretches.items) as kernel:

@@ -24,7 +24,7 @@ def convolve(op: kda.Convolve, host: Host) -> list[Value]:
 
 def _outputs(op: kda.Convolve, host: Host) -> Value:
     streams = [each for each in (op.x, op.residual) if each is not None]
-    schedule = for_forward(host.target, *op.weight.type.shape, [element_bytes(each.type) for each in streams])
+    schedule = for_forward(host.target, op.weight.type.shape[1], max(element_bytes(each.type) for each in streams))
     stretches, y = Stretches(op, schedule), allocate(op.y.type, [size(op.x, 0), size(op.x, 1)])
     with host.kernel("kda_convolve_tokens", schedule.workgroup, stretches.items) as kernel:
         stretch = stretches.own(kernel)

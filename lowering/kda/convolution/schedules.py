@@ -1,12 +1,12 @@
 """How many channels a thread has, and how many tokens it loads at a time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.targets import Target
-from trilith.lowering.choices import tunable
+from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Workgroup
+
+_WARPS = 4
 
 
 @dataclass(frozen=True)
@@ -25,25 +25,26 @@ class WalkSchedule:
     depth: int
 
 
-def _warps(target: Target, channels: int, each: int) -> int:
-    return 4 if channels > target.lanes * each else 1
-
-
 def for_states(target: Target, channels: int, state_length: int) -> StateSchedule:
-    each = 2 if state_length <= 8 else 1
-    warps = _warps(target, channels, each)
-    return StateSchedule(Workgroup(warps), warps * target.lanes * each)
+    """A thread holds the states of two channels, or of one if they are long."""
+    a_warp = target.lanes * (2 if state_length <= 8 else 1)
+    warps = _WARPS if channels > a_warp else 1
+    return StateSchedule(Workgroup(warps), warps * a_warp)
+
+
+def _walk(target: Target, taps: int, element_bytes: int, resident: int) -> WalkSchedule:
+    because("Memory bounds this kernel. Each thread keeps a step's loads in flight while it works on the step before.")
+    channels = 4 if taps <= 4 else 2
+    return WalkSchedule(
+        Workgroup(_WARPS, resident=resident), _WARPS * target.lanes * channels, 16 // element_bytes, 2, 1024, 1
+    )
 
 
 @tunable
-def for_forward(target: Target, channels: int, taps: int, sizes: Sequence[int]) -> WalkSchedule:
-    each = max(16 // next_power_of_two(max(taps, 4)) * 2 // max(sizes), 1)
-    warps = _warps(target, channels, each)
-    return WalkSchedule(Workgroup(warps, resident=4), warps * target.lanes * each, 8, 2, 1024, 1)
+def for_forward(target: Target, taps: int, element_bytes: int) -> WalkSchedule:
+    return _walk(target, taps, element_bytes, resident=4)
 
 
 @tunable
-def for_backward(target: Target, channels: int, taps: int, size: int) -> WalkSchedule:
-    each = max(16 // next_power_of_two(max(taps, 4)) * 2 // size, 1)
-    warps = _warps(target, channels, each)
-    return WalkSchedule(Workgroup(warps, resident=2), warps * target.lanes * each, 8, 2, 1024, 1)
+def for_backward(target: Target, taps: int, element_bytes: int) -> WalkSchedule:
+    return _walk(target, taps, element_bytes, resident=2)
