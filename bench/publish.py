@@ -2,6 +2,7 @@
 
 The page marks each place with `<!-- KIND: CASE CASE ... -->` and `<!-- end -->`. A case may be a glob. The kind is a
 timer's name for a table of times, `memory` for one of peaks, or `plot FILE` for the times against the sequence length.
+`share TIMER` gives that timer's part of the whole time.
 With the kind `estimates` the names are those of ops, from `python -m bench.estimates`. A place none of whose cases were
 run stays as it is, and the others are written afresh, with the name of the card.
 """
@@ -58,6 +59,8 @@ def _fill(cases: Cases, ops: estimates.Comparisons, folder: Path, place: re.Matc
         body = f"![Time against sequence length]({file})"
     elif kind == "memory":
         body = _comparison(chosen, lambda result: result.get("peak_bytes"), lambda peak: f"{peak / 1e9:.2f} GB", {})
+    elif kind.startswith("share "):
+        body = _shares(chosen, kind.removeprefix("share "))
     else:
         body = _times(chosen, kind)
     return f"{opening}{body}{_caption(chosen)}\n{closing}"
@@ -118,6 +121,14 @@ def _times(cases: Cases, timer: str) -> str:
     if timer == COLD_L2.name:
         more["floor"] = lambda case: duration(case["floor_seconds"]) if case["floor_seconds"] else ""
     return _comparison(cases, seconds, duration, more)
+
+
+def _shares(cases: Cases, timer: str) -> str:
+    def part(case: Mapping[str, Any]) -> str:
+        found, whole = (_seconds(each, case["contenders"][TRILITH]) for each in (timer, COLD_L2.name))
+        return f"{duration(found)} ({found / whole:.1%})" if found and whole else ""
+
+    return _comparison(cases, partial(_seconds, COLD_L2.name), duration, {timer: part})
 
 
 def _fastest_peer(seconds: _Figure, case: Mapping[str, Any]) -> str:

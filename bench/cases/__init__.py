@@ -14,12 +14,14 @@ from bench.cases import (
     kda_intra,
     nsa,
     nsa_decoding,
+    nsa_layer,
     targets,
 )
 
 CASES = (
     *nsa.CASES,
     *nsa_decoding.CASES,
+    *nsa_layer.CASES,
     *kda.CASES,
     *kda_backward.CASES,
     *kda_intra.CASES,

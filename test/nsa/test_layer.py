@@ -4,7 +4,10 @@ import copy
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+import trilith
 from test.backends import EMULATORS, GPUS, on
 from trilith._torch.accuracy import relative_error
 from trilith.nsa import NativeSparseAttention, PagedCache, parallel_nsa
@@ -15,7 +18,7 @@ SIZES = {"block_size": 2, "block_counts": 4, "window_size": 3}
 @pytest.fixture
 def layer():
     torch.manual_seed(0)
-    return NativeSparseAttention(10, 4, 2, 6, qkv_bias=True, rope_theta=100.0, **SIZES).double()
+    return NativeSparseAttention(10, 4, 2, 6, qkv_bias=True, rope_theta=100.0, layer_idx=1, **SIZES).double()
 
 
 def states(*shape):
@@ -93,6 +96,77 @@ def test_padding_takes_no_place_in_a_cache(layer):
     parts += [layer(x[:, span], mask[:, span], cache)[0] for span in (slice(12, 13), slice(13, 18), slice(18, 20))]
     assert cache.lengths.tolist() == [15, 16, 18]
     torch.testing.assert_close(torch.cat(parts, 1), layer(x, mask)[0])
+
+
+@pytest.mark.parametrize("max_length", [None, 24])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_search_with_beams_and_left_padding_gives_what_one_pass_gives(layer, max_length, mode):
+    """Without `max_length` the cache grows several times. As in transformers, each mask covers all tokens so far."""
+    cache, generator = trilith.Cache(max_length), torch.Generator().manual_seed(2)
+    for batch in (2, 3):
+        x, mask = states(batch, 5), (torch.arange(5) >= torch.arange(batch)[:, None] * 2).long()
+        with mode():
+            cache.reset()
+            torch.testing.assert_close(layer(x, mask, cache)[0], layer(x, mask)[0])
+            for count, beams in [(4, [0, 0, 1, 1]), (1, [1, 1, 3, 2]), (1, [3, 0, 0, 1]), (12, [2, 1]), (1, [1, 0])]:
+                cache.reorder_cache(torch.tensor(beams))
+                new = torch.randn(len(beams), count, 10, dtype=torch.float64, generator=generator)
+                x, mask = torch.cat([x[beams], new], 1), torch.nn.functional.pad(mask[beams], (0, count), value=1)
+                torch.testing.assert_close(layer(new, mask, cache)[0], layer(x, mask)[0][:, -count:])
+
+
+def test_a_cache_that_moves_drops_no_gradient():
+    prompt, cache = torch.randn(1, 2, 1, 4, requires_grad=True), PagedCache(1, None, 1, 4, block_size=2)
+    cache.append(prompt, prompt)
+    with torch.no_grad():
+        cache.append(*torch.randn(2, 1, 3, 1, 4))
+    with pytest.raises(NotImplementedError, match="no backward kernels"):
+        cache.attend(torch.randn(1, 1, 1, 4), torch.ones(1, 1, 1)).sum().backward()
+
+
+def test_an_exported_graph_refuses_a_cache_that_grows(layer):
+    layer(states(1, 3), past_key_values=(cache := trilith.Cache()))
+    with pytest.raises(ValueError, match="max_length: found None, expected a number"):
+        trilith.compile(lambda x: layer(x.double(), None, cache)[0], torch.ones(1, 1, 10), target="sm_80")
+
+
+class PassesOverActivations(TorchDispatchMode):
+    """Notes PyTorch's kernels that read or write floats. Views and allocations are none, but a hidden copy is one."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+        results, name = op(*arguments, **keywords or {}), op.overloadpacket.__name__
+        tensors = [each for each in tree_leaves((arguments, results)) if isinstance(each, torch.Tensor)]
+        is_kernel = op.namespace == "aten" and not (op.is_view or name == "_unsafe_view" or "empty" in name)
+        floats = [each for each in tensors if each.is_floating_point() and each.numel()]
+        is_copied = op.namespace == "trilith" and not all(each.is_contiguous() for each in floats)
+        if is_copied or (is_kernel and floats):
+            self.names.add(name)
+        return results
+
+
+@on(EMULATORS[1], GPUS[0])
+def test_pytorch_only_multiplies_matrices_and_adds_gradients(backend):
+    """The sizes are those of the test under autocast, whose kernels these are."""
+    layer = NativeSparseAttention(32, 16, 1, 32, block_size=16, block_counts=4, window_size=24, layer_idx=0)
+    layer, exact = layer.half().to(backend.device), copy.deepcopy(layer).cpu().double()
+    x, upstream = torch.randn(2, 2, 7, 32).half().to(backend.device)
+    mask, cache = backend.place(torch.arange(7) >= torch.tensor([[0], [3]])), trilith.Cache(max_length=16)
+    prompts, token = x[:, :6].clone(), x[:, 6:].clone()
+    with backend.selected():
+        with PassesOverActivations() as training:
+            output = layer(x.requires_grad_(), mask)[0]
+            gradients = torch.autograd.grad(output, [x, *layer.parameters()], upstream)
+        with PassesOverActivations() as generating, torch.no_grad():
+            generated = layer(prompts, mask[:, :6], cache)[0], layer(token, mask, cache)[0]
+    assert training.names - {"add_", "add"} == generating.names == {"mm"}
+    expected = exact(wide := x.detach().cpu().double().requires_grad_(), mask.cpu())[0]
+    wanted = expected, expected, torch.autograd.grad(expected, wide, upstream.cpu().double())[0]
+    for found, right in zip((output, torch.cat(generated, 1), gradients[0]), wanted, strict=True):
+        assert relative_error(found.cpu(), right) <= 0.005
 
 
 @on(EMULATORS[1], GPUS[0])

@@ -67,7 +67,10 @@ def operator_samples():
         samples |= {operator.name: tuple(fields.values()) for operator, fields in recorder.calls}
     draft = BY_NAME["draft"].arguments()
     rows, sampling = draft["token_embedding"][:2].clone(), (draft["temperature"], draft["seed"])
-    return samples | {  # No public call on one device reaches these.
+    tokens, places = torch.randn(1, 3, 8), torch.tensor([[2, -1, 0]])
+    return samples | {  # No public op on one device reaches these.
+        "nsa_move_tokens": (tokens, places, places),
+        "nsa_move_tokens_backward": (tokens, places),
         NOMINATE.name: (draft["base_logits"], rows, draft["projection_t"], *sampling, 1, 136, 300, True),
         HEAD.name: (rows, draft["hidden_states"][:, 0], None, draft["joint_weight"], draft["joint_bias"], True),
     }

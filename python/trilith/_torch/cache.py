@@ -27,7 +27,8 @@ class Cache:
     `reset` of its own. Tensors keep their addresses while the batch keeps its size and nothing needs their gradients,
     so a decoding step that was captured in a CUDA graph serves one prompt after another.
 
-    `max_length` is the most tokens in a sequence. Only layers that keep every token, as NSA's do, need it.
+    `max_length` is the most tokens in a sequence. Without it, a layer that keeps every token, as NSA's does, grows its
+    state, which no CUDA graph can then hold.
     """
 
     def __init__(self, max_length: int | None = None) -> None:
@@ -51,9 +52,7 @@ class Cache:
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
         """Sequence n continues from what sequence `beam_idx[n]` was. Sequences may be repeated or dropped."""
-        if tensor("beam_idx", beam_idx).dim() != 1 or beam_idx.dtype not in INTEGERS:
-            found = f"{beam_idx.dtype} of shape {list(beam_idx.shape)}"
-            raise ValueError(mismatch("beam_idx", found, "a vector of integers"))
+        check_beams(beam_idx)
         self._change("reorder_cache", lambda state: state.index_select(0, beam_idx.to(state.device)), beam_idx)
 
     def reset(self) -> None:
@@ -70,6 +69,12 @@ class Cache:
             return state
 
         self._layers = [held and {name: changed(state) for name, state in held.items()} for held in self._layers]
+
+
+def check_beams(beam_idx: Tensor) -> None:
+    if tensor("beam_idx", beam_idx).dim() != 1 or beam_idx.dtype not in INTEGERS:
+        found = f"{beam_idx.dtype} of shape {list(beam_idx.shape)}"
+        raise ValueError(mismatch("beam_idx", found, "a vector of integers"))
 
 
 def overwrite(held: Any, new: Any) -> Any:

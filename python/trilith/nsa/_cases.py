@@ -25,6 +25,7 @@ from trilith._tools.catalogue.problem import (
 from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES, relative_error
 from trilith.dialect import nsa as ops
 from trilith.nsa._accuracy import selection_error
+from trilith.nsa._inputs import Padding
 from trilith.nsa._reference import forward as reference
 
 _GATES = ("g_cmp", "g_slc", "g_swa")
@@ -183,12 +184,14 @@ def _decode(
 def _layer_inputs(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Problem:
     def forward(x: Tensors) -> Tensors:
         gates = dict(zip(_GATES, nsa.branch_gates(x["logits"]), strict=True))
-        return gates | {"rotated": nsa.rotate(x["x"], offsets=x["offsets"])}
+        moved = Padding.of(x["mask"]).to_the_end(x["x"].flatten(2)).view_as(x["x"])
+        return gates | {"rotated": nsa.rotate(moved, offsets=x["offsets"])}
 
     rows = batch, tokens, heads
     x = {name: draw.normal(*rows, width) for name in ("x", "d_rotated")}
     x |= {f"d_{gate}": draw.normal(*rows) for gate in _GATES}
     x |= {"logits": draw.normal(*rows, len(_GATES)), "offsets": draw.integers(2**20, batch)}
+    x["mask"] = draw.integers(4, batch, tokens)
     return by_reference(with_gradients(forward, ("x", "logits")), x, defaultdict(lambda: TOLERANCES[draw.dtype]))
 
 
@@ -225,7 +228,7 @@ ENTRIES = (
     _variant("nsa-primitives", "the six primitives of NSA", "primitives", *_PRIMITIVES),
     Entry(
         "nsa-inputs",
-        "rotate and branch_gates, forward and backward",
+        "the layer's padding, rotate and branch_gates, forward and backward",
         _layer_inputs,
         {"batch": 1, "tokens": 32768, "heads": 64, "width": 128},
         checked={"batch": 2, "tokens": 100},

@@ -1,22 +1,26 @@
 """An attention layer around NSA, with the parameters of flash-linear-attention's."""
 
+from typing import Any, cast
+
 import torch
 from torch import Tensor, nn
 
+from trilith._torch.cache import AnyCache, Cache, held_states
 from trilith._torch.calls import call
 from trilith._torch.checks import integer, mismatch
-from trilith._torch.layers import check_inputs, without_padding
-from trilith.nsa._cache import PagedCache
-from trilith.nsa._inputs import branch_gates, rotate
+from trilith._torch.layers import check_inputs
+from trilith.nsa._cache import PagedCache, is_recording
+from trilith.nsa._inputs import Padding, branch_gates, rotate
 from trilith.nsa._operators import ATTENTION
+
+_STATE = "recurrent_state"  # FLA's Cache would take an `attn_state` for tensors, and join them.
 
 
 class NativeSparseAttention(nn.Module):
     """Projections, rotary position encoding, sigmoid gates and `parallel_nsa`. It loads the state dict of FLA's layer.
 
     The arguments are FLA's. `num_kv_heads=None` gives each query head its own keys, and `window_size=None` leaves the
-    window out. `max_position_embeddings` and `layer_idx` are only kept: there are no tables, and each layer
-    has a cache of its own.
+    window out. `max_position_embeddings` is only kept, since the rotation has no tables.
     """
 
     def __init__(
@@ -60,30 +64,31 @@ class NativeSparseAttention(nn.Module):
         self,
         hidden_states: Tensor,
         attention_mask: Tensor | None = None,
-        past_key_values: PagedCache | None = None,
+        past_key_values: PagedCache | AnyCache | None = None,
         output_attentions: bool = False,
         use_cache: bool = False,
         *,
         cu_seqlens: Tensor | None = None,
-    ) -> tuple[Tensor, None, PagedCache | None]:
+    ) -> tuple[Tensor, None, PagedCache | AnyCache | None]:
         """Takes [B, T, hidden_size], and returns the like first in FLA's triple of output, weights and cache.
 
         `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
         With a cache, the tokens follow those that it holds, and are added to it. A backward pass then raises.
+        The cache is a `trilith.Cache` for all of a model's layers, or a `PagedCache` for this one.
         """
-        check_inputs(hidden_states, self.hidden_size, attention_mask, None, cu_seqlens)
-        if past_key_values is None:
-            return without_padding(self._transform, hidden_states, attention_mask, cu_seqlens), None, None
-        if cu_seqlens is not None:
+        mask = check_inputs(hidden_states, self.hidden_size, attention_mask, past_key_values, cu_seqlens)
+        if past_key_values is not None and cu_seqlens is not None:
             raise ValueError(mismatch("cu_seqlens", "a tensor", "None, since a cache has a row for each request"))
-        return self._generate(hidden_states, attention_mask, past_key_values, afresh=False), None, past_key_values
+        return self._run(hidden_states, mask, cu_seqlens, past_key_values, afresh=False), None, past_key_values
 
     def prefill(
-        self, hidden_states: Tensor, past_key_values: PagedCache, attention_mask: Tensor | None = None
+        self, hidden_states: Tensor, past_key_values: PagedCache | AnyCache, attention_mask: Tensor | None = None
     ) -> Tensor:
         """Starts the cache afresh with these prompts, and returns their output, from the kernels of `parallel_nsa`."""
-        check_inputs(hidden_states, self.hidden_size, attention_mask, None, None)
-        return self._generate(hidden_states, attention_mask, past_key_values, afresh=True)
+        mask = check_inputs(hidden_states, self.hidden_size, attention_mask, None, None)
+        if past_key_values is None:
+            raise TypeError(mismatch("past_key_values", None, "a cache"))
+        return self._run(hidden_states, mask, None, past_key_values, afresh=True)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, gates: tuple[Tensor, ...], cu_seqlens: Tensor | None) -> Tensor:
         """The op alone, for a subclass to replace. The gates are the compressed, selection and window branches'."""
@@ -94,35 +99,49 @@ class NativeSparseAttention(nn.Module):
     def extra_repr(self) -> str:
         return f"block_size={self.block_size}, block_counts={self.block_counts}, window_size={self.window_size}"
 
-    def _transform(self, x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
-        q, k, v, gates = self._activate(self._project(x), cu_seqlens=cu_seqlens)
-        output: Tensor = self.o_proj(self.attend(q, k, v, gates, cu_seqlens).flatten(2))
-        return output
+    def _run(self, x: Tensor, mask: Tensor | None, cu_seqlens: Tensor | None, past: Any, afresh: bool) -> Tensor:
+        padding = None if mask is None else Padding.of(mask)
+        x = x if padding is None else padding.to_the_end(x)
+        if past is None:
+            heads = self.attend(*self._activate(self._project(x), cu_seqlens=cu_seqlens), cu_seqlens)
+        else:
+            heads = self._attend_with_cache(x, None if padding is None else padding.counts, past, afresh)
+        output: Tensor = self.o_proj(heads.flatten(2))
+        return output if padding is None else padding.back(output)
 
-    def _generate(self, x: Tensor, mask: Tensor | None, cache: PagedCache, afresh: bool) -> Tensor:
-        if not isinstance(cache, PagedCache):
-            raise TypeError(mismatch("past_key_values", type(cache).__name__, "a trilith.nsa.PagedCache"))
+    def _attend_with_cache(self, x: Tensor, counts: Tensor | None, past: PagedCache | AnyCache, afresh: bool) -> Tensor:
+        """The first `counts` rows of each request are tokens, and the rest padding."""
+        projected = self._project(x)
+        cache = past if isinstance(past, PagedCache) else self._own_cache(past, projected[0])
         if (found := (len(cache.lengths), cache.block_size)) != (expected := (len(x), self.block_size)):
             raise ValueError(mismatch("past_key_values", f"a batch and block size of {found}", expected))
-        if mask is None and x.shape[1] > (capacity := cache.page_table.shape[1] * cache.block_size):
+        capacity = cache.page_table.shape[1] * cache.block_size
+        if counts is None and not cache._grows and x.shape[1] > capacity:
             raise ValueError(mismatch("hidden_states", f"{x.shape[1]} tokens", f"at most the cache's {capacity}"))
-        counts = None if mask is None else (mask != 0).sum(1)
-        return without_padding(lambda x, _: self._transform_cached(x, counts, cache, afresh), x, mask, None)
-
-    def _transform_cached(self, x: Tensor, counts: Tensor | None, cache: PagedCache, afresh: bool) -> Tensor:
-        """The first `counts` rows of each request are tokens, and the rest padding."""
-        held = torch.zeros_like(cache.lengths) if afresh else cache.lengths
-        projected = self._project(x)
+        # The owner of a PagedCache may have filled it by other means.
+        afresh = afresh or (cache is not past and cache._is_new and x.shape[1] > 1 and not is_recording(x))
         with torch.no_grad():
-            q, k, v, gates = self._activate(projected, offsets=held)
-            step = cache._append(k, v, held, counts)
+            q, k, v, gates = self._activate(projected, offsets=None if afresh else cache.lengths)
+            step = cache._append(k, v, counts, afresh)
             if afresh:
                 heads = self.attend(q, k, v, gates, None)
             else:
                 heads = cache._attend(step, q, gates, block_counts=self.block_counts, window_size=self.window_size)
         cache._note_origins((x, *self.k_proj.parameters(), *self.v_proj.parameters()), afresh)
-        output: Tensor = self.o_proj(cache._refusing_backward(heads, *projected).flatten(2))
-        return output
+        if not isinstance(past, PagedCache):
+            past.update(layer_idx=cast(int, self.layer_idx), offset=x.shape[1], **{_STATE: cache})
+        return cache._refusing_backward(heads, *projected)
+
+    def _own_cache(self, past: AnyCache, q: Tensor) -> PagedCache:
+        """The first call makes it, and so does the first after a reset if the batch has changed."""
+        cache: PagedCache | None = held_states(past, self.layer_idx).get(_STATE)
+        if cache is not None and not isinstance(cache, PagedCache):
+            found = f"{self.layer_idx}, which another kind of layer has"
+            raise ValueError(mismatch("layer_idx", found, "a place of its own in past_key_values"))
+        if cache is None or (cache._is_new and len(cache.lengths) != len(q)):
+            sizes = len(q), past.max_length if isinstance(past, Cache) else None, self.num_kv_heads, self.head_dim
+            return PagedCache(*sizes, block_size=self.block_size, dtype=q.dtype, device=q.device)
+        return cache
 
     def _project(self, x: Tensor) -> list[Tensor]:
         heads = [each(x).unflatten(2, (-1, self.head_dim)) for each in (self.q_proj, self.k_proj, self.v_proj)]

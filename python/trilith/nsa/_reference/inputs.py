@@ -1,4 +1,4 @@
-"""The rotation and the gates' sigmoid in plain PyTorch."""
+"""What a layer does to its inputs, in plain PyTorch."""
 
 import torch
 from torch import Tensor
@@ -17,6 +17,19 @@ def rotate_back(d_rotated: Tensor, offsets: Tensor | None, cu_seqlens: Tensor | 
 
 def branch_gates(logits: Tensor) -> tuple[Tensor, ...]:
     return tuple(widen(each).sigmoid().to(logits.dtype).contiguous() for each in logits.unbind(3))
+
+
+def move_tokens(x: Tensor, sources: Tensor, destinations: Tensor) -> Tensor:
+    return _take(x, sources)
+
+
+def move_tokens_back(d_moved: Tensor, destinations: Tensor) -> Tensor:
+    return _take(d_moved, destinations)
+
+
+def _take(x: Tensor, places: Tensor) -> Tensor:
+    places = places[..., None].long()
+    return x.gather(1, places.clamp(min=0).expand_as(x)).masked_fill(places < 0, 0).contiguous()
 
 
 def _positions(x: Tensor, offsets: Tensor | None, cu_seqlens: Tensor | None) -> Tensor:
