@@ -39,7 +39,7 @@ def _outputs(op: kda.Convolve, host: Host) -> Value:
                 inputs = [*window, *rows_of(x)]
                 outputs = [taps.output(inputs[row : row + taps.count]) for row in range(schedule.rows)]
                 if residual:
-                    outputs = [own + added for own, added in zip(outputs, rows_of(*residual), strict=True)]
+                    outputs = [own + added for own, added in zip(outputs, rows_of(residual[0]), strict=True)]
                 store_rows(outputs, strip.box(y, first + done, schedule.rows, stop))
                 advance(window, inputs[len(window) :])
         stretches.clear_outside(kernel, stretch, kernel.buffer(y, 2))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from trilith.dialect import kda
-from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, minimum, when
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, lift, loop, maximum, minimum, when
 from trilith.language.tiles import Buffer, full, unsigned
 from trilith.lowering.cuts import boundary, last_at_most
 from trilith.lowering.host import KernelScope, multiprocessors, size
@@ -58,7 +58,7 @@ class Stretches:
         """Zeroes the stretch's rows before the first packed sequence and after the last."""
         if self._op.cu_seqlens is not None:
             edges, rows = kernel.buffer(self._op.cu_seqlens), kernel.number(self._rows)
-            start, end = (boundary(edges, number, rows) for number in (0, edges.size(0) - 1))
+            start, end = (boundary(edges, number, rows) for number in (lift(0), edges.size(0) - 1))
             clear_rows(buffer, stretch.first, minimum(start, stretch.stop), stretch.channel, self._width)
             clear_rows(buffer, maximum(end, stretch.first), stretch.stop, stretch.channel, self._width)
 

@@ -19,7 +19,7 @@ def rows_of(tile: Expr, count: int | None = None) -> list[Expr]:
 
 def store_rows(rows: Sequence[Expr], box: Box, across: bool = False) -> None:
     """`across` makes them the columns of the box."""
-    padding = [full(rows[0].shape, 0.0)] * (next_power_of_two(len(rows)) - len(rows))
+    padding = [full((1, rows[0].shape[1]), 0.0)] * (next_power_of_two(len(rows)) - len(rows))
     tile = stripe(concat([*rows, *padding], 0)).to(element_type(box.value))
     box.store(transpose(tile) if across else tile)
 

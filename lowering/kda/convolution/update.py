@@ -36,7 +36,7 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
         slot = where(span.stop > span.first, _slot(kernel, op, states, span.sequence), _NO_SLOT)
         taps = Taps(kernel, op, channel, width)
         if op.accepted is None:
-            state = _LatestInputs(states, slot, channel, width)
+            state: _LatestInputs | _Drafts = _LatestInputs(states, slot, channel, width)
         else:
             accepted = clamp(as_index(kernel.buffer(op.accepted).read(span.sequence)), 1, op.most_drafts)
             state = _Drafts(states, slot, channel, width, taps.count, accepted)

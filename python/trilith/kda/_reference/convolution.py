@@ -36,7 +36,7 @@ def convolve(
     (batch, length, channels), taps, edges = x.shape, weight.shape[1], _edges(x, cu_seqlens)
     states = x.new_zeros(batch * (len(edges) - 1), channels, taps) if initial_state is None else initial_state
     held, states = states.shape[2], states.to(wide_type(x)).mT
-    before, *sequences, after = widen(x).split([stop - start for start, stop in pairwise([0, *edges, length])], 1)
+    before, *sequences, after = widen(x).split_with_sizes([b - a for a, b in pairwise([0, *edges, length])], 1)
     outputs, finals = [torch.zeros_like(before)], [states[:0]]
     firsts = states.reshape(len(sequences), batch, held, channels).unbind()
     for state, tokens, (start, stop) in zip(firsts, sequences, pairwise(edges), strict=True):
