@@ -14,7 +14,7 @@ from trilith.dialect.structure import emit, name_of, walk
 from trilith.dialect.tile.types import contents, element_type, is_tile, shape_of
 from trilith.language.arithmetic import Expr, Variable, compare, constant, lift, minimum, when, where
 from trilith.language.tiles import Buffer, iota, reshape, unsigned
-from trilith.passes.rewriting import blocks_of, clone, ops_before
+from trilith.passes.rewriting import blocks_of, clone, ops_before, terminator
 from trilith.passes.tile.fuse.launches import box_of
 from trilith.passes.tile.fuse.polynomials import Polynomial
 from trilith.passes.tile.fuse.rowwise import Rowwise
@@ -119,10 +119,12 @@ class Instance:
                     copy.results[0].replace_all_uses_with(given[op.results[0]].value)
                 elif isinstance(op, tile.View):
                     copy.result.replace_all_uses_with(self._moved(op, copy, ranges))
+                elif isinstance(op, tile.Barrier):
+                    copy.within_warp = tile.kernel_of(copy).warps == 1
                 else:
                     self._retype(op, copy)
-        updates = guest.launched.reads & guest.launched.writes
-        _defer([copies[op.operation] for op in _stores(guest, updates)], tops[0].operation.block)
+        for memory in guest.launched.updates:
+            _order_update([copies[op.operation] for op in guest.launched.accesses(memory)], tops[0].operation.block)
         return copies
 
     def _moved(self, view: tile.View, copy: tile.View, ranges: Sequence[_Range]) -> Value:
@@ -155,21 +157,16 @@ def _defined_by(op: ir.OpView) -> list[Value]:
     return [*op.results, *(argument for block in blocks_of(op) for argument in block.arguments)]
 
 
-def _stores(guest: Rowwise, memories: set[Value]) -> list[tile.Store]:
-    stores = (op for op in walk(guest.launched.kernel) if isinstance(op, tile.Store))
-    return [op for op in stores if guest.launched.allocation(tile.view_of(op.destination).buffer) in memories]
+def _order_update(accesses: Sequence[ir.OpView], block: ir.Block) -> None:
+    """A store in place waits at a barrier, since in the neighbour's layouts other threads may read the old values.
 
-
-def _defer(updates: Sequence[tile.Store], block: ir.Block) -> None:
-    """An update in place waits at a barrier, since in the neighbour's layouts other threads may read its old values.
-
-    Where it can, it moves to the end of the block. There the updates share a barrier, and hold up no load.
+    If it is a buffer's last access and only store, it moves to the end of the block. There the updates share a barrier,
+    and hold up no load.
     """
-    is_movable = all(each.operation.block == block for each in updates)
-    for store in updates:
-        last = block.operations[len(block.operations) - 1]
-        if is_movable and last.operation != store.operation:
-            (store.operation.move_before if name_of(last) == "scf.yield" else store.operation.move_after)(last)
-        if not isinstance(next(op for op in ops_before(store) if not isinstance(op, tile.Store)), tile.Barrier):
+    stores, last = [op for op in accesses if isinstance(op, tile.Store)], terminator(block)
+    if stores == accesses[-1:] and stores[0].operation.block == block and stores[0] != last:
+        (stores[0].operation.move_before if name_of(last) == "scf.yield" else stores[0].operation.move_after)(last)
+    for store in stores:
+        if not isinstance(next((op for op in ops_before(store) if not isinstance(op, tile.Store)), None), tile.Barrier):
             with ir.InsertionPoint(store), store.location:
                 tile.Barrier(within_warp=tile.kernel_of(store).warps == 1)

@@ -39,6 +39,11 @@ class Launched:
     def writes(self) -> set[Value]:
         return {memory for memory, _, writes in self._accesses() if writes}
 
+    @property
+    def updates(self) -> list[Value]:
+        """What it both reads and writes, in the order of its arguments."""
+        return [each for each in dict.fromkeys(map(allocation_of, self.passed)) if each in self.reads & self.writes]
+
     def allocation(self, buffer: Value) -> Value:
         return allocation_of(self.passed[unmerged(buffer).arg_number])
 

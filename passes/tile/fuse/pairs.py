@@ -86,7 +86,7 @@ def find_pair(anchor: Launched, launched: Launched, between: Buffer) -> Pair | N
         repeats = [site.coverage and site.coverage.repeats.constant for site in sites]
         may_repeat = is_private and all(each is not None and each <= _MOST_REPEATS for each in repeats)
     else:  # The guest reads all of the buffer, so the anchor writes all of it, unless something else has.
-        may_repeat = between.is_fresh and launched.writes.isdisjoint(launched.reads)
+        may_repeat = between.is_fresh and not launched.updates
     pair = Pair(anchor, guest, sites, between)
     return pair if (may_repeat or cover_once(sites, guest)) and _fits(pair) else None
 

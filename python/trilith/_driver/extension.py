@@ -21,15 +21,18 @@ from trilith.dialect.donation import donate, is_donated
 from trilith.dialect.function import body_of, function_of, name_arguments, new_function, retype
 from trilith.dialect.locations import authoring
 from trilith.dialect.mlir import ir
+from trilith.dialect.parsing import located_errors
 from trilith.dialect.printing import print_module
 from trilith.dialect.scalars import scalar
-from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, target_of
+from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, outer_ops_of, target_of
 from trilith.dialect.targets import TARGETS, find_target
-from trilith.dialect.tile import Barrier
+from trilith.dialect.tile import Barrier, Launch
 from trilith.language import tiles as builder
 from trilith.language.arithmetic import Expr, Operand
 from trilith.lowering import host as hosting
 from trilith.lowering.products import warp_multiplier
+from trilith.passes.base import run_passes
+from trilith.passes.tile.fuse import Fuse
 
 Size: TypeAlias = int | Expr
 
@@ -205,6 +208,10 @@ def _write(function: Callable[..., Any], arguments: dict[str, TensorType], targe
             raise TypeError(mismatch("the function's result", repr(returned), expected))
         emit("func.return", [each._value for each in results], [])
     retype(module)
+    if len(outer_ops_of(module, Launch)) > 1:
+        with located_errors():
+            module.verify()
+            run_passes(module, [Fuse()])
     return module
 
 
