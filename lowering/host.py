@@ -31,6 +31,8 @@ def index(number: Operand) -> Expr:
 def size(buffer: Value, axis: int) -> Expr:
     if not buffer.type.is_dynamic_dim(axis):
         return index(buffer.type.shape[axis])
+    if isinstance(view := producer(buffer), plan.Reshape):  # Asking the view would keep a fused buffer allocated.
+        return Expr(view.sizes[sum(map(buffer.type.is_dynamic_dim, range(axis)))])
     return Expr(emit("memref.dim", [buffer, index(axis).value], [ir.IndexType.get()]).result)
 
 

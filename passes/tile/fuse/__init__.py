@@ -5,23 +5,21 @@
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cached_property
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.plan import allocation_of
-from trilith.dialect.structure import outer_ops_of, producer, unused_symbol, walk
+from trilith.dialect.structure import ops_of, outer_ops_of, producer, unused_symbol
 from trilith.passes.base import Pass
 from trilith.passes.dataflow import restore_order
 from trilith.passes.rewriting import terminator
 from trilith.passes.tile.fuse.hoisting import hoist_loads
 from trilith.passes.tile.fuse.launches import Launched
-from trilith.passes.tile.fuse.pairs import Buffer, find_pair
+from trilith.passes.tile.fuse.pairs import Between, find_pair
 from trilith.passes.tile.fuse.rowwise import may_be_rowwise
 from trilith.passes.tile.fuse.sizes import Sizes
 
@@ -44,62 +42,59 @@ class Fuse(Pass):
 
 @dataclass(eq=False)
 class _Step:
-    """A launch, which may have come to do the work of several."""
+    """A launch, which may do the work of several."""
 
     launch: tile.Launch
     launched: Launched
     names: list[str]  # of the kernels in it, in their order
 
+    @cached_property
+    def may_be_guest(self) -> bool:
+        return may_be_rowwise(self.launched.kernel)
+
 
 class _Plan:
     def __init__(self, module: ir.Operation, block: ir.Block) -> None:
-        self._module, self._block, self._sizes = module, block, Sizes(block)
-        kernels = {kernel.sym_name: kernel for kernel in outer_ops_of(module, tile.Kernel)}
-        launches = [op for op in block.operations if isinstance(op, tile.Launch)]
+        self._module, self._block, sizes = module, block, Sizes(block)
+        self._kernels = {kernel.sym_name: kernel for kernel in outer_ops_of(module, tile.Kernel)}
         self._steps = [
-            _Step(op, Launched(kernels[op.kernel], op.blocks, list(op.arguments), self._sizes), [op.kernel])
-            for op in launches
+            _Step(op, Launched(self._kernels[op.kernel], op.blocks, list(op.arguments), sizes), [op.kernel])
+            for op in block.operations
+            if isinstance(op, tile.Launch)
         ]
-        self._may_be_rowwise = cache(may_be_rowwise)
 
     def fuse(self) -> None:
         """The kernels that cannot be guests choose first, so that a chain of guests ends up inside one of those."""
-        given = {step.launched.kernel for step in self._steps}
-        if not any(map(self._may_be_rowwise, given)):
-            return
-        for anchor in sorted(self._steps, key=lambda step: self._may_be_rowwise(step.launched.kernel)):
-            while anchor in self._steps and any(self._try(anchor, guest) for guest in self._guests(anchor)):
-                pass
+        names = {step.launch.kernel for step in self._steps}
+        for step in sorted(self._steps, key=lambda step: step.may_be_guest):
+            anchor = step if step in self._steps and not step.launched.kernel.producer_registers else None
+            while anchor:
+                anchor = next(filter(None, (self._join(anchor, guest) for guest in self._steps)), None)
         if fused := [step for step in self._steps if len(step.names) > 1]:
-            used = {op.kernel for op in outer_ops_of(self._module, tile.Launch)}
-            for kernel in given:
-                if kernel.sym_name not in used:
-                    kernel.operation.erase()
+            for name in names - {op.kernel for op in outer_ops_of(self._module, tile.Launch)}:
+                self._kernels[name].operation.erase()
             self._finish(fused)
 
-    def _guests(self, anchor: _Step) -> Iterator[_Step]:
-        for step in self._steps if not anchor.launched.kernel.producer_registers else ():
-            is_linked = step is not anchor and len(step.launched.conflicts(anchor.launched)) == 1
-            if is_linked and self._may_be_rowwise(step.launched.kernel):
-                yield step
-
-    def _try(self, anchor: _Step, guest: _Step) -> bool:
-        first, second = sorted((anchor, guest), key=self._steps.index)
-        [memory] = anchor.launched.conflicts(guest.launched)
-        place = self._meeting_place(first, second)
-        if memory not in first.launched.writes - second.launched.writes or place is None:
-            return False
-        copies = [self._copy(step.launched) for step in (anchor, guest)]
-        pair = find_pair(copies[0], copies[1].tidied(), self._buffer(memory, first, second))
-        if pair is not None and not any(map(self._overlaps, (first, second))):
+    def _join(self, anchor: _Step, guest: _Step) -> _Step | None:
+        """Gives the step that takes their place."""
+        if guest is anchor or not guest.may_be_guest or len(shared := guest.launched.conflicts(anchor.launched)) != 1:
+            return None
+        [memory], (first, second) = shared, sorted((anchor, guest), key=self._steps.index)
+        flows = memory not in second.launched.writes and all(x.launched.moves_tiles(memory) for x in (first, second))
+        if not flows or (place := self._meeting_place(first, second)) is None:
+            return None
+        host, copy = anchor.launched.copied(), guest.launched.copied().tidied()
+        pair, fused = find_pair(host, copy, self._between(memory, first, second)), None
+        if pair is None or any(map(self._overlaps, (first, second))):
+            host.kernel.operation.erase()
+        else:
             with ir.InsertionPoint(place.launch), anchor.launch.location:
-                fused = pair.join()
-                launch = tile.Launch(fused.blocks, fused.passed, "")
-            self._replace(anchor, guest, place, _Step(launch, fused, first.names + second.names))
-        for copy in copies:
-            if copy.kernel != anchor.launched.kernel:
-                copy.kernel.operation.erase()
-        return guest not in self._steps
+                host = pair.join()
+                fused = _Step(tile.Launch(host.blocks, host.passed, ""), host, first.names + second.names)
+            self._steps.insert(self._steps.index(place), fused)
+            self._remove(first, second)
+        copy.kernel.operation.erase()
+        return fused
 
     def _meeting_place(self, first: _Step, second: _Step) -> _Step | None:
         """The one that stays where it is, while the other moves past the launches in between."""
@@ -109,32 +104,23 @@ class _Plan:
                 return staying
         return None
 
-    def _buffer(self, memory: Value, *pair: _Step) -> Buffer:
+    def _between(self, memory: Value, *pair: _Step) -> Between:
         others = [step.launched for step in self._steps if step not in pair]
         is_fresh = producer(memory) is not None and not any(memory in each.writes for each in others)
         is_returned = memory in map(allocation_of, terminator(self._block).operands)
-        return Buffer(memory, is_returned or not is_fresh or any(memory in each.reads for each in others), is_fresh)
+        return Between(memory, is_returned or not is_fresh or any(memory in each.reads for each in others), is_fresh)
 
     def _overlaps(self, step: _Step) -> bool:
         """A kernel that starts early relies on what the launch before it touches."""
         near = self._steps[self._steps.index(step) :][:2]
-        return any(isinstance(op, tile.AwaitPrevious) for each in near for op in walk(each.launched.kernel))
+        return any(ops_of(each.launched.kernel, tile.AwaitPrevious) for each in near)
 
-    def _copy(self, launched: Launched) -> Launched:
-        """Other launches may share the kernel."""
-        kernel: Any = launched.kernel.operation.clone(ir.InsertionPoint(launched.kernel)).opview
-        return Launched(kernel, launched.blocks, launched.passed, self._sizes)
-
-    def _replace(self, anchor: _Step, guest: _Step, place: _Step, fused: _Step) -> None:
-        for step in (anchor, guest):
+    def _remove(self, *steps: _Step) -> None:
+        for step in steps:
+            self._steps.remove(step)
             step.launch.operation.erase()
             if len(step.names) > 1:
                 step.launched.kernel.operation.erase()
-        self._may_be_rowwise.cache_clear()
-        self._steps = [
-            anchor if step is place else step for step in self._steps if step is place or step not in (anchor, guest)
-        ]
-        anchor.launch, anchor.launched, anchor.names = fused.launch, fused.launched, fused.names
         restore_order(self._block)
 
     def _finish(self, steps: list[_Step]) -> None:

@@ -1,17 +1,19 @@
 """A kernel together with what one launch gives it: the memory that it touches, and tidying the two as one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, written_by
 from trilith.dialect.mlir import ir, passmanager
 from trilith.dialect.plan import allocation_of
-from trilith.dialect.structure import users, walk
+from trilith.dialect.structure import ancestors, users, walk
 from trilith.dialect.tile.memory import unmerged
+from trilith.dialect.tile.types import is_tile
 from trilith.language.arithmetic import lift
-from trilith.passes.rewriting import LOOP_BOUNDS, blocks_of, is_loop, terminator
+from trilith.passes.rewriting import LOOP_BOUNDS, blocks_of, is_control_flow, is_loop, terminator
 from trilith.passes.tile.fuse.indices import Indices
 from trilith.passes.tile.fuse.sizes import Sizes
 
@@ -33,11 +35,11 @@ class Launched:
 
     @cached_property
     def reads(self) -> set[Value]:
-        return {memory for memory, _, writes in self._accesses() if not writes}
+        return {memory for memory, _, writes in self._accesses if not writes}
 
     @cached_property
     def writes(self) -> set[Value]:
-        return {memory for memory, _, writes in self._accesses() if writes}
+        return {memory for memory, _, writes in self._accesses if writes}
 
     @property
     def updates(self) -> list[Value]:
@@ -49,12 +51,25 @@ class Launched:
 
     def accesses(self, memory: Value) -> list[ir.OpView]:
         """In the order of the program."""
-        found = {op.operation for each, op, _ in self._accesses() if each == memory}
+        found = {op.operation for each, op, _ in self._accesses if each == memory}
         return [op for op in walk(self.kernel) if op.operation in found]
+
+    def moves_tiles(self, memory: Value) -> bool:
+        """Whether it reaches `memory` only by loading and storing boxes as tiles, under no more than control flow."""
+        ops = [op for each, op, _ in self._accesses if each == memory]
+        is_plain = all(type(op) is tile.Store or (isinstance(op, tile.Load) and is_tile(op.result)) for op in ops)
+        holders = (holder for op in ops for holder in takewhile(lambda each: each != self.kernel, ancestors(op)))
+        return (
+            is_plain and all(map(is_control_flow, holders)) and all(tile.view_of(box_of(op)).rows is None for op in ops)
+        )
 
     def conflicts(self, other: "Launched") -> set[Value]:
         """The memory that one of the two writes, and the other touches."""
         return self.writes & (other.reads | other.writes) | self.reads & other.writes
+
+    def copied(self) -> "Launched":
+        """With a kernel of its own, since other launches may share this one."""
+        return replace(self, kernel=self.kernel.operation.clone(ir.InsertionPoint(self.kernel)).opview)
 
     def tidied(self) -> "Launched":
         """Rewrites the kernel for this launch alone. It takes no constant, nothing twice and nothing needless."""
@@ -76,7 +91,7 @@ class Launched:
             if not users(self.kernel.block.arguments[number]):
                 self.kernel.block.erase_argument(number)
                 del passed[number]
-        return Launched(self.kernel, self.blocks, passed, self.sizes)
+        return replace(self, passed=passed)
 
     def _key(self, value: Value) -> object:
         if not isinstance(value.type, ir.MemRefType):
@@ -87,7 +102,8 @@ class Launched:
         start, stop, step = map(self.indices.of, list(loop.operands)[:LOOP_BOUNDS])
         return 0 < ((stop - start).constant or 0) <= (step.constant or 0)
 
-    def _accesses(self) -> Iterator[tuple[Value, ir.OpView, bool]]:
+    @cached_property
+    def _accesses(self) -> list[tuple[Value, ir.OpView, bool]]:
         """Each allocation with an op that reaches it, and whether that op writes."""
 
         def through(value: Value) -> Iterator[tuple[ir.OpView, bool]]:
@@ -100,9 +116,9 @@ class Launched:
                     yield op, value in written_by(op)
                     yield from [(op, False)] if isinstance(op, tile.AtomicAdd) else ()
 
-        for argument, value in zip(self.kernel.block.arguments, self.passed, strict=True):
-            if isinstance(value.type, ir.MemRefType):
-                yield from ((allocation_of(value), *access) for access in through(argument))
+        pairs = zip(self.kernel.block.arguments, self.passed, strict=True)
+        buffers = [(each, allocation_of(value)) for each, value in pairs if isinstance(value.type, ir.MemRefType)]
+        return [(memory, *access) for argument, memory in buffers for access in through(argument)]
 
 
 def _inline(loop: ir.OpView) -> None:

@@ -1,7 +1,7 @@
 """Decides whether a row-wise kernel, the *guest*, can run inside its neighbour, the *anchor*, and joins the two."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 
@@ -26,7 +26,7 @@ _MOST_ELEMENTS = 128  # of one of its tiles, in a thread
 
 
 @dataclass(frozen=True)
-class Buffer:
+class Between:
     """The allocation that one of the two writes and the other reads, and what the rest of the function does with it."""
 
     memory: Value
@@ -39,7 +39,7 @@ class Pair:
     anchor: Launched
     guest: Rowwise
     sites: list[Site]
-    between: Buffer
+    between: Between
 
     def join(self) -> Launched:
         """Rewrites the anchor's kernel. The host's part goes to the insertion point."""
@@ -63,18 +63,17 @@ class Pair:
             (instance.replace_load if isinstance(site.access, tile.Load) else instance.follow_store)(
                 self.between.is_kept
             )
-        return Launched(self.anchor.kernel, self.anchor.blocks, passed, self.anchor.sizes).tidied()
+        return replace(self.anchor, passed=passed).tidied()
 
 
-def find_pair(anchor: Launched, launched: Launched, between: Buffer) -> Pair | None:
-    """None unless the fusion is proved legal. The two must share no other memory that either writes."""
+def find_pair(anchor: Launched, launched: Launched, between: Between) -> Pair | None:
+    """None unless the fusion is proved legal. The earlier of the two writes the buffer, and the later only reads it."""
     memory = between.memory
     own, theirs = launched.accesses(memory), anchor.accesses(memory)
     is_prologue = memory in launched.writes
-    pivots = [op for op in own if isinstance(op, tile.Store) == is_prologue]
-    if (len(pivots) > 1 if is_prologue else len({box_of(op) for op in pivots}) > 1) or (
-        memory in (anchor.writes if is_prologue else anchor.reads)
-    ):
+    pivots = [op for op in own if isinstance(op, tile.Store)] if is_prologue else own
+    is_single = len(pivots) == 1 if is_prologue else len(set(map(box_of, pivots))) == 1 and memory not in anchor.reads
+    if not is_single:
         return None
     if (guest := as_rowwise(launched, pivots[0])) is None:
         return None

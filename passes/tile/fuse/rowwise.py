@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from trilith.dialect import tile
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Op, Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import name_of, ops_of, walk
+from trilith.dialect.structure import name_of, walk
 from trilith.dialect.tile.types import BoxType, contents, is_tile
 from trilith.passes.rewriting import LOOP_BOUNDS, blocks_of, is_control_flow, is_loop, terminator
 from trilith.passes.tile.fuse.indices import Indices, Interval, digits_of
@@ -31,8 +31,15 @@ Dimension: TypeAlias = tuple[Value, int]  # an axis of a tile or of a box
 
 def may_be_rowwise(kernel: tile.Kernel) -> bool:
     """A quick test, which looks only at the kinds of its ops."""
-    allowed = (isinstance(op, _ALLOWED) or not name_of(op).startswith("tile.") for op in walk(kernel))
-    return not kernel.producer_registers and all(allowed) and all(v.rows is None for v in ops_of(kernel, tile.View))
+    return not kernel.producer_registers and _holds_only_allowed(kernel)
+
+
+def _holds_only_allowed(holder: ir.OpView) -> bool:
+    for op in (op for block in blocks_of(holder) for op in block.operations):
+        is_allowed = isinstance(op, _ALLOWED) or (not isinstance(op, Op) and _holds_only_allowed(op))
+        if not is_allowed or (isinstance(op, tile.View) and op.rows is not None):
+            return False
+    return True
 
 
 @dataclass(frozen=True)

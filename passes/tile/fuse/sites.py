@@ -10,11 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from trilith.dialect import tile
-from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ancestors
 from trilith.dialect.tile.signs import is_unsigned
-from trilith.dialect.tile.types import is_tile
-from trilith.passes.rewriting import is_control_flow
 from trilith.passes.tile.fuse.indices import Coverage, Indices, Interval, in_radix, lies_below
 from trilith.passes.tile.fuse.launches import box_of
 from trilith.passes.tile.fuse.polynomials import ONE, ZERO, Polynomial
@@ -49,12 +45,8 @@ class Site:
     coverage: Coverage | None  # of the pivot's buffer
 
 
-def find_site(access: ir.OpView, indices: Indices, guest: Rowwise) -> Site | None:
-    if not (type(access) is tile.Store or (isinstance(access, tile.Load) and is_tile(access.result))):
-        return None
+def find_site(access: tile.Load | tile.Store, indices: Indices, guest: Rowwise) -> Site | None:
     view = tile.view_of(box_of(access))
-    if view.rows is not None or not all(is_control_flow(op) for op in list(ancestors(access))[:-2]):
-        return None
     sizes, units = indices.shape(view.buffer), _strides([axis.size for axis in guest.axes])
     parts: list[list[Part]] = [[] for _ in guest.axes]
     for axis, (size, stride) in enumerate(zip(sizes, _strides(sizes), strict=True)):

@@ -40,15 +40,13 @@ class Sizes:
     """Sizes that the function asserts to be equal are one. It checks all its assertions before its first launch."""
 
     def __init__(self, block: ir.Block) -> None:
+        self._unread: ir.Block | None = block  # Most functions have nothing to fuse, and are never asked about.
         self._symbols: dict[Hashable, Symbol] = {}
         self._equals: dict[Symbol, Polynomial] = {}
         self._known: dict[Value, Polynomial] = {}
-        for op in block.operations:
-            test = producer(op.operands[0]) if name_of(op) == "cf.assert" else None
-            if test is not None and name_of(test) == "arith.cmpi" and test.attributes["predicate"].value == _EQ:
-                self._equate(*map(self.of, test.operands))
 
     def of(self, number: Value) -> Polynomial:
+        self._read_assertions()
         if number not in self._known:
             self._known[number] = self._evaluate(number)
         return self._known[number]
@@ -60,6 +58,7 @@ class Sizes:
         return number.over(divisor) or self._named(("ceiling", number, divisor), size)
 
     def shape(self, buffer: Value) -> list[Polynomial]:
+        self._read_assertions()
         op, shape = producer(buffer), buffer.type.shape
         if isinstance(op, plan.Reshape) or (op is not None and name_of(op) == "memref.alloc"):
             dynamic = map(self.of, op.sizes if isinstance(op, plan.Reshape) else op.operands)
@@ -68,6 +67,13 @@ class Sizes:
         else:
             dynamic = (self._dimension(buffer, axis) for axis, size in enumerate(shape) if size < 0)
         return [next(dynamic) if size < 0 else Polynomial.of(size) for size in shape]
+
+    def _read_assertions(self) -> None:
+        block, self._unread = self._unread, None
+        for op in () if block is None else block.operations:
+            test = producer(op.operands[0]) if name_of(op) == "cf.assert" else None
+            if test is not None and name_of(test) == "arith.cmpi" and test.attributes["predicate"].value == _EQ:
+                self._equate(*map(self.of, test.operands))
 
     def _equate(self, left: Polynomial, right: Polynomial) -> None:
         for one, other in ((left, right), (right, left)):
