@@ -11,11 +11,23 @@ if TYPE_CHECKING:
     from trilith._driver.compile import compile
     from trilith._driver.loading import load
     from trilith._integrations.fla import patch_fla
+    from trilith._integrations.transformers import patch_transformers, unpatch_transformers
     from trilith._runtime import Program, emulate, target
     from trilith._torch.cache import Cache
     from trilith.dialect.errors import CompileError
 
-__all__ = ["Cache", "CompileError", "Program", "compile", "emulate", "load", "patch_fla", "target"]
+__all__ = [
+    "Cache",
+    "CompileError",
+    "Program",
+    "compile",
+    "emulate",
+    "load",
+    "patch_fla",
+    "patch_transformers",
+    "target",
+    "unpatch_transformers",
+]
 __version__ = "0.1.0"
 
 # These load on first use: most of them need torch, which takes seconds to import and which the commands can do without.
@@ -27,7 +39,9 @@ _HOMES = {
     "emulate": "trilith._runtime",
     "load": "trilith._driver.loading",
     "patch_fla": "trilith._integrations.fla",
+    "patch_transformers": "trilith._integrations.transformers",
     "target": "trilith._runtime",
+    "unpatch_transformers": "trilith._integrations.transformers",
 }
 _MODULES = ("dspark", "kda", "nsa", "tile")
 

@@ -6,7 +6,7 @@ from torch import dtype as _dtype
 from trilith._integrations.fla import replace_ops as _replace_ops
 from trilith._torch.calls import invoke as _invoke
 from trilith._torch.checks import flag as _flag
-from trilith.kda import _arguments, _operators
+from trilith.kda import _arguments, _fla, _operators
 from trilith.kda._convolution import causal_conv1d, causal_conv1d_update
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from trilith.kda._layer import KimiDeltaAttention
@@ -151,12 +151,10 @@ def fused_kda_gate(
     return gates if output_dtype in (None, gates.dtype) else gates.to(output_dtype)
 
 
-_FLA_OPS = "fla.ops.kda", chunk_kda, fused_recurrent_kda
-
-
 def patch_fla() -> None:
-    """Makes FLA's KDA layers, and code that imports from `fla.ops.kda` afterwards, call the two ops of this module."""
-    _replace_ops(*_FLA_OPS)
+    """`trilith.patch_fla` for the ops of this module alone."""
+    _replace_ops("fla.ops.kda", chunk_kda, fused_recurrent_kda)
+    _fla.replace_shared_ops()
 
 
 def chunk_kda_bwd_intra(
