@@ -270,6 +270,7 @@ def _op(function, make, variant="", **options):
 
 _NSA_LAYER = partial(nsa.NativeSparseAttention, 32, 4, 2, 16, block_size=16, block_counts=4, window_size=8)
 _KDA_LAYER = partial(kda.KimiDeltaAttention, 32, head_dim=16, num_heads=1)
+_GDN_LAYER = partial(kda.GatedDeltaNet, 32, head_dim=16, num_heads=1)
 
 _STEPS = dspark.embed, dspark.project, dspark.add_correction, dspark.pick, dspark.stack
 
@@ -314,6 +315,7 @@ CALLS = [
     _op(dspark.verify, _verification),
     _op(dspark.verify_speculative, _acceptance),
     Call("nsa-layer-padded", (), _apply, partial(_layer, _NSA_LAYER, padded=True), trains=True),
+    Call("gdn-layer-padded", (kda.GatedDeltaNet,), _apply, partial(_layer, _GDN_LAYER, padded=True), trains=True),
     Call("nsa-layer-generating", (nsa.NativeSparseAttention,), _generate, _generation),
     Call("paged-cache", (nsa.PagedCache,), _decode_with_cache, _cached),
     Call("dspark-modules", (dspark.DSparkMarkovHead, dspark.DSparkScheduler), _round, _modules),

@@ -1,4 +1,4 @@
-"""What the attention layers share: the rules on their inputs, padding, and positions in packed sequences."""
+"""What the attention layers share: the rules on their inputs, and padding."""
 
 from collections.abc import Callable
 
@@ -40,8 +40,3 @@ def without_padding(
     # Not take_along_dim, which ties a torch.compile graph to one batch size and length.
     output = transform(x.masked_fill(padding, 0).gather(1, order.expand_as(x)), None)
     return output.gather(1, order.argsort(dim=1).expand_as(output)).masked_fill(padding, 0)
-
-
-def token_positions(x: Tensor, cu_seqlens: Tensor | None) -> Tensor:
-    tokens = torch.arange(x.shape[1], device=x.device)
-    return tokens if cu_seqlens is None else tokens - cu_seqlens[torch.bucketize(tokens, cu_seqlens, right=True) - 1]

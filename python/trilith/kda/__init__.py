@@ -9,11 +9,12 @@ from trilith._torch.checks import flag as _flag
 from trilith.kda import _arguments, _fla, _operators
 from trilith.kda._convolution import causal_conv1d, causal_conv1d_update
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
-from trilith.kda._layer import KimiDeltaAttention
+from trilith.kda._layer import GatedDeltaNet, KimiDeltaAttention
 from trilith.kda._norm import rms_norm_gated
 from trilith.kda._step import decode_step
 
 __all__ = [
+    "GatedDeltaNet",
     "KimiDeltaAttention",
     "causal_conv1d",
     "causal_conv1d_update",
