@@ -122,12 +122,13 @@ def test_every_parameter_gets_a_gradient(layer):
 def train(layer, x, mask=None):
     x = x.detach().requires_grad_()
     output = layer(x, mask)[0]
-    return [output, *torch.autograd.grad(output, [x, *layer.parameters()], x.detach())]
+    leaves = [each for each in (x, *layer.parameters()) if each.requires_grad]
+    return [output, *torch.autograd.grad(output, leaves, x.detach())]
 
 
 @with_kernels(emulated=KimiDeltaAttention)
 def test_the_kernels_train(kind, backend):
-    layer, x, mask = make_layer(kind), torch.randn(2, 37, 128).half(), torch.rand(2, 37) < 0.8
+    layer, x, mask = make_layer(kind), torch.randn(2, 37, 128).half(), (torch.rand(2, 37) < 0.8).long()
     expected = train(layer.double(), x.double(), mask)
     found = backend.run(train, layer.half().to(backend.device), x, mask)
     for name, ours, right in zip(["output", "x", *dict(layer.named_parameters())], found, expected, strict=True):
@@ -254,3 +255,11 @@ def test_the_language_models_reference_is_the_layer(layer):
     reference.load_state_dict(layer.state_dict())
     x = hidden(2, 5)
     torch.testing.assert_close(reference(x)[0], layer(x)[0])
+
+
+@pytest.mark.slow
+def test_torch_compile_trains_the_joined_projections():
+    layer, x = make_layer(KimiDeltaAttention), torch.randn(2, 5, 128)
+    layer.k_proj.requires_grad_(False)
+    torch.compiler.reset()
+    torch.testing.assert_close(train(torch.compile(layer, backend="aot_eager", fullgraph=True), x), train(layer, x))

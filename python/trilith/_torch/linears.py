@@ -38,7 +38,7 @@ def project(x: Tensor, projections: Sequence[nn.Module]) -> list[Tensor]:
     pass adds to the gradient of x as it goes.
     """
     weights: dict[int, Any] = {}
-    if _is_eager_training(x):
+    if _is_training(x):
         weights = {
             n: each.weight for n, each in enumerate(projections) if is_plain(each, nn.Linear) and each.bias is None
         }
@@ -57,11 +57,11 @@ def project(x: Tensor, projections: Sequence[nn.Module]) -> list[Tensor]:
     return [found[n] if n in found else each(x) for n, each in enumerate(projections)]
 
 
-def _is_eager_training(x: Tensor) -> bool:
-    """A compiler or a transform must see the ordinary ops."""
-    if torch.compiler.is_compiling() or not torch.is_grad_enabled() or type(x) not in (Tensor, nn.Parameter):
+def _is_training(x: Tensor) -> bool:
+    """By plain autograd. An exporter or a transform must see the ordinary ops."""
+    if torch.compiler.is_exporting() or not torch.is_grad_enabled() or type(x) not in (Tensor, nn.Parameter):
         return False
-    is_transformed = torch._C._is_tracing() or torch._C._are_functorch_transforms_active() or in_forward_mode()
+    is_transformed = torch.jit.is_tracing() or torch._C._are_functorch_transforms_active() or in_forward_mode()  # type: ignore[attr-defined,no-untyped-call]
     return x.requires_grad and not is_transformed
 
 
@@ -73,16 +73,15 @@ def _as_under_autocast(x: Tensor) -> Tensor:
 class _Products(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-        context.shape = x.shape
-        context.save_for_backward(x if any(context.needs_input_grad[1:]) else None, *weights)
+        context.save_for_backward(x if any([each.requires_grad for each in weights]) else None, *weights)
         return tuple([functional.linear(x, weight) for weight in weights])
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, *weights), rows = context.saved_tensors, [each.flatten(0, -2) for each in gradients]
-        with torch._C._DisableAutocast():
-            dx = rows[0] @ weights[0]
-            for gradient, weight in zip(rows[1:], weights[1:], strict=True):
-                dx.addmm_(gradient, weight)
-            wanted = zip(rows, context.needs_input_grad[1:], strict=True)
-            return dx.view(context.shape), *(each.T @ x.flatten(0, -2) if needed else None for each, needed in wanted)
+        dx = rows[0].new_empty(rows[0].shape[0], weights[0].shape[1])
+        for number, (gradient, weight) in enumerate(zip(rows, weights, strict=True)):
+            dx.addmm_(gradient, weight, beta=min(number, 1))
+        wanted = zip(rows, context.needs_input_grad[1:], strict=True)
+        d_weights = [gradient.T @ x.flatten(0, -2) if needed else None for gradient, needed in wanted]
+        return dx.view(*gradients[0].shape[:-1], dx.shape[1]), *d_weights
