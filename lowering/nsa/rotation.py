@@ -11,7 +11,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32, integer
 from trilith.language.arithmetic import Expr, lift, loop, where
-from trilith.language.tiles import full, iota
+from trilith.language.tiles import iota
 from trilith.lowering.cuts import Cut
 from trilith.lowering.host import Host, Workgroup, allocate, runtime_assert, size
 from trilith.lowering.rules import lowers
@@ -67,7 +67,7 @@ def _frequencies(pairs: Expr, count: int, theta: float) -> Expr:
 
     The high bits come first, since a lane's columns have them in common.
     """
-    product = full(pairs.shape, lift(_fraction(1 / math.tau), integer(64)))
+    product = lift(_fraction(1 / math.tau), integer(64)).broadcast(pairs.shape)
     for bit in reversed(range((count - 1).bit_length())):
         factor = _fraction(theta ** (-(1 << bit) / count))
         (high, low), (upper, lower) = (product >> _WORD, product & (1 << _WORD) - 1), divmod(factor, 1 << _WORD)
@@ -92,7 +92,7 @@ def _cos_and_sin(angles: Expr) -> tuple[Expr, Expr]:
 
 def _series(square: Expr, first_power: int) -> Expr:
     total, *coefficients = ((-1) ** term / math.factorial(2 * term + first_power) for term in reversed(range(_TERMS)))
-    result = full(square.shape, total)
+    result = lift(total)
     for coefficient in coefficients:
         result = result * square + coefficient
     return result

@@ -87,6 +87,13 @@ def check_nsa_primitives():
     assert_as_in_one_process(nsa.window_attention, window | {"window_size": 7})
 
 
+def check_nsa_rotation_and_gates():
+    q = SMALL.arguments()["q"]
+    for placement in (BATCH, HEADS):
+        assert_as_in_one_process(nsa.rotate, {"x": spread(q, placement), "offsets": torch.arange(len(q)) * 1000})
+    assert_as_in_one_process(nsa.branch_gates, {"logits": spread(q[..., :3].clone(), TOKENS)})
+
+
 def check_nsa_ranks_do_equal_work():
     """Counts the pairs of a query and a key at or before it."""
     pairs, tokens = [], 8 * get_world_size()
