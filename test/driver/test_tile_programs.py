@@ -154,6 +154,13 @@ def test_a_compiled_function_holds_the_kernels(backend, ordinary, tmp_path):
     assert whole.ir("tile").count("func.func") == 1
 
 
+def test_row_wise_kernels_fuse():
+    program, (x, y) = compiled(times, EMULATOR.target), pair(EMULATOR)
+    whole = trilith.compile(lambda x, y: program(program(x, y), y), x, y, target=EMULATOR.target)
+    torch.testing.assert_close(whole(x, y), x * y * y)
+    assert len(whole.launches(x, y)) == 1
+
+
 def project(host, x, w):
     out = host.empty(x.shape, x.dtype)
     batches, length, heads, _ = x.shape
