@@ -17,8 +17,7 @@ _FURTHEST = 2**34  # bytes. TMA finds a sequence in its batch with one 32-bit co
 def with_strides(argument: Argument, x: Tensor, needs_alignment: bool, is_updated: bool) -> Argument:
     """An argument that is given back unchanged leaves `x` to the runtime, which copies it if it has to."""
     width = x.element_size()
-    is_shifted = x.storage_offset() * width % ALIGNMENT != 0 and not is_updated
-    if (x.is_contiguous() and not is_shifted) or not x.numel() or (is_updated and _may_overlap(x)):
+    if (x.is_contiguous() or _may_overlap(x)) if is_updated else (x.is_contiguous() and not _is_cut_out(argument, x)):
         return argument
     strides = [stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True)]
     if max(strides) > LARGEST_INTEGER:
@@ -32,6 +31,12 @@ def with_strides(argument: Argument, x: Tensor, needs_alignment: bool, is_update
             return argument
     free = tuple(axis for axis, size in enumerate(argument.sizes) if axis in free or (axis < last and size != 1))
     return argument._replace(free=free, aligned=not free)
+
+
+def _is_cut_out(argument: Argument, x: Tensor) -> bool:
+    """A slice of one token is contiguous, but may start anywhere in its projection."""
+    is_one_token = all(found == 1 for found, size in zip(x.shape, argument.sizes, strict=True) if size is None)
+    return is_one_token and x.storage_offset() * x.element_size() % ALIGNMENT != 0
 
 
 def _fewest_free_axes(x: Tensor, sizes: Sequence[int | None]) -> tuple[int, ...]:
