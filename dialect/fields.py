@@ -7,6 +7,9 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
 T = TypeVar("T")
 Formula: TypeAlias = Callable[[Any], T]  # of the op
 Shape: TypeAlias = tuple[Any, ...]  # In the IR a dynamic size is None, and under torch.compile it is a symbol.
+# Aligned slices have a dense last axis, and other strides that are multiples of 16 bytes. In gapless ones, each sequence
+# also starts where the one before ends.
+Slices: TypeAlias = Literal["gapless", "aligned", "any"]
 
 # Only the references take f64.
 FLOATS = ("f16", "bf16", "f32", "f64")
@@ -50,7 +53,7 @@ class Tensor(Operand):
     many: bool = False  # a list of such tensors
     either_order: bool = False  # a matrix that may be stored column by column, which sets the attribute `transposed`
     cache: bool = False  # too large to copy, so under autocast the operands that share its dtype are cast to that
-    strided: Literal["aligned", "any"] | None = None  # the slices that a call takes in place. Others are copied.
+    strided: Slices | None = None  # the slices that a call takes in place. Others are copied.
     expected: Callable[[Any, str], str] | None = None  # puts the shape that it should have into words
     typical: tuple[float, float] = (0.0, 1.0)  # the mean and the deviation of random inputs
     summed: Axis | None = None  # a product's inner axis: random weights are divided by the root of its size

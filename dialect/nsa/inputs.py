@@ -14,8 +14,8 @@ def _count_requests(op: Declaration) -> int:
 
 
 _WIDTH = Axis("width")
-_HEADS = Tensor((B, TQ, Axis("head count"), _WIDTH))
-_LOGITS = Tensor((*ROWS, Axis("branch count", size=lambda _: 3)))
+_HEADS = Tensor((B, TQ, Axis("head count"), _WIDTH), strided="aligned")
+_LOGITS = Tensor((*ROWS, Axis("branch count", size=lambda _: 3)), strided="any")
 _TOKENS, _PLACES = Tensor((B, TQ, _WIDTH)), Tensor((B, TQ), INTEGERS)
 _OFFSETS = Tensor((Axis("request count", dynamic=True, least=0, size=_count_requests),), INTEGERS, optional=True)
 

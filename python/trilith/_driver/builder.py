@@ -16,7 +16,7 @@ from trilith._runtime.overrides import tuned_program
 from trilith._runtime.program import Launch, Recorder
 from trilith._torch.gradients import CheckedKernels, needs_gradient, run_recorded
 from trilith._torch.operator import Fields, Operator
-from trilith.dialect.fields import Length
+from trilith.dialect.fields import Length, Slices
 from trilith.dialect.fields import Tensor as TensorSpec
 
 Kept: TypeAlias = Tensor | Callable[[], Tensor]  # a tensor that a program keeps, or how to find it at each call
@@ -32,7 +32,7 @@ class _Input:
     dynamic: set[int] = field(default_factory=set)
     transposed: bool = False
     batched: bool = False
-    strided: str | None = None  # as the op's field has it
+    strided: Slices | None = None
     updated: bool = False
 
 
@@ -120,7 +120,7 @@ class GraphBuilder:
         dtype = str(given.example.dtype).removeprefix("torch.")
         argument = Argument(given.name, dtype, tuple(reversed(sizes) if given.transposed else sizes))
         if given.strided:
-            return with_strides(argument, given.example, given.strided == "aligned", given.updated)
+            return with_strides(argument, given.example, given.strided, given.updated)
         return argument
 
 

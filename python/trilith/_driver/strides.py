@@ -10,27 +10,29 @@ from torch import Tensor
 from trilith._driver.graph import Argument
 from trilith._runtime.arguments import ALIGNMENT, reach
 from trilith._torch.checks import LARGEST_INTEGER
+from trilith.dialect.fields import Slices
 
 _FURTHEST = 2**34  # bytes. TMA finds a sequence in its batch with one 32-bit coordinate.
 
 
-def with_strides(argument: Argument, x: Tensor, needs_alignment: bool, is_updated: bool) -> Argument:
+def with_strides(argument: Argument, x: Tensor, slices: Slices, is_updated: bool) -> Argument:
     """An argument that is given back unchanged leaves `x` to the runtime, which copies it if it has to."""
-    width = x.element_size()
-    if (x.is_contiguous() or _may_overlap(x)) if is_updated else (x.is_contiguous() and not _is_cut_out(argument, x)):
+    if x.is_contiguous() and (is_updated or slices != "any" or not _is_cut_out(argument, x)):
         return argument
-    strides = [stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True)]
-    if max(strides) > LARGEST_INTEGER:
+    width, strides = x.element_size(), [stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True)]
+    if max(strides) > LARGEST_INTEGER or (is_updated and _may_overlap(x)):
         return argument
+
     last, free = x.dim() - 1, _fewest_free_axes(x, argument.sizes)
-    if needs_alignment and x.shape[last] * width % ALIGNMENT == 0:
-        if last not in free and not any(stride * width % ALIGNMENT for stride in strides[:last]):
-            has_gaps = any(argument.sizes[axis + 1] is None for axis in free)
-            return argument if has_gaps and reach(x) * width > _FURTHEST else argument._replace(free=free)
-        if not is_updated:
-            return argument
-    free = tuple(axis for axis, size in enumerate(argument.sizes) if axis in free or (axis < last and size != 1))
-    return argument._replace(free=free, aligned=not free)
+    has_vectors = x.shape[last] * width % ALIGNMENT == 0  # Rows without them are unaligned in any layout.
+    if slices != "any" and has_vectors and last not in free and not any(s * width % ALIGNMENT for s in strides[:last]):
+        has_gaps = any(argument.sizes[axis + 1] is None for axis in free)
+        is_refused = has_gaps and (slices == "gapless" or reach(x) * width > _FURTHEST)
+        return argument if is_refused else argument._replace(free=free)
+    if slices == "any" or is_updated or (slices == "aligned" and not has_vectors):
+        free = tuple(axis for axis, size in enumerate(argument.sizes) if axis in free or (axis < last and size != 1))
+        return argument._replace(free=free, aligned=not free)
+    return argument
 
 
 def _is_cut_out(argument: Argument, x: Tensor) -> bool:
