@@ -1,0 +1,74 @@
+"""The launcher finds a strided argument's strides and offset as Python does, and saved programs keep them."""
+
+import pytest
+import torch
+
+import trilith
+from test import slices
+from test.backends import misaligned, permuted, strided
+from test.runtime.stand_in_gpu import OnFirstGpu
+from trilith._runtime import program_from_ir
+
+LAYOUTS = (
+    *(torch.clone, misaligned, permuted, strided),
+    *(slices.projected, slices.windowed, slices.interleaved, slices.time_major, slices.head_major, slices.expanded),
+)
+
+
+def normalizing(marks):
+    rows = "tensor<?x?x2x8xf16>"
+    text = f"""func.func @main(%x: {rows} {{trilith.name = "x", {marks}}}) -> {rows} {{
+      %y = "kda.normalize"(%x) : ({rows}) -> {rows}
+      return %y : {rows}
+    }}"""
+    return program_from_ir(text, "sm_80")
+
+
+@pytest.mark.parametrize(
+    ("marks", "taken"),
+    [
+        ("trilith.strided = array<i64: 1>", "clone projected expanded"),
+        ("trilith.strided = array<i64: 0, 1>", "clone projected windowed time_major expanded"),
+        ("trilith.strided = array<i64: 0, 1, 2, 3>, trilith.unaligned", " ".join(each.__name__ for each in LAYOUTS)),
+    ],
+)
+def test_the_launcher_passes_what_the_plan_says(machine, marks, taken):
+    program = machine.expect(normalizing(marks))
+    program(torch.zeros(1, 1, 2, 8).half().as_subclass(OnFirstGpu))
+    [launcher], accepted = program._ready, {}
+    for batch, length in [(1, 1), (3, 1), (1, 3), (2, 3)]:
+        for layout in LAYOUTS:
+            x = layout(torch.zeros(batch, length, 2, 8).half())
+            with slices.copies() as copied:
+                program(x)
+            accepted[layout.__name__] = launcher(x.as_subclass(OnFirstGpu)) is not None
+            assert accepted[layout.__name__] == (not copied)
+            if not copied:
+                pairs = list(zip(program.launches(x)[0].arguments, machine.seen[-1].parameters, strict=True))
+                assert all(planned == found for planned, found in pairs if isinstance(planned, int))
+                assert dict(pairs)["x"] == x.data_ptr() // 16 * 16
+    assert " ".join(name for name, is_taken in accepted.items() if is_taken) == taken
+
+
+def test_a_saved_program_reads_in_place(tmp_path):
+    normalizing("trilith.strided = array<i64: 0, 1>").save(tmp_path / "program")
+    x = slices.windowed(torch.randn(2, 3, 2, 8).half())
+    with slices.copies() as copied:
+        found = trilith.load(tmp_path / "program")(x)
+    assert copied == []
+    torch.testing.assert_close(found, torch.nn.functional.normalize(x.float(), dim=3).half())
+
+
+@pytest.mark.parametrize(
+    ("marks", "message"),
+    [
+        ("trilith.strided = array<i64: 1, 0>", "needs ascending axes"),
+        ("trilith.strided = array<i64: 4>", "needs ascending axes"),
+        ("trilith.strided = 1", "needs ascending axes"),
+        ("trilith.strided = array<i64: 3>", "needs 'trilith.unaligned' where the last axis has a stride"),
+        ("trilith.unaligned", "needs 'trilith.strided' beside"),
+    ],
+)
+def test_bad_marks_are_refused(marks, message):
+    with pytest.raises(trilith.CompileError, match=message):
+        normalizing(marks)
