@@ -15,7 +15,7 @@ from trilith.dialect.simt import Simt
 from trilith.dialect.tile import Tile
 from trilith.dialect.user import User
 
-DIALECTS = (*map(declare_dialect, FAMILIES), Grad, User, Tile, Simt, Plan)
+DIALECTS = (*map(declare_dialect, (*FAMILIES, "tokens")), Grad, User, Tile, Simt, Plan)
 _UPSTREAM = ["arith", "cf", "func", "irdl", "llvm", "math", "memref", "scf", "tensor", "vector"]
 
 

@@ -64,7 +64,7 @@ class Declaration(ABC):
     Args:
         name: of the IR op. An op without one has `expand`.
         torch: its name in `torch.ops.trilith`. An op that only passes make has none.
-        reference: `module:function` in the family's `_reference`. A backward op may leave it to autograd.
+        reference: `module:function` in the family's `_reference`, or a whole name. A backward op may leave it out.
         backward: the name of the op that gives its gradients. That op's fields are filled by name: with this op's
             operands, attributes and results, and `d_<result>` with a result's gradient. Its results are `Gradient`s.
         saving: the name of an op that training runs in this one's place. It takes this op's fields and gives its

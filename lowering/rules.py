@@ -30,7 +30,7 @@ def lowers(*kinds: type) -> Callable[[R], R]:
 def rule_for(op: Any) -> Rule | None:
     if (family := name_of(op).partition(".")[0]) in FAMILIES:
         import_rules(family)
-    elif family in ("grad", "user"):
+    elif family in ("grad", "tokens", "user"):
         import_module(f"trilith.lowering.{family}")
     return RULES.get(getattr(op, "declaration", type(op)))
 

@@ -15,7 +15,7 @@ from trilith._tools.catalogue.problem import References
 from trilith._torch.accuracy import relative_error
 from trilith.nsa import NativeSparseAttention
 
-_OP = re.compile(r"nsa_(?!rotation|gates|move)")
+_OP = re.compile(r"nsa_(?!rotation|gates)")
 _PRODUCT = re.compile(r"nvjet|gemm|cutlass|cublas", re.IGNORECASE)
 _CHECKED_TOKENS = 640  # past the window, and too few for a choice of blocks, which rounding could change
 _TOLERANCE = 0.015  # The layer rounds to 16 bits after each of its ops, in both directions.

@@ -13,6 +13,5 @@ from trilith.dialect.kda.elementwise import *
 from trilith.dialect.kda.gated_delta_rule import *
 from trilith.dialect.kda.norm import *
 from trilith.dialect.kda.recurrent import *
-from trilith.dialect.kda.reorder import *
 from trilith.dialect.kda.step import *
 from trilith.dialect.kda.transforms import *

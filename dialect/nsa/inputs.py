@@ -16,7 +16,6 @@ def _count_requests(op: Declaration) -> int:
 _WIDTH = Axis("width")
 _HEADS = Tensor((B, TQ, Axis("head count"), _WIDTH), strided="aligned")
 _LOGITS = Tensor((*ROWS, Axis("branch count", size=lambda _: 3)), strided="any")
-_TOKENS, _PLACES = Tensor((B, TQ, _WIDTH)), Tensor((B, TQ), INTEGERS)
 _OFFSETS = Tensor((Axis("request count", dynamic=True, least=0, size=_count_requests),), INTEGERS, optional=True)
 
 
@@ -74,28 +73,3 @@ class BranchGatesBackward(Declaration, name="nsa.branch_gates_backward", torch="
     logits = _LOGITS
     d_g_cmp = d_g_slc = d_g_swa = replace(base.GATES, like="logits", optional=True)
     d_logits = Gradient(like="logits")
-
-
-class MoveTokens(
-    Declaration,
-    name="nsa.move_tokens",
-    torch="nsa_move_tokens",
-    reference="inputs:move_tokens",
-    backward="nsa.move_tokens_backward",
-):
-    """Token t of each sequence becomes its token `sources[t]`, or zeros if that is -1. It takes out padding.
-
-    `destinations` must be the inverse: where each token goes, or -1 if it is dropped.
-    """
-
-    x, sources, destinations = _TOKENS, _PLACES, _PLACES
-    moved = Result(like="x")
-
-
-class MoveTokensBackward(
-    Declaration, name="nsa.move_tokens_backward", torch="nsa_move_tokens_backward", reference="inputs:move_tokens_back"
-):
-    """The gradient of the operand of `nsa.move_tokens`: that of its result, moved back."""
-
-    d_moved, destinations = _TOKENS, _PLACES
-    dx = Gradient(like="d_moved", of="x")

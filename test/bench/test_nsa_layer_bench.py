@@ -16,7 +16,7 @@ def test_a_right_step_passes_and_a_wrong_one_fails():
 
 
 def test_the_share_counts_all_but_the_op_and_the_products():
-    outside = ["nsa_rotation_backward", "nsa_gates", "nsa_move", "void at::native::vectorized_elementwise_kernel"]
+    outside = ["nsa_rotation_backward", "nsa_gates", "move_tokens", "void at::native::vectorized_elementwise_kernel"]
     assert list(filter(is_outside, ["nsa_selected_dkv", "nvjet_tst_256x128", *outside])) == outside
     seconds = {COLD_L2.name: {"median": 0.04}, OUTSIDE.name: {"median": 0.001}}
     assert "2.5%" in _shares(

@@ -69,10 +69,8 @@ def operator_samples():
     rows, sampling = draft["token_embedding"][:2].clone(), (draft["temperature"], draft["seed"])
     tokens, places = torch.randn(1, 3, 8), torch.tensor([[2, -1, 0]])
     return samples | {  # No public op on one device reaches these.
-        "nsa_move_tokens": (tokens, places, places),
-        "nsa_move_tokens_backward": (tokens, places),
-        "kda_reorder": (tokens, places, places),
-        "kda_reorder_backward": (tokens, places),
+        "move_tokens": (tokens, places, places),
+        "move_tokens_backward": (tokens, places),
         NOMINATE.name: (draft["base_logits"], rows, draft["projection_t"], *sampling, 1, 136, 300, True),
         HEAD.name: (rows, draft["hidden_states"][:, 0], None, draft["joint_weight"], draft["joint_bias"], True),
     }

@@ -76,7 +76,8 @@ class _Signature:
     def reference(self, **fields: Any) -> Results:
         """The reference is given every field, with the defaults filled in."""
         family, op = self.declaration.__module__.split(".")[2], self.bind(fields)
-        plain = resolve_name(f"trilith.{family}._reference.{self.declaration.reference}")
+        name = str(self.declaration.reference)
+        plain = resolve_name(name if name.startswith("trilith.") else f"trilith.{family}._reference.{name}")
         return plain(**{public: getattr(op, name) for name, public in self.public.items()})
 
     def returned(self, fields: Fields) -> list[str]:

@@ -1,8 +1,5 @@
-"""What the attention layers share: the rules on their inputs, and padding."""
+"""The rules on the inputs of every attention layer."""
 
-from collections.abc import Callable
-
-import torch
 from torch import Tensor
 
 from trilith._torch.checks import mismatch, tensor
@@ -26,17 +23,3 @@ def check_inputs(
     if cu_seqlens is not None:
         raise ValueError(mismatch("attention_mask", "a tensor", "None, since packed sequences have no padding"))
     return own
-
-
-def without_padding(
-    transform: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, mask: Tensor | None, cu_seqlens: Tensor | None
-) -> Tensor:
-    """Applies a causal `transform` as if the tokens that `mask` leaves out were not there. Their rows are zeros."""
-    if mask is None:
-        return transform(x, cu_seqlens)
-    # Padding that follows its sequence is never seen, so a stable sort takes the place of a mask.
-    padding = (mask == 0)[..., None]
-    order = padding.to(torch.uint8).argsort(dim=1, stable=True)
-    # Not take_along_dim, which ties a torch.compile graph to one batch size and length.
-    output = transform(x.masked_fill(padding, 0).gather(1, order.expand_as(x)), None)
-    return output.gather(1, order.argsort(dim=1).expand_as(output)).masked_fill(padding, 0)

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trilith._driver.padding import MOVE_TOKENS, Padding
 from trilith._torch.cache import AnyCache, States, held_states, overwrite
+from trilith._torch.calls import call
 from trilith._torch.checks import finite_number, integer, mismatch
 from trilith._torch.layers import check_inputs
 from trilith._torch.linears import is_plain
 from trilith._torch.operator import Fields
 from trilith.kda._convolution import causal_conv1d
 from trilith.kda._norm import rms_norm_gated
-from trilith.kda._padding import Order, as_one_row
 from trilith.kda._step import decode_step
 
 Recurred: TypeAlias = tuple[Tensor, Tensor | None]  # the output, and perhaps the final state
@@ -112,13 +113,12 @@ class DeltaLayer(nn.Module, ABC):
             hidden_states,
             check_inputs(hidden_states, self.hidden_size, attention_mask, past_key_values, cu_seqlens),
         )
-        is_token = None if mask is None else mask != 0
         if past_key_values is not None:
-            return self._generate(x, is_token, past_key_values, cu_seqlens), None, past_key_values
-        if is_token is None:
+            return self._generate(x, mask, past_key_values, cu_seqlens), None, past_key_values
+        if mask is None:
             return self._transform(x, cu_seqlens)[0], None, None
-        order = Order.padding_last(is_token)
-        return order.undo(self._transform(order.apply(x), None)[0]), None, None
+        padding = Padding.of(mask)
+        return padding.back(self._transform(padding.to_the_end(x), None)[0]), None, None
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, cu_seqlens: Tensor | None) -> Tensor:
         """The op alone, on raw inputs, for a subclass to replace."""
@@ -198,20 +198,20 @@ class DeltaLayer(nn.Module, ABC):
         ]
         return [y for y, _ in found], tuple([state for _, state in found])
 
-    def _generate(self, x: Tensor, is_token: Tensor | None, cache: AnyCache, cu_seqlens: Tensor | None) -> Tensor:
+    def _generate(self, x: Tensor, mask: Tensor | None, cache: AnyCache, cu_seqlens: Tensor | None) -> Tensor:
         held = held_states(cache, self.layer_idx)
         self._check_cache(held, x.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1)
         is_step = cu_seqlens is None and x.shape[1] == 1 and held.get("recurrent_state") is not None
         states = {name: held.get(name) for name in ("recurrent_state", "conv_state")}
         if is_step and self._steps_in_one_launch(x, held):
-            output, new = self._step(x, is_token, held), states
-        elif is_token is None:
+            output, new = self._step(x, mask, held), states
+        elif mask is None:
             output, new = self._transform(x, cu_seqlens, held)
         else:  # A state is taken where its sequence ends, so the tokens are packed.
-            order = Order.padding_last(as_one_row(is_token))
-            boundaries = functional.pad(is_token.sum(1).cumsum(0), (1, 0))
-            output, new = self._transform(order.apply(as_one_row(x)), boundaries, held)
-            output = order.undo(output).view(x.shape)
+            padding = Padding.of(_as_one_row(mask))
+            boundaries = functional.pad((mask != 0).sum(1).cumsum(0), (1, 0))
+            output, new = self._transform(padding.to_the_end(_as_one_row(x)), boundaries, held)
+            output = padding.back(output).view(x.shape)
         if is_step:  # FLA's cache would keep new tensors, which a CUDA graph would never read.
             new = {name: overwrite(states[name], state) for name, state in new.items()}
         cache.update(layer_idx=self.layer_idx or 0, offset=x.shape[1], **new)
@@ -238,7 +238,7 @@ class DeltaLayer(nn.Module, ABC):
         convolutions = [is_plain(each, ShortConvolution) for each in self._convolutions()]
         return all(convolutions) and is_plain(self.o_norm, GatedNorm)
 
-    def _step(self, x: Tensor, is_token: Tensor | None, held: States) -> Tensor:
+    def _step(self, x: Tensor, mask: Tensor | None, held: States) -> Tensor:
         q, k, v, g, beta, gate = self._project(x)
         options: Fields = {
             "A_log": self.A_log,
@@ -256,7 +256,13 @@ class DeltaLayer(nn.Module, ABC):
             options["conv_bias"] = [each.bias for each in self._convolutions()]
             options["conv_state"] = held["conv_state"]
         # Padding gets no slot, which leaves its states alone.
-        slots = None if is_token is None else torch.arange(x.shape[0], device=x.device).where(is_token[:, 0], -1)
+        slots = None if mask is None else torch.arange(x.shape[0], device=x.device).where(mask[:, 0] != 0, -1)
         heads = decode_step(q, k, v, g, beta, held["recurrent_state"], state_indices=slots, **options)
         output: Tensor = self.o_proj(heads)
-        return output if slots is None else Order(slots[None], slots[None]).apply(as_one_row(output)).view(x.shape)
+        if slots is not None:  # And its row of zeros, whatever its gate was.
+            output = call(MOVE_TOKENS, _as_one_row(output), slots[None], slots[None]).view(x.shape)
+        return output
+
+
+def _as_one_row(x: Tensor) -> Tensor:
+    return x.flatten(0, 1)[None]

@@ -25,7 +25,6 @@ from trilith._torch.precision import wide_type
 from trilith.kda._convolution import CONVOLVE
 from trilith.kda._norm import GATED_NORM
 from trilith.kda._operators import CHUNK, GATE, GDN_CHUNK, GDN_RECURRENT, RECURRENT
-from trilith.kda._padding import REORDER
 from trilith.kda._sharded_convolution import CHANNELS, convolve
 
 
@@ -148,6 +147,5 @@ SHARDINGS = {
     **dict.fromkeys((CHUNK, GDN_CHUNK), Sharding(shared=TOKENS, across=attend)),
     GATE: Sharding(free=(BATCH, TOKENS, HEADS)),
     GATED_NORM: Sharding(free=(BATCH, TOKENS, HEADS)),
-    REORDER: Sharding(free=(BATCH,)),
     **dict.fromkeys((RECURRENT, GDN_RECURRENT), Sharding()),
 }

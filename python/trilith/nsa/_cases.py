@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trilith import nsa
+from trilith._driver.padding import Padding
 from trilith._tools.catalogue.entry import Entry
 from trilith._tools.catalogue.problem import (
     Draw,
@@ -25,7 +26,6 @@ from trilith._tools.catalogue.problem import (
 from trilith._torch.accuracy import GRADIENT_TOLERANCES, TOLERANCES, relative_error
 from trilith.dialect import nsa as ops
 from trilith.nsa._accuracy import selection_error
-from trilith.nsa._inputs import Padding
 from trilith.nsa._reference import forward as reference
 
 _GATES = ("g_cmp", "g_slc", "g_swa")

@@ -5,12 +5,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from trilith._driver.padding import Padding
 from trilith._torch.cache import AnyCache, Cache, held_states
 from trilith._torch.calls import call
 from trilith._torch.checks import integer, mismatch
 from trilith._torch.layers import check_inputs
 from trilith.nsa._cache import PagedCache, is_recording
-from trilith.nsa._inputs import Padding, branch_gates, rotate
+from trilith.nsa._inputs import branch_gates, rotate
 from trilith.nsa._operators import ATTENTION
 
 _STATE = "recurrent_state"  # FLA's Cache would take an `attn_state` for tensors, and join them.

@@ -55,7 +55,6 @@ def _attend_to_the_past(operator: Operator, fields: Fields, queries: range, line
 _ON_TOKENS = nsa.ATTENTION, nsa.ATTENTION_WITH_INDICES, nsa.GENERAL, nsa.SELECTED_ATTENTION, nsa.WINDOW_ATTENTION
 SHARDINGS = {
     **dict.fromkeys((nsa.ROTATE, nsa.COMPRESS, nsa.COMPRESSED_ATTENTION, nsa.SELECT_BLOCKS), Sharding()),
-    nsa.MOVE_TOKENS: Sharding((BATCH,)),
     **dict.fromkeys(_ON_TOKENS, Sharding(shared=TOKENS, across=attend)),
     **dict.fromkeys((nsa.BRANCH_GATES, nsa.GATED_COMBINE), Sharding((BATCH, TOKENS, HEADS))),
 }

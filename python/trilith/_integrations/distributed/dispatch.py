@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
+from trilith._driver.padding import MOVE_TOKENS
 from trilith._integrations.distributed.line import Line
 from trilith._integrations.distributed.rules import BATCH, HEADS, Across, Axes, Sharding, Split
 from trilith._torch.autocast import cast_and_call
@@ -24,7 +25,7 @@ SHARDINGS: dict[str, Sharding] = {  # by name, since dynamo cannot hash an Opera
     operator.name: sharding
     for family in family_modules("trilith.{}._sharding")
     for operator, sharding in family.SHARDINGS.items()
-}
+} | {MOVE_TOKENS.name: Sharding((BATCH,))}
 
 
 def call_sharded(operator: Operator, fields: Fields) -> Results:

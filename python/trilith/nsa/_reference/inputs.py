@@ -19,19 +19,6 @@ def branch_gates(logits: Tensor) -> tuple[Tensor, ...]:
     return tuple(widen(each).sigmoid().to(logits.dtype).contiguous() for each in logits.unbind(3))
 
 
-def move_tokens(x: Tensor, sources: Tensor, destinations: Tensor) -> Tensor:
-    return _take(x, sources)
-
-
-def move_tokens_back(d_moved: Tensor, destinations: Tensor) -> Tensor:
-    return _take(d_moved, destinations)
-
-
-def _take(x: Tensor, places: Tensor) -> Tensor:
-    places = places[..., None].long()
-    return x.gather(1, places.clamp(min=0).expand_as(x)).masked_fill(places < 0, 0).contiguous()
-
-
 def _positions(x: Tensor, offsets: Tensor | None, cu_seqlens: Tensor | None) -> Tensor:
     """Rows before or after all the packed sequences count from their own start."""
     tokens = torch.arange(x.shape[1], device=x.device)
