@@ -32,6 +32,7 @@ class Library(NamedTuple):
 
 
 FLA = Library("fla", "fla-core")
+FLA_LAYERS = Library("fla.layers", "flash-linear-attention")
 FLA_050 = FLA._replace(folder="build/fla-0.5.0")
 CUDNN = Library("cudnn", "nvidia-cudnn-frontend", target="sm_90a")
 FLASH_KDA = Library("flash_kda", "tokenspeed-flashkda", target="sm_90a")

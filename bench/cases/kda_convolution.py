@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bench import libraries
 from bench.case import HALF_BYTES, PEER_TOLERANCE, TRILITH, Case, Contender, Draw, Error, Trial, Work
+from bench.cases.copying import copy_of
 from bench.cases.kda_problem import error
 from bench.timers import COLD_L2
 from trilith._torch.accuracy import TOLERANCES
@@ -65,25 +66,20 @@ def _fla(backward: bool, given: Inputs) -> Trial:
     return _trial(import_module("fla.modules.causal_conv1d.ops").causal_conv1d, PEER_TOLERANCE, backward, given)
 
 
-def _copy(backward: bool, given: Inputs) -> Trial:
-    """It reads half of the bytes that the convolution moves, and writes as many."""
-    source = torch.cat([given.x.flatten(), given.d_y.flatten()[: given.x.numel() // 2 * backward]])
-    return Trial(source.clone, lambda found: {"copy": error(found, found, source, 0)})
-
-
 def convolution_case(lengths: tuple[int, ...], channels: int, *, backward: bool) -> Case:
     way, elements = "backward" if backward else "forward", sum(lengths) * channels
+    moved = (2 + backward) * HALF_BYTES * elements
     return Case(
         name=f"kda-conv-{way}-{sum(lengths)}x{channels}{'-packed' * (len(lengths) > 1)}",
         description=f"causal_conv1d {way}, {sum(lengths)} tokens in {len(lengths)} sequences, {channels} channels",
         inputs=partial(_inputs, lengths, channels),
         contenders=(
             Contender(TRILITH, partial(_trilith, backward)),
-            Contender("copy", partial(_copy, backward), is_variant=True),
+            copy_of(moved),
             Contender("FLA", partial(_fla, backward), slow=True, library=libraries.FLA),
         ),
         timers=(COLD_L2,),
-        work=Work(flops=2 * _TAPS * (1 + 2 * backward) * elements, bytes=(2 + backward) * HALF_BYTES * elements),
+        work=Work(flops=2 * _TAPS * (1 + 2 * backward) * elements, bytes=moved),
     )
 
 
