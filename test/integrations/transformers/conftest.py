@@ -6,6 +6,8 @@ from trilith._integrations.transformers import layer
 
 @pytest.fixture(autouse=True)
 def _unpatch():
+    """Before a test too, since the manual's pages run in the same process."""
+    trilith.unpatch_transformers()
     yield
     trilith.unpatch_transformers()
 
