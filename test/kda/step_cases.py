@@ -1,6 +1,10 @@
-"""Inputs for `decode_step`."""
+"""Inputs for `decode_step`, and its check."""
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from test.backends import assert_close, in_float64
+from trilith.kda import decode_step
 
 
 def draw_step(
@@ -46,3 +50,27 @@ def draw_step(
     if slots is not None:
         given["state_indices"] = torch.tensor(slots, dtype=torch.int32, device=device)
     return given | options
+
+
+def cloned(given):
+    return tree_map_only(torch.Tensor, torch.clone, given)
+
+
+def states_of(given):
+    return tree_leaves([given["state"], given.get("conv_state", [])])
+
+
+def assert_step(output, after, before):
+    """`after` holds the states that the step has updated, and `before` the arguments that it was given."""
+    exact, dtype = in_float64(cloned(before)), before["q"].dtype
+    assert_close(output, decode_step(**exact))
+    (state, *caches), (exact_state, *exact_caches) = states_of(after), states_of(exact)
+    assert_close(state, exact_state, dtype)
+    assert all(torch.equal(each.cpu().double(), right) for each, right in zip(caches, exact_caches, strict=True))
+
+
+def check(backend, given, function=decode_step):
+    before, placed = cloned(given), backend.place(given)
+    with backend.selected():
+        output = function(**placed)
+    assert_step(output, placed, before)

@@ -11,7 +11,7 @@ import torch
 from test.backends import assert_close, in_float64
 from test.dspark import draft_cases, markov_cases
 from test.kda import cases as kda_cases
-from test.kda import convolution_cases
+from test.kda import convolution_cases, step_cases
 from test.kda import test_backward as kda_backward
 from test.kda import test_backward_intra as kda_intra
 from test.kda import test_norm as kda_norm
@@ -238,6 +238,16 @@ class Recurrent(Call):
     def check(self, backend, uses):
         case = kda_cases.Case("", (1, 3), True, 1, 1, *self.widths, self.dtype, "softplus", fused=True)
         kda_cases.check(backend, kda.fused_recurrent_kda, case.inputs())
+
+
+@dataclass(frozen=True)
+class Step(Call):
+    def uses(self, target):
+        yield use("kda.recurrent_update", kda_schedules.for_whole_heads, target)
+
+    def check(self, backend, uses):
+        given = step_cases.draw_step(batch=1, widths=self.widths, dtype=self.dtype, state_v_first=True)
+        step_cases.check(backend, given)
 
 
 @dataclass(frozen=True)

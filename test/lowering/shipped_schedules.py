@@ -4,7 +4,20 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from test.lowering.schedule_calls import Call, Convolve, Intra, Kda, Markov, Norm, Nsa, Paged, Ranking, Recurrent, Use
+from test.lowering.schedule_calls import (
+    Call,
+    Convolve,
+    Intra,
+    Kda,
+    Markov,
+    Norm,
+    Nsa,
+    Paged,
+    Ranking,
+    Recurrent,
+    Step,
+    Use,
+)
 from trilith.dialect.context import mlir_context
 from trilith.lowering.choices import settings_of
 
@@ -45,7 +58,7 @@ def shapes(target):
             yield Ranking(element, (width - less,), group)
         yield from (Recurrent(element, widths) for widths in product((256, 128), (32, 8, 4, 2, 1)))
         yield from (Convolve(element, (taps,)) for taps in (4, 5))
-        yield Norm(element, (128,))
+        yield from (Norm(element, (128,)), Step(element, (128, 128)))
         for rank, less, odd in product(RANKS, shortfalls, (False, True)):
             yield Markov(element, (rank - less,), odd)
 

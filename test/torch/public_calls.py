@@ -15,6 +15,7 @@ from test.dspark.draft_cases import Draft
 from test.dspark.markov_cases import Markov
 from test.kda import cases as kda_cases
 from test.kda.convolution_cases import Convolution
+from test.kda.step_cases import draw_step
 from test.nsa import cases as nsa_cases
 from test.nsa import paged_cases
 from trilith import dspark, kda, nsa
@@ -48,7 +49,7 @@ def trainable(arguments, leaf=lambda tensor: tensor.detach().requires_grad_()):
     """But for caches and pools: torch lets nothing update a leaf that needs a gradient."""
     if not isinstance(arguments, dict):
         return tree_map_only(torch.Tensor, lambda each: leaf(each) if each.is_floating_point() else each, arguments)
-    kept = (*_CACHE, "cache", *["initial_state"] * ("ssm_state_indices" in arguments))
+    kept = (*_CACHE, "cache", "state", "conv_state", *["initial_state"] * ("ssm_state_indices" in arguments))
     return {name: value if name in kept else trainable(value, leaf) for name, value in arguments.items()}
 
 
@@ -191,6 +192,10 @@ def _convolution_update(size):
     return found | {"conv_state_indices": torch.arange(size.batch).flip(0)}
 
 
+def _decoding_step(size, **options):
+    return draw_step(batch=size.batch, widths=(16, 16), **options)
+
+
 def _layer(make, size, padded=False):
     rows = (1, sum(size.lengths)) if size.packed else (size.batch, size.length)
     found = {"layer": make(), "hidden_states": torch.randn(*rows, 32), "cu_seqlens": _nsa(size)["cu_seqlens"]}
@@ -306,6 +311,9 @@ CALLS = [
     _op(kda.fused_recurrent_gated_delta_rule, partial(_kda_pooled, head_gate=True), "-pooled"),
     _op(kda.fused_kda_gate, lambda size: _pick(_kda(size, gate="softplus"), "g", "A_log", "dt_bias"), trains=True),
     _op(kda.rms_norm_gated, _norm, trains=True),
+    _op(kda.decode_step, _decoding_step),
+    _op(kda.decode_step, partial(_decoding_step, convolution="joined", head_gate=True), "-joined"),
+    _op(kda.decode_step, partial(_decoding_step, convolution=None), "-bare"),
     _op(dspark.markov_logits, lambda size: Markov(requests=size.batch, checkpoint_order=True).arguments()),
     _op(dspark.draft, partial(_drafting, sampled=True, head="rnn")),
     Call("draft-by-steps", _STEPS, _draft_by_steps, partial(_drafting, sampled=True)),
