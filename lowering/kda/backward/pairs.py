@@ -22,7 +22,6 @@ from trilith.language.arithmetic import Expr, Variable, absolute, exp2, lift, lo
 from trilith.language.tiles import (
     Multiplier,
     Shared,
-    bound,
     concat,
     fold,
     full,
@@ -51,11 +50,6 @@ class PairSchedule:
     channels: int  # taken at a time
     block: int  # tokens
     bounded: bool  # whether the gates, and the range of `element`, allow one reference for a whole run
-    probes: bool = False  # whether unbounded gates are looked at, since most runs of them allow that too
-
-    @property
-    def has_runs(self) -> bool:
-        return self.bounded or self.probes
 
     @property
     def warps(self) -> int:
@@ -110,7 +104,7 @@ class Triangles:
     d_scores: Triangle
     d_overlaps: Triangle
     stored_unit: Shared | None
-    sizes: Sequence[Shared]  # of each row of the two, if the schedule has runs
+    sizes: Sequence[Shared]  # of each row of the two, if the schedule is bounded
 
     @classmethod
     def of(
@@ -130,7 +124,7 @@ class Triangles:
         return cls(
             *both,
             None if unit.value is None else shared(unit.value),
-            [shared(magnitude(each.below.load())) for each in both if schedule.has_runs],
+            [shared(magnitude(each.below.load())) for each in both if schedule.bounded],
         )
 
     @property
@@ -229,7 +223,7 @@ class Pairs:
     def __init__(self, schedule: PairSchedule, tokens: Tokens, triangles: Triangles, ends: Ends | None = None) -> None:
         self._schedule, self._tokens, self._ends = schedule, tokens, ends
         self._d_scores, self._d_overlaps, self._count = triangles.d_scores, triangles.d_overlaps, len(tokens.gates)
-        self._of_runs = _run_unit(tokens, triangles.sizes, ends) if schedule.has_runs else Unit()
+        self._of_runs = _run_unit(tokens, triangles.sizes, ends) if schedule.bounded else Unit()
         if self._of_runs.value is not None:
             schedule_barrier(self._of_runs.value)  # or the tokens that it reads would wait in registers
         # Where one reference serves both sides of a whole block, the sweeps take the pairs within it too.
@@ -267,7 +261,7 @@ class Pairs:
             found = Sides(self._d_queries[number], self._d_readers[number], self._d_keys[number])
             sums.add(operands, found, self._decaying_keys(number))
             if not self._one_run:
-                self._within_block(number, sums)
+                (self._within_runs if self._schedule.bounded else self._level_by_level)(number, sums)
                 block = _Block.of(self._tokens, number)
             gradients = self._with_diagonal(block, sums)
             self._schedule_barrier(gradients.dq, gradients.dk, gradients.dg, gradients.db, *self._d_keys[:number])
@@ -327,15 +321,6 @@ class Pairs:
             own = self._d_overlaps.diagonal.part(*place)
             d_read, dk = d_read + block.k * own, dk + block.k * (block.beta * own)
         return Gradients(dq, dk + d_read * block.beta, dg, fold(d_read * block.k, WARP_ROWS))
-
-    def _within_block(self, number: int, sums: _Sums) -> None:
-        if not self._schedule.probes:
-            return (self._within_runs if self._schedule.bounded else self._level_by_level)(number, sums)
-        gates = self._tokens.gates[number]
-        is_steep = bound(~(gates >= _safe_reference(gates) - _SAFE_SHIFT))
-        for way, condition in ((self._within_runs, where(is_steep, False, True)), (self._level_by_level, is_steep)):
-            with when(condition, carry=sums.all):
-                way(number, sums)
 
     def _within_runs(self, number: int, sums: _Sums) -> None:
         """The pairs within a block, for safe gates. One reference serves a whole run, though one factor then grows."""

@@ -1,7 +1,7 @@
 """Tile sizes, instructions and ring depths of the backward kernels. A depth of 0 copies a tile when it is wanted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from trilith.dialect import kda
 from trilith.dialect.layout import next_power_of_two
@@ -97,8 +97,7 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
         because("What has the value width arrives while the pairs are worked through, and the rest in the products.")
         depths = dict.fromkeys(_BY_VALUE, 2)
         depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if gates_fit else 1}
-        probes = str(element) == "bf16" and not (pairs.bounded or op.has_head_gate) and pairs.channels == _TUNED_WIDTH
-        return InputsSchedule(workgroup, replace(pairs, probes=probes), *products, 64, depths)
+        return InputsSchedule(workgroup, pairs, *products, 64, depths)
     products = pairs.multiply, Multiplier(pairs.multiply.instruction, column_warps)
     # Five tiles of this width pass through registers together, and fewer channels mean fewer threads to hold them.
     values = min(pairs.channels // 2, 64 if element_bytes(element) <= 2 else 32)
