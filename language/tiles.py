@@ -1,6 +1,6 @@
 """The vocabulary of kernel bodies. With the operators of `Expr`, a body reads like its formulas."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -12,7 +12,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.tile.memory import uneven_axes, unmerged
 from trilith.dialect.tile.types import BoxType, RingType, SharedType, contents, element_type, shape_of
-from trilith.language.arithmetic import Expr, Operand, clamp, lift, maximum
+from trilith.language.arithmetic import Expr, Operand, Variable, clamp, lift, loop, maximum
 
 
 def _tensor(shape: Sequence[int], element: ir.Type) -> ir.Type:
@@ -138,6 +138,19 @@ class Box:
 
     def store_strided(self, value: Expr, member: int) -> None:
         tile.StoreStrided(value.value, self.value, member)
+
+
+@contextmanager
+def prefetching_loop(
+    start: Operand, stop: Operand, step: Operand, boxes: Callable[[Expr], Sequence[Box]], carry: Sequence[Variable]
+) -> Iterator[tuple[Expr, list[Expr]]]:
+    """A `loop` that also gives each step the tiles in its `boxes`, which it loads into registers a step early."""
+    ahead = [Variable(box.load()) for box in boxes(lift(start))]
+    with loop(start, stop, step, carry=[*carry, *ahead]) as counter:
+        tiles = [each.snapshot() for each in ahead]
+        for variable, box in zip(ahead, boxes(counter + step), strict=True):
+            variable.set(box.load())
+        yield counter, tiles
 
 
 @dataclass(frozen=True)

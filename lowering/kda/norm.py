@@ -54,7 +54,7 @@ def normalize_rows(x: Expr, width: int, eps: float) -> tuple[Expr, Expr]:
     return scaled * inverse, scale * inverse
 
 
-def load_rows(kernel: KernelScope, operand: Value | None, place: tuple[list[Any], list[int]]) -> Any:
+def _load_rows(kernel: KernelScope, operand: Value | None, place: tuple[list[Any], list[int]]) -> Any:
     """A tile of f32, or None for an operand that is absent."""
     return None if operand is None else kernel.buffer(operand, 2).box(*place).load().to(f32())
 
@@ -90,7 +90,7 @@ def gated_norm(op: kda.GatedNorm, host: Host) -> list[Value]:
     with host.kernel("kda_gated_norm", workgroup, ceil_div(sizes[0] * sizes[1], rows) * heads) as kernel:
         head = kernel.item % heads
         place = [kernel.item // heads * rows, head, 0], [rows, 1, next_power_of_two(width)]
-        x, g, residual = (load_rows(kernel, each, place) for each in (op.x, op.g, op.residual))
+        x, g, residual = (_load_rows(kernel, each, place) for each in (op.x, op.g, op.residual))
         x = x if residual is None else x + residual
         parameters = load_parameters(kernel, op, head)
         result = affine(normalize_rows(x, width, op.eps)[0], parameters)

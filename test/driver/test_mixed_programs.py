@@ -128,6 +128,11 @@ def test_these_are_all_the_ops_that_update_in_place():
     """A graph's parts must know which operands each of them overwrites."""
     assert {each.name for each in OPERATORS.values() if each.updated} - TILE_OPERATORS.keys() == {
         "kda_pooled",
+        "gdn_pooled",
+        "kda_convolve_update",
+        "kda_step",
+        "kda_separate_step",
+        "kda_joined_step",
         "nsa_append",
     }
 

@@ -4,8 +4,9 @@ A workgroup walks over tokens of one head, and keeps its share of each parameter
 shares. How the tokens are shared depends on the shapes alone, so the sums are the same at every run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from trilith.dialect import kda
 from trilith.dialect.composite import tensor_type
@@ -13,12 +14,13 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, minimum, sigmoid, when
-from trilith.language.tiles import full, reduce, unsigned
+from trilith.language.tiles import Box, Buffer, admit_next, full, prefetching_loop, reduce, unsigned
 from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
-from trilith.lowering.kda.norm import NormSchedule, affine, biased_gate, load_parameters, load_rows, normalize_rows
+from trilith.lowering.kda.norm import NormSchedule, affine, biased_gate, load_parameters, normalize_rows
 from trilith.lowering.rules import lowers
 
+_BY_TOKEN = "x", "g", "residual", "d_y", "d_summed"
 _SUMMING = Workgroup(warps=8)
 _SUMMED_ELEMENTS = 8192  # in one tile
 
@@ -33,7 +35,7 @@ def for_gated_norm_backward() -> NormBackwardSchedule:
     because(
         "Memory bounds this kernel. The warps fill a chip a few times over, and their sums are few beside the rows."
     )
-    return NormBackwardSchedule(warps=4, elements_a_lane=16, total_warps=8192)
+    return NormBackwardSchedule(warps=4, elements_a_lane=8, total_warps=8192)
 
 
 @lowers(kda.GatedNormBackward)
@@ -48,16 +50,23 @@ def gated_norm_backward(op: kda.GatedNormBackward, host: Host) -> list[Value]:
     shares = {name: allocate(tensor_type([None, heads, width], f32()), [count]) for name in names}
 
     with host.kernel("kda_gated_norm_backward", workgroup, count * heads) as kernel:
+        admit_next()
         number, head = kernel.item // heads, kernel.item % heads
         parameters = load_parameters(kernel, op, head)
         totals = {name: Variable(full((rows, columns), 0.0)) for name in names}
         stop, step = kernel.number(tokens), kernel.number(count) * rows
-        with loop(number * rows, stop, step, carry=list(totals.values())) as row:
-            place = [unsigned(row), head, 0], [rows, 1, columns]
-            tiles = (load_rows(kernel, each, place) for each in (op.x, op.g, op.residual, op.d_y, op.d_summed))
-            gradients = _gradients(op, parameters, *tiles)
-            for name, result in results.items():
-                kernel.buffer(result, 2).box(*place).store(gradients[name].to(result.type.element_type))
+        inputs = {name: kernel.buffer(each, 2) for name in _BY_TOKEN if (each := getattr(op, name)) is not None}
+        outputs = [kernel.buffer(each, 2) for each in results.values()]
+
+        def boxes(buffers: Iterable[Buffer], row: Expr) -> list[Box]:
+            return [each.box([unsigned(row), head, 0], [rows, 1, columns]) for each in buffers]
+
+        reading = partial(boxes, inputs.values())
+        with prefetching_loop(number * rows, stop, step, reading, list(totals.values())) as (row, tiles):
+            found = {name: tile.to(f32()) for name, tile in zip(inputs, tiles, strict=True)}
+            gradients = _gradients(op, parameters, **found)
+            for (name, result), box in zip(results.items(), boxes(outputs, row), strict=True):
+                box.store(gradients[name].to(result.type.element_type))
             for name, total in totals.items():
                 total.set(total + gradients[name])
         for name, total in totals.items():
@@ -69,10 +78,10 @@ def _gradients(
     op: kda.GatedNormBackward,
     parameters: dict[str, Expr],
     x: Expr,
-    g: Expr | None,
-    residual: Expr | None,
     d_y: Expr,
-    d_summed: Expr | None,
+    g: Expr | None = None,
+    residual: Expr | None = None,
+    d_summed: Expr | None = None,
 ) -> dict[str, Expr]:
     """By operand. A parameter's are the terms of its sum."""
     width, found = op.x.type.shape[3], {}

@@ -72,10 +72,7 @@ def _token_gradients(op: kda.ConvolveBackward, host: Host, dx: Value, d_residual
             sums.add(inputs, [where(first == whole.first, g, 0.0) for g in leading])
             window, later = [Variable(each) for each in inputs[lead:]], [Variable(each) for each in leading]
             carry = [*sums.rows, *window, *later]
-            with strip.walk([op.x, op.d_y], first + lead, stop - first, reach, rows, carry, schedule.depth) as (
-                done,
-                (x, dy),
-            ):
+            with strip.walk([op.x, op.d_y], first + lead, stop - first, reach, rows, carry) as (done, (x, dy)):
                 inputs = [*window, *rows_of(x)]
                 gradients = taps.gradients(rows_of(dy), inputs)
                 sums.add(inputs, gradients)

@@ -32,10 +32,7 @@ def _outputs(op: kda.Convolve, host: Host) -> Value:
             strip = Strip(kernel, whole, stretch.channel, schedule.width)
             taps = Taps(kernel, op, stretch.channel, schedule.width)
             window = [Variable(each) for each in strip.inputs_before(op, first, taps.count - 1)]
-            with strip.walk(streams, first, stop - first, stop, schedule.rows, window, schedule.depth) as (
-                done,
-                (x, *residual),
-            ):
+            with strip.walk(streams, first, stop - first, stop, schedule.rows, window) as (done, (x, *residual)):
                 inputs = [*window, *rows_of(x)]
                 outputs = [taps.output(inputs[row : row + taps.count]) for row in range(schedule.rows)]
                 if residual:

@@ -1,14 +1,14 @@
 """Reading a sequence's rows, and its state where they run out. No row of another sequence is ever loaded."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.scalars import f32
-from trilith.language.arithmetic import Expr, Operand, Variable, loop, where
-from trilith.language.tiles import Box, Ring, stripe
+from trilith.language.arithmetic import Expr, Operand, Variable, where
+from trilith.language.tiles import Box, prefetching_loop, stripe
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunks import Span
 
@@ -44,32 +44,10 @@ class Strip:
         pairs = zip(places, tokens, strict=True)
         return [where(at < self.whole.first, self.column(op.initial_state, at + shift), token) for at, token in pairs]
 
-    @contextmanager
     def walk(
-        self,
-        tensors: Sequence[Value],
-        first: Expr,
-        count: Expr,
-        stop: Expr,
-        rows: int,
-        carry: Sequence[Variable],
-        depth: int,
-    ) -> Iterator[tuple[Expr, list[Expr]]]:
+        self, tensors: Sequence[Value], first: Expr, count: Expr, stop: Expr, rows: int, carry: Sequence[Variable]
+    ) -> AbstractContextManager[tuple[Expr, list[Expr]]]:
         """A loop over `count` rows from `first` on, with a tile of each tensor. Rows from `stop` on are zeros."""
-        if depth > 1:
-            rings = [Ring(depth, (rows, self.width), each.type.element_type) for each in tensors]
-            with loop(0, count, rows, carry=carry) as done:
-                for ring, each in zip(rings, tensors, strict=True):
-                    ring.fill(self.box(each, first + done, rows, stop))
-                yield done, [ring.take() for ring in rings]
-            return
-        if depth == 0:
-            with loop(0, count, rows, carry=carry) as done:
-                yield done, [self.box(each, first + done, rows, stop).load() for each in tensors]
-            return
-        ahead = [Variable(self.box(each, first, rows, stop).load()) for each in tensors]
-        with loop(0, count, rows, carry=[*carry, *ahead]) as done:
-            tiles = [each.snapshot() for each in ahead]
-            for variable, each in zip(ahead, tensors, strict=True):
-                variable.set(self.box(each, first + done + rows, rows, stop).load())
-            yield done, tiles
+        return prefetching_loop(
+            0, count, rows, lambda done: [self.box(each, first + done, rows, stop) for each in tensors], carry
+        )

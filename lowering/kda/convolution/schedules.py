@@ -22,7 +22,6 @@ class WalkSchedule:
     rows: int  # in one step
     least_steps: int  # in one stretch
     most_steps: int
-    depth: int
 
 
 def for_states(target: Target, channels: int, state_length: int) -> StateSchedule:
@@ -32,19 +31,20 @@ def for_states(target: Target, channels: int, state_length: int) -> StateSchedul
     return StateSchedule(Workgroup(warps), warps * a_warp)
 
 
-def _walk(target: Target, taps: int, element_bytes: int, resident: int) -> WalkSchedule:
+def _walk(target: Target, channels: int, element_bytes: int, most_steps: int) -> WalkSchedule:
+    """`channels` are a thread's."""
     because("Memory bounds this kernel. Each thread keeps a step's loads in flight while it works on the step before.")
-    channels = 4 if taps <= 4 else 2
-    return WalkSchedule(
-        Workgroup(_WARPS, resident=resident), _WARPS * target.lanes * channels, 16 // element_bytes, 2, 1024, 1
-    )
+    workgroup, width = Workgroup(_WARPS, resident=4), _WARPS * target.lanes * channels
+    return WalkSchedule(workgroup, width, 16 // element_bytes, 2, most_steps)
 
 
 @tunable
 def for_forward(target: Target, taps: int, element_bytes: int) -> WalkSchedule:
-    return _walk(target, taps, element_bytes, resident=4)
+    because("Short stretches even out the last wave of workgroups.")
+    return _walk(target, 4 if taps <= 4 else 2, element_bytes, most_steps=4)
 
 
 @tunable
 def for_backward(target: Target, taps: int, element_bytes: int) -> WalkSchedule:
-    return _walk(target, taps, element_bytes, resident=2)
+    because("Each stretch leaves a share of the weights' gradient, so the stretches are as few as fill the chip.")
+    return _walk(target, 2 if taps <= 4 else 1, element_bytes, most_steps=1024)
