@@ -8,7 +8,7 @@
 #include "driver.h"
 #include "formulas.h"
 
-enum { NONE = -1, STRIDED = -2, ALIGNMENT = 16 };
+enum { NONE = -1, STRIDED = -2, ALIGNMENT = 16, ARENA_ALIGNMENT = 512 };
 enum { POINTER, INTEGER, TENSOR_MAP };
 
 static struct {
@@ -19,8 +19,11 @@ typedef struct {
   PyObject ob_base;
   Device *device;
   PyObject *torch_device, *words;
-  PyObject *dtypes;  // one for each buffer
+  PyObject *dtypes;  // one for each buffer, of which the last is the arena
   PyObject *allocate, *current_device, *current_stream;
+  // Only a specialized launcher has these. They are what `accept_inputs` found in its examples.
+  int64_t *known;  // the slots, and then how many bytes each input lay past an aligned address
+  const int64_t *first_allocation;
 } Launcher;
 
 // The state of one call. It lives on the stack, so that threads may share a launcher.
@@ -29,9 +32,10 @@ typedef struct {
   const int64_t *next;  // the first word not yet read
   int64_t *slots;
   Py_ssize_t slot_count;
-  PyObject **tensors;  // by buffer, each a reference of the call's own
+  PyObject **tensors;  // by buffer, each a reference of the call's own, or null for one in the arena
   uint64_t *addresses;
   Py_ssize_t buffer_count;
+  int64_t most_parameters;  // of any kernel
 } Call;
 
 typedef union {
@@ -132,11 +136,27 @@ static bool accept_sizes(Call *call) {
   return true;
 }
 
-static bool accept(Call *call, PyObject *inputs) {
+static bool accept_inputs(Call *call, PyObject *inputs) {
   for (Py_ssize_t number = 0; number < PyTuple_GET_SIZE(inputs); number++)
     if (!accept_tensor(call, PyTuple_GET_ITEM(inputs, number))) return false;
-  const Launcher *launcher = call->launcher;
-  return accept_sizes(call) && take_integer(PyObject_CallNoArgs(launcher->current_device)) == launcher->device->index;
+  return accept_sizes(call);
+}
+
+// The caller vouches for all but the addresses.
+static bool accept_like_examples(Call *call, PyObject *inputs, int64_t slot_count) {
+  const int64_t *offsets = call->launcher->known + slot_count;
+  for (Py_ssize_t number = 0; number < PyTuple_GET_SIZE(inputs); number++) {
+    if (!add_buffer(call, PyTuple_GET_ITEM(inputs, number))) return false;
+    if ((call->addresses[number] -= (uint64_t)offsets[number]) % ALIGNMENT) return false;
+  }
+  call->slots = call->launcher->known;
+  call->slot_count = slot_count;
+  call->next = call->launcher->first_allocation;
+  return true;
+}
+
+static bool is_current(const Launcher *launcher) {
+  return take_integer(PyObject_CallNoArgs(launcher->current_device)) == launcher->device->index;
 }
 
 // Allocating
@@ -153,14 +173,13 @@ static PyObject *tuple_of(const int64_t *values, int64_t count) {
   return tuple;
 }
 
-static PyObject *read_shape(Call *call, int64_t rank, int64_t *sizes) {
+static void read_shape(Call *call, int64_t rank, int64_t *sizes) {
   for (int64_t axis = 0; axis < rank; axis++) sizes[axis] = read_slot(call);
-  return tuple_of(sizes, rank);
 }
 
-static bool allocate_buffer(Call *call) {
-  int64_t rank = read_word(call), sizes[rank + 1], strides[rank + 1];
-  PyObject *shape = read_shape(call, rank, sizes);
+static bool allocate_buffer(Call *call, const int64_t *sizes, int64_t rank) {
+  int64_t strides[rank + 1];
+  PyObject *shape = tuple_of(sizes, rank);
   uint64_t stride = 1;  // If this wraps, the shape is one that torch refuses.
   for (int64_t axis = rank - 1; axis >= 0; axis--) {
     strides[axis] = (int64_t)stride;
@@ -176,9 +195,26 @@ static bool allocate_buffer(Call *call) {
   return added;
 }
 
+// An allocation takes about as long as a launch, so the small workspaces share one: the arena.
 static bool allocate_buffers(Call *call) {
-  while (call->buffer_count < PyTuple_GET_SIZE(call->launcher->dtypes))
-    if (!allocate_buffer(call)) return false;
+  Py_ssize_t arena = PyTuple_GET_SIZE(call->launcher->dtypes) - 1;
+  int64_t most_bytes = read_word(call), arena_bytes = 0;
+  while (call->buffer_count < arena) {
+    int64_t bytes = read_word(call), rank = read_word(call), sizes[rank + 1];  // A result's width is given as 0.
+    read_shape(call, rank, sizes);
+    for (int64_t axis = 0; axis < rank; axis++)
+      if (__builtin_mul_overflow(bytes, sizes[axis], &bytes)) bytes = 0;
+    if (0 < bytes && bytes <= most_bytes) {
+      call->tensors[call->buffer_count] = NULL;
+      call->addresses[call->buffer_count++] = (uint64_t)arena_bytes;
+      arena_bytes += (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
+    } else if (!allocate_buffer(call, sizes, rank)) {
+      return false;
+    }
+  }
+  if (arena_bytes && !allocate_buffer(call, &arena_bytes, 1)) return false;
+  for (Py_ssize_t buffer = 0; buffer < arena; buffer++)
+    if (!call->tensors[buffer]) call->addresses[buffer] += call->addresses[arena];
   return true;
 }
 
@@ -221,7 +257,7 @@ static bool read_parameter(Call *call, Parameter *parameter) {
   }
 }
 
-static bool launch_kernel(Call *call, void *stream, int64_t most_parameters) {
+static bool launch_kernel(Call *call, void *stream) {
   Launch launch = {.kernel = (void *)read_word(call)};
   launch.waits = read_word(call);
   launch.blocks = (unsigned)read_slot(call);
@@ -233,8 +269,8 @@ static bool launch_kernel(Call *call, void *stream, int64_t most_parameters) {
     call->next = end;
     return true;
   }
-  Parameter parameters[most_parameters + 1];
-  void *pointers[most_parameters + 1];
+  Parameter parameters[call->most_parameters + 1];
+  void *pointers[call->most_parameters + 1];
   for (int number = 0; call->next < end; number++) {
     pointers[number] = &parameters[number];
     if (!read_parameter(call, &parameters[number])) return false;
@@ -242,14 +278,14 @@ static bool launch_kernel(Call *call, void *stream, int64_t most_parameters) {
   return device_launch(call->launcher->device, &launch, stream, pointers);
 }
 
-static bool launch_kernels(Call *call, int64_t most_parameters) {
+static bool launch_kernels(Call *call) {
   const Device *device = call->launcher->device;
   int64_t stream = take_integer(PyObject_CallFunction(call->launcher->current_stream, "i", device->index));
   bool pushed;
   if (stream == -1 || !device_enter(device, &pushed)) return false;
   bool launched = true;
   for (int64_t count = read_word(call); launched && count > 0; count--)
-    launched = launch_kernel(call, (void *)stream, most_parameters);
+    launched = launch_kernel(call, (void *)stream);
   device_leave(device, pushed);
   return launched;
 }
@@ -261,7 +297,8 @@ static PyObject *read_result(Call *call) {
   int64_t rank = read_word(call);
   if (rank == NONE) return Py_NewRef(tensor);
   int64_t sizes[rank + 1];
-  PyObject *shape = read_shape(call, rank, sizes);
+  read_shape(call, rank, sizes);
+  PyObject *shape = tuple_of(sizes, rank);
   PyObject *view = shape ? PyObject_CallMethodOneArg(tensor, names.view, shape) : NULL;
   Py_XDECREF(shape);
   return view;
@@ -283,12 +320,38 @@ static PyObject *read_results(Call *call) {
 
 // The Python type
 
-static PyObject *launcher_call(PyObject *self, PyObject *inputs, PyObject *Py_UNUSED(keywords)) {
+static PyObject *issue(Call *call) {
+  return allocate_buffers(call) && launch_kernels(call) ? read_results(call) : NULL;
+}
+
+static PyObject *specialize(Call *call) {
+  const Launcher *general = call->launcher;
+  Py_ssize_t count = call->buffer_count;
+  Launcher *launcher = (Launcher *)PyObject_CallFunctionObjArgs(
+      (PyObject *)Py_TYPE(general), general->device, general->torch_device, general->words, general->dtypes,
+      general->allocate, general->current_device, general->current_stream, NULL);
+  if (!launcher) return NULL;
+  launcher->first_allocation = call->next;
+  if ((launcher->known = PyMem_New(int64_t, call->slot_count + count))) {
+    memcpy(launcher->known, call->slots, (size_t)call->slot_count * sizeof(int64_t));
+    for (Py_ssize_t number = 0; number < count && !PyErr_Occurred(); number++) {
+      int64_t address = take_integer(PyObject_CallMethodNoArgs(call->tensors[number], names.data_ptr));
+      launcher->known[call->slot_count + number] = (int64_t)((uint64_t)address % ALIGNMENT);
+    }
+  } else {
+    PyErr_NoMemory();
+  }
+  if (PyErr_Occurred()) Py_CLEAR(launcher);
+  return (PyObject *)launcher;
+}
+
+// Gives what `action` does, or None if the launcher cannot take the inputs.
+static PyObject *with_inputs(PyObject *self, PyObject *inputs, PyObject *(*action)(Call *)) {
   const Launcher *launcher = (Launcher *)self;
   Call call = {.launcher = launcher, .next = (const int64_t *)PyBytes_AS_STRING(launcher->words)};
   if (read_word(&call) != PyTuple_GET_SIZE(inputs)) Py_RETURN_NONE;
   int64_t slot_count = read_word(&call);
-  int64_t most_parameters = read_word(&call);
+  call.most_parameters = read_word(&call);
   int64_t slots[slot_count];
   uint64_t addresses[PyTuple_GET_SIZE(launcher->dtypes) + 1];
   PyObject *tensors[PyTuple_GET_SIZE(launcher->dtypes) + 1];
@@ -297,15 +360,24 @@ static PyObject *launcher_call(PyObject *self, PyObject *inputs, PyObject *Py_UN
   call.tensors = tensors;
 
   PyObject *results = NULL;
-  if (accept(&call, inputs)) {
-    if (allocate_buffers(&call) && launch_kernels(&call, most_parameters)) results = read_results(&call);
+  bool fit = launcher->known ? accept_like_examples(&call, inputs, slot_count) : accept_inputs(&call, inputs);
+  if (fit && is_current(launcher)) {
+    results = action(&call);
   } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
     PyErr_Clear();
     results = Py_NewRef(Py_None);
   }
   // The workspace goes back at once: torch's allocator reuses it only for later work on the same stream.
-  while (call.buffer_count > 0) Py_DECREF(tensors[--call.buffer_count]);
+  while (call.buffer_count > 0) Py_XDECREF(tensors[--call.buffer_count]);
   return results;
+}
+
+static PyObject *launcher_call(PyObject *self, PyObject *inputs, PyObject *Py_UNUSED(keywords)) {
+  return with_inputs(self, inputs, issue);
+}
+
+static PyObject *launcher_specialized(PyObject *self, PyObject *examples) {
+  return with_inputs(self, examples, specialize);
 }
 
 static PyObject *launcher_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
@@ -334,8 +406,15 @@ static void launcher_free(PyObject *self) {
   Py_DECREF(launcher->allocate);
   Py_DECREF(launcher->current_device);
   Py_DECREF(launcher->current_stream);
+  PyMem_Free(launcher->known);
   Py_TYPE(self)->tp_free(self);
 }
+
+static PyMethodDef launcher_methods[] = {
+    {"specialized", launcher_specialized, METH_VARARGS,
+     "specialized(*examples): a launcher that trusts its inputs to have their device, dtypes, shapes and strides."},
+    {0},
+};
 
 static PyTypeObject LauncherType = {
     PyVarObject_HEAD_INIT(NULL, 0)
@@ -346,6 +425,7 @@ static PyTypeObject LauncherType = {
     .tp_new = launcher_new,
     .tp_dealloc = launcher_free,
     .tp_call = launcher_call,
+    .tp_methods = launcher_methods,
 };
 
 // The module

@@ -3,6 +3,7 @@
 import copy
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 import torch
@@ -10,10 +11,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import trilith
+from test.backends import misaligned
 from test.runtime import simt_programs as programs
 from test.runtime.stand_in_gpu import MULTIPROCESSORS, OnFirstGpu, OnSecondGpu
 from trilith._runtime import current_target, program_from_ir
 from trilith._runtime.plan import BINARY_OPERATIONS, Allocation, Plan, Result, Step
+from trilith._torch.call_guard import CallGuard
 
 
 def rows(count, kind=OnFirstGpu):
@@ -41,6 +44,39 @@ def test_one_call_issues_the_whole_plan(machine, target):
         assert workspace not in (0, x.data_ptr(), y.data_ptr(), result.data_ptr())
         assert first == ("add", blocks, 64, 0, machine.streams[0], [x.data_ptr(), y.data_ptr(), workspace, count])
         assert second == ("add", blocks, 64, 0, machine.streams[0], [workspace, y.data_ptr(), result.data_ptr(), count])
+
+
+@pytest.mark.parametrize(("count", "allocations"), [(33, [(33, 4), (2048,)]), (2**19 + 1, [(2**19 + 1, 4)] * 3)])
+def test_small_workspaces_share_an_allocation(machine, count, allocations):
+    names = "%x", "%a", "%b"
+    workspaces = "\n".join(f"{name} = memref.alloc(%rows) : {programs.ROWS}" for name in names[1:])
+    before = f"{workspaces}\n{programs.launch_add('%c1', *names, '%c0')}"
+    result = machine.expect(program_from_ir(programs.with_grid(before=before)))(rows(count), rows(count))
+    assert [sizes for _, sizes in machine.allocated] == allocations
+    starts = sorted([*machine.seen[0].parameters[1:3], result.data_ptr()])
+    assert all(later - earlier >= result.nbytes and later % 64 == 0 for earlier, later in pairwise(starts))
+    assert result.untyped_storage().nbytes() == result.nbytes
+
+
+def test_a_repeated_call_reads_only_addresses(machine):
+    program = machine.expect(program_from_ir(programs.add_twice()))
+    guard = CallGuard((rows(130), rows(130)), "sm_80", program)
+    guard.run((rows(130), rows(130)))
+    launchers, program._ready = program._ready, ()
+    x, y = rows(130), rows(130)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(program, "_check_and_run", lambda inputs: pytest.fail("took the long way"))
+        result = guard.run((x, y))
+    assert machine.seen[-1][:2] == ("add", 3)
+    assert (machine.seen[-2].parameters[0], result.shape) == (x.data_ptr(), (130, 4))
+    assert machine.seen[-1].parameters[1:] == [y.data_ptr(), result.data_ptr(), 130]
+
+    program._ready = launchers
+    guard.run((misaligned(x), y))
+    assert machine.seen[-2].parameters[0] % 16 == 0
+    machine.current = 1
+    guard.run((x, y))
+    assert {device for device, _ in machine.allocated} == {0}
 
 
 @pytest.mark.parametrize(("driver_version", "early_launches"), [(12020, 0), (12030, 1)])
@@ -276,5 +312,5 @@ def test_c_and_python_agree_on_every_formula(machine, operation, a, b):
     gpu = open_gpu("sm_80", 0)
     words = b"".join(word.to_bytes(8, sys.byteorder, signed=True) for word in _words(plan, {}, gpu))
     hooks = lambda sizes, strides, dtype: asked.append(sizes) or torch.empty(0), gpu.current_device, gpu.current_stream
-    Launcher(gpu.driver, gpu.device, words, (torch.int8,), *hooks)()
+    Launcher(gpu.driver, gpu.device, words, (torch.int8, torch.uint8), *hooks)()
     assert asked == expected

@@ -47,7 +47,18 @@ def test_the_launcher_passes_what_the_plan_says(machine, marks, taken):
                 pairs = list(zip(program.launches(x)[0].arguments, machine.seen[-1].parameters, strict=True))
                 assert all(planned == found for planned, found in pairs if isinstance(planned, int))
                 assert dict(pairs)["x"] == x.data_ptr() // 16 * 16
+                launcher.specialized(x.as_subclass(OnFirstGpu))(x.as_subclass(OnFirstGpu))
+                again = zip(pairs, machine.seen[-1].parameters, strict=True)
+                assert all(found == same for (planned, found), same in again if planned != "result 0")
     assert " ".join(name for name, is_taken in accepted.items() if is_taken) == taken
+
+
+def test_a_specialized_launcher_declines_another_offset(machine):
+    program = normalizing("trilith.strided = array<i64: 0, 1, 2, 3>, trilith.unaligned")
+    x = torch.zeros(2, 3, 2, 8).half().as_subclass(OnFirstGpu)
+    program(x)
+    for example, other in [(x, misaligned(x)), (misaligned(x), x)]:
+        assert program._specialized([example])(other) is None
 
 
 def test_a_saved_program_reads_in_place(tmp_path):

@@ -58,6 +58,9 @@ def test_the_sanitizer_sees_our_kernels():
 
 
 if __name__ == "__main__":
+    from trilith._runtime import gpu
+
+    gpu._SMALL_BYTES = 0  # A shared allocation would hide the ends of workspaces.
     if len(sys.argv) == 1:
         x = torch.ones(1, 64, 1, 128, dtype=torch.float16, device="cuda")
         x.untyped_storage().resize_(x.nbytes - 256)

@@ -24,6 +24,8 @@ _CUDA_LIBRARY = "libcuda.so.1"
 _NONE = -1  # for a dynamic size, and for the rank of a result that needs no view
 _STRIDED = -2  # ahead of such an argument's words
 _POINTER, _INTEGER, _TENSOR_MAP = range(3)
+# Workspaces up to this size share one allocation. Larger ones would gain no time, and need a large free block.
+_SMALL_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def _loaded_hip_library() -> str:
 
 def make_launcher(plan: Plan, kernels: Sequence[Kernel], gpu: Gpu) -> Launcher:
     words = array("q", _words(plan, {kernel.name: kernel for kernel in kernels}, gpu)).tobytes()
-    dtypes = [argument.dtype for argument in plan.arguments] + [each.dtype for each in plan.allocations]
+    dtypes = [argument.dtype for argument in plan.arguments] + [each.dtype for each in plan.allocations] + ["uint8"]
     hooks = gpu.allocate, gpu.current_device, gpu.current_stream
     return Launcher(gpu.driver, gpu.device, words, tuple(map(torch_dtype, dtypes)), *hooks)
 
@@ -87,8 +89,10 @@ def _words(plan: Plan, kernels: Mapping[str, Kernel], gpu: Gpu) -> Iterator[int]
     yield from (gpu.multiprocessors, len(plan.steps))
     for operation, a, b, c in plan.steps:
         yield from (OPERATIONS.index(operation), a, b, c)
-    for allocation in plan.allocations:
-        yield from _counted(allocation.shape)
+    yield _SMALL_BYTES
+    returned = {result.buffer for result in plan.results}
+    for buffer, (dtype, shape) in enumerate(plan.allocations, len(plan.arguments)):
+        yield from (0 if buffer in returned else torch_dtype(dtype).itemsize, *_counted(shape))
     yield len(plan.launches)
     for name, blocks, threads, shared_bytes, parameters in plan.launches:
         kernel = kernels[name]

@@ -52,13 +52,14 @@ class Program:
     A subclass that holds other programs can be saved if it overrides `_store` and `_for_target`.
     """
 
+    _ready: "tuple[Launcher, ...]" = ()  # its launchers, in a form that another thread cannot change under a loop
+
     def __init__(self, lowered: Mapping[str, Any]) -> None:
         self._lowered = lowered
         self._target: str = lowered["target"]
         self._plan = Plan.from_json(lowered["plan"])
         self._launchers: dict[torch.device, Launcher] = {}
         self._derived: dict[Hashable, Any] = {}  # the programs that train it
-        self._ready: tuple[Launcher, ...] = ()  # the same, in a form that another thread cannot change under a loop
 
     def __call__(self, *inputs: Tensor) -> Any:
         """Runs on the inputs' GPU, or on the emulator for CPU tensors. Gives one tensor, or a tuple of several."""
@@ -183,6 +184,10 @@ class Program:
             found = ", ".join(type(tensor).__name__ for tensor in inputs)
             raise TypeError(f"found arguments of the types {found}, expected tensors that hold their own GPU memory")
         return results
+
+    def _specialized(self, examples: Sequence[Tensor]) -> "Launcher | None":
+        """After a call on a GPU, a launcher that trusts its inputs to differ from these only in their addresses."""
+        return next(filter(None, (launcher.specialized(*examples) for launcher in self._ready)), None)
 
     def _evaluate(self, inputs: Sequence[Tensor], device: torch.device) -> list[int]:
         count = EMULATED_MULTIPROCESSORS

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.nn import Parameter
 
-from trilith._runtime import current_target
+from trilith._runtime import Program, current_target
 from trilith._torch.operator import Results
 
 SCALARS = frozenset({type(None), bool, int, float, str})
@@ -23,7 +23,8 @@ class CallGuard:
     """The program of a call that passed its checks. It keeps none of that call's tensors alive."""
 
     def __init__(self, arguments: Sequence[Any], target: str, program: Callable[..., Results]) -> None:
-        self.program = program
+        self._program = program
+        self._launcher: Callable[..., Results] | None = None
         self._kinds: tuple[type, ...] | None = None  # None matches no call.
         kinds = tuple(map(type, arguments))
         if not SCALARS.union((Tensor, Parameter)).issuperset(kinds):
@@ -46,6 +47,15 @@ class CallGuard:
         if True in map(_is_nested, tensors):  # The guard would ask for its strides, and abort the process.
             return None
         return tensors if self._guards.check(*tensors) and current_target(self._device) == self._target else None
+
+    def run(self, inputs: Sequence[Tensor]) -> Results:
+        """For inputs that are known to be like the guarded call's, so that the launcher need not check them again."""
+        if self._launcher and (results := self._launcher(*inputs)) is not None:
+            return results
+        results = self._program(*inputs)
+        if isinstance(self._program, Program):
+            self._launcher = self._program._specialized(inputs)
+        return results
 
 
 def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

@@ -62,8 +62,8 @@ def call(operator: Operator, *arguments: object) -> Results:
     ):
         return _dispatch(operator, arguments)
     latest = _latest.get(operator)
-    if latest and not _checks_values() and (inputs := latest.inputs_of(arguments)):
-        return latest.program(*inputs)
+    if latest and not (operator.check_values and _checks_values()) and (inputs := latest.inputs_of(arguments)):
+        return latest.run(inputs)
     if is_grad_enabled() and operator in DERIVATIVES and _trains_kernels(operator, arguments):
         return record(operator, DERIVATIVES[operator], operator.bind(arguments))
     signature: list[object] = [operator]
@@ -171,7 +171,7 @@ def _run(operator: Operator, arguments: Sequence[object], signature: list[object
         program = operator.compile(operator, fields, target)
         guard = _guards[key] = CallGuard(arguments, target, program)
     _latest[operator] = guard
-    return guard.program(*tensors)
+    return guard.run(tensors)
 
 
 def _checks_values() -> bool:

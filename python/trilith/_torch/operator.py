@@ -14,6 +14,7 @@ Fields: TypeAlias = dict[str, Any]  # a call's arguments, by parameter name
 Results: TypeAlias = Any  # a tensor, or a tuple of several
 Compile: TypeAlias = Callable[["Operator", Fields, str], Callable[..., Results]]  # a call's program, for a target
 
+_SEVERAL = tuple, list
 _SCHEMA_TYPES = {Length: "SymInt", Count: "int", Number: "float", Factors: "float[]", Flag: "bool", Choice: "str"}
 
 
@@ -73,4 +74,4 @@ def _schema_type(spec: Field[Any]) -> str:
 
 
 def as_tuple(results: Results) -> tuple[Tensor, ...]:
-    return tuple(results) if isinstance(results, tuple | list) else (results,)
+    return tuple(results) if isinstance(results, _SEVERAL) else (results,)
