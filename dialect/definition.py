@@ -116,6 +116,10 @@ class Op(MixedOperation):
             cls._attribute_kinds = {name: _ATTRIBUTE_KINDS[hint] for name, hint in hints if hint in _ATTRIBUTE_KINDS}
             for name, kind in cls._attribute_kinds.items():
                 setattr(cls, name, _attribute_property(name, kind))
+            if cls._ODS_OPERAND_SEGMENTS:
+                operands = [name for name, hint in hints if hint in (Value, Value | None, _VALUES)]
+                for number, name in enumerate(operands):
+                    setattr(cls, name, _operand_property(cls._ODS_OPERAND_SEGMENTS[: number + 1]))
 
     @classmethod
     def _check_effects(cls, pure: bool) -> None:
@@ -212,7 +216,7 @@ class Op(MixedOperation):
         self._check_count("operand", len(self.operands), counts[Value], self._ODS_OPERAND_SEGMENTS)
         self._check_count("result", len(self.results), counts[Result], self._ODS_RESULT_SEGMENTS)
         self._check_count("region", len(self.regions), counts[Region], None)
-        for region in self.regions:
+        for region in self.regions if counts[Region] else ():
             require(len(region.blocks) == 1, f"needs one block in its region, found {len(region.blocks)}")
         for name, kind in self._attribute_kinds.items():
             if name not in attributes:
@@ -255,13 +259,17 @@ class Op(MixedOperation):
 
     @classmethod
     def verify_invariants(cls, operation: ir.Operation) -> bool:
+        if _trusted.get():
+            return True
         op: Op = operation.opview
-        return cls.is_trusted() or op._passes(op._check_declaration, op.check_placement, op.check)
+        return op._passes(op._check_declaration, op.check_placement, op.check)
 
     @classmethod
     def verify_region_invariants(cls, operation: ir.Operation) -> bool:
+        if _trusted.get() or cls.check_body is Op.check_body:
+            return True
         op: Op = operation.opview
-        return cls.is_trusted() or op._passes(op.check_body)
+        return op._passes(op.check_body)
 
 
 def effects_of(op: ir.OpView) -> Effects:
@@ -273,9 +281,27 @@ def written_by(op: ir.OpView) -> list[Value]:
     return op.writes() if isinstance(op, Op) else []
 
 
+def _operand_property(segments: list[int]) -> property:
+    """For the last of these fields, which are marked as in `_check_count`. The bindings' own is far slower."""
+    *earlier, own = segments
+    number = len(earlier)
+    if all(kind == 1 for kind in segments):
+        return property(lambda op: op.operands[number])
+
+    def read(op: Op) -> Any:
+        sizes = op.attributes["operandSegmentSizes"]
+        start = sum([sizes[field] if kind < 1 else 1 for field, kind in enumerate(earlier)])
+        if own < 0:
+            return op.operands[start : start + sizes[number]]
+        return op.operands[start] if own or sizes[number] else None
+
+    return property(read)
+
+
 def _attribute_property(name: str, kind: _AttributeKind) -> property:
     def read(op: Op) -> Any:
-        return kind.decode(op.attributes[name]) if name in op.attributes else op.defaults[name]
+        attributes = op.attributes
+        return kind.decode(attributes[name]) if name in attributes else op.defaults[name]
 
     def write(op: Op, value: object) -> None:
         if not op._is_default(name, value):

@@ -1,6 +1,10 @@
-"""The element types, as rows of data, and scalar types by their MLIR names."""
+"""The element types, as rows of data, and scalar types by their MLIR names.
+
+Types can be kept for good, since the process has one context and never closes it.
+"""
 
 from dataclasses import dataclass
+from functools import cache
 
 from trilith.dialect.mlir import ir
 
@@ -29,14 +33,17 @@ FLOAT_TYPES = tuple(name for name, row in ELEMENTS.items() if row.exponent_bits)
 MMA_TYPES = tuple(name for name, row in ELEMENTS.items() if row.native_mma)
 
 
+@cache
 def integer(bits: int) -> ir.Type:
     return ir.IntegerType.get_signless(bits)
 
 
+@cache
 def f32() -> ir.Type:
     return ir.F32Type.get()
 
 
+@cache
 def scalar(name: str) -> ir.Type:
     return ir.Type.parse(name)
 
@@ -54,5 +61,6 @@ def is_float(type_: ir.Type) -> bool:
     return isinstance(element_of(type_), ir.FloatType)
 
 
+@cache
 def element_bytes(type_: ir.Type) -> int:
     return int(element_of(type_).width + 7) // 8

@@ -48,12 +48,14 @@ def outer_ops_of(root: ir.OpView, kind: type[OpT]) -> list[OpT]:
 
 
 def name_of(op: ir.OpView) -> str:
-    return str(op.operation.name)
+    name: str = op.operation.name
+    return name
 
 
 def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
     """The ops around `op`, innermost first."""
-    while op.operation.attached and (op := op.operation.parent) is not None:
+    op = op.operation
+    while op.attached and (op := op.parent) is not None:
         yield op.opview
 
 
@@ -102,8 +104,10 @@ def unused_symbol(module: ir.Operation, name: str) -> str:
 
 def target_of(op: ir.OpView) -> Target:
     """The target named by the nearest module around `op`, or by `op` itself."""
-    holders = (holder.attributes for holder in (op, *ancestors(op)))
-    found = next((attributes[TARGET_ATTRIBUTE] for attributes in holders if TARGET_ATTRIBUTE in attributes), None)
+    holder = op.operation
+    while holder is not None and TARGET_ATTRIBUTE not in holder.attributes:
+        holder = holder.parent if holder.attached else None
+    found = None if holder is None else holder.attributes[TARGET_ATTRIBUTE]
     name = getattr(found, "value", "")
     if name not in ALL_TARGETS:
         raise InvalidError(

@@ -6,11 +6,12 @@ One class serves sizes on the host, tiles in a kernel body, and a thread's vecto
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from contextvars import ContextVar
+from functools import cache, wraps
 from typing import TypeAlias
 
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_of, f32, integer, is_float
+from trilith.dialect.scalars import f32, integer, is_float
 from trilith.dialect.structure import emit
 from trilith.dialect.tile.compute import Broadcast, Splat
 
@@ -25,6 +26,15 @@ _NEUTRAL: dict[str | None, int] = dict.fromkeys(("addi", "subi", "ori", "xori", 
 _NEUTRAL |= {"muli": 1, "divui": 1}
 
 
+@cache
+def _parts(type_: ir.Type) -> tuple[ir.Type, ir.Type, tuple[int, ...]]:
+    """The type, its element and its shape. Equal types give the same objects, which are quick to compare."""
+    if isinstance(type_, ir.ShapedType):
+        return type_, _parts(type_.element_type)[0], tuple(type_.shape)
+    return type_, type_, ()
+
+
+@cache
 def with_element(type_: ir.Type, element: ir.Type) -> ir.Type:
     if isinstance(type_, ir.RankedTensorType):
         return ir.RankedTensorType.get(type_.shape, element, type_.encoding)
@@ -32,8 +42,36 @@ def with_element(type_: ir.Type, element: ir.Type) -> ir.Type:
 
 
 def constant(value: float, type_: ir.Type) -> "Expr":
-    attribute = ir.FloatAttr.get(type_, float(value)) if is_float(type_) else ir.IntegerAttr.get(type_, int(value))
-    return Expr(emit("arith.constant", [], [type_], value=attribute).result)
+    is_real = isinstance(type_, ir.FloatType)
+    attribute = ir.FloatAttr.get(type_, float(value)) if is_real else ir.IntegerAttr.get(type_, int(value))
+    return compute("arith.constant", [], type_, value=attribute)
+
+
+_computed: "ContextVar[dict[object, Expr] | None]" = ContextVar("computed", default=None)
+
+
+@contextmanager
+def sharing() -> Iterator[None]:
+    """Within this block, in which no op may be moved or erased, each insertion point computes a value only once.
+
+    Over half of a thread's arithmetic repeats, and it is slow to build and to verify what `cse` will erase.
+    """
+    token = _computed.set({})
+    try:
+        yield
+    finally:
+        _computed.reset(token)
+
+
+def compute(name: str, operands: Sequence[ir.Value], type_: ir.Type, **attributes: ir.Attribute) -> "Expr":
+    """The one result of a pure upstream op."""
+    if (computed := _computed.get()) is None:
+        return Expr(emit(name, operands, [type_], **attributes).result, type_)
+    key = ir.InsertionPoint.current, name, type_, *operands, *attributes.values()
+    # `cse` erases an op that has no use, so a later one keeps its own place. A constant's place makes no difference.
+    if (found := computed.get(key)) is None or (operands and not any(found.value.uses)):
+        found = computed[key] = Expr(ir.Operation.create(name, [type_], operands, attributes).result, type_)
+    return found
 
 
 def lift(value: Operand, type_: ir.Type | None = None) -> "Expr":
@@ -48,28 +86,17 @@ def lift(value: Operand, type_: ir.Type | None = None) -> "Expr":
 class Expr:
     """An SSA value. Operands broadcast as in NumPy. `//`, `%` and `>>` are for values that are not negative."""
 
-    def __init__(self, value: ir.Value) -> None:
+    def __init__(self, value: ir.Value, type_: ir.Type | None = None) -> None:
+        """`type_` is the value's, from a caller that has it at hand."""
         self.value = value
-
-    @property
-    def type(self) -> ir.Type:
-        return self.value.type
-
-    @property
-    def element(self) -> ir.Type:
-        return element_of(self.value.type)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        type_ = self.value.type
-        return tuple(type_.shape) if isinstance(type_, ir.ShapedType) else ()
+        self.type, self.element, self.shape = _parts(value.type if type_ is None else type_)
 
     def broadcast(self, shape: Sequence[int]) -> "Expr":
         """To a vector if `shape` has one axis, to a tile if it has two."""
         if self.shape == tuple(shape):
             return self
         if len(shape) == 1:
-            return Expr(emit("vector.broadcast", [self.value], [ir.VectorType.get(list(shape), self.element)]).result)
+            return compute("vector.broadcast", [self.value], ir.VectorType.get(list(shape), self.element))
         grow = Broadcast if self.shape else Splat
         return Expr(grow(self.value, ir.RankedTensorType.get(list(shape), self.element)).result)
 
@@ -86,10 +113,10 @@ class Expr:
             name = "extf" if source.width < element.width else "truncf"
         else:
             name = "trunci" if source.width > element.width else "extui" if source.width == 1 else "extsi"
-        return Expr(emit(f"arith.{name}", [self.value], [with_element(self.type, element)]).result)
+        return compute(f"arith.{name}", [self.value], with_element(self.type, element))
 
     def bitcast(self, element: ir.Type) -> "Expr":
-        return Expr(emit("arith.bitcast", [self.value], [with_element(self.type, element)]).result)
+        return compute("arith.bitcast", [self.value], with_element(self.type, element))
 
     def __bool__(self) -> bool:
         raise TypeError("a value in the IR has no truth value yet: use `when` or `where`")
@@ -174,30 +201,39 @@ def _common(*operands: Operand, shape: tuple[int, ...] = ()) -> list[Expr]:
     return [value.broadcast(largest) for value in values]
 
 
+def _pair(left: Operand, right: Operand) -> Sequence[Expr]:
+    """`_common`, but quick for most of a kernel's arithmetic."""
+    if isinstance(left, Expr):
+        right = lift(right, left.element)
+        if left.shape == right.shape:
+            return left, right
+    return _common(left, right)
+
+
 def binary(for_integers: str | None, for_floats: str | None, left: Operand, right: Operand) -> Expr:
     if isinstance(left, Expr) and isinstance(right, int) and _NEUTRAL.get(for_integers) == right:
-        return Expr(left.value)
-    left, right = _common(left, right)
+        return Expr(left.value, left.type)
+    left, right = _pair(left, right)
     type_ = left.type
-    name = for_floats if is_float(type_) else for_integers
-    if name is None or element_of(type_) != right.element:
+    name = for_floats if isinstance(left.element, ir.FloatType) else for_integers
+    if name is None or left.element is not right.element:
         raise TypeError(f"no {for_integers or for_floats} for {left.type} and {right.type}")
-    return Expr(emit(f"arith.{name}", [left.value, right.value], [type_]).result)
+    return compute(f"arith.{name}", [left.value, right.value], type_)
 
 
 def compare(relation: str, left: Operand, right: Operand) -> Expr:
     """`relation` is eq, ne, lt, le, gt, ge, or `below`: less as unsigned integers."""
-    left, right = _common(left, right)
-    name, predicates = ("cmpf", _FLOAT_PREDICATES) if is_float(left.type) else ("cmpi", _INTEGER_PREDICATES)
+    left, right = _pair(left, right)
+    name, predicates = ("cmpf", _FLOAT_PREDICATES) if is_float(left.element) else ("cmpi", _INTEGER_PREDICATES)
     predicate = ir.IntegerAttr.get(integer(64), predicates[relation])
     result = with_element(left.type, integer(1))
-    return Expr(emit(f"arith.{name}", [left.value, right.value], [result], predicate=predicate).result)
+    return compute(f"arith.{name}", [left.value, right.value], result, predicate=predicate)
 
 
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     chosen, otherwise = _common(chosen, otherwise, shape=condition.shape)
     operands = [condition.broadcast(chosen.shape).value, chosen.value, otherwise.value]
-    return Expr(emit("arith.select", operands, [chosen.type]).result)
+    return compute("arith.select", operands, chosen.type)
 
 
 def maximum(left: Operand, right: Operand) -> Expr:
@@ -219,7 +255,7 @@ def ceil_div(value: Expr, divisor: Expr | int) -> Expr:
 
 def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
     operands = _common(left, right, addend)
-    return Expr(emit("math.fma", [operand.value for operand in operands], [operands[0].type]).result)
+    return compute("math.fma", [operand.value for operand in operands], operands[0].type)
 
 
 def absolute(value: Expr) -> Expr:
@@ -227,7 +263,7 @@ def absolute(value: Expr) -> Expr:
 
 
 def _unary(name: str, value: Expr) -> Expr:
-    return Expr(emit(name, [value.value], [value.type]).result)
+    return compute(name, [value.value], value.type)
 
 
 def _in_f32(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
@@ -293,7 +329,7 @@ class Variable(Expr):
         super().__init__(lift(initial).value)
 
     def set(self, value: Operand) -> None:
-        self.value = lift(value, self.element).broadcast(self.shape).value
+        super().__init__(lift(value, self.element).broadcast(self.shape).value)
 
     def snapshot(self) -> Expr:
         return Expr(self.value)

@@ -9,6 +9,7 @@ from trilith.dialect.definition import trusting
 from trilith.dialect.errors import CompileError
 from trilith.dialect.families import family_modules
 from trilith.dialect.mlir import ir
+from trilith.dialect.packing import pack
 from trilith.dialect.parsing import diagnostic_at, located_errors
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE
 from trilith.dialect.targets import ALL_TARGETS, find_target
@@ -95,11 +96,12 @@ def run_stage(module: ir.Operation, passes: Sequence[Pass | str]) -> None:
 
     A failure may come from a rule broken earlier, so the passes then run again with every check, to name that rule.
     """
-    untouched = module.clone(ip=False).operation
+    untouched, verified = module.clone(ip=False).operation, None
     try:
         for step in passes:
             if stage_of(module) == STAGES[0]:
-                module.verify()  # A kernel's body relies on its op's rules.
+                if verified != (verified := pack(module)):  # Most passes are another family's, and change nothing.
+                    module.verify()  # A kernel's body relies on its op's rules.
             elif isinstance(step, str):
                 with trusting():
                     module.verify()  # An upstream pass would crash on IR that breaks MLIR's rules.

@@ -48,9 +48,12 @@ class LinearMap:
 
     def __call__(self, argument: int) -> int:
         result = 0
-        for bit, basis in enumerate(self.bases):
-            if argument >> bit & 1:
+        for basis in self.bases:
+            if not argument:
+                break
+            if argument & 1:
                 result ^= basis
+            argument >>= 1
         return result
 
     def after(self, inner: "LinearMap") -> "LinearMap":

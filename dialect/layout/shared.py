@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from trilith.dialect.layout.linear import LinearMap, Shape, bits_of, log2, transpose_index
 from trilith.dialect.layout.registers import VECTOR_BYTES, RegisterLayout
@@ -35,7 +36,7 @@ class SharedLayout:
         bases = (basis ^ flips.get(1 << bit, 0) for bit, basis in enumerate(plain))
         return cls(shape, tuple(bases))
 
-    @property
+    @cached_property
     def offset_of(self) -> LinearMap:
         """An element's index to its offset, in elements."""
         return LinearMap(self.offsets).inverse()
@@ -112,11 +113,12 @@ _MATRIX_MOVES = {
 } | {"ds_read_b64_tr_b16": _MatrixMove("l0 l1", "l2 l3 r0 r1 l4 l5")}
 
 
+@lru_cache(maxsize=4096)
 def plan_access(
     layout: RegisterLayout,
     shared: SharedLayout,
     element_bytes: int,
-    instructions: Sequence[str] = (),
+    instructions: tuple[str, ...] = (),
     vector_bytes: int = VECTOR_BYTES,
 ) -> SharedAccess:
     """The access that moves the most at a time: vectors, or one of the matrix `instructions`.

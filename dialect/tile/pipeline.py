@@ -5,6 +5,7 @@ what consumers compute, so the `tile-pipeline` pass may run it early, or on othe
 """
 
 from collections.abc import Iterator
+from functools import cmp_to_key
 from itertools import cycle
 
 from trilith.dialect.definition import Region, Result, Value, require
@@ -49,7 +50,9 @@ class RingOp(KernelOp, effects=Effects(synchronizes=Scope.WORKGROUP)):
 
     def turns(self) -> list["RingOp"]:
         """The ring's ops in this op's block, in order."""
-        return [op for op in self.operation.block.operations if isinstance(op, RingOp) and op.ring == self.ring]
+        block = self.operation.block
+        found = [op for op in users(self.ring) if isinstance(op, RingOp) and op.operation.block == block]
+        return sorted(found, key=cmp_to_key(lambda first, second: -1 if first.is_before_in_block(second) else 1))
 
     def check(self) -> None:
         ring_of(self.ring)

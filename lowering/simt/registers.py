@@ -1,13 +1,14 @@
 """A thread's share of a tile, addressed by element. All of this is renaming, and costs no instruction."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from trilith.dialect.layout import LinearMap
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import emit
-from trilith.language.arithmetic import Expr
+from trilith.language.arithmetic import Expr, compute
 
 
+@cache
 def vector_type(count: int, element: ir.Type) -> ir.Type:
     return ir.VectorType.get([count], element)
 
@@ -17,7 +18,7 @@ def shuffle(first: Expr, second: Expr, positions: Sequence[int]) -> Expr:
         return first
     mask = ir.DenseI64ArrayAttr.get(list(positions))
     result = vector_type(len(positions), first.element)
-    return Expr(emit("vector.shuffle", [first.value, second.value], [result], mask=mask).result)
+    return compute("vector.shuffle", [first.value, second.value], result, mask=mask)
 
 
 def join(vectors: Sequence[Expr]) -> Expr:
@@ -29,7 +30,7 @@ def join(vectors: Sequence[Expr]) -> Expr:
 
 def element_at(vector: Expr, position: int) -> Expr:
     where = ir.DenseI64ArrayAttr.get([position])
-    return Expr(emit("vector.extract", [vector.value], [vector.element], static_position=where).result)
+    return compute("vector.extract", [vector.value], vector.element, static_position=where)
 
 
 def span(bases: Sequence[int], start: int = 0) -> list[int]:

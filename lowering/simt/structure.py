@@ -9,7 +9,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, spelling
 from trilith.dialect.structure import emit, ops_of, target_of, walk
-from trilith.language.arithmetic import Expr, lift, when
+from trilith.language.arithmetic import Expr, lift, sharing, when
 from trilith.lowering.simt.arguments import Assumptions, Convention, Signature
 from trilith.lowering.simt.thread import Thread, rule, thread_type, uniform
 from trilith.passes.rewriting import blocks_of
@@ -21,7 +21,7 @@ def lower_kernel(kernel: tile.Kernel, assumptions: Assumptions) -> Convention:
     with ir.InsertionPoint(kernel), kernel.location:
         block = simt.Kernel(kernel.sym_name, threads, kernel.shared_bytes, kernel.resident).body.blocks.append()
         signature = Signature(kernel, assumptions.equal_numbers, block)
-        with ir.InsertionPoint(block):
+        with ir.InsertionPoint(block), sharing():
             number = Expr(simt.ThreadId(integer(32)).result)
             warp = lift(0) if kernel.all_warps == 1 else uniform(number >> log2(target.lanes))
             thread = Thread(target, signature, number, warp, kernel.all_warps, values=dict(signature.scalars))
