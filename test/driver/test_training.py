@@ -163,7 +163,7 @@ def test_the_gradients_of_a_value_with_several_uses_are_summed(backend, launched
         found = gradients(program, backend.place(inputs))
         assert found[1] is None
         torch.testing.assert_close(found[0].cpu(), gradients(three_gates, inputs)[0], atol=1e-4, rtol=1e-4)
-    assert launched.count("grad_sum") == 1
+    assert sum("grad_sum" in name for name in launched) == 1
 
 
 def test_only_what_needs_a_gradient_is_differentiated(launched):

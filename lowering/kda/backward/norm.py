@@ -32,10 +32,8 @@ class NormBackwardSchedule(NormSchedule):
 
 @tunable
 def for_gated_norm_backward() -> NormBackwardSchedule:
-    because(
-        "Memory bounds this kernel. The warps fill a chip a few times over, and their sums are few beside the rows."
-    )
-    return NormBackwardSchedule(warps=4, elements_a_lane=8, total_warps=8192)
+    because("Memory bounds this kernel. Its workgroups fill a Hopper chip once, and each loads its rows a step ahead.")
+    return NormBackwardSchedule(warps=4, elements_a_lane=16, total_warps=1536)
 
 
 @lowers(kda.GatedNormBackward)
