@@ -54,7 +54,8 @@ def test_both_contenders_make_their_calls_on_meta_tensors(model, training, monke
         return v * 1, q.new_empty(1, 2, 16, 16)
 
     case, calls = models.model_case(model, 10, training=training), []
-    assert len(precompile.first_uses([(case, case.contenders[0])], "sm_90a")) == 3 + 3 * training
+    ops = 4 if training and model.type == "qwen3_5" else 3  # It then convolves its keys and its wider values apart.
+    assert len(precompile.first_uses([(case, case.contenders[0])], "sm_90a")) == ops * (1 + training)
     monkeypatch.setitem(sys.modules, "fla.ops", SimpleNamespace(**{model.fla_chunk: chunk}))
     prepare(case, case.contenders[1], "meta").run()
     assert calls == [not training]

@@ -13,6 +13,7 @@ import trilith
 from test.backends import EMULATORS, GPUS, on
 from test.kda.layers import BOTH, Passes, make_layer, with_kernels
 from trilith._torch.accuracy import relative_error
+from trilith._torch.linears import project
 from trilith.kda import GatedDeltaNet, KimiDeltaAttention, chunk_kda
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples/nsa_language_model.py")
@@ -220,6 +221,16 @@ def test_frozen_weights_pass_gradients_on_and_second_derivatives_hold():
     assert torch.autograd.gradcheck(lambda x: layer(x)[0], x, fast_mode=True, check_forward_ad=True)
 
 
+@pytest.mark.parametrize("widths", [(8, 8), (3, 5, 8)])
+def test_a_projection_that_is_to_be_split_trains_in_parts(widths):
+    linears = [nn.Linear(128, width, bias=False).double() for width in (16, 8, 40, 8)]
+    x = torch.randn(2, 3, 128).double().requires_grad_()
+    found, expected = project(x, linears, widths), [*linears[0](x).split(widths, 2), *(f(x) for f in linears[1:])]
+    torch.testing.assert_close(found, expected)
+    leaves, upstream = [x, *(each.weight for each in linears)], [torch.randn_like(each) for each in found]
+    torch.testing.assert_close(*(torch.autograd.grad(each, leaves, upstream) for each in (found, expected)))
+
+
 @on(EMULATORS[0], GPUS[0])
 def test_the_kernels_run_under_autocast(layer, backend):
     x = hidden(1, 70)
@@ -232,7 +243,12 @@ def test_the_kernels_run_under_autocast(layer, backend):
 
 @pytest.mark.parametrize(
     ("changes", "name"),
-    [({"num_heads": 3}, "num_v_heads"), ({"expand_v": 1.1}, "expand_v"), ({"head_dim": 0}, "head_dim")],
+    [
+        ({"num_heads": 3}, "num_v_heads"),
+        ({"expand_v": 1.1}, "expand_v"),
+        ({"head_dim": 0}, "head_dim"),
+        ({"conv_size": 17}, "conv_size"),
+    ],
 )
 def test_wrong_sizes_are_named(changes, name):
     with pytest.raises(ValueError, match=f"^{name}: found"):

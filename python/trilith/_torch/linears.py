@@ -23,38 +23,45 @@ def is_plain(module: nn.Module, kind: type) -> bool:
     return (
         type(module) is kind
         and "forward" not in vars(module)
-        and not (module._forward_pre_hooks or module._forward_hooks)
-        and not (module._backward_pre_hooks or module._backward_hooks)
-        and not (modules._global_forward_pre_hooks or modules._global_forward_hooks)
-        and not (modules._global_backward_pre_hooks or modules._global_backward_hooks)
+        and not has_hooks(module)
         and all([type(each) in (Tensor, nn.Parameter) for each in module.parameters(recurse=False)])
     )
 
 
-def project(x: Tensor, projections: Sequence[nn.Module]) -> list[Tensor]:
+def has_hooks(module: nn.Module) -> bool:
+    own = module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
+    return bool(own or modules._has_any_global_hook())  # type: ignore[no-untyped-call]
+
+
+def project(x: Tensor, projections: Sequence[nn.Module], widths: tuple[int, ...] = ()) -> list[Tensor]:
     """What each of them makes of x. Those that are not plain linear layers are called, and so are all in inference.
 
     In training the narrow ones share a product, of which their results are slices, and each product of the backward
-    pass adds to the gradient of x as it goes.
+    pass adds to the gradient of x as it goes. If the first result is to be split into `widths`, it then comes as those
+    parts, so that their gradients are never joined.
     """
     weights: dict[int, Any] = {}
     if _is_training(x):
         weights = {
             n: each.weight for n, each in enumerate(projections) if is_plain(each, nn.Linear) and each.bias is None
         }
-    found: dict[int, Tensor] = {}
-    if len(weights) > 1:
-        narrow = [
-            n for n, each in weights.items() if len(each) * _NARROW <= x.shape[-1] and len(each) % _ALIGNMENT == 0
-        ]
-        narrow = narrow if len(narrow) > 1 else []
-        wide = [n for n in weights if n not in narrow]
-        joined = [torch.cat([weights[n] for n in narrow])] if narrow else []
-        operands = map(_as_under_autocast, (x, *(weights[n] for n in wide), *joined))
-        products = _Products.apply(*operands)  # type: ignore[no-untyped-call]
-        slices = products[-1].split([len(weights[n]) for n in narrow], -1) if narrow else ()
-        found = dict(zip((*wide, *narrow), (*products[: len(wide)], *slices), strict=True))
-    return [found[n] if n in found else each(x) for n, each in enumerate(projections)]
+    if len(weights) < 2:
+        return [each(x) for each in projections]
+    widths = widths if 0 in weights else ()
+    narrow = [n for n, each in weights.items() if _is_narrow(each) and (n > 0 or not widths)]
+    narrow = narrow if len(narrow) > 1 else []
+    wide = [n for n in weights if n not in narrow]
+    joined = [torch.cat([weights[n] for n in narrow])] if narrow else []
+    operands = map(_as_under_autocast, (x, *(weights[n] for n in wide), *joined))
+    products = list(_Products.apply(widths, *operands))  # type: ignore[no-untyped-call]
+    parts = [products.pop(0) for _ in widths[1:]]  # The last part stays, in the place of the whole.
+    slices = products.pop().split([len(weights[n]) for n in narrow], -1) if narrow else ()
+    found = dict(zip((*wide, *narrow), (*products, *slices), strict=True))
+    return parts + [found[n] if n in found else each(x) for n, each in enumerate(projections)]
+
+
+def _is_narrow(weight: Tensor) -> bool:
+    return len(weight) * _NARROW <= weight.shape[1] and len(weight) % _ALIGNMENT == 0
 
 
 def _is_training(x: Tensor) -> bool:
@@ -71,17 +78,36 @@ def _as_under_autocast(x: Tensor) -> Tensor:
 
 
 class _Products(torch.autograd.Function):
+    """Of x and each weight. With `widths`, the first weight counts as its parts of so many rows."""
+
     @staticmethod
-    def forward(context: Any, x: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+    def forward(context: Any, widths: tuple[int, ...], x: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        context.widths = widths
         context.save_for_backward(x if any([each.requires_grad for each in weights]) else None, *weights)
-        return tuple([functional.linear(x, weight) for weight in weights])
+        return tuple([functional.linear(x, weight) for weight in _parts(weights, widths)])
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, *weights), rows = context.saved_tensors, [each.flatten(0, -2) for each in gradients]
         dx = rows[0].new_empty(rows[0].shape[0], weights[0].shape[1])
-        for number, (gradient, weight) in enumerate(zip(rows, weights, strict=True)):
+        for number, (gradient, weight) in enumerate(zip(rows, _parts(weights, context.widths), strict=True)):
             dx.addmm_(gradient, weight, beta=min(number, 1))
-        wanted = zip(rows, context.needs_input_grad[1:], strict=True)
-        d_weights = [gradient.T @ x.flatten(0, -2) if needed else None for gradient, needed in wanted]
-        return dx.view(*gradients[0].shape[:-1], dx.shape[1]), *d_weights
+        count = len(context.widths) or 1
+        wanted = zip([rows[:count], *([each] for each in rows[count:])], context.needs_input_grad[2:], strict=True)
+        d_weights = [_weight_gradient(parts, x.flatten(0, -2)) if needed else None for parts, needed in wanted]
+        return None, dx.view(*gradients[0].shape[:-1], dx.shape[1]), *d_weights
+
+
+def _parts(weights: Sequence[Tensor], widths: tuple[int, ...]) -> Sequence[Tensor]:
+    return (*torch.split(weights[0], list(widths)), *weights[1:]) if widths else weights
+
+
+def _weight_gradient(gradients: list[Tensor], x: Tensor) -> Tensor:
+    """The product of each part of the result writes its own rows."""
+    if len(gradients) == 1:
+        return gradients[0].T @ x
+    whole, start = x.new_empty(sum([each.shape[1] for each in gradients]), x.shape[1]), 0
+    for each in gradients:
+        whole.narrow(0, start, each.shape[1]).addmm_(each.T, x, beta=0)
+        start += each.shape[1]
+    return whole

@@ -15,6 +15,7 @@ from trilith._torch.checks import finite_number, integer, mismatch
 from trilith._torch.layers import check_inputs
 from trilith._torch.linears import is_plain
 from trilith._torch.operator import Fields
+from trilith.dialect.kda.convolution import MOST_TAPS
 from trilith.kda._convolution import causal_conv1d
 from trilith.kda._norm import rms_norm_gated
 from trilith.kda._step import decode_step
@@ -109,10 +110,8 @@ class DeltaLayer(nn.Module, ABC):
         `attention_mask` is [B, T] with 0 for padding, which may stand anywhere and gives rows of zeros.
         With a cache, the tokens follow those that it has seen, and it moves on past them, whatever `use_cache` is.
         """
-        x, mask = (
-            hidden_states,
-            check_inputs(hidden_states, self.hidden_size, attention_mask, past_key_values, cu_seqlens),
-        )
+        x = hidden_states
+        mask = check_inputs(x, self.hidden_size, attention_mask, past_key_values, cu_seqlens)
         if past_key_values is not None:
             return self._generate(x, mask, past_key_values, cu_seqlens), None, past_key_values
         if mask is None:
@@ -141,6 +140,8 @@ class DeltaLayer(nn.Module, ABC):
     def _add_convolutions(self, conv_size: int, conv_bias: bool) -> None:
         if self.use_short_conv:
             taps, widths = integer("conv_size", conv_size, 1), (self.key_dim, self.key_dim, self.value_dim)
+            if taps > MOST_TAPS:
+                raise ValueError(mismatch("conv_size", taps, f"at most {MOST_TAPS}"))
             self.q_conv1d, self.k_conv1d, self.v_conv1d = (ShortConvolution(each, taps, conv_bias) for each in widths)
 
     def _add_decays(self, log_rates: Tensor, gates: int) -> None:
@@ -165,7 +166,8 @@ class DeltaLayer(nn.Module, ABC):
         """Whole sequences. With `held`, they start from those states, and the new ones come with the output."""
         q, k, v, g, beta, gate = self._project(x)
         (q, k, v), conv_state = self._convolve((q, k, v), cu_seqlens, held)
-        q, k, v = q.unflatten(2, (-1, self.head_dim)), k.unflatten(2, (-1, self.head_dim)), self._in_value_heads(v)
+        q, k = (torch.unflatten(each, 2, (-1, self.head_dim)) for each in (q, k))
+        v = self._in_value_heads(v)
         tokens: Fields = {"q": q, "k": k, "v": v, "g": self._in_heads(g), "beta": beta, "cu_seqlens": cu_seqlens}
         if held is None:
             heads, state = self.attend(*tokens.values()), None
@@ -175,7 +177,7 @@ class DeltaLayer(nn.Module, ABC):
         return output, {"recurrent_state": state, "conv_state": conv_state}
 
     def _in_value_heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(2, (-1, self.head_v_dim))  # type: ignore[no-any-return,no-untyped-call]
+        return torch.unflatten(x, 2, (-1, self.head_v_dim))
 
     def _normalize(self, heads: Tensor, projected: Tensor | None) -> Tensor:
         """The gate is made last, so that its gradient is gone before the op's backward pass needs its memory."""
@@ -225,9 +227,8 @@ class DeltaLayer(nn.Module, ABC):
             found = f"a {type(state).__name__} at layer_idx {self.layer_idx}"
             raise TypeError(mismatch("past_key_values", found, "this layer's states"))
         if state is not None and state.shape[0] != sequences:
-            raise ValueError(
-                mismatch("past_key_values", f"{state.shape[0]} sequences", f"the {sequences} of this call")
-            )
+            found = f"{state.shape[0]} sequences"
+            raise ValueError(mismatch("past_key_values", found, f"the {sequences} of this call"))
 
     def _steps_in_one_launch(self, x: Tensor, held: States) -> bool:
         """That launch has no backward pass, and calls neither the convolutions nor the norm."""

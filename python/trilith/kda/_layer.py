@@ -57,7 +57,7 @@ class KimiDeltaAttention(DeltaLayer):
         return Projected(q, k, v, g if f_up is None else f_up(g), beta, low)
 
     def _in_heads(self, g: Tensor) -> Tensor:
-        return g.unflatten(2, (-1, self.head_dim))  # type: ignore[no-any-return,no-untyped-call]
+        return torch.unflatten(g, 2, (-1, self.head_dim))
 
     def _recur(self, tokens: Fields, initial_state: Tensor | None = None, output_final_state: bool = False) -> Recurred:
         states = {"initial_state": initial_state, "output_final_state": output_final_state, "state_v_first": True}

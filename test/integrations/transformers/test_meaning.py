@@ -5,10 +5,11 @@ import copy
 import pytest
 import torch
 from torch.nn.functional import pad
-from transformers import DynamicCache
+from transformers import DataCollatorWithFlattening, DynamicCache
 
 import trilith
 from test.integrations.transformers import tiny
+from test.kda.layers import Passes
 from trilith._torch.accuracy import relative_error
 from trilith._torch.recording import CallRecorder
 
@@ -57,6 +58,16 @@ def test_the_op_gets_the_raw_gate_and_its_bound(model_type, changes, form, is_sa
     tiny.assert_same({"logits": model(**prompts).logits}, expected)
     fields = calls(model, **prompts)["kda_chunk"]
     assert (fields["gate_form"], fields["safe_gate"]) == (form, is_safe)
+
+
+@pytest.mark.parametrize("model_type", ["bailing_hybrid", "kimi_linear", "olmo_hybrid", "qwen3_5"])
+def test_in_training_only_products_and_kernels_pass_over_an_activation(model_type):
+    layer = tiny.delta_layer(tiny.build(model_type)).to("meta")
+    x = torch.empty(2, 37, 32, device="meta", requires_grad=True)
+    trilith.patch_transformers(model_type)
+    with Passes(tokens=37) as passes:
+        torch.autograd.grad(layer(x), [x, *layer.parameters()], x)
+    assert passes.found == []
 
 
 @pytest.mark.parametrize("changes", [{"hidden_act": "gelu"}, {"linear_conv_kernel_dim": 2}], ids=str)
@@ -132,6 +143,8 @@ def packed(keyword, rows):
     lengths = torch.tensor([length for row in rows for length in row])
     shape = len(rows), sum(rows[0])
     inputs = {"position_ids": torch.cat([torch.arange(length) for length in lengths]).view(shape)}
+    if keyword == "position_ids":
+        return inputs
     if keyword == "seq_idx":
         return inputs | {keyword: torch.stack([torch.repeat_interleave(torch.tensor(row)) for row in rows]).int()}
     return inputs | {keyword: pad(lengths.cumsum(0), (1, 0)).int()}
@@ -148,7 +161,9 @@ def without_attention(model_type):
 
 @each_model
 @pytest.mark.parametrize(
-    ("keyword", "rows"), [("cu_seq_lens_q", [[4, 1, 2]]), ("seq_idx", [[5, 2], [1, 6]])], ids=["boundaries", "numbers"]
+    ("keyword", "rows"),
+    [("cu_seq_lens_q", [[4, 1, 2]]), ("seq_idx", [[5, 2], [1, 6]]), ("position_ids", [[1, 1, 5], [7]])],
+    ids=["boundaries", "numbers", "positions"],
 )
 @torch.no_grad()
 def test_packed_sequences_are_as_if_alone_and_a_cache_goes_on_from_the_last(model_type, keyword, rows):
@@ -162,6 +177,34 @@ def test_packed_sequences_are_as_if_alone_and_a_cache_goes_on_from_the_last(mode
     assert first.cache.layers[0].get_seq_length() == 7
     logits = torch.cat([first.logits, model(ids[:, -1:], cache=first.cache).logits], 1)
     tiny.assert_same({"logits": logits}, {"logits": expected})
+
+
+@each_rule
+def test_the_default_flattening_collator_trains_each_sequence_alone(model_type):
+    model, rows = tiny.build(model_type), [[5, 6, 7, 8], [9, 10, 11]]
+    expected = {"logits": torch.cat([model(torch.tensor([row])).logits for row in rows], 1)}
+    trilith.patch_transformers(model_type)
+    batch = DataCollatorWithFlattening()([{"input_ids": row} for row in rows])
+    tiny.assert_same({"logits": model(**batch, use_cache=False).logits}, expected)
+
+
+def test_positions_that_rise_or_lie_beside_a_mask_mark_no_boundary():
+    model, prompts = tiny.build("qwen3_5"), tiny.prompts(5, 2)
+    rising = {"input_ids": prompts["input_ids"], "position_ids": torch.tensor([[0, 1, 7, 8, 9]])}
+    padded = prompts | {"position_ids": (prompts["attention_mask"].cumsum(1) - 1).clamp(min=0)}
+    expected = [model(**inputs).logits for inputs in (rising, padded)]
+    trilith.patch_transformers("qwen3_5")
+    assert all(map(torch.equal, [model(**inputs).logits for inputs in (rising, padded)], expected))
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_torch_compile_takes_boundaries_that_it_cannot_count():
+    layer, x = tiny.delta_layer(tiny.build("qwen3_5")), torch.randn(2, 4, 32)
+    inputs = packed("seq_idx", [[1, 3], [2, 2]])
+    trilith.patch_transformers("qwen3_5")
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(layer, backend="eager", fullgraph=True)(x, **inputs), layer(x, **inputs))
 
 
 @each_rule

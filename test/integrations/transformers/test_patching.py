@@ -31,7 +31,7 @@ def ops_of(model_type):
 def test_every_model_is_patched_once_and_restored():
     names = trilith.patch_transformers()
     assert {each.layer for each in tiny.MODELS.values()} <= set(names) and len(tiny.MODELS) == 11
-    assert trilith.patch_transformers("qwen3_5") == ["Qwen3_5GatedDeltaNet"]
+    assert trilith.patch_transformers("qwen3_5") == ["Qwen3_5GatedDeltaNet", "Qwen3_5TextModel"]
     assert trilith.patch_transformers() == names
     assert "gdn_chunk" in ops_of("qwen3_5")
     assert trilith.unpatch_transformers() == names
@@ -115,7 +115,7 @@ def test_comments_docstrings_annotations_and_other_classes_may_change(edit):
         "def forward(self, hidden_states: 'T', gate=None):\n        'New.'",
     )
     edit(KIMI, "residual + hidden_states", "hidden_states + residual")
-    assert trilith.patch_transformers("kimi_linear") == ["KimiLinearDeltaAttention"]
+    assert trilith.patch_transformers("kimi_linear") == ["KimiLinearDeltaAttention", "KimiLinearModel"]
 
 
 def test_a_new_model_is_refused(edit):

@@ -5,10 +5,12 @@ them calls. So the patch also reaches, and leaves, a module whose bound method i
 """
 
 from collections.abc import Callable
+from functools import partial
 from types import CellType
 from typing import Any, NamedTuple
 
 from trilith._integrations.transformers import recognition
+from trilith._integrations.transformers.decoder import decoder_forward
 from trilith._integrations.transformers.layer import delta_forward
 from trilith._integrations.transformers.models import MODELS, Model
 from trilith._integrations.transformers.ngrams import ngram_forward
@@ -53,12 +55,17 @@ def unpatch_transformers() -> list[str]:
 
 def _patches(model_type: str, model: Model) -> dict[str, _Patch]:
     if model.layer in _applied:
-        return {name: _applied[name] for name in (model.layer, model.ngrams) if name}
+        return {name: _applied[name] for name in (model.layer, model.ngrams, model.decoder) if name}
     classes = recognition.recognised_classes(model_type)
-    cell, original = recognition.innermost_forward(classes[model.layer])
     forwards = tuple(classes[name].forward for name in (model.norm, model.gate) if name)
-    patches = {model.layer: _Patch(cell, original, delta_forward(model.parts, original, forwards))}
-    if model.ngrams:
-        cell, original = recognition.innermost_forward(classes[model.ngrams])
-        patches[model.ngrams] = _Patch(cell, original, ngram_forward(original))
-    return patches
+
+    def patch(name: str, replace: Callable[[Callable[..., Any]], Callable[..., Any]]) -> _Patch:
+        cell, original = recognition.innermost_forward(classes[name])
+        return _Patch(cell, original, replace(original))
+
+    replacements = (
+        (model.layer, partial(delta_forward, model.parts, forwards)),
+        (model.ngrams, ngram_forward),
+        (model.decoder, decoder_forward),
+    )
+    return {name: patch(name, replace) for name, replace in replacements if name}

@@ -17,7 +17,7 @@ from trilith.dialect.kda import SAFE_GATE
 _SILU = ("silu", "swish")
 
 
-def delta_forward(parts: Parts, original: Callable[..., Tensor], forwards: Forwards) -> Callable[..., Tensor]:
+def delta_forward(parts: Parts, forwards: Forwards, original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def forward(
         layer: Any, hidden_states: Tensor, cache: Any = None, attention_mask: Tensor | None = None, **kwargs: Any
     ) -> Tensor:
@@ -27,7 +27,7 @@ def delta_forward(parts: Parts, original: Callable[..., Tensor], forwards: Forwa
             return original(layer, hidden_states, cache, attention_mask, **kwargs)
         if attention_mask is not None:
             hidden_states = (hidden_states * attention_mask[:, :, None]).to(hidden_states.dtype)
-        x, norm = parts.project(layer, hidden_states, forwards), getattr(layer, parts.norm)
+        x, norm = _project(parts, layer, hidden_states, forwards), getattr(layer, parts.norm)
         fuses_norm = is_plain(norm, forwards) and norm.activation in (*_SILU, "sigmoid")
         if cache is not None and _is_step(layer, x, cache):
             o = _step(layer, x, cache, norm if fuses_norm else None)
@@ -46,6 +46,14 @@ def may_run_kernels(device: torch.device) -> bool:
     if device.type == "cpu":
         return torch.compiler.is_compiling() or current_target(device) is not None
     return device.type in ("cuda", "meta")
+
+
+def _project(parts: Parts, layer: Any, hidden_states: Tensor, forwards: Forwards) -> Projections:
+    """What a hook or a wrapper makes of the gate need not keep the model's bound."""
+    gate = getattr(layer, "forget_gate", None)
+    if gate is not None and is_plain(gate, forwards):
+        return with_weights(gate, parts.project, layer, hidden_states)
+    return parts.project(None, layer, hidden_states)
 
 
 def _is_step(layer: Any, x: Projections, cache: Any) -> bool:

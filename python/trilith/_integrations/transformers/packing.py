@@ -30,8 +30,24 @@ def boundaries(x: Tensor, keywords: Mapping[str, Any]) -> Tensor | None:
     numbers = tensor("seq_idx", keywords["seq_idx"]).to(x.device)
     if numbers.shape != (batch, length):
         raise ValueError(mismatch("seq_idx", f"shape {list(numbers.shape)}", f"{[batch, length]} like the tokens"))
-    is_last = pad(numbers[:, 1:] != numbers[:, :-1], (0, 1), value=True)
-    return pad(is_last.flatten().nonzero()[:, 0] + 1, (1, 0)).int()
+    return _cut(numbers.diff() != 0)
+
+
+def restarts(position_ids: Tensor, batch: int) -> Tensor | None:
+    """The boundaries at which the positions stop rising, or None if they never do."""
+    if position_ids.dim() == 3 and len(position_ids) == 4:  # Qwen's place in the text, and three in an image
+        position_ids = position_ids[0]
+    if position_ids.dim() != 2 or position_ids.shape[1] < 2:
+        return None
+    is_cut = position_ids.diff() <= 0
+    return _cut(is_cut.expand(batch, -1)) if torch.compiler.is_compiling() or is_cut.any() else None
+
+
+def _cut(is_cut: Tensor) -> Tensor:
+    """The boundaries of rows that are cut between these neighbours, [B, T - 1]."""
+    ends = pad(is_cut, (0, 1), value=True).flatten().nonzero()[:, 0] + 1
+    torch._check(ends.shape[0] >= is_cut.shape[0])  # type: ignore[no-untyped-call]  # A trace cannot count them.
+    return pad(ends, (1, 0)).int()
 
 
 def last_sequences(cu_seqlens: Tensor, batch: int, length: int) -> Tensor:

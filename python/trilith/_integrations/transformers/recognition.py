@@ -29,15 +29,16 @@ _IGNORED_FIELDS = {"annotation", "returns", "ctx", "kind"}
 
 def recognised_classes(model_type: str) -> dict[str, Any]:
     """The classes that `MODELS` names for a model, once their code and that of their cache is found to be known."""
+    model = MODELS[model_type]
     for table, found in (("cache", _cache_digests()), (model_type, _model_digests(model_type))):
         for name in {**_KNOWN[table], **found}:
             if found.get(name) != _KNOWN[table].get(name):
                 difference = f"{'other' if name in found else 'no'} code for {name}"
-                raise _unrecognised(MODELS[model_type].layer, difference)
+                raise _unrecognised(model.layer, difference)
     module = import_module(f"transformers.models.{model_type}.modeling_{model_type}")
-    for name in sorted(_KNOWN[model_type].keys() - vars(module).keys()):
-        raise _unrecognised(MODELS[model_type].layer, f"no {name} in the loaded module")
-    classes = {name: vars(module)[name] for name in _class_names(model_type)}
+    for name in sorted({*_KNOWN[model_type], model.decoder} - vars(module).keys()):
+        raise _unrecognised(model.layer, f"no {name} in the loaded module")
+    classes = {name: vars(module)[name] for name in (*model.taken_over, model.decoder)}
     for name, each in classes.items():
         code = getattr(inspect.unwrap(each.forward), "__code__", None)
         if code is None or (code.co_qualname, code.co_filename) != (f"{name}.forward", module.__file__):
@@ -94,13 +95,9 @@ def _release() -> str:
     return str(import_module("transformers").__version__)
 
 
-def _class_names(model_type: str) -> list[str]:
-    return [name for name in MODELS[model_type][1:] if isinstance(name, str)]
-
-
 def _model_digests(model_type: str) -> dict[str, str]:
     path = _folder() / "models" / model_type / f"modeling_{model_type}.py"
-    return _digests(path.read_bytes() if path.exists() else b"", *_class_names(model_type))
+    return _digests(path.read_bytes() if path.exists() else b"", *MODELS[model_type].taken_over)
 
 
 def _cache_digests() -> dict[str, str]:

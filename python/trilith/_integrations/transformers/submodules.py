@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch.nn.modules import module as torch_module
+from trilith._torch.linears import has_hooks
 
 T = TypeVar("T")
 Forwards = tuple[Callable[..., Any], ...]  # the methods whose code is recognised
@@ -12,17 +12,7 @@ Forwards = tuple[Callable[..., Any], ...]  # the methods whose code is recognise
 def is_plain(module: Any, forwards: Forwards) -> bool:
     """Whether calling it would run one of `forwards` and nothing else, but for accelerate's placing of its weights."""
     is_placed = type(getattr(module, "_hf_hook", None)).__name__ == "AlignDevicesHook"
-    return (
-        type(module).forward in forwards
-        and (is_placed or "forward" not in module.__dict__)
-        and not (
-            module._forward_pre_hooks
-            or module._forward_hooks
-            or module._backward_pre_hooks
-            or module._backward_hooks
-            or torch_module._has_any_global_hook()  # type: ignore[no-untyped-call]
-        )
-    )
+    return type(module).forward in forwards and (is_placed or "forward" not in vars(module)) and not has_hooks(module)
 
 
 def with_weights(module: Any, read: Callable[..., T], *arguments: object) -> T:
