@@ -7,6 +7,7 @@ it sums over, a box must be one of the kernel's own.
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import TypeAlias
 
 from trilith.dialect import tile
@@ -17,7 +18,7 @@ from trilith.dialect.tile.types import BoxType, contents, is_tile
 from trilith.passes.rewriting import LOOP_BOUNDS, blocks_of, is_control_flow, is_loop, terminator
 from trilith.passes.tile.fuse.indices import Indices, Interval, digits_of
 from trilith.passes.tile.fuse.launches import Launched, box_of
-from trilith.passes.tile.fuse.polynomials import ZERO, Polynomial
+from trilith.passes.tile.fuse.polynomials import ONE, ZERO, Polynomial
 from trilith.passes.tile.fuse.sizes import LINEAR
 
 _ALLOWED = (
@@ -74,6 +75,9 @@ def as_rowwise(launched: Launched, pivot: tile.Load | tile.Store) -> Rowwise | N
     for axis, (size, extent, place) in enumerate(zip(sizes, view.extents, places, strict=True)):
         along = dimensions.along((view.result, axis))
         elastic = along and _is_elastic(launched, users, along, Interval(place * extent, size))
+        boxes = prod((digit.count for digit in digits_of(place)), start=ONE)
+        if not elastic and boxes != indices.sizes.ceiling(size, extent):
+            return None  # A workgroup whose pivot lies past the end may still have work, and no site stands for it.
         own = [number for number, value in numbers.items() if value == place and place != 0]
         axes.append(Axis(size, extent, own, along if elastic else set()))
     constants = {number: value.constant for number, value in numbers.items() if value.constant is not None}
