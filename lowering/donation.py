@@ -6,19 +6,28 @@ from trilith.dialect.definition import Value
 from trilith.dialect.donation import DONATED, is_donated
 from trilith.dialect.spec import Declaration
 from trilith.dialect.structure import name_of, producer
+from trilith.lowering.grad import write_sum
+from trilith.lowering.host import Host, allocate, size
 from trilith.passes.base import PassError
 
 
-def take_over(op: Declaration, name: str) -> Value:
+def take_over(op: Declaration, name: str, host: Host) -> Value:
     """The buffer of one of `op`'s operands, to be overwritten. A cache is far too large to copy instead."""
-    return claim(op, getattr(op, name), name)
+    return claim(op, getattr(op, name), name, host)
 
 
-def claim(op: Any, buffer: Value, name: str) -> Value:
-    """`take_over` for an operand that has no field of its own."""
+def claim(op: Any, buffer: Value, name: str, host: Host) -> Value:
+    """`take_over` for an operand that has no field of its own.
+
+    Later ops that want the old value get a copy. It stands for a `clone`, or a repeated call, that was folded away.
+    """
     if producer(buffer) is None and not is_donated(buffer):
         raise PassError(op, f"updates '{name}' in place, so the function must mark that argument '{DONATED}'")
-    readers = [use.owner for use in buffer.uses if name_of(use.owner) != "tensor.dim"]
-    if sum(not reader.is_before_in_block(op) for reader in readers) > 1:
-        raise PassError(op, f"updates '{name}' in place, so nothing may use its old value again")
+    if list(op.operands).count(buffer) > 1:
+        raise PassError(op, f"updates '{name}' in place, so it may take that value only once")
+    if later := [use for use in buffer.uses if op.is_before_in_block(use.owner) and name_of(use.owner) != "tensor.dim"]:
+        sizes = [size(buffer, axis) for axis in range(buffer.type.rank)]
+        old = write_sum("copy", allocate(buffer.type, sizes), [buffer], host)
+        for owner, number in [(use.owner, use.operand_number) for use in later]:
+            owner.operands[number] = old
     return buffer

@@ -24,7 +24,7 @@ def inline(op: user.Call, host: Host) -> list[Value]:
     names, mapping = argument_names(function_of(module)), {}
     for name, argument, tensor in zip(names, block.arguments, op.tensors, strict=True):
         mapping[argument] = _viewed(tensor, argument.type, name)
-    updated = [claim(op, op.tensors[number], names[number]) for number in op.updated]
+    updated = [claim(op, op.tensors[number], names[number], host) for number in op.updated]
     for product in ops_of(module, tile.Mma):  # All else in a user's kernel is the same for every target.
         product.instruction = warp_multiplier(host.target, product.a.type.element_type).instruction
     *body, returned = block.operations

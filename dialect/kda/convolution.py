@@ -85,8 +85,8 @@ class ConvolveUpdate(
 ):
     """What `kda.convolve` gives for a few tokens, from the states in `cache`, which move on in place.
 
-    Sequence n has the state at slots[n], or at n. `null_slot`, and any number outside the cache, is never written, and
-    a sequence that has it gives zeros. A sequence without tokens leaves its state alone.
+    Sequence n has the state at slots[n], or at n. Among `slots`, `null_slot` and any number outside the cache is never
+    written, and a sequence that has it gives zeros. A sequence without tokens leaves its state alone.
 
     With `accepted`, a state keeps drafts that may yet be rejected. The inputs before the first token are those from
     column accepted[n] - 1 on. All of them but the oldest, and then the tokens, are stored from column 0 on.

@@ -32,7 +32,7 @@ def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
     else:
         runtime_assert(size(op.slots, 0) == chunks.sequences, "'slots' must have an entry for each sequence")
     if op.slots is not None or isinstance(op, kda.RecurrentUpdate):
-        final_state = take_over(op, "initial_state")
+        final_state = take_over(op, "initial_state", host)
     else:
         final_state = allocate(op.final_state.type, [chunks.sequences]) if users(op.final_state) else None
     body = recur_by_heads if gains_from_whole_heads(op) else _recur_by_warps

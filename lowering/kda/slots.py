@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
-from trilith.language.arithmetic import Expr, clamp, lift, where
+from trilith.language.arithmetic import Expr, clamp, where
 from trilith.language.tiles import Buffer, as_index
 from trilith.lowering.kda.chunks import Span
 
@@ -24,13 +24,14 @@ def first_slot(op: kda.Recurrent, buffer: Buffers, sequence: Expr) -> Expr:
         slot = slots.read(sequence, 0)
     else:
         slot = slots.read(sequence, clamp(as_index(buffer(op.accepted).read(sequence)), 1, slots.size(1)) - 1)
-    return _checked(op, buffer, slot, lift(True))
+    return checked(op, buffer(op.initial_state), slot)
 
 
 def token_slot(op: kda.Recurrent, buffer: Buffers, sequence: Expr, first: Expr, token: Expr) -> Expr:
     """For the state after a draft token."""
     slots = buffer(op.slots)
-    return where(first == NO_SLOT, NO_SLOT, _checked(op, buffer, slots.read(sequence, token), token < slots.size(1)))
+    slot = checked(op, buffer(op.initial_state), slots.read(sequence, token))
+    return where((first != NO_SLOT) & (token < slots.size(1)), slot, NO_SLOT)
 
 
 def last_slot(op: kda.Recurrent, span: Span, first: Expr) -> Expr:
@@ -38,7 +39,7 @@ def last_slot(op: kda.Recurrent, span: Span, first: Expr) -> Expr:
     return first if op.slots is None else where(span.stop > span.first, first, NO_SLOT)
 
 
-def _checked(op: kda.Recurrent, buffer: Buffers, slot: Expr, is_listed: Expr) -> Expr:
+def checked(op: kda.Recurrent | kda.ConvolveUpdate, pool: Buffer, slot: Expr) -> Expr:
+    """A number from the op's `slots`, or NO_SLOT if it names no state."""
     slot = as_index(slot)
-    is_real = is_listed & (slot >= 0) & (slot < buffer(op.initial_state).size(0)) & (slot != op.null_slot)
-    return where(is_real, slot, NO_SLOT)
+    return where((slot >= 0) & (slot < pool.size(0)) & (slot != op.null_slot), slot, NO_SLOT)

@@ -28,7 +28,7 @@ def raise_views(cast: Any) -> Any:
     if shape.count(None) != (None in torch.known_type(found.source).sizes):
         return None
     updated = (overwritten(each) for op in cast.operation.block.operations for each in op.results)
-    if any(torch.uncast(each) in (found.source, torch.uncast(cast.result)) for each in updated if each is not None):
+    if any((other := _trace(each)) and other.source == found.source for each in updated if each is not None):
         return None
     with ir.InsertionPoint(cast):
         source, run = found

@@ -101,14 +101,10 @@ def test_tokens_need_a_sequence():
 
 @pytest.mark.parametrize(
     "pool",
-    [
-        torch.zeros(2, 4, 6, 8).mT,
-        torch.zeros(1, 4, 8, 6).expand(2, -1, -1, -1),
-        torch.zeros(2, 196)[:, :192].view(2, 4, 8, 6),
-    ],
-    ids=["transposed", "overlapping", "padded-by-part-of-a-row"],
+    [torch.zeros(1, 4, 8, 6).expand(2, -1, -1, -1), torch.zeros(288).unfold(0, 192, 96).view(2, 4, 8, 6)],
+    ids=["expanded", "overlapping"],
 )
-def test_a_pool_that_would_have_to_be_copied_is_refused(pool):
+def test_a_pool_whose_slots_share_memory_is_refused(pool):
     inputs = CASE.inputs() | {"initial_state": pool, "ssm_state_indices": indices(0, 1)}
     with trilith.emulate("sm_80"), pytest.raises(ValueError, match=r"initial_state: .* updated in place"):
         fused_recurrent_kda(**inputs)

@@ -153,6 +153,16 @@ def test_a_pool_may_have_its_channels_last(backend):
     assert torch.equal(pool.cpu(), state.half())
 
 
+@on(EMULATORS[0], GPUS[0])
+def test_tokens_that_lie_in_the_pool_are_read_as_they_were(backend):
+    """Each sequence's tokens are in the other's slot."""
+    x = Convolution("", F16, batch=2, tokens=2, state=3).inputs()
+    pool, weight, slots = backend.place((x["initial_state"], x["weight"], torch.tensor([1, 0])))
+    expected, _ = causal_conv1d(pool.mT.cpu().double(), x["weight"].double(), initial_state=pool.cpu().flip(0).double())
+    with backend.selected():
+        assert_close(causal_conv1d_update(pool.mT, pool, weight=weight, conv_state_indices=slots)[0], expected)
+
+
 @pytest.mark.parametrize("shape", [(3, 8), (1, 3, 8), (3, 1, 8), (3, 1, 2, 4), (1, 3, 2, 4)], ids=str)
 def test_one_token_may_come_in_any_of_flas_shapes(shape):
     x = Convolution("", F32, channels=8, batch=3, tokens=1, state=4, residual=True).inputs()
@@ -179,6 +189,20 @@ def test_a_compiled_update_serves_every_batch():
     program, (found, expected) = trilith.compile(step, *inputs(1), target="sm_80"), (inputs(3), in_float64(inputs(3)))
     assert_close(program(*found), step(*expected))
     assert torch.equal(found[1], expected[1].half())
+
+
+@pytest.mark.slow
+def test_a_compiled_function_may_keep_a_state_from_before_its_update():
+    def branch(x, weight):
+        _, state = causal_conv1d(x, weight, output_final_state=True)
+        kept = state.clone()
+        return *causal_conv1d_update(x, state, weight=weight), kept
+
+    x = Convolution("", F16, tokens=2).inputs()
+    inputs = x["x"], x["weight"]
+    program = trilith.compile(branch, *inputs, target="sm_80")
+    for found, expected in zip(program(*inputs), branch(*in_float64(inputs)), strict=True):
+        assert_close(found, expected)
 
 
 def zeros(*shape, dtype=F32):

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 import trilith
-from test.backends import EMULATORS, GPUS, REFERENCE, Backend, assert_close, on, over
+from test.backends import EMULATORS, GPUS, REFERENCE, Backend, assert_close, misaligned, on, over, rearranged
 from test.kda.step_cases import assert_step, check, cloned, draw_step, states_of
 from trilith import kda
 from trilith._runtime import Program
@@ -141,6 +141,25 @@ def test_a_cuda_graph_replays_steps():
         graph.replay()
         assert torch.equal(output, each)
     assert all(map(torch.equal, states_of(given), states_of(eager)))
+
+
+@on(REFERENCE, Backend("emulator", "sm_80"), GPUS[0])
+def test_states_may_start_anywhere_and_only_indices_name_a_null_slot(backend):
+    """All the calls have one signature."""
+    before = draw_step(null_slot=0)
+    for layout in (torch.clone, misaligned, misaligned, torch.clone):
+        after = backend.place(cloned(before))
+        after |= {name: rearranged(layout, after[name]) for name in ("state", "conv_state")}
+        with backend.selected():
+            output = kda.decode_step(**after)
+        assert_step(output, after, before | {"null_slot": -1})
+
+
+@on(REFERENCE, Backend("emulator", "sm_80"))
+def test_one_tensor_cannot_be_two_states(backend):
+    given = draw_step()
+    with backend.selected(), pytest.raises(ValueError, match="conv_state_q: found memory that conv_state_k shares"):
+        kda.decode_step(**given | {"conv_state": [given["conv_state"][0]] * 3})
 
 
 @on(REFERENCE, Backend("emulator", "sm_80"))

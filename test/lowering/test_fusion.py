@@ -134,6 +134,20 @@ def test_an_update_stays_apart_unless_it_would_happen_exactly_once(reader, refer
 
 
 @pytest.mark.slow
+def test_a_grid_that_reaches_past_the_buffer_between_stays_apart():
+    def pad(host, x):
+        """Its last three workgroups read nothing but zeros."""
+        out = host.empty([x.shape[0] + 3, 32], F16)
+        with host.kernel("pad", grid=[out.shape[0]], warps=1) as (row,):
+            out.box([row, 0], [1, 32]).store(x.box([row, 0], [1, 32]).load() + 1.0)
+        return out
+
+    program = tile.compile(lambda host, x: pad(host, shift(host, x)), tile.TensorType(F16, ["n", 32]), target="sm_75")
+    x = draw(5, 32)
+    assert torch.equal(program(x), torch.nn.functional.pad(x[1:], (0, 0, 0, 4)) + 1)
+
+
+@pytest.mark.slow
 def test_the_kernels_of_one_program_fuse():
     types = tile.TensorType(F16, ["rows", 32]), tile.TensorType(F16, [32, 48])
     program = tile.compile(lambda host, x, w: centre(host, project(host, x, w)), *types, target="sm_80")

@@ -10,14 +10,13 @@ from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, clamp, loop, where
 from trilith.language.tiles import Box, Buffer, as_index, stripe, transpose
 from trilith.lowering.donation import take_over
-from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
+from trilith.lowering.host import Host, allocate, runtime_assert, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.convolution.schedules import for_states
 from trilith.lowering.kda.convolution.stretches import clear_rows
 from trilith.lowering.kda.convolution.taps import Taps, advance, rows_of, store_rows
+from trilith.lowering.kda.slots import NO_SLOT, checked
 from trilith.lowering.rules import lowers
-
-_NO_SLOT = -1  # a box there reads as zeros and is never written
 
 
 @lowers(kda.ConvolveUpdate)
@@ -25,7 +24,7 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
     chunks, (_, channels, length) = Chunks(op.x, op.cu_seqlens), op.cache.type.shape
     schedule = for_states(host.target, channels, length)
     width, tiles = schedule.width, -(-channels // schedule.width)
-    y, cache = allocate(op.y.type, [size(op.x, 0), size(op.x, 1)]), take_over(op, "cache")
+    y, cache = allocate(op.y.type, [size(op.x, 0), size(op.x, 1)]), take_over(op, "cache", host)
     for name in ("cache" if op.slots is None else "slots", "accepted"):
         if (given := getattr(op, name)) is not None:
             runtime_assert(size(given, 0) == chunks.sequences, f"'{name}' must have an entry for each sequence")
@@ -33,7 +32,8 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
     with host.kernel("kda_convolve_update", schedule.workgroup, chunks.sequences * tiles) as kernel:
         span, channel = chunks.sequence(kernel, kernel.item // tiles), kernel.item % tiles * width
         x, out, states = kernel.buffer(op.x, 2), kernel.buffer(y, 2), kernel.buffer(cache)
-        slot = where(span.stop > span.first, _slot(kernel, op, states, span.sequence), _NO_SLOT)
+        slot = span.sequence if op.slots is None else checked(op, states, kernel.buffer(op.slots).read(span.sequence))
+        slot = where(span.stop > span.first, slot, NO_SLOT)
         taps = Taps(kernel, op, channel, width)
         if op.accepted is None:
             state: _LatestInputs | _Drafts = _LatestInputs(states, slot, channel, width)
@@ -46,7 +46,7 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
             result = taps.output([*state.window, token])
             if op.residual is not None:
                 result += kernel.buffer(op.residual, 2).box(*place).load().to(f32())
-            out.box(*place).store(where(slot == _NO_SLOT, 0.0, result).to(out.element))
+            out.box(*place).store(where(slot == NO_SLOT, 0.0, result).to(out.element))
             state.append(token, row - span.first)
         state.finish()
         if op.cu_seqlens is not None:
@@ -54,11 +54,6 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
             clear_rows(out, 0, where(span.sequence == 0, span.first, 0), channel, width)
             clear_rows(out, span.stop, where(is_last, out.size(0), 0), channel, width)
     return [y, cache]
-
-
-def _slot(kernel: KernelScope, op: kda.ConvolveUpdate, states: Buffer, sequence: Expr) -> Expr:
-    slot = sequence if op.slots is None else as_index(kernel.buffer(op.slots).read(sequence))
-    return where((slot >= 0) & (slot < states.size(0)) & (slot != op.null_slot), slot, _NO_SLOT)
 
 
 class _LatestInputs:

@@ -24,7 +24,7 @@ _TILE_BYTES = 64
 @lowers(Append)
 def append(op: Append, host: Host) -> list[Value]:
     check_requests(op)
-    key_pages, value_pages, pooled_keys, pooled_values = caches = [take_over(op, name) for name in CACHES]
+    key_pages, value_pages, pooled_keys, pooled_values = caches = [take_over(op, name, host) for name in CACHES]
     block_size, blocks_a_page = op.block_size, op.page_size // op.block_size
     rows, columns = min(next_power_of_two(block_size), _MOST_ROWS), _TILE_BYTES // element_bytes(op.k.type)
     key_tiles, value_tiles = (-(-x.type.shape[2] * x.type.shape[3] // columns) for x in (op.k, op.v))

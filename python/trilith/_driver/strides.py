@@ -17,7 +17,8 @@ _FURTHEST = 2**34  # bytes. TMA finds a sequence in its batch with one 32-bit co
 
 def with_strides(argument: Argument, x: Tensor, slices: Slices, is_updated: bool) -> Argument:
     """An argument that is given back unchanged leaves `x` to the runtime, which copies it if it has to."""
-    if x.is_contiguous() and (is_updated or slices != "any" or not _is_cut_out(argument, x)):
+    is_unaligned = is_shifted(x) and (is_updated or (slices == "any" and _is_one_token(argument, x)))
+    if x.is_contiguous() and not is_unaligned:
         return argument
     width, strides = x.element_size(), [stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True)]
     if max(strides) > LARGEST_INTEGER or (is_updated and _may_overlap(x)):
@@ -25,7 +26,8 @@ def with_strides(argument: Argument, x: Tensor, slices: Slices, is_updated: bool
 
     last, free = x.dim() - 1, _fewest_free_axes(x, argument.sizes)
     has_vectors = x.shape[last] * width % ALIGNMENT == 0  # Rows without them are unaligned in any layout.
-    if slices != "any" and has_vectors and last not in free and not any(s * width % ALIGNMENT for s in strides[:last]):
+    is_unaligned |= not has_vectors or last in free or any(each * width % ALIGNMENT for each in strides[:last])
+    if slices != "any" and not is_unaligned:
         has_gaps = any(argument.sizes[axis + 1] is None for axis in free)
         is_refused = has_gaps and (slices == "gapless" or reach(x) * width > _FURTHEST)
         return argument if is_refused else argument._replace(free=free)
@@ -35,10 +37,14 @@ def with_strides(argument: Argument, x: Tensor, slices: Slices, is_updated: bool
     return argument
 
 
-def _is_cut_out(argument: Argument, x: Tensor) -> bool:
-    """A slice of one token is contiguous, but may start anywhere in its projection."""
-    is_one_token = all(found == 1 for found, size in zip(x.shape, argument.sizes, strict=True) if size is None)
-    return is_one_token and x.storage_offset() * x.element_size() % ALIGNMENT != 0
+def is_shifted(x: Tensor) -> bool:
+    """Whether it starts between two aligned addresses."""
+    return x.storage_offset() * x.element_size() % ALIGNMENT != 0
+
+
+def _is_one_token(argument: Argument, x: Tensor) -> bool:
+    """Such a slice is contiguous, but may start anywhere in its projection."""
+    return all(found == 1 for found, size in zip(x.shape, argument.sizes, strict=True) if size is None)
 
 
 def _fewest_free_axes(x: Tensor, sizes: Sequence[int | None]) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """A call's tensors: checking them against a plan, giving them the layout that kernels assume, and making the others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -50,24 +50,34 @@ def check_device(arguments: Sequence[Argument], device: torch.device) -> None:
 
 def check_updated(arguments: Sequence[Argument], inputs: Sequence[Tensor], updated: Iterable[int]) -> None:
     """A trace takes its inputs to lie apart, so one would not see a write to another."""
-    storages: dict[int, list[int]] = {}
-    for number, tensor in enumerate(inputs):
-        storages.setdefault(tensor.untyped_storage().data_ptr(), []).append(number)
+    for number, other in sharing(inputs, updated):
+        raise _shared(arguments[number].name, arguments[other].name)
+
+
+def set_apart(names: Sequence[str], inputs: Sequence[Tensor], updated: Collection[int]) -> list[Tensor]:
+    """Copies each input that shares memory with an updated one, so that it is read as it was before the call."""
     for number in updated:
-        for other in storages[inputs[number].untyped_storage().data_ptr()]:
-            if other != number:
-                check_apart(arguments, inputs, number, other)
+        shape, strides = inputs[number].shape, inputs[number].stride()
+        if 0 not in shape and any(size > 1 and not stride for size, stride in zip(shape, strides, strict=True)):
+            expected = "memory for each element, since it is updated in place"
+            raise ValueError(f"{names[number]}: found strides {list(strides)}, expected {expected}")
+    apart = list(inputs)
+    for number, other in sharing(inputs, updated):
+        if other in updated:
+            raise _shared(names[number], names[other])
+        apart[other] = contiguous_copy(inputs[other])
+    return apart
 
 
-def check_apart(arguments: Sequence[Argument], inputs: Sequence[Tensor], updated: int, other: int) -> None:
-    if overlap(inputs[updated], inputs[other]):
-        found = f"found memory that {arguments[other].name} shares"
-        raise ValueError(f"{arguments[updated].name}: {found}, expected its own, since it is updated in place")
+def sharing(inputs: Sequence[Tensor], updated: Iterable[int]) -> list[tuple[int, int]]:
+    """The position of each updated input, with that of each other input that has some of its memory."""
+    storages = [tensor.untyped_storage().data_ptr() for tensor in inputs]
+    pairs = [(own, other) for own in updated for other, each in enumerate(storages) if each == storages[own]]
+    return [(a, b) for a, b in pairs if a != b and np.shares_memory(_footprint(inputs[a]), _footprint(inputs[b]))]
 
 
-def overlap(first: Tensor, second: Tensor) -> bool:
-    is_one_storage = first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
-    return is_one_storage and np.shares_memory(_footprint(first), _footprint(second))
+def _shared(updated: str, other: str) -> ValueError:
+    return ValueError(f"{updated}: found memory that {other} shares, expected its own, since it is updated in place")
 
 
 def _footprint(tensor: Tensor) -> Any:
@@ -133,7 +143,11 @@ def packed(argument: Argument, tensor: Tensor) -> Tensor:
         found = f"strides {list(tensor.stride())}, {tensor.data_ptr() % ALIGNMENT} bytes past an aligned address"
         expected = f"a contiguous tensor aligned to {ALIGNMENT} bytes, since it is updated in place"
         raise ValueError(f"{argument.name}: found {found}, expected {expected}")
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return contiguous_copy(tensor)
+
+
+def contiguous_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def allocations(plan: Plan, slots: Sequence[int], device: torch.device | str) -> list[Tensor]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 from operator import floordiv, mod
 from typing import Any
 
@@ -11,9 +10,8 @@ import torch
 from torch import Tensor
 
 from trilith._runtime import Program
-from trilith._runtime.arguments import check_apart, check_arguments, is_packed, overlap, torch_dtype
+from trilith._runtime.arguments import check_arguments, contiguous_copy, is_packed, set_apart, torch_dtype
 from trilith._runtime.plan import BINARY_OPERATIONS, Argument, Plan, Slot
-from trilith._torch.checks import mismatch
 from trilith._torch.operator import Fields, Operator, Results, as_tuple
 from trilith._torch.registration import register
 from trilith.dialect.fields import Axis
@@ -106,25 +104,12 @@ def _run(program: Program, *tensors: Tensor) -> Results:
     """The kernels read each argument as it was before the call, whatever memory it shares with one that they write."""
     if not (updated := program._updates):
         return Program.__call__(program, *tensors)  # A loaded one would record the call a second time.
-    arguments = program._plan.arguments
-    for pair in combinations(updated, 2):
-        check_apart(arguments, tensors, *pair)
-
-    def needs_copy(number: int, tensor: Tensor) -> bool:
-        if number not in updated:
-            return any(overlap(tensor, tensors[other]) for other in updated)
-        if any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
-            expected = "memory for each element, since it is updated in place"
-            raise ValueError(mismatch(arguments[number].name, f"strides {list(tensor.stride())}", expected))
-        return not is_packed(tensor)
-
-    given = [_copy(each) if each.numel() and needs_copy(number, each) else each for number, each in enumerate(tensors)]
+    given = set_apart([each.name for each in program._plan.arguments], tensors, updated)
+    for number in updated:
+        if not is_packed(given[number]):
+            given[number] = contiguous_copy(given[number])
     results = as_tuple(Program.__call__(program, *given))
     for number in updated:
         if given[number] is not tensors[number]:
             tensors[number].detach().copy_(given[number])
     return _with_updated(program._plan, results, tensors)
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone(memory_format=torch.contiguous_format)

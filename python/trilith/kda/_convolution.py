@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from trilith._driver.operators import declare
+from trilith._driver.updating import UpdatingCall
 from trilith._torch.calls import invoke
 from trilith._torch.checks import mismatch, tensor
 from trilith._torch.updates import update
@@ -13,7 +14,7 @@ from trilith.dialect import kda
 from trilith.kda._arguments import output_and_state, wants_state
 
 CONVOLVE = declare(kda.Convolve)
-CONVOLVE_UPDATE = declare(kda.ConvolveUpdate)
+CONVOLVE_UPDATE = declare(kda.ConvolveUpdate, UpdatingCall)
 
 _BACKENDS = ("triton", "cuda", "mix", None)
 

@@ -1,13 +1,14 @@
 """KDA's ops in `torch.ops.trilith`."""
 
 from trilith._driver.operators import declare
+from trilith._driver.updating import UpdatingCall
 from trilith.dialect import kda
 
 CHUNK = declare(kda.Chunk)
 GATE = declare(kda.Gate)
 INTRA_BACKWARD = declare(kda.IntraBackward)
 RECURRENT = declare(kda.Recurrent)
-POOLED = declare(kda.Pooled)
+POOLED = declare(kda.Pooled, UpdatingCall)
 GDN_CHUNK = declare(kda.GdnChunk)
 GDN_RECURRENT = declare(kda.GdnRecurrent)
-GDN_POOLED = declare(kda.GdnPooled)
+GDN_POOLED = declare(kda.GdnPooled, UpdatingCall)

@@ -1,4 +1,4 @@
-"""A layer's whole decoding step between its projections. docs/fusion.md describes it."""
+"""A layer's whole decoding step between its projections. docs/decoding-step.md describes it."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -6,6 +6,7 @@ from typing import TypeAlias
 from torch import Tensor
 
 from trilith._driver.operators import declare
+from trilith._driver.updating import UpdatingCall
 from trilith._torch.checks import flag, mismatch
 from trilith._torch.operator import Fields, Operator
 from trilith._torch.updates import update
@@ -13,7 +14,9 @@ from trilith.dialect import kda
 from trilith.kda import _arguments
 from trilith.kda._convolution import is_silu
 
-STEP, JOINED_STEP, SEPARATE_STEP = map(declare, (kda.Step, kda.JoinedStep, kda.SeparateStep))
+STEP = declare(kda.Step, UpdatingCall)
+JOINED_STEP = declare(kda.JoinedStep, UpdatingCall)
+SEPARATE_STEP = declare(kda.SeparateStep, UpdatingCall)
 
 OneOrThree: TypeAlias = Tensor | Sequence[Tensor | None] | None
 

@@ -63,10 +63,12 @@ def convolve_update(
 ) -> tuple[Tensor, Tensor]:
     """The output, and `cache`, which is updated in place."""
     y, taps, room = x.new_zeros(x.shape), weight.shape[1], cache.shape[2]
+    x, residual = (None if each is None else each.clone() for each in (x, residual))  # They may lie in the cache.
     places = [(row, slice(*ends)) for row in range(len(x)) for ends in pairwise(_edges(x, cu_seqlens))]
     for number, place in enumerate(places):
         slot = number if conv_state_indices is None else int(conv_state_indices[number])
-        if not len(tokens := widen(x[place])) or not 0 <= slot < len(cache) or slot == null_slot:
+        is_padding = conv_state_indices is not None and (slot == null_slot or not 0 <= slot < len(cache))
+        if is_padding or not len(tokens := widen(x[place])):
             continue
         dropped, held = len(tokens), room
         if num_accepted_tokens is not None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trilith._runtime.arguments import set_apart
 from trilith.kda._reference.convolution import convolve_update
 from trilith.kda._reference.forward import pooled
 from trilith.kda._reference.norm import gated_norm
@@ -16,8 +17,10 @@ _RECURRENCE = "beta", "A_log", "dt_bias", "scale", "normalize", "gate_form", "lo
 @torch.no_grad()
 def step(g: Tensor, state: Tensor, state_indices: Tensor | None, null_slot: int, **fields: Any) -> tuple[Tensor, ...]:
     """The output, and the states, which are updated in place."""
+    states = {"state": state} | {name: each for name, each in fields.items() if name.startswith("conv_state")}
+    set_apart(list(states), list(states.values()), range(len(states)))  # for its errors
     if state_indices is None:
-        state_indices = torch.arange(len(state), device=state.device)
+        state_indices, null_slot = torch.arange(len(state), device=state.device), -1
     pool: dict[str, Any] = {"conv_state_indices": state_indices, "null_slot": null_slot, "silu": fields["silu"]}
     q, k, v = _convolved(fields, pool)
     heads, width = state.shape[1], state.shape[3 if fields["state_v_first"] else 2]
@@ -29,7 +32,7 @@ def step(g: Tensor, state: Tensor, state_indices: Tensor | None, null_slot: int,
     if weight is not None or gate is not None:
         gate, form = None if gate is None else gate.reshape(v.shape), (fields["norm_activation"], fields["norm_eps"])
         [output] = gated_norm(output, gate, weight, None, bias, None, *form, prenorm=False, residual_in_fp32=False)
-    return output.flatten(2), state, *(each for name, each in fields.items() if name.startswith("conv_state"))
+    return output.flatten(2), *states.values()
 
 
 def _convolved(fields: dict[str, Any], pool: dict[str, Any]) -> list[Any]:
