@@ -258,7 +258,8 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Expr:
     return compute("math.fma", [operand.value for operand in operands], operands[0].type)
 
 
-def absolute(value: Expr) -> Expr:
+def absolute(value: Operand) -> Expr:
+    value = lift(value)
     return _unary("math.absf", value) if is_float(value.type) else maximum(value, -value)
 
 
@@ -266,11 +267,12 @@ def _unary(name: str, value: Expr) -> Expr:
     return compute(name, [value.value], value.type)
 
 
-def _in_f32(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+def _in_f32(function: Callable[[Expr], Expr]) -> Callable[[Operand], Expr]:
     """The special functions exist for f32 alone. A narrower float is rounded back, and an integer gives an f32."""
 
     @wraps(function)
-    def widened(value: Expr) -> Expr:
+    def widened(value: Operand) -> Expr:
+        value = lift(value)
         result = function(value.to(f32()))
         return result.to(value.element) if is_float(value.type) else result
 

@@ -38,3 +38,12 @@ def test_functions_match_torch_from_subnormals_to_infinity(backend, dtype):
         flushed = 2.0**-126 if name in ("exp", "sigmoid") else 0
         atol = max(flushed, info.tiny * info.eps)
         torch.testing.assert_close(found, expected, rtol=max(info.eps, 1e-5), atol=atol, equal_nan=True)
+
+
+def test_functions_take_plain_numbers_such_as_static_sizes():
+    def scale(host, x):
+        with host.kernel("scale", [1]):
+            x.box([0], [4]).store(tile.rsqrt(x.shape[0]) * tile.abs(-3.0))
+
+    tile.compile(scale, tile.TensorType(torch.float32, [4]), target="sm_80")(x := torch.zeros(4))
+    assert x.tolist() == [1.5] * 4

@@ -30,7 +30,7 @@ def rms_norm_gated(
     """`(rms_norm(x + residual) * weight + bias) * activation(g + g_bias)` along the last axis, in the dtype of x.
 
     x, g and `residual` have one shape, of any rank, and `weight` and `bias` have its last size. Each has its own dtype.
-    With `g=None` there is no gate.
+    g may also hold the same rows under more axes or fewer. With `g=None` there is no gate.
     `activation` is "sigmoid", or "silu", which FLA calls "swish". If x is [B, T, H, D], `g_bias` has H * D elements.
 
     With `prenorm` a second result is x + residual: in the dtype of `residual`, or without one in that of x, or in
@@ -38,8 +38,10 @@ def rms_norm_gated(
     """
     if not isinstance(activation, str) or activation not in _ACTIVATIONS:
         raise ValueError(mismatch("activation", repr(activation), f"one of {', '.join(_ACTIVATIONS)}"))
-    rows = {"x": x, "g": g, "residual": residual}
     rank = tensor("x", x).dim()
+    if isinstance(g, Tensor) and g.dim() != rank and g.shape[-1:] == x.shape[-1:] and g.numel() == x.numel():
+        g = g.reshape(x.shape)
+    rows = {"x": x, "g": g, "residual": residual}
     if rank != 4:
         rows = {name: _with_heads(name, each, x) for name, each in rows.items() if each is not None}
     parameters = {"weight": weight, "bias": bias, "g_bias": as_vector("g_bias", g_bias)}
