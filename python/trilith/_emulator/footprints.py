@@ -74,9 +74,22 @@ def footprint(
 def _footprint(
     geometry: Geometry, thread_set: ThreadSet, packed: bytes, size: int, writes: bool, collective: bool
 ) -> Footprint:
-    addresses = spread(np.frombuffer(packed, np.int32), thread_set.size).astype(np.intp)
+    addresses = np.frombuffer(packed, np.int32)
     check_range(addresses, size, geometry.size, "shared memory")
-    addresses += geometry.bases(thread_set)
+    start = int(addresses.min()) // CHUNK * CHUNK
+    lowest = _lowest_footprint(geometry, thread_set, (addresses - start).tobytes(), size, writes, collective)
+    granules, warps = start // geometry.granule, geometry.workgroups * geometry.threads // thread_set.lanes
+    return lowest._replace(
+        rows=lowest.rows + start // size, granules=lowest.granules + granules, cells=lowest.cells + granules * warps
+    )
+
+
+@lru_cache(maxsize=1024)
+def _lowest_footprint(
+    geometry: Geometry, thread_set: ThreadSet, packed: bytes, size: int, writes: bool, collective: bool
+) -> Footprint:
+    """An access that is moved by whole chunks keeps its pattern, and with it its bank conflicts."""
+    addresses = spread(np.frombuffer(packed, np.int32), thread_set.size) + geometry.bases(thread_set)
     granules, threads = geometry.granules(addresses, size), geometry.workgroups * geometry.threads
     each = len(granules) // thread_set.size
     firsts, warp_agents = granules[::each], threads + thread_set.warp_of
@@ -91,7 +104,8 @@ def _footprint(
         repeats,
         granules,
         granules * (threads // thread_set.lanes) + thread_set.warp_of.repeat(each),
-        *(column.astype(np.int16).repeat(each) for column in (thread_set.threads, thread_set.warp_of, agents, sharers)),
+        *(column.repeat(each) for column in (thread_set.threads, thread_set.warp_of)),
+        *(column.astype(np.int16).repeat(each) for column in (agents, sharers)),
     )
 
 

@@ -16,6 +16,7 @@ from trilith._emulator.program import Node, Program
 from trilith._emulator.queues import CopyQueue, ProductQueue
 from trilith._emulator.shared import SharedMemory
 from trilith._emulator.statistics import Statistics
+from trilith._emulator.tensor_maps import TensorMap
 from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, spread, take
 
@@ -35,8 +36,9 @@ class Batch:
             Buffer(argument, f"argument {number}") if isinstance(argument, np.ndarray) else argument
             for number, argument in enumerate(arguments)
         ]
-        self.clocks = Clocks(threads, program.target.lanes, _MOST_MBARRIERS)
-        self.shared = SharedMemory(geometry, self.clocks)
+        self.clocks = Clocks(threads, program.target.lanes, _MOST_MBARRIERS, geometry.workgroups)
+        has_tma = any(isinstance(argument, TensorMap) for argument in arguments)
+        self.shared = SharedMemory(geometry, self.clocks, has_tma)
         self.barriers, self.mbarriers = Barriers(self.clocks), Mbarriers(self.clocks)
         self.copies, self.products = CopyQueue(self.shared, threads), ProductQueue(self.clocks)
         fair_share = _REGISTER_FILE // (program.threads * program.resident) // 8 * 8

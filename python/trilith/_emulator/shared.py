@@ -1,31 +1,43 @@
 """Shared memory, and the record of accesses that finds its hazards.
 
 Each granule remembers its latest write and each warp's latest read. An access is sound if its thread is ordered
-after the write and, if it writes, after the reads too.
+after the write and, if it writes, after the reads too. Reads are logged only when a write comes, and not at all if a
+barrier has by then ordered every thread after them.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from trilith._emulator.clocks import PRODUCT_PLANE, START, Clocks
+from trilith._emulator.clocks import FENCED_PLANE, PRODUCT_PLANE, START, Clocks
 from trilith._emulator.footprints import Footprint, Geometry
 from trilith._emulator.hazards import HazardError, Site
 from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, every, some
 
-
-class _Log:
-    """For each granule and warp, the latest access of one kind."""
-
-    def __init__(self, granules: int, warps: int) -> None:
-        self.times = np.zeros((granules, warps), np.int32)
-        self.agents: Array = np.zeros((granules, warps), np.int16)
-        self.used = False
+_MOST_UNLOGGED = 4096
 
 
 @dataclass
+class _Log:
+    """For each granule and warp, the latest access of one kind. Many kernels never need the tables."""
+
+    shape: tuple[int, int]
+    plane: int = 0
+    latest: int = 0
+
+    @cached_property
+    def times(self) -> Array:
+        return np.zeros(self.shape, np.int32)
+
+    @cached_property
+    def agents(self) -> Array:
+        return np.zeros(self.shape, np.int16)
+
+
+@dataclass(slots=True)
 class _Access:
     """An instruction that is being checked."""
 
@@ -45,23 +57,27 @@ class _Events(NamedTuple):
 
 
 class SharedMemory:
-    def __init__(self, geometry: Geometry, clocks: Clocks) -> None:
-        self.geometry, self._clocks = geometry, clocks
+    def __init__(self, geometry: Geometry, clocks: Clocks, has_tma: bool) -> None:
+        self.geometry, self._clocks, self._has_tma = geometry, clocks, has_tma
         self.bytes = np.zeros(geometry.workgroups * geometry.pitch, np.uint8)
         granules = len(self.bytes) // geometry.granule
         self._writer = np.full(granules, clocks.nobody, np.int16)
         self._written = np.full(granules, START, np.int32)
         # Echoes are further stores of the value that the writer stored, not ordered with its own.
-        self._reads, self._echoes, self._products = (_Log(granules, clocks.warps) for _ in range(3))
+        shape = granules, clocks.warps
+        self._reads, self._echoes, self._products = _Log(shape), _Log(shape), _Log(shape, PRODUCT_PLANE)
+        self._unlogged: list[tuple[Footprint, int, Array]] = []  # reads, each with its time and `met` as it then was
         product_agents = PRODUCT_PLANE * clocks.span + clocks.threads + np.arange(clocks.warps)
-        self._products.agents = np.broadcast_to(product_agents, (granules, clocks.warps))
+        self._products.agents = np.broadcast_to(product_agents, shape)
 
     # Ordinary accesses
 
     def load(self, footprint: Footprint, site: Site) -> Array:
         """A row of bytes for each thread."""
         self._check_read(_Access("reads", footprint.granules, self._clocks.common(footprint.thread_set), footprint))
-        self._record(self._reads, footprint, self._clocks.tick(site))
+        self._unlogged.append((footprint, self._clocks.tick(site), self._clocks.met))
+        if len(self._unlogged) > _MOST_UNLOGGED:
+            self._log_reads()
         return self.bytes.reshape(-1, footprint.size).take(footprint.rows, axis=0)
 
     def store(self, footprint: Footprint, data: Array, site: Site, *, lands_later: bool = False) -> None:
@@ -77,14 +93,14 @@ class SharedMemory:
         self._writer[granules[fresh]] = clocks.copying if lands_later else footprint.agents[fresh]
         self._written[granules[fresh]] = now
         if not lands_later and (footprint.repeats or echoes is not None):
-            self._record(self._echoes, footprint, now)
+            self._record(self._echoes, footprint, now, clocks.met)
 
     def land(self, footprint: Footprint, site: Site) -> None:
         """Ends a store that `lands_later`. From here on it counts as an ordinary one."""
         now = self._clocks.tick(site)
         self._writer[footprint.granules], self._written[footprint.granules] = footprint.agents, now
         if footprint.repeats:
-            self._record(self._echoes, footprint, now)
+            self._record(self._echoes, footprint, now, self._clocks.met)
 
     def reserve(self, footprint: Footprint, site: Site) -> None:
         """Gives memory over to mbarriers, which no other instruction may touch."""
@@ -93,14 +109,22 @@ class SharedMemory:
             self._check_write(_Access("writes", granules, self._clocks.common(footprint.thread_set), footprint))
         self._writer[granules], self._written[granules] = self._clocks.reserved, self._clocks.tick(site)
 
-    def _record(self, log: _Log, footprint: Footprint, now: int) -> None:
+    def _log_reads(self) -> None:
+        """To TMA, a read is over only once a proxy fence has followed it."""
+        clocks, reads, self._unlogged = self._clocks, self._unlogged, []
+        horizon = clocks.horizon(clocks.common(clocks.everyone), FENCED_PLANE if self._has_tma else 0)
+        for footprint, time, met in reads:
+            if time > horizon:
+                self._record(self._reads, footprint, time, met)
+
+    def _record(self, log: _Log, footprint: Footprint, now: int, met: Array) -> None:
         clocks, warps, cells, sharers = self._clocks, footprint.warps, footprint.cells, footprint.sharers
         times, agents = log.times.ravel(), log.agents.ravel()
         # A lane may take another's place only if that one's access is known to it. If not, the warp stands for both.
-        if not footprint.collective and some(recent := times[cells] > clocks.met.take(warps)):
-            recent &= (agents[cells] != sharers) & (times[cells] >= self._written[footprint.granules])
+        if not footprint.collective and some(recent := (before := times.take(cells)) > met.take(warps)):
+            recent &= (agents.take(cells) != sharers) & (before >= self._written.take(footprint.granules))
             sharers = np.where(recent, clocks.threads + warps, sharers)
-        times[cells], agents[cells], log.used = now, sharers, True
+        times[cells], agents[cells], log.latest = now, sharers, now
 
     # Accesses through the asynchronous proxy
 
@@ -109,7 +133,7 @@ class SharedMemory:
         clock = self._clocks.common(thread_set)
         self._check_read(_Access("reads", granules, self._clocks.through_proxy(clock), unfenced=clock))
         self._products.times[granules, thread_set.warps[0] : thread_set.warps[-1] + 1] = now
-        self._products.used = True
+        self._products.latest = now
 
     def write_by_tma(self, clock: Array, granules: Array, mbarrier: int, now: int) -> None:
         self._check_write(_Access("writes", granules, self._clocks.through_proxy(clock), unfenced=clock))
@@ -122,26 +146,25 @@ class SharedMemory:
         clocks, footprint = self._clocks, access.footprint
         if footprint is None:
             return np.less(access.clock[agents], times)
-        threads = footprint.threads[entries]
-        own = (agents == threads) & (footprint.agents[entries] == threads)
-        missed: Array = (clocks.known[clocks.row[threads], agents] < times) & ~own
-        return missed
+        threads = footprint.threads.take(entries)
+        missed: Array = clocks.known.take(clocks.row.take(threads) * clocks.agents + agents) < times
+        return missed if footprint.collective else missed & (agents != threads)
 
     def _missed_writes(self, access: _Access, times: Array) -> Array:
         """The entries of the access that are not ordered after their granule's writer, which wrote at `times`."""
-        writers = self._writer[access.granules]
+        writers = self._writer.take(access.granules)
         (entries,) = (access.clock.take(writers) < times).nonzero()
         if not len(entries):
             return entries
-        missed: Array = entries[self._misses(access, entries, writers[entries], times[entries])]
+        missed: Array = entries[self._misses(access, entries, writers.take(entries), times.take(entries))]
         return missed
 
     def _missed_in(self, log: _Log, access: _Access, since: Array) -> _Events | None:
         """The events in `log`, from `since` on, that the access is not ordered after."""
-        if not log.used:
-            return None
         clocks = self._clocks
-        first = clocks.threads + (PRODUCT_PLANE * clocks.span if log is self._products else 0)
+        if not log.latest or log.latest <= clocks.horizon(access.clock, log.plane):
+            return None
+        first = clocks.threads + log.plane * clocks.span
         times = log.times.take(access.granules, axis=0)
         if not some(suspect := times > access.clock[first : first + clocks.warps]):
             return None
@@ -151,8 +174,8 @@ class SharedMemory:
         return _Events(entries[missed], agents[missed], times[missed]) if some(missed) else None
 
     def _check_read(self, access: _Access) -> None:
-        entries = self._missed_writes(access, self._written[access.granules])
-        if len(entries) and self._echoes.used:  # Any one of the stores of a value is enough to read it.
+        entries = self._missed_writes(access, self._written.take(access.granules))
+        if len(entries) and self._echoes.latest:  # Any one of the stores of a value is enough to read it.
             granules = access.granules[entries]
             times = self._echoes.times[granules]
             rows, warps = (times >= self._written[granules, None]).nonzero()
@@ -164,7 +187,9 @@ class SharedMemory:
 
     def _check_write(self, access: _Access, data: Array | None = None) -> Array | None:
         """Gives which entries are echoes, if any are. Only an ordinary store, which passes its `data`, can be one."""
-        written = self._written[access.granules]
+        if self._unlogged:
+            self._log_reads()
+        written = self._written.take(access.granules)
         entries, echoes = self._missed_writes(access, written * (written > START)), None
         writes = _Events(entries, self._writer[access.granules[entries]], written[entries]) if len(entries) else None
         for events in filter(None, (writes, self._missed_in(self._echoes, access, written))):

@@ -16,6 +16,7 @@ class ThreadSet:
     """Some of a workgroup's threads, in order. Build one with `thread_set_of`, which makes it a cheap cache key."""
 
     threads: Array
+    index: Array | slice  # picks them out of an array, without a copy if they are consecutive
     lanes: int
     size: int
     warp_of: Array  # for each thread
@@ -60,6 +61,6 @@ def _thread_set(packed: bytes, lanes: int) -> ThreadSet:
     threads = np.frombuffer(packed, np.intp)
     warps = np.unique(threads // lanes)
     whole_warpgroups = len(threads) == len(np.unique(warps // GROUP_WARPS)) * GROUP_WARPS * lanes
-    return ThreadSet(
-        threads, lanes, len(threads), threads // lanes, warps, len(threads) == len(warps) * lanes, whole_warpgroups
-    )
+    size, whole_warps = len(threads), len(threads) == len(warps) * lanes
+    index = slice(threads[0], threads[-1] + 1) if size and threads[-1] - threads[0] < size else threads
+    return ThreadSet(threads, index, lanes, size, threads // lanes, warps, whole_warps, whole_warpgroups)

@@ -1,5 +1,7 @@
 """Barriers, fences and mbarriers."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from trilith._emulator.barriers import MBARRIER_BYTES
@@ -20,6 +22,11 @@ def _by_value(thread_set: ThreadSet, value: Array) -> list[tuple[int, ThreadSet]
     return [(int(each), thread_set.part(value == each)) for each in np.unique(value)]
 
 
+@lru_cache(maxsize=1024)
+def _by_workgroup(thread_set: ThreadSet, threads: int) -> list[tuple[int, ThreadSet]]:
+    return _by_value(thread_set, thread_set.threads // threads)
+
+
 def _placed(group: LockstepGroup, address: int) -> Array:
     """An mbarrier's address within the whole batch."""
     geometry, addresses = group.batch.geometry, group.registers[address]
@@ -34,9 +41,7 @@ def _barrier(node: Node) -> Step:
 
     def step(group: LockstepGroup) -> Waiting:
         group.thread_set.require_whole_warps()
-        for workgroup, thread_set in _by_value(
-            group.thread_set, group.thread_set.threads // group.batch.geometry.threads
-        ):
+        for workgroup, thread_set in _by_workgroup(group.thread_set, group.batch.geometry.threads):
             meeting = group.batch.barriers.arrive(thread_set, (workgroup, number), expected, node.site)
             while not meeting.over:
                 yield [
