@@ -14,7 +14,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 _MOST_PROCESSES = 8  # A program has few large kernels.
 _IDLE_SECONDS = 30
 _POLL_SECONDS = 0.01
+_SWITCH_SECONDS = 0.0002
 _MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
@@ -93,7 +94,7 @@ def run_all(function: Callable[..., T], jobs: Sequence[Sequence[Any]]) -> list[T
         except (EOFError, OSError):
             worker.stop()
 
-    with COMPILER_LOCK:
+    with COMPILER_LOCK, _switching_often():
         feeders = [threading.Thread(target=feed, args=[each], daemon=True) for each in start(len(jobs) - 1)]
         try:
             for feeder in feeders:
@@ -110,6 +111,17 @@ def run_all(function: Callable[..., T], jobs: Sequence[Sequence[Any]]) -> list[T
             _workers.clear()
             raise
         return [results[number] if number in results else function(*job) for number, job in enumerate(jobs)]
+
+
+@contextmanager
+def _switching_often() -> Iterator[None]:
+    """A worker is idle while its feeder waits for the GIL, which is several times a job and by default 5 ms each."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(min(before, _SWITCH_SECONDS))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)
 
 
 def _drain(pending: deque[int]) -> Iterator[int]:
