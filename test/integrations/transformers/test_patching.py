@@ -126,7 +126,7 @@ def test_a_new_model_is_refused(edit):
     assert_refused("NextDeltaAttention")
 
 
-@pytest.mark.parametrize("name", ["KimiLinearDeltaAttention", "KimiLinearForgetGate"])
+@pytest.mark.parametrize("name", ["KimiLinearDeltaAttention", "KimiLinearForgetGate", "KimiLinearModel"])
 def test_a_forward_that_other_code_has_replaced_is_refused(name, monkeypatch):
     module = import_module(f"transformers.{KIMI.removesuffix('.py').replace('/', '.')}")
     monkeypatch.setattr(getattr(module, name), "forward", lambda self, x: x)
