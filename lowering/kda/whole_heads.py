@@ -97,7 +97,7 @@ class _Sequence:
                 result = self._dot(state, self._unit_parts(q)) * op.scale
                 result = transposed_in_rows(result) if op.state_v_first else result
                 if is_single and width > values:
-                    is_here = iota(output.shape, 1) // values == value // values
+                    is_here = iota((1, output.shape[1]), 1) // values == value // values
                     output.set(where(is_here, concat([result] * (output.shape[1] // values)), output))
                 else:
                     self._write(span.first + token, head, value, result)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trilith.dialect import tile
-from trilith.dialect.definition import Value
+from trilith.dialect.definition import Symbol, Value
 from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.plan import allocation_of
@@ -136,4 +136,4 @@ class _Plan:
             else:
                 stems = dict.fromkeys(re.sub(r"_\d+$", "", name) for name in step.names)
                 kernel.sym_name = names[text] = unused_symbol(self._module, "__".join(stems))
-            step.launch.kernel = names[text]
+            step.launch.kernel = Symbol(names[text])

@@ -87,10 +87,10 @@ class Launched:
         manager.enable_verifier(False)
         manager.run(self.kernel.operation)
         passed = list(self.passed)
-        for number in reversed(range(len(passed))):
-            if not users(self.kernel.block.arguments[number]):
-                self.kernel.block.erase_argument(number)
-                del passed[number]
+        for position in reversed(range(len(passed))):
+            if not users(self.kernel.block.arguments[position]):
+                self.kernel.block.erase_argument(position)
+                del passed[position]
         return replace(self, passed=passed)
 
     def _key(self, value: Value) -> object:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import count
-from math import prod
 from typing import TypeAlias
 
 
@@ -50,8 +50,8 @@ class Polynomial:
         return all(each > 0 for each in self.terms.values()) and all(isinstance(s, Natural) for s in self.symbols)
 
     def substituted(self, rule: Callable[[Symbol], Term]) -> "Polynomial":
-        terms = (prod(map(rule, monomial), start=Polynomial.of(each)) for monomial, each in self.terms.items())  # type: ignore[type-var]
-        return sum(terms, ZERO)  # type: ignore[arg-type]
+        factors = ([Polynomial.of(each), *map(rule, monomial)] for monomial, each in self.terms.items())
+        return sum((reduce(Polynomial.__mul__, each, ONE) for each in factors), ZERO)
 
     def split(self, divisor: Term) -> tuple["Polynomial", "Polynomial"]:
         """`self == quotient * divisor + rest`, where the quotient takes each term that a one-term divisor divides."""

@@ -99,14 +99,14 @@ def _mapped(coverage: Coverage | None, spans: Sequence[Span]) -> Coverage | None
         start = sum((stride * each.start for stride, each in pieces), ZERO)
         intervals.append(Interval(start, start + lengths[-1]))
     named = {part.axis for span in spans for part in span.parts}
-    is_whole = all(each == (0, 1) for axis, each in enumerate(coverage.intervals) if axis not in named)
+    is_whole = all(each == (ZERO, ONE) for axis, each in enumerate(coverage.intervals) if axis not in named)
     return Coverage(intervals, coverage.repeats) if is_whole else None
 
 
 def cover_once(sites: Sequence[Site], guest: Rowwise) -> bool:
     """Whether the sites reach each element of the pivot's buffer exactly once. They may share out one of its axes."""
     boxes = [site.coverage.intervals for site in sites if site.coverage and site.coverage.repeats == 1]
-    cut = {n for box in boxes for n, axis in enumerate(guest.axes) if box[n] != (0, axis.size)} or {0}
+    cut = {n for box in boxes for n, axis in enumerate(guest.axes) if box[n] != (ZERO, axis.size)} or {0}
     number = cut.pop()
     stops, reached = {box[number].start: box[number].stop for box in boxes}, ZERO
     if cut or len(stops) < len(sites):

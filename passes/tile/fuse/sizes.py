@@ -61,7 +61,7 @@ class Sizes:
         self._read_assertions()
         op, shape = producer(buffer), buffer.type.shape
         if isinstance(op, plan.Reshape) or (op is not None and name_of(op) == "memref.alloc"):
-            dynamic = map(self.of, op.sizes if isinstance(op, plan.Reshape) else op.operands)
+            dynamic = (self.of(size) for size in (op.sizes if isinstance(op, plan.Reshape) else op.operands))
         elif op is not None and name_of(op) == "memref.cast":
             return self.shape(op.operands[0])
         else:

@@ -37,9 +37,10 @@ def judge_step(before: Tensors, tolerance: float, found: Tensors, state_v_first:
 
 
 def _step(draw: Draw, batch: int, heads: int, width: int, v_first: int) -> Problem:
-    x, layout = step_inputs(draw, batch, heads, width), {"state_v_first": bool(v_first)}
-    judge = partial(judge_step, {name: each.clone() for name, each in x.items()}, TOLERANCES[draw.dtype], **layout)
-    return Problem(partial(run_step, x, **layout), judge, Work(touched={("*", "*state*"): 2}))
+    x = step_inputs(draw, batch, heads, width)
+    before = {name: each.clone() for name, each in x.items()}
+    judge = partial(judge_step, before, TOLERANCES[draw.dtype], state_v_first=bool(v_first))
+    return Problem(partial(run_step, x, bool(v_first)), judge, Work(touched={("*", "*state*"): 2}))
 
 
 ENTRIES = (

@@ -63,7 +63,7 @@ def convolve_update(
 ) -> tuple[Tensor, Tensor]:
     """The output, and `cache`, which is updated in place."""
     y, taps, room = x.new_zeros(x.shape), weight.shape[1], cache.shape[2]
-    x, residual = (None if each is None else each.clone() for each in (x, residual))  # They may lie in the cache.
+    x, residual = x.clone(), None if residual is None else residual.clone()  # They may lie in the cache.
     places = [(row, slice(*ends)) for row in range(len(x)) for ends in pairwise(_edges(x, cu_seqlens))]
     for number, place in enumerate(places):
         slot = number if conv_state_indices is None else int(conv_state_indices[number])
