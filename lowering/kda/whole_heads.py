@@ -17,7 +17,7 @@ from trilith.dialect.plan import allocation_of
 from trilith.dialect.scalars import f32
 from trilith.dialect.structure import producer, users
 from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, lift, loop, where
-from trilith.language.tiles import Box, Shared, concat, full, iota, reduce, rematerialize
+from trilith.language.tiles import Box, Shared, admit_next, concat, full, iota, reduce, rematerialize
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, strength
@@ -50,6 +50,7 @@ def recur_by_heads(op: kda.Recurrent, host: Host, chunks: Chunks, output: Value,
     part = schedule.part(host.target, op.q.type.shape[3], width, op.state_v_first)
     group = heads // op.q.type.shape[2] if _has_one_token(op) else 1
     with host.kernel("kda_recurrent", schedule.workgroup, chunks.sequences * (heads // group)) as kernel:
+        admit_next()
         sequence = _Sequence(op, kernel, part, chunks, kernel.item // (heads // group), output, final_state)
         number = kernel.item % (heads // group)
         keys = sequence.keys(lift(0), number) if _has_one_token(op) and (group > 1 or part[1] < width) else None

@@ -6,8 +6,9 @@ from math import prod
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, effects_of
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import producer, target_of, walk
+from trilith.dialect.structure import producer, target_of, users, walk
 from trilith.dialect.tile.types import BoxType, contents
+from trilith.language.tiles import full, schedule_barrier
 from trilith.passes.rewriting import blocks_of, is_control_flow, is_loop
 from trilith.passes.tile.fuse.launches import Launched
 
@@ -59,6 +60,11 @@ def _hoist(ops: list[ir.OpView], launched: Launched, writers: dict[ir.Operation,
             is_free = len(op.results) == 1 and not len(op.regions) and not effects_of(op).fields
         if is_free and all(each.operation in free for each in sources(op)):
             free[op.operation] = op
-    for load in sorted((op for op in free.values() if isinstance(op, tile.Load)), key=_size):
+    loads = [op for op in free.values() if isinstance(op, tile.Load)]
+    for load in sorted(loads, key=_size):
         if (room := room - _size(load)) >= 0:
             move(load)
+    takers = {user.operation for load in loads for user in users(load.result)}
+    if len(loads) > 1 and (first := next((op for op in waiting.values() if op.operation in takers), None)):
+        with ir.InsertionPoint(first), first.location:
+            schedule_barrier(full((1, 1), 0.0))  # or ptxas would wait for some loads before it starts the others

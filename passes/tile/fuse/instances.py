@@ -11,7 +11,7 @@ from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import emit, name_of, walk
-from trilith.dialect.tile.types import contents, element_type, is_tile, shape_of
+from trilith.dialect.tile.types import SharedType, contents, element_type, is_tile, shape_of
 from trilith.language.arithmetic import Expr, Variable, compare, constant, lift, minimum, when, where
 from trilith.language.tiles import Buffer, iota, reshape, unsigned
 from trilith.passes.rewriting import blocks_of, clone, ops_before, terminator
@@ -160,13 +160,19 @@ def _defined_by(op: ir.OpView) -> list[Value]:
 def _order_update(accesses: Sequence[ir.OpView], block: ir.Block) -> None:
     """A store in place waits at a barrier, since in the neighbour's layouts other threads may read the old values.
 
-    If it is a buffer's last access and only store, it moves to the end of the block. There the updates share a barrier,
-    and hold up no load.
+    If it is a buffer's last access and only store, it moves on to the next load from shared memory, which needs a
+    barrier anyway, or to the end of the block. There the updates share a barrier, and hold up no load.
     """
     stores, last = [op for op in accesses if isinstance(op, tile.Store)], terminator(block)
-    if stores == accesses[-1:] and stores[0].operation.block == block and stores[0] != last:
-        (stores[0].operation.move_before if name_of(last) == "scf.yield" else stores[0].operation.move_after)(last)
+    if stores == accesses[-1:] and (store := stores[0]).operation.block == block and store != last:
+        later = (op for op in block.operations if store.operation.is_before_in_block(op.operation))
+        place = next((op for op in later if _reads_shared(op) or name_of(op) == "scf.yield"), None)
+        store.operation.move_before(place) if place else store.operation.move_after(last)
     for store in stores:
         if not isinstance(next((op for op in ops_before(store) if not isinstance(op, tile.Store)), None), tile.Barrier):
             with ir.InsertionPoint(store), store.location:
                 tile.Barrier(within_warp=tile.kernel_of(store).warps == 1)
+
+
+def _reads_shared(op: ir.OpView) -> bool:
+    return isinstance(op, tile.Load | tile.LoadPart) and isinstance(op.source.type, SharedType)
