@@ -177,12 +177,12 @@ module attributes {trilith.stage = "tile", trilith.target = "sm_80"} {
     return %y : !heads
   }
 
-  // The anchor loads each element once, so an update in place happens once. It comes last, after a barrier.
+  // The anchor loads each element once, so an update in place happens once. It waits for a barrier that is due.
   // UPDATE-LABEL: tile.kernel @double__whole(
   // UPDATE:       %[[NEW:.*]] = arith.addf {{.*}}1x64xf16
   // UPDATE:       tile.barrier
   // UPDATE-NEXT:  tile.store {{.*}}%[[NEW]],
-  // UPDATE-NEXT:  }
+  // UPDATE-NEXT:  tile.load source=%stage
   // CHECK-LABEL: func.func @update
   // CHECK:       tile.launch @double__whole
   // CHECK-NEXT:  return
