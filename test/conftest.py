@@ -10,7 +10,7 @@ import pytest
 
 
 def pytest_configure(config):
-    gc.set_threshold(100_000, 20, 20)  # The emulator makes millions of objects, and few cycles.
+    gc.set_threshold(2_000_000)  # The emulator makes millions of objects, and few cycles.
     # xdist starts its workers later, so they inherit the variables. They fill the cores, as do the processes of tests.
     os.environ.setdefault("TRILITH_COMPILE_JOBS", "1")
     os.environ.setdefault("TRILITH_QUIET", "1")
@@ -23,12 +23,14 @@ def pytest_collection_finish():
     gc.freeze()  # No later collection need look through the modules and the tests.
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _freeze_survivors():
-    """Compiled programs stay for good, and would make each later collection slower."""
-    yield
-    gc.collect()
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """What outlives a test, such as a compiled program, mostly stays for good. So the collector looks at it once."""
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
 
 
 def pytest_runtest_setup(item):

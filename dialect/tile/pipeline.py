@@ -45,6 +45,10 @@ def require_slot(ring: Value, slot: Value) -> None:
     require(fits, f"has a slot of type {slot.type}, which does not fit {contents(largest.type)}")
 
 
+def _compare_places(first: ir.OpView, second: ir.OpView) -> int:
+    return -1 if first.is_before_in_block(second) else 1
+
+
 class RingOp(KernelOp, effects=Effects(synchronizes=Scope.WORKGROUP)):
     ring: Value
 
@@ -52,7 +56,7 @@ class RingOp(KernelOp, effects=Effects(synchronizes=Scope.WORKGROUP)):
         """The ring's ops in this op's block, in order."""
         block = self.operation.block
         found = [op for op in users(self.ring) if isinstance(op, RingOp) and op.operation.block == block]
-        return sorted(found, key=cmp_to_key(lambda first, second: -1 if first.is_before_in_block(second) else 1))
+        return sorted(found, key=cmp_to_key(_compare_places))
 
     def check(self) -> None:
         ring_of(self.ring)

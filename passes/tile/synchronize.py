@@ -46,6 +46,9 @@ class _Sync(NamedTuple):
     fence: bool
 
 
+_NO_SYNC = _Sync(_Scope.NONE, False)
+
+
 @dataclass(frozen=True, eq=False)
 class _Access:
     op: ir.OpView
@@ -60,20 +63,19 @@ class _Access:
     _needed: "dict[_Access, _Sync]" = field(default_factory=dict)  # Each search for a hazard asks again.
 
     def needs(self, earlier: "_Access") -> _Sync:
-        if earlier not in self._needed:
-            self._needed[earlier] = self._compare(earlier)
-        return self._needed[earlier]
+        return self._needed.get(earlier) or self._needed.setdefault(earlier, self._compare(earlier))
 
     def _compare(self, earlier: "_Access") -> _Sync:
         overlap = self.span.start < earlier.span.stop and earlier.span.start < self.span.stop
-        overlap = overlap and {self.turn} == {earlier.turn}
+        if not overlap or not (self.writes or earlier.writes) or {self.turn} != {earlier.turn}:
+            return _NO_SYNC
         same_threads = (self is earlier and not isinstance(self.op, tile.Scatter)) or (
             self.owner == earlier.owner
             and isinstance(self.op, tile.AsyncCopy)
             and isinstance(earlier.op, tile.CopyWait)
         )
-        if not overlap or same_threads or not (self.writes or earlier.writes) or _are_apart(self.op, earlier.op):
-            return _Sync(_Scope.NONE, False)
+        if same_threads or _are_apart(self.op, earlier.op):
+            return _NO_SYNC
         private = self.warps is not None and self.warps == earlier.warps
         return _Sync(_Scope.WARP if private else _Scope.ALL, self.asynchronous and not earlier.asynchronous)
 
@@ -156,7 +158,8 @@ def _follow(
     """
     for step in steps:
         if sync := syncs.get(step.op):
-            past = [each.after(sync) for each in past]
+            settles_all = sync.scope == _Scope.ALL and (sync.fence or not fences)
+            past = [] if settles_all else [each.after(sync) for each in past]
             past = [each for each in past if (each.fenced if fences else each.ordered) < _Scope.ALL]
         for access in step.accesses:
             for each in past if access.begins else ():
@@ -164,7 +167,7 @@ def _follow(
                 if needed.scope > (each.fenced if needed.fence else each.ordered):
                     yield each.access, access
         past = past + [_Past(access) for access in step.accesses if access.ends]
-        for _ in range(2 if is_loop(step.op) else 1):
+        for _ in range(2 if is_loop(step.op) else 1) if step.bodies else ():
             ends = []
             for body in step.bodies:
                 ends += yield from _follow(body, past, syncs, fences)
@@ -190,7 +193,7 @@ def _plan(kernel: tile.Kernel) -> dict[ir.OpView, _Sync]:
         earlier, later = found
         apart = [op for op in (later.op, *ancestors(later.op)) if not contains(op, earlier.op)]
         place = ops_of(kernel, tile.Role)[0] if isinstance(apart[-1], tile.Role) else apart[-1]
-        needed, present = later.needs(earlier), syncs.get(place, _Sync(_Scope.NONE, False))
+        needed, present = later.needs(earlier), syncs.get(place, _NO_SYNC)
         syncs[place] = _Sync(max(needed.scope, present.scope), needed.fence or present.fence)
     for place in list(syncs):
         without = {op: sync for op, sync in syncs.items() if op != place}

@@ -17,6 +17,9 @@ from trilith.dialect.parsing import diagnostic_at, parse_module
 from trilith.dialect.printing import relative_path
 from trilith.dialect.structure import name_of, target_of
 
+# The upstream ops whose attributes change their meaning.
+_WITH_ATTRIBUTES = frozenset({"arith.cmpi", "arith.cmpf", "vector.extract", "vector.shuffle"})
+
 
 def read_programs(source: str, *, packed: bool = False) -> list[Program]:
     """The emulator trusts ops and types, so the parser verifies the module unless the compiler has done so."""
@@ -55,9 +58,9 @@ class _Reader:
 
     def _node(self, op: Any, name: str) -> Node:
         operands = [self._slots[value] for value in op.operands]
-        regions = [self._region(region) for region in op.regions]
+        regions = [self._region(region) for region in op.regions] if name.startswith("scf.") else []
         results = [self._define(value) for value in op.results]
-        stated = op.all_attributes() if isinstance(op, Op) else op.attributes
+        stated = op.all_attributes() if isinstance(op, Op) else op.attributes if name in _WITH_ATTRIBUTES else {}
         attributes = {key: self._attribute(value) for key, value in stated.items()}
         site = Site(name, *self._line(op.location.attr))
         operand_types, result_types = [self._types[slot] for slot in operands], [self._types[slot] for slot in results]

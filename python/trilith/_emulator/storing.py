@@ -93,7 +93,9 @@ def _store_types(types: list[Type]) -> str:
     return " ".join([each.spelling for each in types])
 
 
+@functools.lru_cache(maxsize=4096)
 def _restore_types(stored: str) -> list[Type]:
+    """Nodes share these lists."""
     return list(map(_restore_type, stored.split()))
 
 
