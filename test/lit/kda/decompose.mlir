@@ -11,8 +11,8 @@
 // CHECK-LABEL: func.func @raw_inputs
 // CHECK-NEXT: %normalize = kda.normalize x=%q
 // CHECK-NEXT: %normalize_0 = kda.normalize x=%k
-// CHECK-NEXT: %gates = kda.gate g=%g, a_log=%a, gate_form="bounded", lower_bound=-5.0
 // CHECK-NEXT: %strength = kda.strength beta=%beta, beta_form="doubled_sigmoid"
+// CHECK-NEXT: %gates = kda.gate g=%g, a_log=%a, gate_form="bounded", lower_bound=-5.0
 // CHECK-NEXT: %queries, %read_keys, %write_keys, %scores, %solver, %decays, %inverse, %remainder = kda.prepare q=%normalize, k=%normalize_0, g=%gates, beta=%strength, scale=0.5, safe_gate=true
 // CHECK-NEXT: %output, %final_state, %states, %updates = kda.scan queries=%queries, read_keys=%read_keys, write_keys=%write_keys, scores=%scores, solver=%solver, remainder=%remainder, decays=%decays, v=%v, initial_state=%state :
 // CHECK-NEXT: return %output, %final_state :
