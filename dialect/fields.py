@@ -7,8 +7,8 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
 T = TypeVar("T")
 Formula: TypeAlias = Callable[[Any], T]  # of the op
 Shape: TypeAlias = tuple[Any, ...]  # In the IR a dynamic size is None, and under torch.compile it is a symbol.
-# Aligned slices have a dense last axis, and other strides that are multiples of 16 bytes. In gapless ones, each sequence
-# also starts where the one before ends.
+# Aligned slices have a dense last axis, and other strides that are multiples of 16 bytes. In gapless ones, each
+# sequence also starts where the one before ends.
 Slices: TypeAlias = Literal["gapless", "aligned", "any"]
 
 # Only the references take f64.
