@@ -19,7 +19,7 @@ from trilith._emulator.values import Array
 
 Argument = Array | int | TensorMap
 
-_BATCH_WARPS = 8  # The record of shared accesses grows with the square of this.
+_BATCH_WARPS = 16  # The record of shared accesses grows with the square of this.
 
 
 class _Launch(NamedTuple):

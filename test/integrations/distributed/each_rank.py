@@ -1,6 +1,7 @@
 """What torchrun starts: `each_rank.py FOLDER CHECK...` runs the checks, and writes how each ended into the folder."""
 
 import fcntl
+import gc
 import importlib
 import json
 import sys
@@ -34,6 +35,7 @@ def compile_in_turn(lock, fetch=cache.fetch_parts):
 
 
 if __name__ == "__main__":
+    gc.disable()  # A rank is short-lived, and would spend a tenth of its time there.
     folder, *checks = sys.argv[1:]
     compile_in_turn(Path(folder, "lock"))
     distributed.init_process_group("gloo", timeout=timedelta(minutes=3))
