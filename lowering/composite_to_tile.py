@@ -14,6 +14,7 @@ from trilith.dialect.strides import argument_type
 from trilith.dialect.structure import STAGE_ATTRIBUTE, TARGET_ATTRIBUTE, emit, name_of, producer
 from trilith.dialect.targets import ALL_TARGETS
 from trilith.lowering.choices import OVERRIDES_ATTRIBUTE, choosing
+from trilith.lowering.grad import copy_of
 from trilith.lowering.host import Host, runtime_assert, size
 from trilith.lowering.rules import rule_for
 from trilith.passes.base import Pass, PassError
@@ -56,8 +57,18 @@ def _lower_function(function: Any) -> None:
                 if (made := producer(new)) is not None and name_of(made) == "memref.alloc" and not value_name(new):
                     made.location = named(made.location, value_name(old))
         op.operation.erase()
+    _keep_results_apart(returned, host)
     inputs, results = ([value.type for value in values] for values in (block.arguments, returned.operands))
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+
+
+def _keep_results_apart(returned: ir.OpView, host: Host) -> None:
+    """Equal ops have been merged, but a caller may write to one of their results."""
+    results = list(returned.operands)
+    for number, value in enumerate(results):
+        if value in results[:number] and isinstance(value.type, ir.MemRefType) and producer(value) is not None:
+            with ir.InsertionPoint(returned), returned.location:
+                returned.operands[number] = copy_of(value, host)
 
 
 def _lower_op(op: Any, host: Host) -> Sequence[Value]:

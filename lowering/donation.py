@@ -6,8 +6,8 @@ from trilith.dialect.definition import Value
 from trilith.dialect.donation import DONATED, is_donated
 from trilith.dialect.spec import Declaration
 from trilith.dialect.structure import name_of, producer
-from trilith.lowering.grad import write_sum
-from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.grad import copy_of
+from trilith.lowering.host import Host
 from trilith.passes.base import PassError
 
 
@@ -26,8 +26,7 @@ def claim(op: Any, buffer: Value, name: str, host: Host) -> Value:
     if list(op.operands).count(buffer) > 1:
         raise PassError(op, f"updates '{name}' in place, so it may take that value only once")
     if later := [use for use in buffer.uses if op.is_before_in_block(use.owner) and name_of(use.owner) != "tensor.dim"]:
-        sizes = [size(buffer, axis) for axis in range(buffer.type.rank)]
-        old = write_sum("copy", allocate(buffer.type, sizes), [buffer], host)
+        old = copy_of(buffer, host)
         for owner, number in [(use.owner, use.operand_number) for use in later]:
             owner.operands[number] = old
     return buffer

@@ -30,6 +30,11 @@ def zeros(op: grad.Zeros, host: Host) -> list[Value]:
     return [write_sum("grad_zeros", allocate(type_, sizes), [], host)]
 
 
+def copy_of(buffer: Value, host: Host) -> Value:
+    sizes = [size(buffer, axis) for axis in range(buffer.type.rank)]
+    return write_sum("copy", allocate(buffer.type, sizes), [buffer], host)
+
+
 def write_sum(name: str, result: Value, terms: Sequence[Value], host: Host) -> Value:
     """Each tensor is taken as a matrix, each row of which spans the axes after the last dynamic one."""
     rank = result.type.rank

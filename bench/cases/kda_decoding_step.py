@@ -32,7 +32,8 @@ def _fused(x: Tensors) -> Trial:
 
 @torch.no_grad()  # FLA's convolution takes its decoding kernel only then.
 def _one_by_one(x: Tensors, convolve: Callable[[str], Tensor], recur: Any, norm: Any) -> Tensors:
-    q, k, v, g, gate = (each.unflatten(2, (-1, WIDTH)) for each in (*map(convolve, "qkv"), x["g"], x["norm_gate"]))
+    flat = *map(convolve, "qkv"), x["g"], x["norm_gate"]
+    q, k, v, g, gate = (torch.unflatten(each, 2, (-1, WIDTH)) for each in flat)
     states = {"initial_state": x["state"], "output_final_state": True, "state_v_first": True}
     o, state = recur(q=q, k=k, v=v, g=g, beta=x["beta"], A_log=x["A_log"], dt_bias=x["dt_bias"], **_RAW, **states)
     caches = {name: each for name, each in x.items() if name.startswith("cache_")}

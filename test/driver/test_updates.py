@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 import trilith
 from test.driver.test_mixed_programs import TARGET, half
-from trilith import nsa
+from trilith import kda, nsa
 
 pytestmark = pytest.mark.slow
 
@@ -92,3 +92,13 @@ def test_a_gradient_through_what_was_overwritten_raises():
         with pytest.raises(NotImplementedError, match="it updates a tensor in place"):
             (each * torch.ones(4, requires_grad=True)).sum().backward()
     assert not module.calls.requires_grad and not module.norm.running_mean.requires_grad
+
+
+def test_equal_calls_give_results_that_can_be_written_apart():
+    def twice(x, g):
+        return kda.rms_norm_gated(x, g), kda.rms_norm_gated(x, g)
+
+    x, g = half(1, 4, 2, 16), half(1, 4, 2, 16).flip(1)
+    first, second = trilith.compile(twice, x, g, target=TARGET)(x, g)
+    first.zero_()
+    torch.testing.assert_close(second, twice(x, g)[1])
