@@ -181,5 +181,6 @@ def _from_elements(kernel: KernelBuilder, op: ir.OpView) -> None:
 
 @RULES.lowers("vector.shuffle")
 def _shuffle(kernel: KernelBuilder, op: ir.OpView) -> None:
-    elements = [element for value in op.operands for element in kernel.registers[value]]
+    first, second = op.operands
+    elements = [*kernel.registers[first], *kernel.registers[second]]
     kernel.registers[op.result] = [elements[index] for index in op.attributes["mask"]]

@@ -73,3 +73,20 @@ def test_a_hazard_is_laid_to_its_own_workgroup(address, kind):
     with pytest.raises(HazardError, match=f"{kind}.*workgroup 2 of body"):
         run(body, counts, threads=32, shared_bytes=1024, blocks=5)
     assert counts.tolist() == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("most_unlogged", [1, 4096])
+def test_only_its_own_barrier_puts_a_workgroups_reads_behind_it(monkeypatch, most_unlogged):
+    def body(shift):
+        put(1, thread_id() * 4)
+        barrier(64)
+        get((thread_id() + 32) % 64 * 4)
+        get(thread_id() * 4)
+        branch((block_id() + shift) % 4 < 3, lambda: barrier(64))
+        put(2, thread_id() * 4)
+
+    monkeypatch.setattr("trilith._emulator.shared._MOST_UNLOGGED", most_unlogged)
+    run(body, 0, threads=64, shared_bytes=256, blocks=3)
+    for block in range(3):
+        with pytest.raises(HazardError, match=f"race.*after the read.*workgroup {block} of body"):
+            run(body, 3 - block, threads=64, shared_bytes=256, blocks=3)
