@@ -20,8 +20,8 @@ NSA = {"batch": 1, "tokens": 1200, "heads": 16, "groups": 1}
 FAMILIES = {
     "nsa": (["nsa-training", "nsa-decode"], NSA),
     "nsa-variants": (["nsa", "nsa-general", "nsa-primitives"], NSA | {"tokens": 600, "blocks": 6}),
-    "kda": ([name for name in ENTRIES if name.startswith("kda")], {"heads": 2}),
-    "dspark": ([name for name in ENTRIES if not name.startswith(("nsa", "kda"))], {"vocabulary": 4000}),
+    "kda": ([name for name in ENTRIES if name.startswith(("kda", "gdn"))], {"heads": 2}),
+    "dspark": ([name for name in ENTRIES if not name.startswith(("nsa", "kda", "gdn"))], {"vocabulary": 4000}),
 }
 
 
