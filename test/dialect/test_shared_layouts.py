@@ -129,7 +129,7 @@ def test_lanes_that_read_one_word_do_not_conflict():
 
 def test_without_a_swizzle_each_matrix_takes_eight_passes():
     layout = Product(INSTRUCTIONS["m16n8k16"], 16, 8, 64, warps=1).a()
-    assert check_plan(layout, row_major((16, 64)), 2, ["ldmatrix.x4"]).bank_conflicts(2, lanes=32) == 4 * 7
+    assert check_plan(layout, row_major((16, 64)), 2, ("ldmatrix.x4",)).bank_conflicts(2, lanes=32) == 4 * 7
 
 
 def emulated_conflicts(access, width, lanes, writes):
