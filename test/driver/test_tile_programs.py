@@ -211,3 +211,15 @@ def test_autograd_notices_that_a_tensor_it_saved_was_updated():
     compiled(shift, EMULATOR.target)(x, state)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.sum().backward()
+
+
+def test_an_input_that_no_op_takes_is_dynamic_unless_the_function_reads_its_size():
+    product, (x, y) = compiled(times, EMULATOR.target), pair(EMULATOR, 6)
+
+    def function(unused, measured, y):
+        return product(y, y) if measured.shape[0] == 3 else y
+
+    program = trilith.compile(function, x[:3], x[:3], y[:3], target=EMULATOR.target)
+    assert torch.equal(program(x, x[:3], y), y * y)
+    with pytest.raises(ValueError, match=r"^measured: "):
+        program(x, x, y)

@@ -34,6 +34,7 @@ class _Input:
     batched: bool = False
     strided: Slices | None = None
     updated: bool = False
+    used: bool = False  # as an operand
 
 
 class GraphBuilder:
@@ -84,6 +85,9 @@ class GraphBuilder:
         """The program is for the example's layout, if the one op that takes it allows that."""
         self._inputs[source.number].strided, self._inputs[source.number].updated = rule.strided, updated
 
+    def is_used(self, source: Input) -> bool:
+        return self._inputs[source.number].used
+
     def dynamic_axes(self, source: Input) -> set[int]:
         return self._inputs[source.number].dynamic
 
@@ -106,6 +110,7 @@ class GraphBuilder:
         if given := self._input_of(source):
             given.dynamic |= {number for number, axis in enumerate(rule.axes) if axis.dynamic}
             given.batched |= "batch" in rule.axis_names
+            given.used = True
         return source
 
     def _input_of(self, source: Source) -> _Input | None:

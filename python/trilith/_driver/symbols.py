@@ -8,6 +8,12 @@ import torch
 from trilith._torch.operator import Fields, Operator
 
 
+def free_axes(example: torch.Tensor) -> set[int]:
+    """All but a floating-point tensor's features, and the sizes below 2, which export always fixes."""
+    has_features = example.is_floating_point() and example.dim() > 1
+    return {axis for axis in range(example.dim() - has_features) if example.shape[axis] > 1}
+
+
 def static_sizes(operator: Operator, fields: Fields) -> Iterator[Any]:
     """Those that are part of a compiled kernel."""
     for _, tensor, rule in operator.operands(fields):

@@ -16,7 +16,7 @@ from trilith._driver.builder import GraphBuilder, Kept
 from trilith._driver.grad_mode import GradModeWatch
 from trilith._driver.graph import Detached, Input, Output, Size, Source
 from trilith._driver.retracing import RetracingProgram
-from trilith._driver.symbols import static_sizes, symbols_of
+from trilith._driver.symbols import free_axes, static_sizes, symbols_of
 from trilith._driver.weights import Weights
 from trilith._runtime import Program
 from trilith._torch.checks import FLOATS, INTEGERS, OrdinaryOpError, check_target, mismatch
@@ -110,9 +110,12 @@ class _Tracer(TorchFunctionMode):
                 raise OrdinaryOpError
         if not results:
             raise CompileError(mismatch("the function's result", type(returned).__name__, "tensors"))
-        for traced, given in self._inputs:  # One op may take any size where another may not.
-            fixed = (axis for axis, size in enumerate(traced.shape) if symbols_of(size) & self._fixed)
-            self._builder.dynamic_axes(given).difference_update(fixed)
+        for traced, given in self._inputs:
+            dynamic = self._builder.dynamic_axes(given)
+            if not self._builder.is_used(given):
+                dynamic |= {axis for axis in free_axes(_example_of(traced)) if not self._is_guarded(traced.shape[axis])}
+            # One op may take any size where another may not.
+            dynamic -= {axis for axis, size in enumerate(traced.shape) if symbols_of(size) & self._fixed}
         kept = tuple(self._follow(tensor) for tensor, _ in self._captured.values())
         return self._builder.compile(results, self._target, static=self._depends_on_a_dynamic_size(), kept=kept)
 
@@ -208,13 +211,14 @@ class _Tracer(TorchFunctionMode):
         return self._symbols.create_symintnode(symbol, hint=size, source=source)
 
     def _depends_on_a_dynamic_size(self) -> bool:
+        sizes = (tensor.shape[axis] for tensor, source in self._inputs for axis in self._builder.dynamic_axes(source))
+        return any(map(self._is_guarded, sizes))
+
+    def _is_guarded(self, size: Any) -> bool:
         """Whether the function branched on a size or took its value, so that the trace holds for that size alone."""
-        guarded = {symbol for guard in self._symbols.guards for symbol in guard.expr.free_symbols}
-        sizes: list[Any] = [
-            tensor.shape[axis] for tensor, source in self._inputs for axis in self._builder.dynamic_axes(source)
-        ]
+        guarded = (symbol for guard in self._symbols.guards for symbol in guard.expr.free_symbols)
         # A symbol that was found equal to a number may have been replaced by it.
-        return any(not isinstance(size, torch.SymInt) or size.node._expr in guarded for size in sizes)
+        return not isinstance(size, torch.SymInt) or size.node._expr in guarded
 
 
 def _storages(tree: object) -> dict[int, UntypedStorage]:

@@ -16,7 +16,7 @@ from torch.fx.experimental import _config as shape_settings
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
-from trilith._driver.symbols import static_sizes, symbols_of
+from trilith._driver.symbols import free_axes, static_sizes, symbols_of
 from trilith._torch.registration import OPERATORS
 from trilith.dialect.errors import CompileError, Diagnostic
 
@@ -33,7 +33,7 @@ def export(
     module = _Caller(function, mode)
     # New tensors, since export takes one that is passed twice to be the same at every call.
     inputs = tuple(_stand_in(each, device) for each in examples)
-    dynamic = list(map(_free_axes, inputs))
+    dynamic = list(map(free_axes, inputs))
     exported = _export(module, inputs, dynamic)
     if fixed := _symbols_to_fix(exported):
         names = exported.graph_signature.user_inputs
@@ -48,12 +48,6 @@ def guarding_size_one() -> AbstractContextManager[None]:
     """Outside it torch takes a dynamic size to be 2 or more, and records no branch that this decides."""
     settings: Any = shape_settings
     return cast(AbstractContextManager[None], settings.patch(backed_size_oblivious=True))
-
-
-def _free_axes(example: Tensor) -> set[int]:
-    """All but a floating-point tensor's features, and the sizes below 2, which export always fixes."""
-    has_features = example.is_floating_point() and example.dim() > 1
-    return {axis for axis in range(example.dim() - has_features) if example.shape[axis] > 1}
 
 
 def _stand_in(example: Tensor, device: torch.device | None) -> Tensor:
