@@ -54,6 +54,29 @@ def test_the_norm_follows_each_token_of_packed_sequences(backend):
     assert_close(fused(backend, function, *inputs), function(*in_float64(inputs)))
 
 
+def across_heads(tokens, host, x):
+    """It sums over its whole box, so whatever lies outside the tensor must read as zeros."""
+    out = host.empty(x.shape, F32)
+    with host.kernel("across_heads", [x.shape[0], tile.ceil_div(x.shape[1], tokens)], warps=1) as (sequence, block):
+        given, result = (each.box([sequence, block * tokens, 0, 0], [1, tokens, 4, 32]) for each in (x, out))
+        result.store(tile.exp(given.load()) + tile.reduce(given.load(), "sum", 0))
+    return out
+
+
+@on(AMPERE, GPUS[0])
+@pytest.mark.parametrize(("tokens", "norm_first"), [(1, False), (2, True)])
+def test_the_norm_takes_several_heads_at_once_from_a_users_kernel(backend, tokens, norm_first):
+    type_ = tile.TensorType(F32, ["batch", "length", 3, 24])
+    own = tile.compile(partial(across_heads, tokens), type_, target=backend.target)
+
+    def function(x, g, bias):
+        norm = partial(kda.rms_norm_gated, g=g, bias=bias)
+        return own(norm(x)) if norm_first else norm(own(x))
+
+    x, g, bias = backend.place((*draw(2, 2, 3, 3, 24, dtype=F32), draw(24, dtype=F32)))
+    torch.testing.assert_close(fused(backend, function, x, g, bias), function(x, g, bias), rtol=1e-4, atol=1e-5)
+
+
 def project(host, x, w):
     out = host.empty([x.shape[0], 48], F16)
     with host.kernel("project", grid=[tile.ceil_div(x.shape[0], 64)]) as (block,):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import reduce
+from math import prod
 from operator import and_
 from typing import NamedTuple
 
@@ -23,9 +24,10 @@ from trilith.passes.tile.fuse.sites import Site, Span
 
 def retiled(value: Value, guest: Rowwise, site: Site) -> list[int]:
     """The extents that one of the guest's tiles or boxes has at a site."""
-    extents = list(contents(value.type).shape)
-    for axis, span in zip(guest.axes, site.spans, strict=True):
-        extents = [span.extent if (value, number) in axis.elastic else each for number, each in enumerate(extents)]
+    extents, pairs = list(contents(value.type).shape), list(zip(guest.axes, site.spans, strict=True))
+    for number in range(len(extents)):
+        if along := [span.extent for axis, span in pairs if (value, number) in axis.elastic]:
+            extents[number] = prod(along)
     return extents
 
 
@@ -85,11 +87,14 @@ class Instance:
     def _masked(self, value: Expr, spans: Sequence[Span]) -> Expr:
         """With zeros for the elements that are not valid along these spans, as a load would give."""
         wide = [(span, span.wide) for span in self.site.spans if span.wide]
-        rows, columns = [1, 1, *(span.extent for span, _ in wide)][-2:]
-        for axis, (span, part) in enumerate(wide, 2 - len(wide)):
+        *outer, columns = [span.extent for span, _ in wide] or [1]
+        shape = prod(outer), columns
+        for number, (span, part) in enumerate(wide):
             if span.is_ragged and any(span is each for each in spans):
                 room = self._end(part.axis, part.size) - self._origin(part.axis)
-                value = where(iota((rows, columns), axis) < room, _shaped(value, (rows, columns)), 0)
+                place = iota(shape, 1) if number == len(outer) else iota(shape, 0) // prod(outer[number + 1 :])
+                place = place % span.extent if 0 < number < len(outer) else place
+                value = where(place < room, _shaped(value, shape), 0)
         return value
 
     def _range(self, span: Span) -> _Range:

@@ -2,7 +2,8 @@
 
 Its workgroups must tile one buffer with one box, the *pivot*. Along an *elastic* axis of the pivot the elements never
 meet, and the kernel never asks where they are, so any origin and extent will do. Along any other axis, such as one that
-it sums over, a box must be one of the kernel's own.
+it sums over, a box must be one of the kernel's own. An axis of extent 1 can be elastic along with the one before it:
+a kernel that takes some tokens of one head then takes several heads, as more rows of the same tiles.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -71,9 +72,10 @@ def as_rowwise(launched: Launched, pivot: tile.Load | tile.Store) -> Rowwise | N
     if (found := _numbers(launched.kernel, indices, places)) is None:
         return None
     numbers, users = found
-    dimensions, axes = _Dimensions(launched.kernel), []
+    dimensions, axes = _Dimensions(launched.kernel), list[Axis]()
     for axis, (size, extent, place) in enumerate(zip(sizes, view.extents, places, strict=True)):
-        along = dimensions.along((view.result, axis))
+        follows = axes and extent == 1 and place != 0
+        along = _following(axes[-1].elastic) if follows else dimensions.along((view.result, axis))
         elastic = along and _is_elastic(launched, users, along, Interval(place * extent, size))
         boxes = prod((digit.count for digit in digits_of(place)), start=ONE)
         if not elastic and boxes != indices.sizes.ceiling(size, extent):
@@ -82,6 +84,14 @@ def as_rowwise(launched: Launched, pivot: tile.Load | tile.Store) -> Rowwise | N
         axes.append(Axis(size, extent, own, along if elastic else set()))
     constants = {number: value.constant for number, value in numbers.items() if value.constant is not None}
     return Rowwise(launched, pivot, axes, constants)
+
+
+def _following(elastic: set[Dimension]) -> set[Dimension]:
+    """The same axes of the tiles, and the next one of each box. Empty unless that adds to the rows of every box."""
+    tiles = {(value, axis) for value, axis in elastic if is_tile(value)}
+    boxes = {(value, axis + 1) for value, axis in elastic - tiles}
+    are_rows = all(axis < contents(box.type).rank - 1 and _extent((box, axis)) == 1 for box, axis in boxes)
+    return tiles | boxes if are_rows else set()
 
 
 def _is_number(value: Value) -> bool:

@@ -55,7 +55,7 @@ def find_site(access: tile.Load | tile.Store, indices: Indices, guest: Rowwise) 
             parts[number].append(Part(axis, size, steps))
     found = [_span(view, indices, axis, own_parts) for axis, own_parts in zip(guest.axes, parts, strict=True)]
     spans = [each for each in found if each is not None]
-    if len(spans) < len(found) or sum(span.wide is not None for span in spans) > 2:
+    if len(spans) < len(found):
         return None
     clipped = {span.wide.axis for span, axis in zip(spans, guest.axes, strict=True) if span.wide and axis.elastic}
     doubtful = {}
