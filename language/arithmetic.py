@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
+from numbers import Real
 from typing import TypeAlias
 
 from trilith.dialect.mlir import ir
@@ -19,6 +20,7 @@ Operand: TypeAlias = "Expr | int | float"
 
 LOG2_E = math.log2(math.e)
 
+_LARGEST_EXPONENT = 8
 _SMALLEST_NORMAL, _TO_NORMAL = 2.0**-126, 2.0**24
 _INTEGER_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5, "below": 6}
 _FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13}
@@ -78,8 +80,13 @@ def lift(value: Operand, type_: ir.Type | None = None) -> "Expr":
     """A Python number as a constant: of `type_`, or else i1, i32 or f32."""
     if isinstance(value, Expr):
         return value
+    if not isinstance(value, int | float | Real):
+        remedy = "give a tensor to the program as an argument, and load a box of it"
+        raise TypeError(f"found an operand of type {type(value).__name__}, expected a Value or a number: {remedy}")
     if type_ is None:
         type_ = ir.F32Type.get() if isinstance(value, float) else integer(1 if isinstance(value, bool) else 32)
+    elif not isinstance(value, int) and not isinstance(type_, ir.FloatType) and not float(value).is_integer():
+        raise TypeError(f"found {value} beside a value of {type_}, expected a whole number: `cast` that to a float")
     return constant(value, type_)
 
 
@@ -139,6 +146,13 @@ class Expr:
     def __mul__(self, other: Operand) -> "Expr":
         return binary("muli", "mulf", self, other)
 
+    def __pow__(self, exponent: int) -> "Expr":
+        if not isinstance(exponent, int | float) or exponent not in range(1, _LARGEST_EXPONENT + 1):
+            found = exponent if isinstance(exponent, int | float) else f"of type {type(exponent).__name__}"
+            remedy = "use `sqrt`, `rsqrt`, or `exp` and `log`"
+            raise TypeError(f"found an exponent {found}, expected a whole one from 1 to {_LARGEST_EXPONENT}: {remedy}")
+        return math.prod([self] * (int(exponent) - 1), start=Expr(self.value, self.type))
+
     def __truediv__(self, other: Operand) -> "Expr":
         return binary(None, "divf", self, other)
 
@@ -194,6 +208,11 @@ def _common(*operands: Operand, shape: tuple[int, ...] = ()) -> list[Expr]:
     """The operands with one element type and one shape."""
     element = next((operand.element for operand in operands if isinstance(operand, Expr)), None)
     values = [lift(operand, element) for operand in operands]
+    for value in values[1:]:
+        if value.element is not values[0].element:
+            is_host = any(isinstance(each.element, ir.IndexType) for each in values)
+            remedy = "inside a kernel, ask the tensor for its `shape` again" if is_host else "`cast` one of them"
+            raise TypeError(f"found operands of {values[0].element} and {value.element}, expected one dtype: {remedy}")
     shapes = {shape, *[value.shape for value in values]}
     if len(shapes) == 1:
         return values
@@ -205,7 +224,7 @@ def _pair(left: Operand, right: Operand) -> Sequence[Expr]:
     """`_common`, but quick for most of a kernel's arithmetic."""
     if isinstance(left, Expr):
         right = lift(right, left.element)
-        if left.shape == right.shape:
+        if left.shape == right.shape and left.element is right.element:
             return left, right
     return _common(left, right)
 
@@ -216,8 +235,10 @@ def binary(for_integers: str | None, for_floats: str | None, left: Operand, righ
     left, right = _pair(left, right)
     type_ = left.type
     name = for_floats if isinstance(left.element, ir.FloatType) else for_integers
-    if name is None or left.element is not right.element:
-        raise TypeError(f"no {for_integers or for_floats} for {left.type} and {right.type}")
+    if name is None:
+        raise TypeError(
+            f"found operands of {left.element}, expected {'floats' if for_floats else 'integers'}: `cast` them"
+        )
     return compute(f"arith.{name}", [left.value, right.value], type_)
 
 

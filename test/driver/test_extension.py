@@ -134,7 +134,7 @@ def odd_box(host, x, result, rows):
         (with_body(lambda host, x, *_: x.box([0], [16, 32])), ValueError, "1 origins and 2 extents, expected 2"),
         (lambda host, x: None, TypeError, "or None if it updates an argument"),
         (with_body(lambda host, x, *_: host.empty([1], x.dtype)), ValueError, "host.empty inside a kernel"),
-        (with_body(lambda host, x, _, rows: x.shape[0] + rows), TypeError, "no addi for i32 and index"),
+        (with_body(lambda host, x, _, rows: x.shape[0] + rows), TypeError, "i32 and index, .* `shape` again"),
         (with_body(lambda host, x, *_: bool(x.read(0, 0) > 0)), TypeError, "use `when` or `where`"),
         (lambda host, x: x.read(0, 0), ValueError, "used on the host"),
         (lambda host, x: x, TypeError, "expected tensors from host.empty"),
@@ -145,6 +145,36 @@ def odd_box(host, x, result, rows):
 def test_a_mistake_is_named(function, error, message):
     with pytest.raises(error, match=message):
         tile.compile(function, ROWS, target="sm_80")
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (lambda v: v * tile.iota([1, 32], 1), "found operands of f32 and i32, expected one dtype: `cast`"),
+        (lambda v: v < tile.iota([1, 32], 1), "found operands of f32 and i32, expected one dtype: `cast`"),
+        (lambda v: tile.iota([1, 32], 1) * 0.5, "found 0.5 beside a value of i32, .* `cast`"),
+        (lambda v: tile.iota([1, 32], 1) / 2, "found operands of i32, expected floats: `cast`"),
+        (lambda v: v * torch.ones(32), "found an operand of type Tensor, .* as an argument"),
+        (lambda v: torch.ones(32) * v, "found an operand of type Tensor, .* as an argument"),
+        (lambda v: v**0.5, "found an exponent 0.5, expected a whole one from 1 to 8: use `sqrt`"),
+        (lambda v: v.exp(), r"'Value' object has no attribute 'exp': .* tile\.exp\(value\)"),
+        (lambda v: v[0], "'Value' object is not subscriptable"),
+    ],
+)
+def test_a_wrong_formula_is_located_and_explained(formula, message):
+    with pytest.raises(
+        (TypeError, AttributeError), match=rf"extension\.py:{formula.__code__.co_firstlineno}: {message}"
+    ):
+        tile.compile(with_body(lambda host, x, *_: formula(x.box([0, 0], [1, 32]).load())), ROWS, target="sm_80")
+
+
+def test_whole_powers():
+    def polynomial(host, x, result, rows):
+        v = x.box([0, 0], [1, 32]).load()
+        result.box([0, 0], [1, 32]).store(v**3 - v**2.0 + v**1)
+
+    x = torch.arange(-16.0, 16)[None]
+    assert torch.equal(tile.compile(with_body(polynomial), ROWS, target="sm_80")(x), x**3 - x**2 + x)
 
 
 def test_arguments_are_checked_against_the_target():

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import re
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ from trilith.passes.tile.fuse import Fuse
 Size: TypeAlias = int | Expr
 
 _ELEMENTS = {dtype: name for dtype, name in ELEMENTS.items() if dtype != torch.float64}
+_LIBRARIES = re.compile(r"(trilith|torch|contextlib)\b")  # by the names of their modules
 
 
 @dataclass(frozen=True)
@@ -200,7 +202,9 @@ def _write(function: Callable[..., Any], arguments: dict[str, TensorType], targe
     values = dict(zip(arguments, block.arguments, strict=True))
     with ir.InsertionPoint(block), authoring():
         _assert_named_sizes(arguments, values)
-        returned = function(host, *(Tensor(host, values[name], each.dtype, name) for name, each in arguments.items()))
+        tensors = [Tensor(host, values[name], each.dtype, name) for name, each in arguments.items()]
+        with _in_the_users_terms():
+            returned = function(host, *tensors)
         results = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
         made = {each for each in results if isinstance(each, Tensor) and not each._argument}
         if len(made) < len(results) or not (results or any(map(is_donated, block.arguments))):
@@ -213,6 +217,22 @@ def _write(function: Callable[..., Any], arguments: dict[str, TensorType], targe
             module.verify()
             run_passes(module, [Fuse()])
     return module
+
+
+@contextmanager
+def _in_the_users_terms() -> Iterator[None]:
+    """An error gets the innermost line that is the user's, and the name by which the user knows an `Expr`."""
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError) as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [(frame, line) for frame, line in frames if not _LIBRARIES.match(frame.f_globals.get("__name__", ""))]
+        if own and type(error) in (TypeError, ValueError, AttributeError):  # A subclass may word itself.
+            (frame, line), message = own[-1], re.sub(r"\bExpr\b", "Value", str(error))
+            if isinstance(error, AttributeError) and isinstance(error.obj, Expr):
+                message += ": use the functions of trilith.tile, as in tile.exp(value)"
+            error.args = (f"{frame.f_code.co_filename}:{line}: {message}",)
+        raise
 
 
 def _assert_named_sizes(arguments: dict[str, TensorType], values: dict[str, Value]) -> None:
