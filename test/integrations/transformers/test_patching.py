@@ -32,6 +32,7 @@ def test_every_model_is_patched_once_and_restored():
     names = trilith.patch_transformers()
     assert {each.layer for each in tiny.MODELS.values()} <= set(names) and len(tiny.MODELS) == 11
     assert trilith.patch_transformers("qwen3_5") == ["Qwen3_5GatedDeltaNet", "Qwen3_5TextModel"]
+    assert trilith.patch_transformers("qwen3_5_text") == trilith.patch_transformers("qwen3_5")
     assert trilith.patch_transformers() == names
     assert "gdn_chunk" in ops_of("qwen3_5")
     assert trilith.unpatch_transformers() == names
@@ -65,6 +66,8 @@ def test_importing_trilith_loads_neither_torch_nor_transformers():
 def test_an_unknown_model_type_is_refused():
     with pytest.raises(ValueError, match=r"model_types: found 'llama', expected any of .*kimi_linear"):
         trilith.patch_transformers("qwen3_5", "llama")
+    with pytest.raises(TypeError, match=r"^model_types: found Identity, expected .* model\.config\.model_type"):
+        trilith.patch_transformers(torch.nn.Identity())
 
 
 @pytest.fixture

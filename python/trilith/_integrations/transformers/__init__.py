@@ -29,15 +29,14 @@ _applied: dict[str, _Patch] = {}  # by the name of the class
 def patch_transformers(*model_types: str) -> list[str]:
     """Makes the models of transformers that use KDA or the gated delta rule run trilith's kernels, built or not.
 
-    It takes every such model, or else those named, such as "qwen3_5". Gives the names of the classes that are patched.
-    If it does not recognise the code of one, it raises a RuntimeError and patches none.
+    It takes every such model, or else those named by a `config.model_type`, such as "qwen3_5" or "qwen3_5_text".
+    Gives the names of the classes that are patched. If it does not recognise the code of one, it raises a RuntimeError
+    and patches none.
     """
-    for name in model_types:
-        if not isinstance(name, str) or name not in MODELS:
-            raise ValueError(mismatch("model_types", repr(name), f"any of {', '.join(MODELS)}"))
-    if not model_types:
+    folders = [_folder_of(name) for name in model_types]
+    if not folders:
         recognition.refuse_other_models()
-    patches = {name: patch for each in model_types or MODELS for name, patch in _patches(each, MODELS[each]).items()}
+    patches = {name: patch for each in folders or MODELS for name, patch in _patches(each, MODELS[each]).items()}
     for patch in patches.values():
         patch.cell.cell_contents = patch.replacement
     _applied.update(patches)
@@ -51,6 +50,16 @@ def unpatch_transformers() -> list[str]:
         cell, original, _ = _applied.pop(name)
         cell.cell_contents = original
     return names
+
+
+def _folder_of(model_type: object) -> str:
+    """A multimodal model's text part has a type of its own, and the same classes."""
+    if not isinstance(model_type, str):
+        expected = "strings such as model.config.model_type, or no arguments for every model"
+        raise TypeError(mismatch("model_types", type(model_type).__name__, expected))
+    if (folder := model_type.removesuffix("_text")) not in MODELS:
+        raise ValueError(mismatch("model_types", repr(model_type), f"any of {', '.join(MODELS)}"))
+    return folder
 
 
 def _patches(model_type: str, model: Model) -> dict[str, _Patch]:
