@@ -137,7 +137,7 @@ def test_the_sum_has_the_dtype_of_the_residual(given, residual_in_fp32, expected
     assert (y.dtype, summed.dtype) == (F16, expected)
 
 
-@pytest.mark.parametrize("shape", [(5, 2, 16), (10, 16)])
+@pytest.mark.parametrize("shape", [(5, 2, 16), (10, 16), (1, 5, 32), (1, 5, 1, 32)])
 def test_the_gate_may_have_its_rows_under_other_axes(shape):
     x, g = inputs((1, 5, 2, 16), F32).values()
     assert torch.equal(rms_norm_gated(x, g.view(shape)), rms_norm_gated(x, g))

@@ -30,7 +30,7 @@ def rms_norm_gated(
     """`(rms_norm(x + residual) * weight + bias) * activation(g + g_bias)` along the last axis, in the dtype of x.
 
     x, g and `residual` have one shape, of any rank, and `weight` and `bias` have its last size. Each has its own dtype.
-    g may also hold the same rows under more axes or fewer. With `g=None` there is no gate.
+    g may also group the same rows otherwise, as [B, T, H * D] does. With `g=None` there is no gate.
     `activation` is "sigmoid", or "silu", which FLA calls "swish". If x is [B, T, H, D], `g_bias` has H * D elements.
 
     With `prenorm` a second result is x + residual: in the dtype of `residual`, or without one in that of x, or in
@@ -39,7 +39,7 @@ def rms_norm_gated(
     if not isinstance(activation, str) or activation not in _ACTIVATIONS:
         raise ValueError(mismatch("activation", repr(activation), f"one of {', '.join(_ACTIVATIONS)}"))
     rank = tensor("x", x).dim()
-    if isinstance(g, Tensor) and g.dim() != rank and g.shape[-1:] == x.shape[-1:] and g.numel() == x.numel():
+    if isinstance(g, Tensor) and _regroups_rows(g, x):
         g = g.reshape(x.shape)
     rows = {"x": x, "g": g, "residual": residual}
     if rank != 4:
@@ -50,6 +50,13 @@ def rms_norm_gated(
     if rank != 4:
         results = tuple([each.view(x.shape) for each in results])
     return (results[0], results[1]) if prenorm else results[0]
+
+
+def _regroups_rows(g: Tensor, x: Tensor) -> bool:
+    """One of the same rank and width does not: it is more likely to have its axes in another order."""
+    if not (g.dim() and x.dim()) or (g.dim() == x.dim() and g.shape[-1] == x.shape[-1]):
+        return False
+    return g.numel() == x.numel() and (x.shape[-1] == 0 or g.shape[-1] % x.shape[-1] == 0)
 
 
 def _with_heads(name: str, rows: Tensor, x: Tensor) -> Tensor:
