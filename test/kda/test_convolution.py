@@ -218,7 +218,9 @@ def counts(*values):
     [
         (causal_conv1d, {"weight": None}, "weight: found NoneType, expected a tensor"),
         (causal_conv1d, {"weight": zeros(8, 1, 4)}, r"weight: found shape \[8, 1, 4\], expected \[channel count, tap"),
-        (causal_conv1d, {"weight": zeros(7, 4)}, "weight: found channel count 7 .* expected 8 like x"),
+        (causal_conv1d, {"weight": zeros(7, 4)}, r"x and weight: found shapes .* and \[7, 4\]"),
+        (causal_conv1d, {"x": zeros(2, 8, 3)}, r"x and weight: .* \[2, 8, 3\] .* expected \[B, T, D\] and \[D, W\]"),
+        (causal_conv1d_update, {"x": zeros(2, 8, 1)}, r"x and weight: found shapes \[2, 8, 1\] and \[8, 4\]"),
         (causal_conv1d, {"weight": zeros(8, 17)}, "weight: found 17 taps, expected at most 16"),
         (causal_conv1d, {"weight": zeros(8, 0)}, "weight: found tap count 0"),
         (causal_conv1d, {"x": zeros(2, 3, 8, dtype=torch.int32)}, "x: found torch.int32"),

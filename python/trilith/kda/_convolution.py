@@ -43,7 +43,7 @@ def causal_conv1d(
         raise ValueError(mismatch("backend", repr(backend), f"one of {', '.join(map(repr, _BACKENDS))}"))
     if cp_context is not None:
         raise NotImplementedError(mismatch("cp_context", type(cp_context).__name__, "None: pass DTensors instead"))
-    tokens = _with_channels(tensor("x", x))
+    tokens = _with_channels(tensor("x", x), weight)
     fields = {
         "x": tokens,
         "weight": weight,
@@ -79,7 +79,7 @@ def causal_conv1d_update(
     never written, and give the output zero. With `num_accepted_tokens`, the states keep each draft token, and a
     sequence goes on from the drafts of the previous call that were accepted.
     """
-    tokens = _with_channels(tensor("x", x))
+    tokens = _with_channels(tensor("x", x), weight)
     if tokens.dim() == 2:
         tokens = tokens.unsqueeze(1 if cu_seqlens is None else 0)
     elif cu_seqlens is None and _lies_across(tokens, cache if conv_state_indices is None else conv_state_indices):
@@ -106,9 +106,13 @@ def is_silu(activation: str | None) -> bool:
     return activation is not None
 
 
-def _with_channels(x: Tensor) -> Tensor:
-    """The channels may come split into heads."""
-    return x.reshape(*x.shape[:2], math.prod(x.shape[2:])) if x.dim() > 3 else x
+def _with_channels(x: Tensor, weight: object) -> Tensor:
+    """The channels may come split into heads. If they are not those of `weight`, either may be at fault."""
+    tokens = x.reshape(*x.shape[:2], math.prod(x.shape[2:])) if x.dim() > 3 else x
+    if isinstance(weight, Tensor) and weight.dim() == 2 and x.dim() > 1 and tokens.shape[-1] != weight.shape[0]:
+        found = f"shapes {list(x.shape)} and {list(weight.shape)}"
+        raise ValueError(mismatch("x and weight", found, "[B, T, D] and [D, W]: the channels of x come last"))
+    return tokens
 
 
 def _shaped_alike(residual: Tensor | None, x: Tensor, tokens: Tensor) -> Tensor | None:
