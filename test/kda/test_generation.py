@@ -9,6 +9,7 @@ import trilith
 from test.kda.layers import BOTH, Passes, make_layer, with_kernels
 from trilith._torch.accuracy import relative_error
 from trilith.kda import GatedDeltaNet, KimiDeltaAttention
+from trilith.nsa import NativeSparseAttention
 
 # Left padding, a hole, a sequence with no token in the second call, and padding in a step.
 MASK = torch.tensor([[0, 0, 1, 1, 1, 1, 1, 1, 1], [1, 1, 0, 1, 0, 0, 1, 0, 1], [1] * 9])
@@ -210,3 +211,20 @@ def test_a_cache_that_cannot_serve_is_refused_before_it_changes():
         with pytest.raises((TypeError, ValueError), match=f"^{message}"):
             call()
     torch.testing.assert_close(cache[0], before)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: make_layer(KimiDeltaAttention), lambda: NativeSparseAttention(128, 2, 1, 16, layer_idx=0)]
+)
+@torch.no_grad()
+def test_a_place_in_a_cache_belongs_to_one_layer_and_its_copies(make):
+    first, second, x, cache = make(), make(), hidden(1, 2).float(), trilith.Cache()
+    for layer in (first, first, copy.deepcopy(first)):
+        layer(x, past_key_values=cache)
+    with pytest.raises(ValueError, match=r"^layer_idx: found 0, which another layer has"):
+        second(x, past_key_values=cache)
+    second(x, past_key_values=(handed := copy.deepcopy(cache)))
+    with pytest.raises(ValueError, match=r"^layer_idx: found 0, which another layer has"):
+        first(x, past_key_values=handed)
+    cache.reset()
+    second(x, past_key_values=cache)

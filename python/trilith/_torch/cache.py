@@ -1,6 +1,6 @@
 """What a model's layers remember between calls. docs/layers.md describes its use."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -20,6 +20,16 @@ class AnyCache(Protocol):
     def update(self, *, layer_idx: int, offset: int, **states: Any) -> States: ...
 
 
+class Owner:
+    """Stands for a layer and its copies, so that a copy of a model goes on with the original's cache.
+
+    torch.compile has no guard on such an object's identity, as it would on a number, so equal models share graphs.
+    """
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
 class Cache:
     """The states of all of a model's layers, for one batch. Each layer finds its own by its `layer_idx`.
 
@@ -34,6 +44,11 @@ class Cache:
     def __init__(self, max_length: int | None = None) -> None:
         self.max_length = None if max_length is None else integer("max_length", max_length, 0)
         self._layers: list[States | None] = []
+        self._owners: dict[int | None, Owner] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy belongs to no layers yet, so it may go to another process, or to a model that was built apart."""
+        return vars(self) | {"_owners": {}}
 
     def __len__(self) -> int:
         return len(self._layers)
@@ -58,6 +73,7 @@ class Cache:
     def reset(self) -> None:
         """Forgets every token, and keeps the size of the batch."""
         self._change("reset", torch.zeros_like)
+        self._owners = {}
 
     def _change(self, method: str, function: Any, *arguments: Tensor) -> None:
         def changed(state: Any) -> Any:
@@ -94,3 +110,14 @@ def held_states(cache: AnyCache, layer_idx: int | None) -> States:
     if layer_idx is None:
         raise ValueError(mismatch("layer_idx", None, "the layer's place in past_key_values, given to its constructor"))
     return (cache[layer_idx] if integer("layer_idx", layer_idx, 0) < len(cache) else None) or {}
+
+
+def claim(cache: AnyCache, layer_idx: int | None, owner: Owner) -> None:
+    """A place in a `Cache` belongs to the first layer that uses it."""
+    if not isinstance(cache, Cache):
+        return
+    if layer_idx not in cache._owners:
+        cache._owners[layer_idx] = owner
+    elif cache._owners[layer_idx] is not owner:
+        expected = "one of its own for each layer. To hand a cache to another model, pass copy.deepcopy(cache)"
+        raise ValueError(mismatch("layer_idx", f"{layer_idx}, which another layer has in past_key_values", expected))

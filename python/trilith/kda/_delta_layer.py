@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trilith._driver.padding import MOVE_TOKENS, Padding
-from trilith._torch.cache import AnyCache, States, held_states, overwrite
+from trilith._torch.cache import AnyCache, Owner, States, claim, held_states, overwrite
 from trilith._torch.calls import call
 from trilith._torch.checks import finite_number, integer, mismatch
 from trilith._torch.layers import check_inputs
@@ -87,7 +87,7 @@ class DeltaLayer(nn.Module, ABC):
         self.head_v_dim = round(head_dim * finite_number("expand_v", expand_v))
         self.key_dim, self.value_dim = num_heads * head_dim, self.num_v_heads * self.head_v_dim
         self.use_short_conv, self.allow_neg_eigval = use_short_conv, allow_neg_eigval
-        self.mode, self.layer_idx = mode, layer_idx
+        self.mode, self.layer_idx, self._owner = mode, layer_idx, Owner()
         if self.num_v_heads % num_heads:
             raise ValueError(mismatch("num_v_heads", num_v_heads, f"a multiple of the {num_heads} of num_heads"))
         if self.head_v_dim < 1 or not math.isclose(self.head_v_dim, head_dim * expand_v, rel_tol=1e-5):
@@ -203,6 +203,7 @@ class DeltaLayer(nn.Module, ABC):
     def _generate(self, x: Tensor, mask: Tensor | None, cache: AnyCache, cu_seqlens: Tensor | None) -> Tensor:
         held = held_states(cache, self.layer_idx)
         self._check_cache(held, x.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1)
+        claim(cache, self.layer_idx, self._owner)
         is_step = cu_seqlens is None and x.shape[1] == 1 and held.get("recurrent_state") is not None
         states = {name: held.get(name) for name in ("recurrent_state", "conv_state")}
         if is_step and self._steps_in_one_launch(x, held):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from trilith._driver.padding import Padding
-from trilith._torch.cache import AnyCache, Cache, held_states
+from trilith._torch.cache import AnyCache, Cache, Owner, claim, held_states
 from trilith._torch.calls import call
 from trilith._torch.checks import integer, mismatch
 from trilith._torch.layers import check_inputs
@@ -49,7 +49,7 @@ class NativeSparseAttention(nn.Module):
         self.block_counts = integer("block_counts", block_counts, 1)
         self.window_size = 0 if window_size is None else integer("window_size", window_size, 0)
         self.rope_theta, self.straight_through = rope_theta, straight_through
-        self.max_position_embeddings, self.layer_idx = max_position_embeddings, layer_idx
+        self.max_position_embeddings, self.layer_idx, self._owner = max_position_embeddings, layer_idx, Owner()
         if num_heads % self.num_kv_heads:
             raise ValueError(mismatch("num_heads", num_heads, f"a multiple of the {num_kv_heads} of num_kv_heads"))
         if head_dim % 2:
@@ -139,6 +139,7 @@ class NativeSparseAttention(nn.Module):
         if cache is not None and not isinstance(cache, PagedCache):
             found = f"{self.layer_idx}, which another kind of layer has"
             raise ValueError(mismatch("layer_idx", found, "a place of its own in past_key_values"))
+        claim(past, self.layer_idx, self._owner)
         if cache is None or (cache._is_new and len(cache.lengths) != len(q)):
             sizes = len(q), past.max_length if isinstance(past, Cache) else None, self.num_kv_heads, self.head_dim
             return PagedCache(*sizes, block_size=self.block_size, dtype=q.dtype, device=q.device)
