@@ -37,7 +37,7 @@ class Stepping(Gating):
     silu, normalize, state_v_first = Flag(default=True), Flag(default=True), Flag(default=False)
     scale = Number(default=lambda op: op.key_width**-0.5)
     beta_form = Choice(tuple(BETA_FACTORS), default="sigmoid")
-    norm_activation, norm_eps = Choice(("silu", "sigmoid"), default="sigmoid"), Number(default=1e-6)
+    norm_activation, norm_eps = Choice(("silu", "sigmoid"), default="silu"), Number(default=1e-6)
     null_slot = Count(-1, default=-1)
     output = Result(like="v")
     new_state = Updated(like="state")

@@ -71,9 +71,9 @@ def test_one_launch_does_the_whole_step(backend, case, launches):
     assert len(launches) == (backend != REFERENCE)
 
 
-def three_calls(q, k, v, g, beta, state, conv_weight, conv_state, A_log, dt_bias, norm_weight, norm_gate, **pool):
+def three_calls(q, k, v, g, beta, state, conv_weight, conv_state, A_log, dt_bias, norm_weight, norm_gate, **rest):
     """As a model writes it. With one convolution, q holds all the channels."""
-    (heads, width), slots = state.shape[1:3], pool.get("state_indices")
+    (heads, width), slots = state.shape[1:3], rest.get("state_indices")
     options = {"activation": "silu", "conv_state_indices": slots}
     if isinstance(conv_state, torch.Tensor):
         q, k, v = kda.causal_conv1d_update(q, conv_state, None, conv_weight, **options)[0].chunk(3, -1)
@@ -83,12 +83,15 @@ def three_calls(q, k, v, g, beta, state, conv_weight, conv_state, A_log, dt_bias
     q, k, v, g = (each.view(-1, 1, heads, width) for each in (q, k, v, g))
     states = {"initial_state": state, "output_final_state": True, "ssm_state_indices": slots}
     o, final = kda.fused_recurrent_kda(q, k, v, g, beta, A_log, dt_bias, **RAW, **states)
-    y = kda.rms_norm_gated(o.view(-1, width), norm_gate.view(-1, width), norm_weight, activation="sigmoid")
+    gating = {"activation": rest["norm_activation"]} if "norm_activation" in rest else {}
+    y = kda.rms_norm_gated(o.view(-1, width), norm_gate.view(-1, width), norm_weight, **gating)
     return y.view(-1, 1, heads * width), final
 
 
-def test_the_reference_is_the_three_ops():
+@pytest.mark.parametrize("left_out", [None, "norm_activation"])
+def test_the_reference_is_the_three_ops(left_out):
     given = draw_step(dtype=torch.float64, state_dtype=torch.float64)
+    given.pop(left_out, None)
     apart = cloned(given)
     output, apart["state"] = three_calls(**apart)
     torch.testing.assert_close([kda.decode_step(**given), states_of(given)], [output, states_of(apart)])

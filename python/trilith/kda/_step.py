@@ -45,7 +45,7 @@ def decode_step(
     norm_weight: Tensor | None = None,
     norm_gate: Tensor | None = None,
     norm_gate_bias: Tensor | None = None,
-    norm_activation: str = "sigmoid",
+    norm_activation: str = "swish",
     norm_eps: float = 1e-6,
     state_indices: Tensor | None = None,
     null_slot: int = -1,

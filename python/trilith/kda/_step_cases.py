@@ -26,7 +26,8 @@ def run_step(x: Tensors, state_v_first: bool = True) -> Tensors:
     """The output, and the states that it has updated."""
     given: dict[str, Any] = {name: each for name, each in x.items() if not name.startswith(("weight_", "cache_"))}
     weights, caches = ([x[f"{kind}_{name}"] for name in "qkv"] for kind in ("weight", "cache"))
-    output = kda.decode_step(**given, conv_weight=weights, conv_state=caches, state_v_first=state_v_first)
+    given |= {"conv_weight": weights, "conv_state": caches}
+    output = kda.decode_step(**given, norm_activation="sigmoid", state_v_first=state_v_first)
     return {"o": output} | {name: each for name, each in x.items() if name.startswith(("state", "cache_"))}
 
 
