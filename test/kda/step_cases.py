@@ -46,7 +46,7 @@ def draw_step(
     if norm:
         given["norm_weight"] = draw(widths[1], scale=0.25, mean=1.0)
     if norm == "gated":
-        given |= {"norm_gate": draw(batch, 1, values), "norm_activation": "sigmoid"}
+        given["norm_gate"] = draw(batch, 1, values)
     if slots is not None:
         given["state_indices"] = torch.tensor(slots, dtype=torch.int32, device=device)
     return given | options

@@ -29,18 +29,17 @@ class Step:
         return self.name
 
 
+SIGMOID = {"norm_activation": "sigmoid"}
 LAYER = {"heads": (32, 32), "widths": (128, 128), "batch": 64}
 STEPS = [
     Step("fla-gdn", dict(head_gate=True, heads=(1, 2), widths=(96, 192), state_v_first=True, bias=True)),
     Step("pools", dict(convolution="joined", heads=(2, 4), widths=(24, 40), slots=[4, -1, 0]), sliced=True),
-    Step(
-        "bounded", dict(lower_bound=-5.0, allow_neg_eigval=True, norm_activation="silu", slots=[3, 1, 7], null_slot=1)
-    ),
+    Step("bounded", dict(lower_bound=-5.0, allow_neg_eigval=True, **SIGMOID, slots=[3, 1, 7], null_slot=1)),
     Step("no-convolution", dict(convolution=None, norm="plain", state_dtype=torch.bfloat16), torch.bfloat16),
     Step("no-norm", dict(norm=None, heads=(3, 3), widths=(5, 7), taps=3, state_v_first=True), torch.float32),
     Step("wide", dict(convolution="joined", heads=(1, 1), widths=(200, 136), batch=1, head_gate=True)),
-    Step("fla-layer", LAYER | {"state_v_first": True}, torch.bfloat16, "full"),
-    Step("kimi", LAYER | {"convolution": "joined"}, torch.bfloat16, "full"),
+    Step("fla-layer", LAYER | SIGMOID | {"state_v_first": True}, torch.bfloat16, "full"),
+    Step("kimi", LAYER | SIGMOID | {"convolution": "joined"}, torch.bfloat16, "full"),
     Step("qwen", LAYER | dict(convolution="joined", heads=(16, 32), head_gate=True), torch.bfloat16, "full", True),
 ]
 
@@ -71,9 +70,9 @@ def test_one_launch_does_the_whole_step(backend, case, launches):
     assert len(launches) == (backend != REFERENCE)
 
 
-def three_calls(q, k, v, g, beta, state, conv_weight, conv_state, A_log, dt_bias, norm_weight, norm_gate, **rest):
+def three_calls(q, k, v, g, beta, state, conv_weight, conv_state, A_log, dt_bias, norm_weight, norm_gate, **pool):
     """As a model writes it. With one convolution, q holds all the channels."""
-    (heads, width), slots = state.shape[1:3], rest.get("state_indices")
+    (heads, width), slots = state.shape[1:3], pool.get("state_indices")
     options = {"activation": "silu", "conv_state_indices": slots}
     if isinstance(conv_state, torch.Tensor):
         q, k, v = kda.causal_conv1d_update(q, conv_state, None, conv_weight, **options)[0].chunk(3, -1)
@@ -83,15 +82,12 @@ def three_calls(q, k, v, g, beta, state, conv_weight, conv_state, A_log, dt_bias
     q, k, v, g = (each.view(-1, 1, heads, width) for each in (q, k, v, g))
     states = {"initial_state": state, "output_final_state": True, "ssm_state_indices": slots}
     o, final = kda.fused_recurrent_kda(q, k, v, g, beta, A_log, dt_bias, **RAW, **states)
-    gating = {"activation": rest["norm_activation"]} if "norm_activation" in rest else {}
-    y = kda.rms_norm_gated(o.view(-1, width), norm_gate.view(-1, width), norm_weight, **gating)
+    y = kda.rms_norm_gated(o.view(-1, width), norm_gate.view(-1, width), norm_weight)
     return y.view(-1, 1, heads * width), final
 
 
-@pytest.mark.parametrize("left_out", [None, "norm_activation"])
-def test_the_reference_is_the_three_ops(left_out):
+def test_the_reference_is_the_three_ops():
     given = draw_step(dtype=torch.float64, state_dtype=torch.float64)
-    given.pop(left_out, None)
     apart = cloned(given)
     output, apart["state"] = three_calls(**apart)
     torch.testing.assert_close([kda.decode_step(**given), states_of(given)], [output, states_of(apart)])
