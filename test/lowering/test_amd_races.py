@@ -3,6 +3,7 @@
 import re
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from test.torch.public_calls import CALLS
 from test.torch.test_every_op import operator_calls
 from trilith import kda, lowering
 from trilith._driver import builder
+from trilith._driver.padding import Padding
 from trilith._torch.registration import OPERATORS
 from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
@@ -91,6 +93,7 @@ def rare_calls(empty):
     base, table, projection = empty(2, 3, 136), empty(136, 32), empty(32, 136)
     sampling = empty(2, dtype=torch.float32), empty(1, dtype=torch.int64)
     operators[NOMINATE.name](base, table[:2], projection, *sampling, 1, 136, 300, True)
+    Padding(*[empty(2, 3, dtype=torch.int64)] * 3).back(base)
 
 
 # Only IR that uses their results keeps these ops from fusing.
@@ -106,8 +109,13 @@ NOT_ON_GFX950 = {"nsa_merge_lists"}
 
 def composite_sources(monkeypatch, compile_all):
     sources = {}
+
+    def noting(key, build, *_):
+        sources.setdefault(key, build)
+        return SimpleNamespace(_updates={})
+
     with monkeypatch.context() as patch:
-        patch.setattr(builder, "tuned_program", lambda key, build, *_: sources.setdefault(key, build))
+        patch.setattr(builder, "tuned_program", noting)
         compile_all()
     return [build() for build in sources.values()]
 

@@ -41,7 +41,7 @@ def beyond_portable(run, target):
     """Runs and judges an op, and gives what its assembly has that portable code may not."""
     calls.forget_calls()
     run(Backend("emulator", target))
-    programs = [guard.program for guard in calls._guards.values()]
+    programs = [guard._program for guard in calls._guards.values()]
     assembly = [kernel.assembly for program in programs for kernel in program.kernels]
     used = set().union(*map(mnemonics, assembly))
     assert any("mfma" in name for name in used)

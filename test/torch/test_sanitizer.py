@@ -1,4 +1,4 @@
-"""Every op's kernels under NVIDIA's compute-sanitizer. Run as a script, this file is the program that it watches."""
+"""Every op's kernels under NVIDIA's compute-sanitizer. Run as a module, this file is the program that it watches."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from test.backends import GPUS
+from test.project.pages import ROOT
 from trilith._tools.catalogue import ENTRIES, Case
 from trilith.nsa import compress
 
@@ -35,9 +36,9 @@ def cases(family, target, device="cuda"):
 def sanitize(tool, *arguments):
     """torch's own kernels have mangled names, and its caching allocator would hide the ends of buffers."""
     options = ["--tool", tool, "--error-exitcode", str(FAULT), "--kernel-name-exclude", "kns=_Z"]
-    command = ["compute-sanitizer", *options, sys.executable, __file__, *arguments]
+    command = ["compute-sanitizer", *options, sys.executable, "-m", __name__, *arguments]
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.parametrize("backend", GPUS, ids=str)

@@ -10,6 +10,7 @@ from test.backends import Backend, on
 from test.integrations.transformers import tiny
 from trilith._runtime import Program
 from trilith._torch.accuracy import relative_error
+from trilith._torch.calls import forget_calls
 
 MODEL_TYPES = ("kimi_linear", "bailing_hybrid", "glm5_next", "qwen3_5")
 EMULATOR, GPU = Backend("emulator", "sm_80"), Backend("gpu", "sm_90a")  # One target, so that they share programs.
@@ -26,6 +27,9 @@ def launched(monkeypatch):
         return run(program, *inputs)
 
     monkeypatch.setattr(Program, "__call__", noting)
+    # On a GPU, a repeated call would go straight to a launcher.
+    monkeypatch.setattr(Program, "_specialized", lambda *_: None)
+    forget_calls()
     return programs
 
 
@@ -63,7 +67,8 @@ def test_generation(backend, model_type, way, launched):
 @on(GPU)
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_bfloat16_is_as_exact_as_transformers_own(backend, model_type):
-    model, prompts = tiny.build(model_type).bfloat16(), tiny.prompts(150, 5)
+    """With no padding: for a row whose keys are all masked, 16-bit attention on a GPU differs from the CPU's."""
+    model, prompts = tiny.build(model_type).bfloat16(), tiny.prompts(150, 150)
     exact, theirs = tiny.train(copy.deepcopy(model).float(), **prompts), tiny.train(model, **prompts)
     ours = patched(backend, model_type, model, tiny.train, **prompts)
     ours, theirs, exact = (torch.cat([each.cpu().flatten() for each in run.values()]) for run in (ours, theirs, exact))
