@@ -20,22 +20,22 @@ _MOST_COLUMNS = 256
 @lowers(grad.Sum)
 def add(op: grad.Sum, host: Host) -> list[Value]:
     sizes = [size(op.terms[0], axis) for axis in range(op.result.type.rank)]
-    return [write_sum("grad_sum", allocate(op.result.type, sizes), op.terms, host)]
+    return [_write_sum("grad_sum", allocate(op.result.type, sizes), op.terms, host)]
 
 
 @lowers(grad.Zeros)
 def zeros(op: grad.Zeros, host: Host) -> list[Value]:
     type_, dynamic = op.result.type, map(Expr, op.sizes)
     sizes = [next(dynamic) if type_.is_dynamic_dim(axis) else index(type_.shape[axis]) for axis in range(type_.rank)]
-    return [write_sum("grad_zeros", allocate(type_, sizes), [], host)]
+    return [_write_sum("grad_zeros", allocate(type_, sizes), [], host)]
 
 
 def copy_of(buffer: Value, host: Host) -> Value:
     sizes = [size(buffer, axis) for axis in range(buffer.type.rank)]
-    return write_sum("copy", allocate(buffer.type, sizes), [buffer], host)
+    return _write_sum("copy", allocate(buffer.type, sizes), [buffer], host)
 
 
-def write_sum(name: str, result: Value, terms: Sequence[Value], host: Host) -> Value:
+def _write_sum(name: str, result: Value, terms: Sequence[Value], host: Host) -> Value:
     """Each tensor is taken as a matrix, each row of which spans the axes after the last dynamic one."""
     rank = result.type.rank
     leading = max((axis + 1 for axis in range(rank) if result.type.is_dynamic_dim(axis)), default=rank // 2)

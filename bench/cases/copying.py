@@ -1,10 +1,9 @@
 """A copy as a contender, for the ops that memory bounds."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from bench.case import Contender, Trial
 from bench.cases.kda_problem import error
@@ -15,6 +14,7 @@ def copy_of(moved: int) -> Contender:
     return Contender("copy", partial(_copy, moved), is_variant=True)
 
 
-def _copy(moved: int, inputs: Sequence[Tensor]) -> Trial:
-    source = torch.randn(moved // 2 // inputs[0].element_size(), dtype=inputs[0].dtype, device=inputs[0].device)
+def _copy(moved: int, inputs: object) -> Trial:
+    like = tree_leaves(inputs)[0]
+    source = torch.randn(moved // 2 // like.element_size(), dtype=like.dtype, device=like.device)
     return Trial(source.clone, lambda found: {"copy": error(found, found, source, 0)})

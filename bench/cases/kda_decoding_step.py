@@ -10,7 +10,8 @@ from torch import Tensor
 
 from bench import libraries
 from bench.case import HALF_BYTES, PEER_TOLERANCE, TRILITH, Case, Contender, Trial, Work
-from bench.cases.kda_problem import WIDTH, error
+from bench.cases.copying import copy_of
+from bench.cases.kda_problem import WIDTH
 from bench.timers import COLD_L2, GRAPH, HOST
 from trilith import kda
 from trilith._tools.catalogue.problem import Tensors
@@ -62,12 +63,6 @@ def _fla(x: Tensors) -> Trial:
     return _trial(partial(_one_by_one, x, convolve, recur, norm), x, PEER_TOLERANCE)
 
 
-def _copy(size: int, x: Tensors) -> Trial:
-    """It reads half of the bytes that the step moves, and writes as many."""
-    source = torch.rand(size // 8, device=x["q"].device)
-    return Trial(source.clone, lambda found: {"copy": error(found, found, source, 0)})
-
-
 def step_case(batch: int, heads: int = 32) -> Case:
     channels = batch * heads * WIDTH
     size = channels * (8 * WIDTH + HALF_BYTES * (6 + 3 * 2 * TAPS))  # the states each way, five inputs and the output
@@ -78,7 +73,7 @@ def step_case(batch: int, heads: int = 32) -> Case:
         contenders=(
             Contender(TRILITH, _fused),
             Contender("unfused", _unfused, is_variant=True),
-            Contender("copy", partial(_copy, size), is_variant=True),
+            copy_of(size),
             Contender("FLA", _fla, slow=True, library=libraries.FLA),
         ),
         timers=(GRAPH, COLD_L2, HOST),

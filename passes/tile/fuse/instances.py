@@ -172,7 +172,10 @@ def _order_update(accesses: Sequence[ir.OpView], block: ir.Block) -> None:
     if stores == accesses[-1:] and (store := stores[0]).operation.block == block and store != last:
         later = (op for op in block.operations if store.operation.is_before_in_block(op.operation))
         place = next((op for op in later if _reads_shared(op) or name_of(op) == "scf.yield"), None)
-        store.operation.move_before(place) if place else store.operation.move_after(last)
+        if place is None:
+            store.operation.move_after(last)
+        else:
+            store.operation.move_before(place)
     for store in stores:
         if not isinstance(next((op for op in ops_before(store) if not isinstance(op, tile.Store)), None), tile.Barrier):
             with ir.InsertionPoint(store), store.location:
