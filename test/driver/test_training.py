@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 import trilith
 from test.backends import EMULATORS, GPUS, assert_close, in_float64, on
+from test.launches import watch_launches
 from trilith import dspark, kda, nsa
-from trilith._runtime import Program
 
 EMULATOR = EMULATORS[1]
 TARGET = EMULATOR.target
@@ -22,13 +22,8 @@ TARGET = EMULATOR.target
 @pytest.fixture
 def launched(monkeypatch):
     """The names of the kernels that have run, in order."""
-    names, run = [], Program.__call__
-
-    def noting(program, *inputs):
-        names.extend(launch.kernel for launch in program.launches(*inputs))
-        return run(program, *inputs)
-
-    monkeypatch.setattr(Program, "__call__", noting)
+    names = []
+    watch_launches(monkeypatch, lambda _, kernels: names.extend(kernels))
     return names
 
 

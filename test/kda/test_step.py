@@ -9,9 +9,8 @@ from torch.nn import functional
 import trilith
 from test.backends import EMULATORS, GPUS, REFERENCE, Backend, assert_close, misaligned, on, over, rearranged
 from test.kda.step_cases import assert_step, check, cloned, draw_step, states_of
+from test.launches import watch_launches
 from trilith import kda
-from trilith._runtime import Program
-from trilith._torch.calls import forget_calls
 
 RAW = dict.fromkeys(("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"), True)
 TOKENS = "q", "k", "v", "g", "beta", "norm_gate"
@@ -47,16 +46,9 @@ STEPS = [
 @pytest.fixture
 def launches(monkeypatch):
     """Of every program that runs."""
-    found, run = [], Program.__call__
-
-    def noting(program, *inputs):
-        found.extend(program.launches(*inputs))
-        return run(program, *inputs)
-
-    monkeypatch.setattr(Program, "__call__", noting)
-    forget_calls()
-    yield found
-    forget_calls()
+    found = []
+    watch_launches(monkeypatch, lambda _, kernels: found.extend(kernels))
+    return found
 
 
 def from_one_projection(**given):

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from test.backends import GPUS, Backend
+from test.launches import watch_launches
 from test.lowering.machine_faults import faults_of, module_of, needs_assembler
 from test.lowering.schedule_calls import Convolve, Intra, Kda, Markov, Nsa, Paged, Ranking, Recurrent
 from test.lowering.shipped_schedules import Row, identities, rows, shapes
 from trilith import lowering
-from trilith._runtime import Program
 from trilith._torch.calls import forget_calls
 from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
@@ -30,13 +30,8 @@ DRAINS = "loops that drain their prefetch", "counted waits lost"
 @pytest.fixture
 def launched(monkeypatch):
     """The programs that have run, each with the names of the kernels that got any work."""
-    kernels, run = {}, Program.__call__
-
-    def noting(program, *inputs):
-        kernels.setdefault(program, set()).update(launch.kernel for launch in program.launches(*inputs))
-        return run(program, *inputs)
-
-    monkeypatch.setattr(Program, "__call__", noting)
+    kernels = {}
+    watch_launches(monkeypatch, lambda program, names: kernels.setdefault(program, set()).update(names))
     monkeypatch.setattr("trilith._runtime.program._programs", {})  # All the rows' programs together take gigabytes.
     yield kernels
     forget_calls()

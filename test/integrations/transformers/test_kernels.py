@@ -8,9 +8,8 @@ import torch
 import trilith
 from test.backends import Backend, on
 from test.integrations.transformers import tiny
-from trilith._runtime import Program
+from test.launches import watch_launches
 from trilith._torch.accuracy import relative_error
-from trilith._torch.calls import forget_calls
 
 MODEL_TYPES = ("kimi_linear", "bailing_hybrid", "glm5_next", "qwen3_5")
 EMULATOR, GPU = Backend("emulator", "sm_80"), Backend("gpu", "sm_90a")  # One target, so that they share programs.
@@ -20,16 +19,8 @@ WAYS = {"padded": {}, "beams": {"num_beams": 2}, "static": {"cache_implementatio
 @pytest.fixture
 def launched(monkeypatch):
     """The names of the kernels of each program that has run."""
-    programs, run = [], Program.__call__
-
-    def noting(program, *inputs):
-        programs.append([launch.kernel for launch in program.launches(*inputs)])
-        return run(program, *inputs)
-
-    monkeypatch.setattr(Program, "__call__", noting)
-    # On a GPU, a repeated call would go straight to a launcher.
-    monkeypatch.setattr(Program, "_specialized", lambda *_: None)
-    forget_calls()
+    programs = []
+    watch_launches(monkeypatch, lambda _, kernels: programs.append(kernels))
     return programs
 
 
