@@ -125,8 +125,8 @@ def with_only_new_kernels(source, known):
     module = parse_module(source, "<built>")
     lower(module, "tile", "gfx950")
     for kernel in outer_ops_of(module, tile.Kernel):
-        # The join reads each part from before its start, on purpose.
-        assert not straddling_boxes(kernel) or "kda_join" in kernel.sym_name, kernel.sym_name
+        # On purpose, the join reads k and v from before their starts: three boxes in the fused step.
+        assert straddling_boxes(kernel) == (3 if "kda_join" in kernel.sym_name else 0), kernel.sym_name
         if (name := re.sub(r"_\d+$", "", kernel.sym_name)) in known:
             launches = [each for each in outer_ops_of(module, tile.Launch) if each.kernel == kernel.sym_name]
             for op in (*launches, kernel):

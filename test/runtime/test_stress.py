@@ -123,13 +123,6 @@ def test_threads_on_their_own_streams_get_what_one_thread_gets(rig):
     assert [number for number, outcome in found if not rig.same(outcome, expected[number])] == []
 
 
-@pytest.fixture
-def one_thread():
-    """Autograd's own thread lets go of a pass's gradients when it next gets the GIL, which may be much later."""
-    with torch.autograd.set_multithreading_enabled(False):
-        yield
-
-
 def host_memory():
     """The bytes that are resident, and the number of Python's objects."""
     calls._guards.clear()
@@ -137,7 +130,7 @@ def host_memory():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), sys.getallocatedblocks()
 
 
-def test_ten_thousand_calls_of_mixed_shapes_leave_no_memory_behind(rig, monkeypatch, one_thread):
+def test_ten_thousand_calls_of_mixed_shapes_leave_no_memory_behind(rig, monkeypatch):
     """Few signatures are remembered, so a shape comes back as new, as each length does in decoding."""
     monkeypatch.setattr(calls, "_MOST_SIGNATURES", 16)
     work = jobs(rig, [(1 + number % 3, 1 + 13 * number) for number in range(20)])
@@ -157,7 +150,7 @@ def test_ten_thousand_calls_of_mixed_shapes_leave_no_memory_behind(rig, monkeypa
     assert resident_later - resident < 4 * 2**20 and objects_later - objects < 500
 
 
-def test_running_out_of_memory_harms_no_later_call(rig, one_thread):
+def test_running_out_of_memory_harms_no_later_call(rig):
     """The caps stop a call at its first allocation, and part of the way through the others."""
     for call in jobs(rig, [(4, 4096)]):
         expected, needed = rig.outcome(call), rig.peak(call)

@@ -58,8 +58,9 @@ def test_generation(backend, model_type, way, launched):
 @on(GPU)
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_bfloat16_is_as_exact_as_transformers_own(backend, model_type):
-    """With no padding: for a row whose keys are all masked, 16-bit attention on a GPU differs from the CPU's."""
-    model, prompts = tiny.build(model_type).bfloat16(), tiny.prompts(150, 150)
+    """Padded on the right: for a row whose keys are all masked, 16-bit attention on a GPU differs from the CPU's."""
+    model = tiny.build(model_type).bfloat16()
+    prompts = {name: each.flip(1) for name, each in tiny.prompts(150, 5).items()}
     exact, theirs = tiny.train(copy.deepcopy(model).float(), **prompts), tiny.train(model, **prompts)
     ours = patched(backend, model_type, model, tiny.train, **prompts)
     ours, theirs, exact = (torch.cat([each.cpu().flatten() for each in run.values()]) for run in (ours, theirs, exact))

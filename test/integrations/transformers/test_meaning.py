@@ -186,6 +186,9 @@ def test_the_default_flattening_collator_trains_each_sequence_alone(model_type):
     trilith.patch_transformers(model_type)
     batch = DataCollatorWithFlattening()([{"input_ids": row} for row in rows])
     tiny.assert_same({"logits": model(**batch, use_cache=False).logits}, expected)
+    with trilith.emulate("sm_80") as run:
+        tiny.assert_same({"logits": model(**batch, use_cache=False).logits}, expected)
+    assert run.instructions
 
 
 def test_positions_that_rise_or_lie_beside_a_mask_mark_no_boundary():
