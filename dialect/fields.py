@@ -111,11 +111,15 @@ class Result(Field[Any]):
     like: str | None = None
     otherwise: str | None = None  # a result that it equals wherever a call leaves it out
     when: str | None = None  # a flag without which a call does not return it. Unused, it is never written.
+    unless: str | None = None  # an operand that a call updates in its stead, such as `out`
     free: Literal["element", "shape", "dynamic sizes"] | None = None  # what the IR may choose otherwise
 
 
 class Updated(Result):
-    """The operand that it is `like`, after an update in place. These come after the other results."""
+    """The operand that it is `like`, after an update in place. These come after the other results.
+
+    A call gives none for an optional operand that it lacks. The IR has no such results: see `Declaration.variants`.
+    """
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,19 @@ from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from trilith.dialect.fields import WIDE, Attribute, Axis, Field, Gradient, Gradients, Operand, Result, Shape, Tensor
+from trilith.dialect.fields import (
+    WIDE,
+    Attribute,
+    Axis,
+    Field,
+    Gradient,
+    Gradients,
+    Operand,
+    Result,
+    Shape,
+    Tensor,
+    Updated,
+)
 
 DECLARATIONS: dict[str, type["Declaration"]] = {}  # by the name of the IR op, and by that of the torch op
 
@@ -199,12 +211,17 @@ class Declaration(ABC):
         for name, spec in self.current_specs().items():
             if not isinstance(spec, Result):
                 continue
-            if of_call and (spec.only == "ir" or (spec.when and not getattr(self, spec.when))):
+            if of_call and not self._returns(spec):
                 continue
             if isinstance(spec, Gradients):
                 yield from ((name, spec, each) for field in spec.of for each in tensors if each.field == field)
             else:
                 yield name, spec, next((each for each in tensors if each.field == spec.like), None)
+
+    def _returns(self, spec: Result) -> bool:
+        if spec.only == "ir" or (spec.unless and self.is_given(spec.unless)):
+            return False
+        return self.is_given(str(spec.like)) if isinstance(spec, Updated) else not spec.when or getattr(self, spec.when)
 
     def result_type(self, spec: Result, like: Item | None) -> TensorType:
         first = self._type_of((like or next(self.tensors())).value)

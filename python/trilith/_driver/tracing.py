@@ -22,6 +22,7 @@ from trilith._runtime import Program
 from trilith._torch.checks import FLOATS, INTEGERS, OrdinaryOpError, check_target, mismatch
 from trilith._torch.operator import Operator, Results, as_tuple
 from trilith._torch.registration import OPERATORS
+from trilith._torch.updates import schema_results
 from trilith.dialect.errors import CompileError
 
 # What a function of trilith ops alone may do with a traced tensor, besides giving it to an op.
@@ -171,7 +172,7 @@ class _Tracer(TorchFunctionMode):
 
     def _record(self, operator: Operator, arguments: Sequence[object]) -> Results:
         fields, self._calls = operator.bind(arguments), self._calls + 1
-        updated = [fields[name] for name in operator.updated]
+        updated = operator.updated_tensors(fields)
         if not self._scratch.keys().isdisjoint(_storages(updated)):
             raise OrdinaryOpError  # Each call must start from a new tensor.
         self._detached -= set(map(id, updated))  # The update must reach the tensor itself.
@@ -186,7 +187,7 @@ class _Tracer(TorchFunctionMode):
             results = operator.allocate(on_meta)
         for result, output in zip(as_tuple(results), outputs, strict=True):
             self._traced[id(result)] = result, output
-        return results
+        return schema_results(operator, fields, results) if operator.updated else results
 
     def _find_tensor(self, name: str, tensor: Tensor) -> Source:
         if id(tensor) in self._traced:

@@ -50,6 +50,13 @@ class Handler(NamedTuple):
 HANDLERS: dict[type, Handler] = {}
 
 
+class Dispatched(NamedTuple):
+    """A call that updates tensors in place, and has gone through the dispatcher. See `updates.py`."""
+
+    fields: Fields
+    returned: Results
+
+
 def call(operator: Operator, *arguments: object) -> Results:
     """Goes through torch's dispatcher only if something there needs to see the call."""
     if (
@@ -114,6 +121,11 @@ def in_forward_mode() -> bool:
 
 def _dispatch(operator: Operator, arguments: Sequence[object]) -> Results:
     fields = operator.bind(arguments)  # so that a wrong type gets our message, and not the dispatcher's
+    results = _through_torch(operator, fields)
+    return Dispatched(fields, results) if operator.updated else results
+
+
+def _through_torch(operator: Operator, fields: Fields) -> Results:
     for kind, handler in HANDLERS.items():
         if any(isinstance(value, kind) for _, value, _ in operator.operands(fields)):
             return handler.call(operator, fields)

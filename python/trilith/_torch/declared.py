@@ -52,7 +52,8 @@ class _Signature:
 
     def register(self, reference: Callable[..., Results], compile: Compile) -> Operator:
         declaration, results = self.declaration, self.results.values()
-        varies = any(spec.when or isinstance(spec, specs.Gradients) for spec in results)
+        updated = tuple(self.public[str(spec.like)] for spec in results if isinstance(spec, specs.Updated))
+        varies = not updated and any(spec.when or isinstance(spec, specs.Gradients) for spec in results)
         reads_values = declaration.check_values is not Declaration.check_values
         operator = Operator(
             name=str(declaration.torch_name),
@@ -63,7 +64,8 @@ class _Signature:
             check_sizes=self._check,
             check_values=partial(self._follow, rules=["check_values"]) if reads_values else None,
             compile=compile,
-            updated=tuple(self.public[str(spec.like)] for spec in results if isinstance(spec, specs.Updated)),
+            updated=updated,
+            conditions=tuple(map(self._condition_of, results)) if updated else (),
             defaults={public: _absent(declaration.specs[name]) for name, public in self.public.items()},
             result_axes=tuple(map(self._axes_of, results)),
         )
@@ -118,6 +120,10 @@ class _Signature:
         except MismatchError as error:
             name = " and ".join(self.public.get(each, each) for each in error.field.split(" and "))
             raise ValueError(checks.mismatch(name, error.found, error.expected)) from None
+
+    def _condition_of(self, result: specs.Result) -> tuple[str | None, str | None]:
+        when = result.like if isinstance(result, specs.Updated) else result.when
+        return self.public.get(str(when)), self.public.get(str(result.unless))
 
     def _axes_of(self, result: specs.Result) -> tuple[str | None, tuple[str, ...]]:
         like = self.declaration.specs.get(str(result.like))

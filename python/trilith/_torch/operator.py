@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from torch import Tensor
@@ -33,6 +34,8 @@ class Operator:
     compile: Compile
     differentiable_reference: bool = True  # whether it is made of torch's ops, which autograd can follow
     updated: tuple[str, ...] = ()  # the parameters that it overwrites, in the order of its last results
+    # If it updates any: for each result, the parameter that a call must set to get it, and the one that it must not.
+    conditions: tuple[tuple[str | None, str | None], ...] = ()
     defaults: Fields = field(default_factory=dict)  # of all the parameters, in their order
     result_axes: tuple[tuple[str | None, tuple[str, ...]], ...] = ()  # each after the flag that asks for the result
 
@@ -43,8 +46,22 @@ class Operator:
         results = ["Tensor[]"] if callable(self.result_count) else ["Tensor"] * (self.result_count - len(self.updated))
         return f"{self.name}({', '.join(parameters)}) -> ({', '.join(results)})"
 
+    @cached_property
+    def updated_positions(self) -> list[int]:
+        return [list(self.parameters).index(name) for name in self.updated]
+
+    def updated_tensors(self, fields: Fields) -> list[Tensor]:
+        return [fields[name] for name in self.updated if fields[name] is not None]
+
     def count_results(self, fields: Fields) -> int:
-        return self.result_count(fields) if callable(self.result_count) else self.result_count
+        return self.result_count(fields) if callable(self.result_count) else sum(self.gives(fields))
+
+    def gives(self, fields: Fields) -> list[bool]:
+        """Of a fixed number of results, those that the call has."""
+        assert isinstance(self.result_count, int)
+        is_set = [name for name, value in fields.items() if value is not None and value is not False]
+        conditions = self.conditions or [(None, None)] * self.result_count
+        return [(when is None or when in is_set) and unless not in is_set for when, unless in conditions]
 
     def bind(self, arguments: Sequence[object]) -> Fields:
         """Names the arguments and checks what kind of thing each is, without looking at any size."""

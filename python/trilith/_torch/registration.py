@@ -15,7 +15,7 @@ from trilith._torch.forward_only import forward_only, forward_only_update, refus
 from trilith._torch.functional import give_functional_form
 from trilith._torch.library import LIBRARY, define_op
 from trilith._torch.operator import Operator, Results
-from trilith._torch.updates import other_results, run_update
+from trilith._torch.updates import run_update, schema_results
 
 OPERATORS: dict[object, Operator] = {}  # by the torch op that stands for each
 
@@ -24,8 +24,8 @@ def register(operator: Operator) -> Operator:
     """Gives the dispatcher all that it needs of an operator."""
 
     def fake(*arguments: object) -> Results:
-        results = operator.allocate(checked(operator, arguments))
-        return other_results(operator, results) if operator.updated else results
+        results = operator.allocate(fields := checked(operator, arguments))
+        return schema_results(operator, fields, results) if operator.updated else results
 
     op = define_op(operator.schema, partial(run_update if operator.updated else run, operator), fake)
     LIBRARY.impl(operator.name, partial(_differentiate, operator, op), "Autograd")
@@ -48,7 +48,7 @@ def _differentiate(operator: Operator, op: Any, *arguments: object) -> Results:
     if not wanted:
         return forward()
     if operator.updated:
-        return forward_only_update(operator.name, forward, tensors, [fields[name] for name in operator.updated])
+        return forward_only_update(operator.name, forward, tensors, operator.updated_tensors(fields))
     if operator.differentiable_reference and _runs_the_reference(tensors):
         return run(operator, *arguments)
     if operator in DERIVATIVES:

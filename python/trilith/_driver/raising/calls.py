@@ -1,5 +1,6 @@
 """Builds the composite ops for one `torch.operator`, as a direct call of the op would."""
 
+from itertools import compress
 from typing import Any
 
 from trilith._driver.emit import emit_call
@@ -37,12 +38,15 @@ def raise_call(call: Any, name: str) -> list[Any]:
         if name_of(reader) != "torch.prim.ListUnpack":
             raise ValueError(f"found its results read by '{name_of(reader)}', expected 'torch.prim.ListUnpack'")
     for holder in unpacking if listed else [call]:
-        if len(holder.results) != len(results):
+        wanted = list(holder.results)
+        if operator.updated and len(wanted) == operator.result_count:
+            wanted = list(compress(wanted, operator.gives(fields)))
+        if len(wanted) != len(results):
             advice = ", since updated tensors are results too: run the program's decompositions first"
             raise ValueError(
                 f"found {len(holder.results)} results, expected {len(results)}{advice * bool(operator.updated)}"
             )
-        for old, new in zip(holder.results, results, strict=True):
+        for old, new in zip(wanted, results, strict=True):
             declared = _compatible(old, new)
             if readers(old):
                 old.replace_all_uses_with(torch.to_torch(new, declared))
