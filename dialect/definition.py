@@ -232,6 +232,9 @@ class Op(MixedOperation):
             return
         name = f"{what}SegmentSizes"
         sizes = self.attributes[name] if name in self.attributes else None  # noqa: SIM401
+        if isinstance(sizes, ir.DenseI32ArrayAttr) and sum(sizes) == found and set(segments[len(sizes) :]) == {0}:
+            # Optional fields at the end may be left out. So IR stays valid when its op gains one.
+            sizes = self.attributes[name] = ir.DenseI32ArrayAttr.get([*sizes, *segments[len(sizes) :]])
         fits = (
             isinstance(sizes, ir.DenseI32ArrayAttr)
             and len(sizes) == len(segments)
