@@ -27,7 +27,8 @@ fit together, and [`trilith-opt`](commands.md#trilith-opt) runs the passes.
 Ops are written in MLIR's generic form ([`--pretty`](commands.md#reading-the-ir) shows the names below), with
 operands and results in the order given here. `x?` is optional and `x...` is variadic; an op with such operands also
 takes `operandSegmentSizes`, which may leave out optional ones at the end. An attribute with a default may be left out.
-A pure op is dropped if nothing uses it. Each op's name leads to its source, whose verifier has the rules on its types."""
+A pure op is dropped if nothing uses it. Each op's name leads to its source, whose verifier has the rules on its
+types."""
 
 # For each annotation of a field: where the field is listed, and how.
 _FIELDS: dict[object, tuple[str, str]] = {
