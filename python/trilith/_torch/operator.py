@@ -42,7 +42,7 @@ class Operator:
     @property
     def schema(self) -> str:
         marks = {name: f"({chr(ord('a') + number)}!)" for number, name in enumerate(self.updated)}
-        parameters = (f"{_schema_type(each)}{marks.get(name, '')} {name}" for name, each in self.parameters.items())
+        parameters = (f"{_schema_type(each, marks.get(name, ''))} {name}" for name, each in self.parameters.items())
         results = ["Tensor[]"] if callable(self.result_count) else ["Tensor"] * (self.result_count - len(self.updated))
         return f"{self.name}({', '.join(parameters)}) -> ({', '.join(results)})"
 
@@ -83,9 +83,9 @@ class Operator:
             self.check_sizes(fields)
 
 
-def _schema_type(spec: Field[Any]) -> str:
+def _schema_type(spec: Field[Any], mark: str) -> str:
     if isinstance(spec, TensorSpec):
-        return "Tensor[]" if spec.many else "Tensor?" if spec.optional else "Tensor"
+        return f"Tensor{mark}" + ("[]" if spec.many else "?" * spec.optional)
     optional = spec.default is not None and not isinstance(spec, Flag | Choice)
     return _SCHEMA_TYPES[type(spec)] + "?" * optional
 
