@@ -8,8 +8,8 @@ T = TypeVar("T")
 Formula: TypeAlias = Callable[[Any], T]  # of the op
 Shape: TypeAlias = tuple[Any, ...]  # In the IR a dynamic size is None, and under torch.compile it is a symbol.
 # Aligned slices have a dense last axis, and other strides that are multiples of 16 bytes. In gapless ones, each
-# sequence also starts where the one before ends.
-Slices: TypeAlias = Literal["gapless", "aligned", "any"]
+# sequence also starts where the one before ends. "either" takes any slice too, but aligned ones get their own program.
+Slices: TypeAlias = Literal["gapless", "aligned", "any", "either"]
 
 # Only the references take f64.
 FLOATS = ("f16", "bf16", "f32", "f64")

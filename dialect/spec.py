@@ -159,7 +159,14 @@ class Declaration(ABC):
         return vars(self).get(field) is not None
 
     def current_specs(self) -> dict[str, Field[Any]]:
-        return {**self.specs, **self.variants()}
+        """In the IR, a result that goes to an operand is the update of that operand."""
+        specs = {**self.specs, **self.variants()}
+        for name, spec in list(specs.items()) if self._in_ir else ():
+            if isinstance(spec, Updated) and spec.only == "call":
+                del specs[name]
+            elif isinstance(spec, Result) and spec.unless and self.is_given(spec.unless):
+                specs[name] = Updated(like=spec.unless)
+        return specs
 
     def tensors(self) -> Iterator[Item]:
         for name, spec in self.current_specs().items():

@@ -1,19 +1,26 @@
 """Updates in place: an op's result may take the memory of an argument that the caller has donated."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from trilith.dialect.definition import Value
 from trilith.dialect.donation import DONATED, is_donated
 from trilith.dialect.spec import Declaration
 from trilith.dialect.structure import name_of, producer
+from trilith.language.arithmetic import Expr
 from trilith.lowering.grad import copy_of
-from trilith.lowering.host import Host
+from trilith.lowering.host import Host, allocate
 from trilith.passes.base import PassError
 
 
 def take_over(op: Declaration, name: str, host: Host) -> Value:
     """The buffer of one of `op`'s operands, to be overwritten. A cache is far too large to copy instead."""
     return claim(op, getattr(op, name), name, host)
+
+
+def destination(op: Declaration, result: Value, sizes: Sequence[Expr], host: Host) -> Value:
+    """The buffer for a result that goes to the operand `out`, if there is one. `sizes` are as for `allocate`."""
+    return allocate(result.type, sizes) if op.out is None else take_over(op, "out", host)
 
 
 def claim(op: Any, buffer: Value, name: str, host: Host) -> Value:

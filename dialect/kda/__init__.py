@@ -9,6 +9,7 @@ from trilith.dialect.kda.backward import *
 from trilith.dialect.kda.base import *
 from trilith.dialect.kda.chunked import *
 from trilith.dialect.kda.convolution import *
+from trilith.dialect.kda.drafts import *
 from trilith.dialect.kda.elementwise import *
 from trilith.dialect.kda.gated_delta_rule import *
 from trilith.dialect.kda.norm import *

@@ -90,6 +90,8 @@ class ConvolveUpdate(
 
     With `accepted`, a state keeps drafts that may yet be rejected. The inputs before the first token are those from
     column accepted[n] - 1 on. All of them but the oldest, and then the tokens, are stored from column 0 on.
+
+    `out`, if it is given, is overwritten with the output.
     """
 
     x = _TOKENS.at_any_strides()
@@ -97,8 +99,9 @@ class ConvolveUpdate(
     weight, bias, residual, cu_seqlens = _WEIGHT, _BIAS, x.or_none(), PACKING
     slots = Tensor((N,), INTEGERS, optional=True, strided="any", public="conv_state_indices")
     accepted = Tensor((N,), INTEGERS, optional=True, strided="any", public="num_accepted_tokens")
+    out = Tensor(_TOKENS.axes, like="x", optional=True, cache=True, strided="aligned")
     null_slot = Count(-1, default=-1)
-    y = Result(like="x")
+    y, written = Result(like="x", unless="out"), Updated(like="out", only="call")
     updated = Updated(like="cache")
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 from trilith.dialect.kda.backward import ChunkBackward
 from trilith.dialect.kda.base import HEAD_BIASES, HEAD_GATES
 from trilith.dialect.kda.chunked import Chunk
+from trilith.dialect.kda.drafts import RecurrentDrafts
 from trilith.dialect.kda.recurrent import Pooled, Recurrent
 
 
@@ -32,3 +33,10 @@ class GdnRecurrent(Recurrent, torch="gdn_recurrent", reference="forward:attentio
 
 class GdnPooled(Pooled, torch="gdn_pooled", reference="forward:pooled"):
     g, dt_bias = HEAD_GATES, HEAD_BIASES
+
+
+class GdnRecurrentDrafts(RecurrentDrafts, torch="gdn_recurrent_drafts", reference="drafts:recurrent"):
+    g, dt_bias = HEAD_GATES, HEAD_BIASES
+
+    def expand(self) -> Sequence[Any]:
+        return list(RecurrentDrafts.taking(self).results)

@@ -1,15 +1,17 @@
 """The recurrence taken a token at a time, for decoding."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from trilith.dialect.fields import INTEGERS, WIDE, Axis, Count, Field, Flag, Result, Tensor, Updated
 from trilith.dialect.kda.base import GATES, KEYS, QUERIES, STATE, VALUES, Attention, N, check_slots, state_layout
 from trilith.dialect.spec import expect, require
 
-_POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), strided="aligned", expected=state_layout)
-_DRAFTS = Axis("draft length")
+POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), strided="aligned", expected=state_layout)
+DRAFTS = Axis("draft length")
 _TOKENS = [each.at_any_strides() for each in (QUERIES, KEYS, VALUES, GATES)]
+OUT = replace(VALUES, optional=True, cache=True)
 
 
 class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", reference="forward:attention"):
@@ -20,14 +22,15 @@ class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", referenc
     slots[n, accepted[n] - 1], or slots[n, 0], and the state after its token t goes to slots[n, t].
 
     `null_slot`, and any number outside the pool, is never written. A sequence that starts there has the output zero
-    and writes nothing.
+    and writes nothing. `out`, if it is given, is overwritten with the output.
     """
 
     q, k, v, g = _TOKENS
     slots = accepted = Tensor((N,), INTEGERS, optional=True, only="ir")
+    out = replace(OUT, only="ir")
     null_slot = Count(-1, default=-1, only="ir")
     output_final_state = Flag(default=False, only="call")
-    output = Result(like="v")
+    output = Result(like="v", unless="out")
     final_state = Result((N, *STATE), WIDE, when="output_final_state")
 
     @property
@@ -37,8 +40,8 @@ class Recurrent(Attention, name="kda.recurrent", torch="kda_recurrent", referenc
     def variants(self) -> Mapping[str, Field[Any]]:
         if self.slots is None:
             return super().variants()
-        slots = Tensor((N, _DRAFTS)[: 1 + self.has_drafts], INTEGERS)
-        pooled = {"initial_state": _POOL, "slots": slots, "final_state": Updated(like="initial_state")}
+        slots = Tensor((N, DRAFTS)[: 1 + self.has_drafts], INTEGERS)
+        pooled = {"initial_state": POOL, "slots": slots, "final_state": Updated(like="initial_state")}
         return {**super().variants(), **pooled}
 
     def check(self) -> None:
@@ -58,12 +61,13 @@ class Pooled(Attention, torch="kda_pooled", reference="forward:pooled"):
     """`kda.recurrent` on a pool. To torch it is an op of its own, since it changes an argument."""
 
     q, k, v, g = _TOKENS
-    initial_state = _POOL
+    initial_state = POOL
     slots = Tensor((N,), INTEGERS, optional=True, strided="any", public="ssm_state_indices")
-    draft_slots = Tensor((N, _DRAFTS), INTEGERS, optional=True, strided="any", public="draft_state_indices")
+    draft_slots = Tensor((N, DRAFTS), INTEGERS, optional=True, strided="any", public="draft_state_indices")
     accepted = Tensor((N,), INTEGERS, optional=True, strided="any", public="num_accepted_tokens")
+    out = OUT
     null_slot = Count(-1, default=-1)
-    output = Result(like="v")
+    output, written = Result(like="v", unless="out"), Updated(like="out", only="call")
     pool = Updated(like="initial_state")
 
     def expand(self) -> Sequence[Any]:

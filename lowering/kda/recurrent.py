@@ -14,7 +14,7 @@ from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, lift, loop, when, where
 from trilith.language.tiles import Box, full, reduce, transpose
-from trilith.lowering.donation import take_over
+from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, normalized, strength
@@ -26,7 +26,7 @@ from trilith.lowering.rules import lowers
 
 @lowers(kda.Recurrent, kda.RecurrentUpdate)
 def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
-    chunks, output = Chunks(op.v, op.cu_seqlens), allocate(op.output.type, [size(op.v, 0), size(op.v, 1)])
+    chunks, output = Chunks(op.v, op.cu_seqlens), destination(op, op.output, [size(op.v, 0), size(op.v, 1)], host)
     if op.slots is None:
         chunks.assert_state_count(op.initial_state)
     else:

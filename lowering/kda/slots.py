@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
+from trilith.dialect.spec import Declaration
 from trilith.language.arithmetic import Expr, clamp, where
 from trilith.language.tiles import Buffer, as_index
 from trilith.lowering.kda.chunks import Span
@@ -39,7 +40,7 @@ def last_slot(op: kda.Recurrent, span: Span, first: Expr) -> Expr:
     return first if op.slots is None else where(span.stop > span.first, first, NO_SLOT)
 
 
-def checked(op: kda.Recurrent | kda.ConvolveUpdate, pool: Buffer, slot: Expr) -> Expr:
+def checked(op: Declaration, pool: Buffer, slot: Expr) -> Expr:
     """A number from the op's `slots`, or NO_SLOT if it names no state."""
     slot = as_index(slot)
     return where((slot >= 0) & (slot < pool.size(0)) & (slot != op.null_slot), slot, NO_SLOT)

@@ -49,7 +49,8 @@ def trainable(arguments, leaf=lambda tensor: tensor.detach().requires_grad_()):
     """But for caches and pools: torch lets nothing update a leaf that needs a gradient."""
     if not isinstance(arguments, dict):
         return tree_map_only(torch.Tensor, lambda each: leaf(each) if each.is_floating_point() else each, arguments)
-    kept = (*_CACHE, "cache", "state", "conv_state", *["initial_state"] * ("ssm_state_indices" in arguments))
+    kept = (*_CACHE, "cache", "state", "conv_state", "intermediate_states", "out")
+    kept += ("initial_state",) * ("ssm_state_indices" in arguments)
     return {name: value if name in kept else trainable(value, leaf) for name, value in arguments.items()}
 
 
@@ -162,6 +163,27 @@ def _kda(size, **options):
 
 def _kda_pooled(size, **options):
     return _kda(size, **options) | {"ssm_state_indices": torch.arange(size.batch).flip(0)}
+
+
+def _verifying(op, pooled, pool, like=None):
+    """The op on a tree of drafts, with an `out` like an argument. Its results are what it writes."""
+
+    def make(size):
+        found = pooled(size)
+        count, *state = found[pool].shape
+        trees = {"intermediate_state_indices": torch.arange(count) + 1, "parents": torch.full((count, 2), -1)}
+        out = {"out": torch.zeros_like(found[like])} if like else {}
+        return found | trees | out | {"intermediate_states": found[pool].new_zeros(count + 1, 2, *state)}
+
+    def verify(**arguments):
+        return op(**arguments)[0], arguments["intermediate_states"]
+
+    return Call(f"{op.__name__}-drafts", (op,), verify, make)
+
+
+def _links(size):
+    first_child, next_sibling = (torch.tensor([row] * size.batch) for row in ([1, -1, -1], [-1, 2, -1]))
+    return {"first_child": first_child, "next_sibling": next_sibling}
 
 
 def _kda_intra(size):
@@ -309,6 +331,10 @@ CALLS = [
     _op(nsa.gated_combine, _terms, trains=True),
     _op(kda.fused_recurrent_gated_delta_rule, partial(_kda, head_gate=True)),
     _op(kda.fused_recurrent_gated_delta_rule, partial(_kda_pooled, head_gate=True), "-pooled"),
+    _verifying(kda.fused_recurrent_kda, _kda_pooled, "initial_state", "v"),
+    _verifying(kda.fused_recurrent_gated_delta_rule, partial(_kda_pooled, head_gate=True), "initial_state"),
+    _verifying(kda.causal_conv1d_update, _convolution_update, "cache", "x"),
+    _op(kda.tree_parents, _links),
     _op(kda.fused_kda_gate, lambda size: _pick(_kda(size, gate="softplus"), "g", "A_log", "dt_bias"), trains=True),
     _op(kda.rms_norm_gated, _norm, trains=True),
     _op(kda.decode_step, _decoding_step),

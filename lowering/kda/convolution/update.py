@@ -9,9 +9,9 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, clamp, loop, where
 from trilith.language.tiles import Box, Buffer, as_index, stripe, transpose
-from trilith.lowering.donation import take_over
-from trilith.lowering.host import Host, allocate, runtime_assert, size
-from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.donation import destination, take_over
+from trilith.lowering.host import Host, runtime_assert, size
+from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.convolution.schedules import for_states
 from trilith.lowering.kda.convolution.stretches import clear_rows
 from trilith.lowering.kda.convolution.taps import Taps, advance, rows_of, store_rows
@@ -24,7 +24,7 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
     chunks, (_, channels, length) = Chunks(op.x, op.cu_seqlens), op.cache.type.shape
     schedule = for_states(host.target, channels, length)
     width, tiles = schedule.width, -(-channels // schedule.width)
-    y, cache = allocate(op.y.type, [size(op.x, 0), size(op.x, 1)]), take_over(op, "cache", host)
+    y, cache = destination(op, op.y, [size(op.x, 0), size(op.x, 1)], host), take_over(op, "cache", host)
     for name in ("cache" if op.slots is None else "slots", "accepted"):
         if (given := getattr(op, name)) is not None:
             runtime_assert(size(given, 0) == chunks.sequences, f"'{name}' must have an entry for each sequence")
@@ -50,10 +50,15 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
             state.append(token, row - span.first)
         state.finish()
         if op.cu_seqlens is not None:
-            is_last = span.sequence + 1 == kernel.number(chunks.sequences)
-            clear_rows(out, 0, where(span.sequence == 0, span.first, 0), channel, width)
-            clear_rows(out, span.stop, where(is_last, out.size(0), 0), channel, width)
+            clear_outside(out, span, kernel.number(chunks.sequences), channel, width)
     return [y, cache]
+
+
+def clear_outside(out: Buffer, span: Span, sequences: Expr, channel: Expr, width: int) -> None:
+    """Zeroes the rows before the first packed sequence and after the last, if `span` is that sequence."""
+    is_last = span.sequence + 1 == sequences
+    clear_rows(out, 0, where(span.sequence == 0, span.first, 0), channel, width)
+    clear_rows(out, span.stop, where(is_last, out.size(0), 0), channel, width)
 
 
 class _LatestInputs:

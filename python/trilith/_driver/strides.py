@@ -17,7 +17,8 @@ _FURTHEST = 2**34  # bytes. TMA finds a sequence in its batch with one 32-bit co
 
 def with_strides(argument: Argument, x: Tensor, slices: Slices, is_updated: bool) -> Argument:
     """An argument that is given back unchanged leaves `x` to the runtime, which copies it if it has to."""
-    is_unaligned = is_shifted(x) and (is_updated or (slices == "any" and _is_one_token(argument, x)))
+    must_stay = is_updated or slices == "either"
+    is_unaligned = is_shifted(x) and (must_stay or (slices == "any" and _is_one_token(argument, x)))
     if x.is_contiguous() and not is_unaligned:
         return argument
     width, strides = x.element_size(), [stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True)]
@@ -31,7 +32,7 @@ def with_strides(argument: Argument, x: Tensor, slices: Slices, is_updated: bool
         has_gaps = any(argument.sizes[axis + 1] is None for axis in free)
         is_refused = has_gaps and (slices == "gapless" or reach(x) * width > _FURTHEST)
         return argument if is_refused else argument._replace(free=free)
-    if slices == "any" or is_updated or (slices == "aligned" and not has_vectors):
+    if slices == "any" or must_stay or (slices == "aligned" and not has_vectors):
         free = tuple(axis for axis, size in enumerate(argument.sizes) if axis in free or (axis < last and size != 1))
         return argument._replace(free=free, aligned=not free)
     return argument

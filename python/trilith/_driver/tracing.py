@@ -26,7 +26,7 @@ from trilith._torch.updates import schema_results
 from trilith.dialect.errors import CompileError
 
 # What a function of trilith ops alone may do with a traced tensor, besides giving it to an op.
-_QUERIES = {"shape", "size", "__len__", "ndim", "dim", "numel"}
+_QUERIES = {"shape", "size", "stride", "__len__", "ndim", "dim", "numel"}
 _QUERIES |= {"dtype", "is_floating_point", "element_size", "layout", "is_nested"}
 _RANDOM = re.compile(r"rand|normal_?$|uniform|bernoulli|multinomial|poisson|exponential|geometric|cauchy|dropout")
 _READS = frozenset({"item", "tolist", "__bool__", "__int__", "__float__", "__index__"})  # of a tensor's values

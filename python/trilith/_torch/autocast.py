@@ -36,7 +36,7 @@ def cast_and_call(operator: Operator, op: Any, device_type: str, *arguments: Any
         rules: list[Any] = list(operator.parameters.values())
         positions = _sharing_positions(operator)
         # A cache is too large to copy, and an update would go to the copy. So the others take its dtype.
-        caches = [position for position in positions if rules[position].cache]
+        caches = [position for position in positions if rules[position].cache and arguments[position] is not None]
         dtype = arguments[caches[0]].dtype if caches else torch.get_autocast_dtype(device_type)
         for position in positions:
             if position not in caches:

@@ -6,8 +6,9 @@ from torch import dtype as _dtype
 from trilith._integrations.fla import replace_ops as _replace_ops
 from trilith._torch.calls import invoke as _invoke
 from trilith._torch.checks import flag as _flag
-from trilith.kda import _arguments, _fla, _operators
+from trilith.kda import _arguments, _drafts, _fla, _operators, _recurrent
 from trilith.kda._convolution import causal_conv1d, causal_conv1d_update
+from trilith.kda._drafts import tree_parents
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from trilith.kda._layer import GatedDeltaNet, KimiDeltaAttention
 from trilith.kda._norm import rms_norm_gated
@@ -27,6 +28,7 @@ __all__ = [
     "fused_recurrent_kda",
     "patch_fla",
     "rms_norm_gated",
+    "tree_parents",
 ]
 
 
@@ -114,6 +116,10 @@ def fused_recurrent_kda(
     ssm_state_indices: Tensor | None = None,
     num_accepted_tokens: Tensor | None = None,
     null_slot: int = -1,
+    intermediate_states: Tensor | None = None,
+    intermediate_state_indices: Tensor | None = None,
+    parents: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """KDA a token at a time, for decoding. It gives what `chunk_kda` gives, and has no backward pass.
 
@@ -121,6 +127,9 @@ def fused_recurrent_kda(
     Indices of shape [N] name the slot that each sequence starts from and ends in. With [N, W], sequence n starts from
     the slot at [n, num_accepted_tokens[n] - 1], or at [n, 0], and the state after its token t goes to the slot at
     [n, t]. `null_slot` and negative slots are never written; a sequence that starts from one has the output zero.
+
+    With `intermediate_states` [R, W, *state], the pool is only read, and the state after token t of sequence n goes to
+    [intermediate_state_indices[n], t] there. `parents` [N, W] makes the tokens a tree. `out` receives the output.
     """
     fields = {
         "q": q,
@@ -137,7 +146,8 @@ def fused_recurrent_kda(
         "state_v_first": _arguments.state_layout(state_v_first, transpose_state_layout),
     }
     pool = ssm_state_indices, num_accepted_tokens, null_slot
-    return _arguments.recur(_operators.RECURRENT, _operators.POOLED, fields, output_final_state, *pool)
+    drafts = _drafts.fields(intermediate_states, intermediate_state_indices, parents, num_accepted_tokens)
+    return _recurrent.recur(_recurrent.KDA, fields, output_final_state, *pool, drafts, out)
 
 
 def fused_kda_gate(

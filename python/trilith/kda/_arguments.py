@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from trilith._torch.calls import flatten, invoke
+from trilith._torch.calls import flatten
 from trilith._torch.checks import finite_number, flag, integer, mismatch, tensor
-from trilith._torch.operator import Fields, Operator, Results
-from trilith._torch.updates import update
+from trilith._torch.operator import Fields, Results
 from trilith.dialect.kda import INTRA_CHUNK_LENGTHS, SAFE_GATE
 
 _FEW_WORKGROUPS = 20  # with more, scanning every segment twice costs what splitting gains
@@ -81,34 +80,6 @@ def splits(split_sequences: bool | None, v: Tensor) -> bool:
     batch, length, heads, width = shape
     is_known = type(batch) is int and type(length) is int and type(heads) is int and type(width) is int
     return is_known and length >= _LONG and batch * heads * -(-width // 64) <= _FEW_WORKGROUPS
-
-
-def recur(
-    plain: Operator,
-    pooled: Operator,
-    fields: Fields,
-    output_final_state: bool,
-    ssm_state_indices: Tensor | None,
-    num_accepted_tokens: Tensor | None,
-    null_slot: int,
-) -> tuple[Tensor, Tensor | None]:
-    """Calls the recurrence that makes a new state or, given indices, the one that updates a pool."""
-    if ssm_state_indices is None and num_accepted_tokens is None:
-        fields["output_final_state"] = wants_state(output_final_state)
-        return output_and_state(invoke(plain, fields))
-    fields.update(slots(ssm_state_indices), num_accepted_tokens=num_accepted_tokens, null_slot=null_slot)
-    return update(pooled, *{**pooled.defaults, **fields}.values()), fields["initial_state"]
-
-
-def slots(ssm_state_indices: Tensor | None) -> Fields:
-    """The indices in the place for a vector of them, or in the place for a matrix."""
-    if ssm_state_indices is None:
-        raise ValueError(mismatch("ssm_state_indices", None, "a slot for each draft token, beside num_accepted_tokens"))
-    rank = tensor("ssm_state_indices", ssm_state_indices).dim()
-    if rank not in (1, 2):
-        found = f"shape {list(ssm_state_indices.shape)}"
-        raise ValueError(mismatch("ssm_state_indices", found, "[sequences] or [sequences, draft tokens]"))
-    return {"ssm_state_indices" if rank == 1 else "draft_state_indices": ssm_state_indices}
 
 
 def check_intra_options(dAqk: object, chunk_indices: object, chunk_size: int, safe_bound: object) -> None:

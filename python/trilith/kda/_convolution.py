@@ -1,6 +1,7 @@
 """The short causal convolution, with the arguments of flash-linear-attention 0.6.2. docs/convolution.md defines it."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 from torch import Tensor
@@ -11,10 +12,12 @@ from trilith._torch.calls import invoke
 from trilith._torch.checks import mismatch, tensor
 from trilith._torch.updates import update
 from trilith.dialect import kda
+from trilith.kda import _drafts
 from trilith.kda._arguments import output_and_state, wants_state
 
 CONVOLVE = declare(kda.Convolve)
 CONVOLVE_UPDATE = declare(kda.ConvolveUpdate, UpdatingCall)
+CONVOLVE_DRAFTS = declare(kda.ConvolveDrafts, UpdatingCall)
 
 _BACKENDS = ("triton", "cuda", "mix", None)
 
@@ -70,6 +73,10 @@ def causal_conv1d_update(
     conv_state_indices: Tensor | None = None,
     num_accepted_tokens: Tensor | None = None,
     null_slot: int = -1,
+    intermediate_states: Tensor | None = None,
+    intermediate_state_indices: Tensor | None = None,
+    parents: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`causal_conv1d` for decoding. Gives the output and `cache`, which is updated in place. It has no backward pass.
 
@@ -78,6 +85,9 @@ def causal_conv1d_update(
     With `conv_state_indices`, `cache` is a pool, and sequence n has the slot at [n]. `null_slot` and negative slots are
     never written, and give the output zero. With `num_accepted_tokens`, the states keep each draft token, and a
     sequence goes on from the drafts of the previous call that were accepted.
+
+    With `intermediate_states` [R, W, D, S], `cache` is only read, and the state after token t of sequence n goes to
+    [intermediate_state_indices[n], t] there. `parents` [N, W] makes the tokens a tree. `out` receives the output.
     """
     tokens = _with_channels(tensor("x", x), weight)
     if tokens.dim() == 2:
@@ -95,9 +105,15 @@ def causal_conv1d_update(
         "num_accepted_tokens": num_accepted_tokens,
         "silu": is_silu(activation),
         "null_slot": null_slot,
+        "out": _viewed_alike(out, x, tokens),
     }
-    y: Tensor = update(CONVOLVE_UPDATE, *{**CONVOLVE_UPDATE.defaults, **fields}.values())
-    return y if tokens is x else y.view(x.shape), cache
+    drafts = _drafts.fields(intermediate_states, intermediate_state_indices, parents, num_accepted_tokens)
+    if drafts:
+        del fields["num_accepted_tokens"]
+        fields.update(_drafts.with_window_form(drafts, cache))
+    operator = CONVOLVE_DRAFTS if drafts else CONVOLVE_UPDATE
+    y: Tensor = update(operator, *{**operator.defaults, **fields}.values())
+    return out if out is not None else y if tokens is x else y.view(x.shape), cache
 
 
 def is_silu(activation: str | None) -> bool:
@@ -121,6 +137,17 @@ def _shaped_alike(residual: Tensor | None, x: Tensor, tokens: Tensor) -> Tensor 
     if tensor("residual", residual).shape != x.shape:
         raise ValueError(mismatch("residual", f"shape {list(residual.shape)}", f"{list(x.shape)} like x"))
     return residual.reshape(tokens.shape)
+
+
+def _viewed_alike(out: Tensor | None, x: Tensor, tokens: Tensor) -> Tensor | None:
+    if out is None or tokens is x:
+        return out
+    if tensor("out", out).shape != x.shape:
+        raise ValueError(mismatch("out", f"shape {list(out.shape)}", f"{list(x.shape)} like x"))
+    axes = [(size, stride) for size, stride in zip(out.shape[2:], out.stride()[2:], strict=True) if size != 1]
+    if any(outer != size * stride for (_, outer), (size, stride) in pairwise(axes)):
+        raise ValueError(mismatch("out", f"strides {list(out.stride())}", "one stride through all heads' channels"))
+    return out.view(tokens.shape)
 
 
 def _lies_across(x: Tensor, by_sequence: object) -> bool:

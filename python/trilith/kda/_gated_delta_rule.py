@@ -6,7 +6,7 @@ from trilith._torch.calls import invoke
 from trilith._torch.checks import flag, mismatch, tensor
 from trilith._torch.operator import Fields
 from trilith._torch.precision import widen
-from trilith.kda import _arguments, _operators
+from trilith.kda import _arguments, _drafts, _operators, _recurrent
 
 _CHUNK_SIZES = (16, 32, 64)
 
@@ -90,6 +90,10 @@ def fused_recurrent_gated_delta_rule(
     ssm_state_indices: Tensor | None = None,
     num_accepted_tokens: Tensor | None = None,
     null_slot: int = -1,
+    intermediate_states: Tensor | None = None,
+    intermediate_state_indices: Tensor | None = None,
+    parents: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """`fused_recurrent_kda` for a g of shape [B, T, HV], with the same pools. It has no backward pass.
 
@@ -114,10 +118,10 @@ def fused_recurrent_gated_delta_rule(
         "state_v_first": _arguments.state_layout(state_v_first, transpose_state_layout),
     }
     pool = ssm_state_indices, num_accepted_tokens, null_slot
+    drafts = _drafts.fields(intermediate_states, intermediate_state_indices, parents, num_accepted_tokens)
     if gk is None:
-        return _arguments.recur(_operators.GDN_RECURRENT, _operators.GDN_POOLED, fields, output_final_state, *pool)
-    fields = _with_channel_gates(fields, gk)
-    return _arguments.recur(_operators.RECURRENT, _operators.POOLED, fields, output_final_state, *pool)
+        return _recurrent.recur(_recurrent.GDN, fields, output_final_state, *pool, drafts, out)
+    return _recurrent.recur(_recurrent.KDA, _with_channel_gates(fields, gk), output_final_state, *pool, drafts, out)
 
 
 def _for_each_head(v: Tensor, value: float) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from trilith._torch.precision import wide_type, widen
 
 
-def _outputs(inputs: Tensor, weight: Tensor, bias: Tensor | None, silu: bool) -> Tensor:
+def outputs_of(inputs: Tensor, weight: Tensor, bias: Tensor | None, silu: bool) -> Tensor:
     """For [..., inputs, channels], the output at each input that has enough others before it."""
     taps = weight.to(inputs.dtype).unbind(1)
     count = inputs.shape[-2] - len(taps) + 1
@@ -20,6 +20,11 @@ def _outputs(inputs: Tensor, weight: Tensor, bias: Tensor | None, silu: bool) ->
 
 def _edges(x: Tensor, cu_seqlens: Tensor | None) -> list[int]:
     return [0, x.shape[1]] if cu_seqlens is None else cu_seqlens.clamp(0, x.shape[1]).cummax(0).values.tolist()
+
+
+def sequences_of(x: Tensor, cu_seqlens: Tensor | None) -> list[tuple[int, slice]]:
+    """Where each lies in the batch and the length."""
+    return [(row, slice(*ends)) for row in range(len(x)) for ends in pairwise(_edges(x, cu_seqlens))]
 
 
 def convolve(
@@ -41,7 +46,7 @@ def convolve(
     firsts = states.reshape(len(sequences), batch, held, channels).unbind()
     for state, tokens, (start, stop) in zip(firsts, sequences, pairwise(edges), strict=True):
         inputs = torch.cat([state, tokens], 1)
-        y = _outputs(inputs[:, held - taps + 1 :], weight, bias, silu)
+        y = outputs_of(inputs[:, held - taps + 1 :], weight, bias, silu)
         outputs.append(y if residual is None else y + residual[:, start:stop].to(y.dtype))
         finals.append(inputs[:, stop - start :])
     results = torch.cat([*outputs, torch.zeros_like(after)], 1), torch.cat(finals).mT
@@ -60,12 +65,12 @@ def convolve_update(
     num_accepted_tokens: Tensor | None = None,
     silu: bool = False,
     null_slot: int = -1,
+    out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The output, and `cache`, which is updated in place."""
     y, taps, room = x.new_zeros(x.shape), weight.shape[1], cache.shape[2]
     x, residual = x.clone(), None if residual is None else residual.clone()  # They may lie in the cache.
-    places = [(row, slice(*ends)) for row in range(len(x)) for ends in pairwise(_edges(x, cu_seqlens))]
-    for number, place in enumerate(places):
+    for number, place in enumerate(sequences_of(x, cu_seqlens)):
         slot = number if conv_state_indices is None else int(conv_state_indices[number])
         is_padding = conv_state_indices is not None and (slot == null_slot or not 0 <= slot < len(cache))
         if is_padding or not len(tokens := widen(x[place])):
@@ -75,8 +80,8 @@ def convolve_update(
             dropped = min(max(int(num_accepted_tokens[number]), 1), room - taps + 2)
             held = dropped + taps - 2
         inputs = torch.cat([cache[slot, :, :held].T.to(tokens.dtype), tokens])
-        result = _outputs(inputs[held - taps + 1 :], weight, bias, silu)
+        result = outputs_of(inputs[held - taps + 1 :], weight, bias, silu)
         y[place] = result if residual is None else result + residual[place].to(result.dtype)
         kept = inputs[dropped : dropped + room]
         cache[slot, :, : len(kept)] = kept.T
-    return y, cache
+    return y if out is None else out.copy_(y), cache

@@ -96,6 +96,7 @@ def pooled(
     null_slot: int = -1,
     cu_seqlens: Tensor | None = None,
     state_v_first: bool = False,
+    out: Tensor | None = None,
     **inputs: Any,
 ) -> tuple[Tensor, Tensor]:
     """The output, and the pool `initial_state`, which is updated in place."""
@@ -123,4 +124,4 @@ def pooled(
             output.flatten(0, 1)[row], state = step(state, *(each[row] for each in tokens))
             if token < len(slots) and is_real(slots[token]):
                 pool[slots[token]] = state
-    return output, initial_state
+    return output if out is None else out.copy_(output), initial_state

@@ -1,0 +1,1 @@
+"""Verifying drafts: kernels that only read a pool, and store the state after each token."""

@@ -1,0 +1,159 @@
+"""The recurrence over drafts. A workgroup keeps some of the values of one head's state in its registers.
+
+The time goes to storing each token's state. So that little else stands between the stores, a block of tokens is first
+loaded, normalized and gated all at once, and waits in shared memory.
+
+In a tree, the state of a parent other than the previous token is loaded back from the buffer. That needs no barrier:
+no two threads hold the same element of a part, so each loads only what it stored itself.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from trilith.dialect import kda
+from trilith.dialect.definition import Value
+from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.scalars import element_bytes, f32
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, loop, minimum, when, where
+from trilith.language.tiles import Box, Shared, concat, reduce
+from trilith.lowering.donation import destination, take_over
+from trilith.lowering.host import Host, KernelScope, size
+from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.drafts.schedules import RecurrentSchedule, for_recurrent_drafts
+from trilith.lowering.kda.drafts.sequences import ROOT, Drafts, assert_entries
+from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, strength
+from trilith.lowering.kda.staging import in_rows, shared, transposed_in_rows
+from trilith.lowering.rules import lowers
+
+
+@lowers(kda.RecurrentDrafts)
+def recurrent_drafts(op: kda.RecurrentDrafts, host: Host) -> list[Value]:
+    chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
+    sizes = op.q.type.shape[3], op.states.type.shape[1], element_bytes(op.initial_state.type)
+    schedule = for_recurrent_drafts(host.target, *sizes, op.state_v_first)
+    output, tiles = destination(op, op.output, [size(op.v, 0), size(op.v, 1)], host), -(-width // schedule.values)
+    states = take_over(op, "states", host)
+    assert_entries(op, chunks)
+
+    with host.kernel("kda_recurrent_drafts", schedule.workgroup, chunks.sequences * (heads * tiles)) as kernel:
+        drafts = Drafts(op, kernel, chunks, kernel.item // (heads * tiles))
+        head, value = kernel.item // tiles % heads, kernel.item % tiles * schedule.values
+        tile, out, span = _Tile(op, kernel, schedule, drafts, head, value), kernel.buffer(output, 2), drafts.span
+        with loop(0, drafts.length, schedule.tokens, carry=tile.state) as first:
+            outputs = where(drafts.is_real, tile.take_block(first), 0.0)
+            stop = span.first + minimum(first + schedule.tokens, drafts.length)
+            box = out.box([span.first + first, head, value], [outputs.shape[0], 1, schedule.values], {0: stop})
+            box.store(outputs.to(out.element))
+        chunks.clear_outside(kernel, span, out, head, value, schedule.values)
+    return [output, states]
+
+
+class _Block(NamedTuple):
+    """Each has a row of f32 for each token."""
+
+    q: Shared
+    k: Shared
+    v: Shared
+    decay: Shared
+    beta: Shared
+
+
+class _Tile:
+    """Some of a state's values, from `value` on, in parts along the key axis."""
+
+    def __init__(
+        self,
+        op: kda.RecurrentDrafts,
+        kernel: KernelScope,
+        schedule: RecurrentSchedule,
+        drafts: Drafts,
+        head: Expr,
+        value: Expr,
+    ) -> None:
+        self._op, self._kernel, self._schedule, self._drafts = op, kernel, schedule, drafts
+        self._head, self._value, self._key_axis = head, value, int(op.state_v_first)
+        self._firsts = range(0, op.q.type.shape[3], schedule.channels)  # channel of each part
+        self.state = [Variable(box.load().to(f32())) for box in self._boxes(op.initial_state, drafts.slot)]
+
+    def take_block(self, first: Expr) -> Expr:
+        """Takes the tokens from `first` on, and gives their outputs as rows."""
+        op, count = self._op, self._schedule.tokens
+        parents = [] if op.parents is None else [self._drafts.parent(first + number) for number in range(count)]
+        block, outputs = self._load_block(first), []
+        for number in range(count):
+            if parents:
+                self._go_to(parents[number], first + number)
+            outputs.append(self._step(block, number))
+            self._keep(first + number)
+        joined = concat(outputs + outputs[: next_power_of_two(count) - count], self._key_axis) * op.scale
+        return transposed_in_rows(joined) if op.state_v_first else in_rows(joined)
+
+    def _load_block(self, first: Expr) -> _Block:
+        op, head, rows = self._op, self._head, next_power_of_two(self._schedule.tokens)
+        width = max(next_power_of_two(op.q.type.shape[3]), self._schedule.channels)
+
+        def load(x: Value, origins: list[Operand], extents: list[int]) -> Expr:
+            return self._drafts.tokens(x, first, rows, origins, extents).load((rows, extents[-1]))
+
+        def unit(x: Expr) -> Expr:
+            return x.to(f32()) * inverse_norm_in_steps(rows, width, width, lambda _: x) if op.normalize else x.to(f32())
+
+        key_head = head // (op.v.type.shape[2] // op.q.type.shape[2])
+        q, k = (load(x, [key_head, 0], [1, width]) for x in (op.q, op.k))
+        g = load(op.g, [head], [1]) if op.has_head_gate else load(op.g, [head, 0], [1, width])
+        v, beta = load(op.v, [head, self._value], [1, self._schedule.values]), load(op.beta, [head], [1])
+        decay = exp2(Gates(self._kernel, op, head).log_decays(g, 0, LOG2_E))
+        return _Block(*map(shared, (unit(q), unit(k), v.to(f32()), decay, strength(beta, op.beta_form))))
+
+    def _go_to(self, parent: Expr, token: Expr) -> None:
+        op, drafts = self._op, self._drafts
+        with when((parent != token - 1) & (token < drafts.length), carry=self.state):
+            with when(parent == ROOT, carry=self.state):
+                self._load(self._boxes(op.initial_state, drafts.slot))
+            with when(parent != ROOT, carry=self.state):
+                self._load(self._boxes(op.states, drafts.row, parent))
+
+    def _load(self, boxes: Sequence[Box]) -> None:
+        for part, box in zip(self.state, boxes, strict=True):
+            part.set(box.load().to(f32()))
+
+    def _step(self, block: _Block, number: int) -> Expr:
+        """Gives the token's output, but for the scale."""
+        k, beta = self._parts(block.k, number), block.beta.part((number, 0), (1, 1))
+        v = (block.v.T if self._op.state_v_first else block.v).part(
+            self._pair(number, 0), self._pair(1, self._schedule.values)
+        )
+        decayed = [part * decay for part, decay in zip(self.state, self._parts(block.decay, number), strict=True)]
+        update = (v - self._dot(decayed, k)) * beta
+        for part, unit, old in zip(self.state, k, decayed, strict=True):
+            part.set(fma(unit, update, old))
+        return self._dot(self.state, self._parts(block.q, number))
+
+    def _keep(self, token: Expr) -> None:
+        """Stores the state, and goes on from what was stored."""
+        states = self._op.states
+        for part, box in zip(self.state, self._boxes(states, self._drafts.row_for(token), token), strict=True):
+            box.store(rounded := part.to(states.type.element_type))
+            part.set(rounded.to(f32()))
+
+    def _parts(self, rows: Shared, number: int) -> list[Expr]:
+        """Of one row. Each lies along the state's key axis, unless the row has one number for all channels."""
+        if rows.shape[1] == 1:
+            return [rows.part((number, 0), (1, 1))] * len(self._firsts)
+        tile, shape = rows if self._op.state_v_first else rows.T, self._pair(self._schedule.channels, 1)
+        return [tile.part(self._pair(at, number), shape) for at in self._firsts]
+
+    def _dot(self, state: Sequence[Expr], vector: Sequence[Expr]) -> Expr:
+        total = state[0] * vector[0]
+        for part, factors in zip(state[1:], vector[1:], strict=True):
+            total = fma(part, factors, total)
+        return reduce(total, "sum", self._key_axis)
+
+    def _pair(self, channels: Any, values: Any) -> tuple[Any, Any]:
+        """In the order of the state's axes."""
+        return (values, channels) if self._op.state_v_first else (channels, values)
+
+    def _boxes(self, states: Value, *place: Expr) -> list[Box]:
+        buffer = self._drafts.buffer(states)
+        extents = [*[1] * (len(place) + 1), *self._pair(self._schedule.channels, self._schedule.values)]
+        return [buffer.box([*place, self._head, *self._pair(at, self._value)], extents) for at in self._firsts]
