@@ -19,9 +19,9 @@ from trilith.dialect.kda.recurrent import DRAFTS, OUT, POOL
 from trilith.dialect.spec import Declaration, expect
 
 _ROWS = Axis("intermediate row count", dynamic=True, least=0)
-_INDICES = Tensor((N,), INTEGERS, optional=True, strided="any")
+_INDICES = Tensor((N,), INTEGERS, optional=True, strided="either")
 _BUFFER_ROWS = replace(_INDICES, public="intermediate_state_indices")
-_PARENTS = Tensor((N, DRAFTS), INTEGERS, optional=True, strided="any")
+_PARENTS = Tensor((N, DRAFTS), INTEGERS, optional=True, strided="either")
 
 
 class Drafting(Sequences):
@@ -118,6 +118,6 @@ class ConvolveDrafts(
 class TreeParents(Declaration, name="kda.tree_parents", torch="kda_tree_parents", reference="drafts:tree_parents"):
     """Each token's parent, or -1. Only a link to a later token counts."""
 
-    first_child = next_sibling = Tensor((B, DRAFTS), INTEGERS, strided="any")
+    first_child = next_sibling = Tensor((B, DRAFTS), INTEGERS, strided="either")
     out = Tensor((B, DRAFTS), INTEGERS, optional=True, strided="aligned")
     parents, written = Result(like="first_child", unless="out"), Updated(like="out", only="call")

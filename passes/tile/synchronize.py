@@ -192,6 +192,7 @@ def _plan(kernel: tile.Kernel) -> dict[ir.OpView, _Sync]:
     while found := first_hazard(syncs):
         earlier, later = found
         apart = [op for op in (later.op, *ancestors(later.op)) if not contains(op, earlier.op)]
+        apart = apart or [later.op]  # A scatter in a loop races with itself.
         place = ops_of(kernel, tile.Role)[0] if isinstance(apart[-1], tile.Role) else apart[-1]
         needed, present = later.needs(earlier), syncs.get(place, _NO_SYNC)
         syncs[place] = _Sync(max(needed.scope, present.scope), needed.fence or present.fence)

@@ -15,7 +15,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes, f32
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, loop, minimum, when, where
-from trilith.language.tiles import Box, Shared, concat, reduce
+from trilith.language.tiles import Box, Shared, concat, reduce, rematerialize
 from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, KernelScope, size
 from trilith.lowering.kda.chunks import Chunks
@@ -40,6 +40,7 @@ def recurrent_drafts(op: kda.RecurrentDrafts, host: Host) -> list[Value]:
         head, value = kernel.item // tiles % heads, kernel.item % tiles * schedule.values
         tile, out, span = _Tile(op, kernel, schedule, drafts, head, value), kernel.buffer(output, 2), drafts.span
         with loop(0, drafts.length, schedule.tokens, carry=tile.state) as first:
+            rematerialize()
             outputs = where(drafts.is_real, tile.take_block(first), 0.0)
             stop = span.first + minimum(first + schedule.tokens, drafts.length)
             box = out.box([span.first + first, head, value], [outputs.shape[0], 1, schedule.values], {0: stop})
@@ -73,7 +74,10 @@ class _Tile:
         self._op, self._kernel, self._schedule, self._drafts = op, kernel, schedule, drafts
         self._head, self._value, self._key_axis = head, value, int(op.state_v_first)
         self._firsts = range(0, op.q.type.shape[3], schedule.channels)  # channel of each part
-        self.state = [Variable(box.load().to(f32())) for box in self._boxes(op.initial_state, drafts.slot)]
+        # Widening the pool's state here would wait for it, before the tokens' loads have even started.
+        pooled, self._stored = op.initial_state.type.element_type, op.states.type.element_type
+        self._carried = pooled if pooled == self._stored else f32()
+        self.state = [Variable(box.load().to(self._carried)) for box in self._boxes(op.initial_state, drafts.slot)]
 
     def take_block(self, first: Expr) -> Expr:
         """Takes the tokens from `first` on, and gives their outputs as rows."""
@@ -83,8 +87,9 @@ class _Tile:
         for number in range(count):
             if parents:
                 self._go_to(parents[number], first + number)
-            outputs.append(self._step(block, number))
-            self._keep(first + number)
+            state = self._advanced(block, number)
+            self._keep(state, first + number)
+            outputs.append(self._dot(state, self._parts(block.q, number)))
         joined = concat(outputs + outputs[: next_power_of_two(count) - count], self._key_axis) * op.scale
         return transposed_in_rows(joined) if op.state_v_first else in_rows(joined)
 
@@ -115,26 +120,23 @@ class _Tile:
 
     def _load(self, boxes: Sequence[Box]) -> None:
         for part, box in zip(self.state, boxes, strict=True):
-            part.set(box.load().to(f32()))
+            part.set(box.load().to(self._carried))
 
-    def _step(self, block: _Block, number: int) -> Expr:
-        """Gives the token's output, but for the scale."""
-        k, beta = self._parts(block.k, number), block.beta.part((number, 0), (1, 1))
-        v = (block.v.T if self._op.state_v_first else block.v).part(
-            self._pair(number, 0), self._pair(1, self._schedule.values)
-        )
-        decayed = [part * decay for part, decay in zip(self.state, self._parts(block.decay, number), strict=True)]
-        update = (v - self._dot(decayed, k)) * beta
-        for part, unit, old in zip(self.state, k, decayed, strict=True):
-            part.set(fma(unit, update, old))
-        return self._dot(self.state, self._parts(block.q, number))
+    def _advanced(self, block: _Block, number: int) -> list[Expr]:
+        """The state after one of the block's tokens."""
+        k, decays = self._parts(block.k, number), self._parts(block.decay, number)
+        values = block.v.T if self._op.state_v_first else block.v
+        v = values.part(self._pair(number, 0), self._pair(1, self._schedule.values))
+        decayed = [part.to(f32()) * decay for part, decay in zip(self.state, decays, strict=True)]
+        update = (v - self._dot(decayed, k)) * block.beta.part((number, 0), (1, 1))
+        return [fma(unit, update, old) for unit, old in zip(k, decayed, strict=True)]
 
-    def _keep(self, token: Expr) -> None:
-        """Stores the state, and goes on from what was stored."""
-        states = self._op.states
-        for part, box in zip(self.state, self._boxes(states, self._drafts.row_for(token), token), strict=True):
-            box.store(rounded := part.to(states.type.element_type))
-            part.set(rounded.to(f32()))
+    def _keep(self, state: Sequence[Expr], token: Expr) -> None:
+        """Stores it, and goes on from what was stored."""
+        boxes = self._boxes(self._op.states, self._drafts.row_for(token), token)
+        for carried, part, box in zip(self.state, state, boxes, strict=True):
+            box.store(rounded := part.to(self._stored))
+            carried.set(rounded.to(self._carried))
 
     def _parts(self, rows: Shared, number: int) -> list[Expr]:
         """Of one row. Each lies along the state's key axis, unless the row has one number for all channels."""

@@ -44,8 +44,8 @@ def for_recurrent_drafts(
     return RecurrentSchedule(workgroup, channels // 2, channels, _even_share(drafts, _MOST_TOKENS))
 
 
-def for_convolution(target: Target, drafts: int, state_length: int, form: str) -> ConvolutionSchedule:
-    """A thread has four channels if their states are short, and need not pass through shared memory."""
-    channels = 1 if state_length > 4 else 4 if form == "channels_last" else 2
+def for_convolution(target: Target, drafts: int, state_length: int, form: str, is_tree: bool) -> ConvolutionSchedule:
+    """A thread has four channels, unless their states would crowd its registers or shared memory."""
+    channels = 1 if state_length > 4 else 4 if form == "channels_last" and not is_tree else 2
     tokens = _even_share(drafts, max(_MOST_TOKENS * 4 // max(state_length, 4), 1))
-    return ConvolutionSchedule(Workgroup(_THREADS // target.lanes), _THREADS * channels, tokens)
+    return ConvolutionSchedule(Workgroup(_THREADS // target.lanes, resident=4), _THREADS * channels, tokens)
