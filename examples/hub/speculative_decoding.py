@@ -16,11 +16,14 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import trange
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from trilith.dspark import DSparkMarkovHead, DSparkScheduler, measure_step_curve, verify
 
 LENGTH, WIDTH, RANK, VOCABULARY, BATCH = 4, 128, 64, 1024, 128
 TEMPERATURE, CANDIDATES = 0.7, 50  # how the target samples
+# The release of transformers that SGLang pins has the longer name.
+CACHE = "cache" if "cache" in CausalLMOutputWithPast.__annotations__ else "past_key_values"
 PROMPTS = [
     "The city council said on Monday that",
     "In the first half of the game,",
@@ -84,12 +87,18 @@ class Drafter(nn.Module):
         return nn.functional.pad(values, (0, 1)).gather(2, self.column[tokens])
 
 
+def feed(target, ids, cache=None):
+    """The model's output for further tokens, and its cache."""
+    output = target(ids, **{CACHE: cache}, use_cache=True, output_hidden_states=True)
+    return output, output[CACHE]
+
+
 @torch.no_grad()
 def write_corpus(target, start, texts, tokens):
     ids, cache, steps = torch.full((texts, 1), start, device=target.device), None, []
     for _ in trange(tokens, desc="writing a corpus"):
-        output = target(ids, cache=cache, use_cache=True, output_hidden_states=True)
-        top, cache = output.logits[:, -1].topk(CANDIDATES), output.cache
+        output, cache = feed(target, ids, cache)
+        top = output.logits[:, -1].topk(CANDIDATES)
         weights = (top.values / TEMPERATURE).softmax(1)
         choice = weights.multinomial(1)
         ids, chances = top.indices.gather(1, choice), weights.gather(1, choice)
@@ -134,15 +143,15 @@ def expected_acceptance(drafter, corpus):
 @torch.no_grad()
 def speculate(target, drafter, curve, prompt, count):
     """The next `count` tokens, and how many drafts each round had accepted."""
-    output = target(prompt, use_cache=True, output_hidden_states=True)
-    cache, state, anchor = output.cache, output.hidden_states[-1][:, -1], output.logits[:, -1].argmax(1)
+    output, cache = feed(target, prompt)
+    state, anchor = output.hidden_states[-1][:, -1], output.logits[:, -1].argmax(1)
     tokens, accepted = anchor.tolist(), []
     while len(tokens) < count:
         hidden, base = drafter(state, anchor)
         drafts = drafter.head.draft(base, anchor).tokens
         length = drafter.scheduler(drafter.scheduler.confidence(hidden, anchor, drafts, drafter.head), curve).lengths
         drafts = drafts[:, : int(length)]
-        output = target(torch.cat([anchor[:, None], drafts], 1), cache=cache, output_hidden_states=True)
+        output, cache = feed(target, torch.cat([anchor[:, None], drafts], 1), cache)
         result = verify(drafts, output.logits)
         kept, wasted = int(result.accepted_lengths), int(result.verification_waste)
         if wasted:
@@ -157,8 +166,8 @@ def speculate(target, drafter, curve, prompt, count):
 def decode(target, prompt, count):
     ids, cache, tokens = prompt, None, []
     for _ in range(count):
-        output = target(ids, cache=cache, use_cache=True)
-        ids, cache = output.logits[:, -1:].argmax(2), output.cache
+        output, cache = feed(target, ids, cache)
+        ids = output.logits[:, -1:].argmax(2)
         tokens.append(int(ids))
     return tokens
 

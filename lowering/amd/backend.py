@@ -17,7 +17,7 @@ from trilith.lowering.amd.races import find_races
 from trilith.lowering.llvm import arithmetic, control
 from trilith.lowering.llvm.backend import Backend, MachineCode
 from trilith.lowering.llvm.builder import attribute
-from trilith.lowering.llvm.codegen import optimise
+from trilith.lowering.llvm.codegen import has_llvm_20, optimise
 from trilith.lowering.llvm.registers import round_separately
 
 _RULES = arithmetic.RULES | control.RULES | threads.RULES | memory.RULES
@@ -158,6 +158,8 @@ _ALLOWED: dict[str, Callable[[ir.OpView], None] | None] = {
 
 
 def _generate(cpu: str, name: str, source: str) -> MachineCode:
+    if has_llvm_20():  # The waits that `memory` places are right only for the way in which LLVM 22 counts.
+        raise RuntimeError(f"found llvmlite 0.47, but {cpu} code needs the LLVM of a later one: install llvmlite>=0.48")
     linker = find_linker()
     with optimise(source, "amdgcn-amd-amdhsa", cpu, _FEATURES, reloc="pic") as optimised:
         assembly, object_file = optimised.assembly(), optimised.object_file()

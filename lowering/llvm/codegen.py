@@ -18,6 +18,11 @@ def _llvm() -> Any:
     return llvm
 
 
+def has_llvm_20() -> bool:
+    """True with llvmlite 0.47. Its later releases have LLVM 22."""
+    return bool(_llvm().llvm_version_info[0] == 20)
+
+
 @dataclass(frozen=True)
 class Optimised:
     """Code generation changes a module, so each output is made from a copy."""

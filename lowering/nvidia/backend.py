@@ -12,9 +12,9 @@ from trilith.dialect.targets import Target
 from trilith.lowering.llvm import arithmetic, control
 from trilith.lowering.llvm.backend import Backend, MachineCode
 from trilith.lowering.llvm.builder import attribute, integer_attribute, pointer
-from trilith.lowering.llvm.codegen import optimise
+from trilith.lowering.llvm.codegen import has_llvm_20, optimise
 from trilith.lowering.llvm.registers import round_separately
-from trilith.lowering.nvidia import matrix, memory, threads
+from trilith.lowering.nvidia import llvm20, matrix, memory, threads
 from trilith.lowering.nvidia import synchronization as synchronization
 from trilith.lowering.nvidia.inline_ptx import check_inline_asm, mark_convergent
 
@@ -97,7 +97,8 @@ def _check_conversion(op: ir.OpView) -> None:
 
 
 def _generate(cpu: str, ptx_version: int, name: str, source: str) -> MachineCode:
-    with optimise(mark_convergent(source), "nvptx64-nvidia-cuda", cpu, f"+ptx{ptx_version}") as optimised:
-        ptx = optimised.assembly()
+    source = mark_convergent(llvm20.rewrite_ir(source) if has_llvm_20() else source)
+    with optimise(source, "nvptx64-nvidia-cuda", cpu, f"+ptx{ptx_version}") as optimised:
+        ptx = llvm20.rewrite_ptx(optimised.assembly()) if has_llvm_20() else optimised.assembly()
     require(".extern .func" not in ptx, "calls a function that nothing defines")
     return MachineCode(name, ptx, ptx.encode(), registers=None, spill_bytes=None)

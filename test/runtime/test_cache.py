@@ -79,7 +79,9 @@ def test_keys_follow_the_sources_that_matter_and_not_their_place(tmp_path, monke
     assert changes(lambda: (linked / "nsa/decompose.py").write_text("one")) == [True, False]
     assert changes(lambda: (package / "nsa/api.py").write_text("one")) == [True, False]
     assert changes(lambda: monkeypatch.setattr(cache, "_PACKAGE", package.rename(tmp_path / "moved"))) == [False, False]
-    assert changes(lambda: monkeypatch.setattr(cache, "_versions", lambda: "another")) == [True, True]
+    monkeypatch.setattr(cache, "_versions", cache._versions.__wrapped__)
+    monkeypatch.setattr(cache, "_version", (versions := {"llvmlite": "0.50.0"}).get)
+    assert changes(lambda: versions.update(llvmlite="0.47.0")) == [True, True]
 
 
 def test_evicts_the_least_recently_used_and_only_its_own(folder, monkeypatch):
