@@ -1,4 +1,4 @@
-"""What it takes to get the same PTX from LLVM 20, which llvmlite 0.47 has. The serving engines' numba needs that one."""
+"""What it takes to get as good PTX from LLVM 20. The serving engines' numba needs llvmlite 0.47, which has it."""
 
 import re
 from itertools import count
