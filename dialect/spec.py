@@ -218,14 +218,14 @@ class Declaration(ABC):
         for name, spec in self.current_specs().items():
             if not isinstance(spec, Result):
                 continue
-            if of_call and not self._returns(spec):
+            if of_call and not self.returns(spec):
                 continue
             if isinstance(spec, Gradients):
                 yield from ((name, spec, each) for field in spec.of for each in tensors if each.field == field)
             else:
                 yield name, spec, next((each for each in tensors if each.field == spec.like), None)
 
-    def _returns(self, spec: Result) -> bool:
+    def returns(self, spec: Result) -> bool:
         if spec.only == "ir" or (spec.unless and self.is_given(spec.unless)):
             return False
         return self.is_given(str(spec.like)) if isinstance(spec, Updated) else not spec.when or getattr(self, spec.when)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, pairwise
 from math import prod
 from typing import Any, TypeVar
@@ -105,6 +106,12 @@ class KernelScope:
     def __init__(self, block: ir.Block, host_point: ir.InsertionPoint) -> None:
         self._block, self._host_point = block, host_point
         self.passed: list[Value] = []
+
+    def reuse_arguments(self) -> None:
+        """For a body that asks for the same buffers and numbers in many places: each becomes one argument."""
+        number = self.number
+        by_value = cache(lambda value: number(Expr(value)))
+        vars(self).update(buffer=cache(self.buffer), number=lambda each: by_value(each.value))
 
     def _argument(self, value: Value, type_: ir.Type) -> Value:
         self.passed.append(value)

@@ -13,6 +13,7 @@ from trilith.dialect.kda.drafts import *
 from trilith.dialect.kda.elementwise import *
 from trilith.dialect.kda.gated_delta_rule import *
 from trilith.dialect.kda.norm import *
+from trilith.dialect.kda.prefill import *
 from trilith.dialect.kda.recurrent import *
 from trilith.dialect.kda.step import *
 from trilith.dialect.kda.transforms import *

@@ -60,12 +60,12 @@ STATES = Tensor((N, *STATE), WIDE, optional=True, strided="aligned", expected=st
 PACKING = Tensor((BOUNDARIES,), INTEGERS, optional=True)
 
 
-def check_slots(op: Declaration, table: list[list[int]], size: int) -> None:
+def check_slots(op: Declaration, table: list[list[int]], size: int, field: str = "slots") -> None:
     """`table` has the slots of each sequence."""
     real = [slot for row in table for slot in set(row) if slot >= 0]
-    expect(max(real, default=-1) < size, "slots", max(real, default=-1), f"slots below the pool's size {size}")
+    expect(max(real, default=-1) < size, field, max(real, default=-1), f"slots below the pool's size {size}")
     for slot, count in Counter(real).items():
-        expect(count == 1 or slot == op.null_slot, "slots", f"slot {slot} in two sequences", "slots of their own")
+        expect(count == 1 or slot == op.null_slot, field, f"slot {slot} in two sequences", "slots of their own")
 
 
 class Sequences(Declaration):

@@ -5,7 +5,7 @@ n * ceil(length / 64) + c in a batch. Packed, it has cu_seqlens[n] // 64 + n + c
 A stage leaves unwritten what belongs to a number that no chunk has, or to a token outside every sequence.
 """
 
-from trilith.dialect.fields import WIDE, Axis, Flag, Result, Tensor
+from trilith.dialect.fields import INTEGERS, WIDE, Axis, Flag, Result, Tensor
 from trilith.dialect.kda import base
 from trilith.dialect.kda.base import CHUNK, HV, ROWS, SAFE_GATE, STATE, Attention, K, N, Sequences, Transforming, V
 from trilith.dialect.spec import expect, require
@@ -72,10 +72,14 @@ class Prepare(Transforming, name="kda.prepare"):
 
     `decays` has D(-1, last) for each chunk. Where a key repeats, the solver's rounding errors are all alike and add up
     along the chunk, to over a tenth of the state in bf16: hence the remainder.
+
+    `snapshot_offsets` are those of the `kda.prefill_scan` that follows. A chunk that starts at one is rounded as a
+    sequence's first chunk is.
     """
 
     q, k, g, beta = base.QUERIES, base.KEYS, base.GATES, base.BETAS
     a_log, dt_bias, cu_seqlens = base.LOG_RATES, base.BIASES, base.PACKING
+    snapshot_offsets = Tensor((N,), INTEGERS, optional=True)
     safe_gate = Flag(default=False)
     queries = read_keys = write_keys = Result((*ROWS, K), like="q")
     scores = solver = Result((*ROWS, C), like="q")
@@ -102,7 +106,17 @@ class SegmentStarts(Carrying, name="kda.segment_starts"):
     result = Result((SEGMENTS, HV, V, K), WIDE)
 
 
-class Scan(Carrying, name="kda.scan"):
+class Scanning(Carrying):
+    """An op that gives the output from prepared chunks."""
+
+    queries = read_keys = write_keys = PREPARED_KEYS
+    scores = solver = PREPARED_PAIRS
+    remainder, decays = PREPARED_PAIRS.or_none(), DECAYS
+    v, initial_state, cu_seqlens = _VALUES, base.STATES, base.PACKING
+    starts = Tensor((SEGMENTS, HV, V, K), WIDE, optional=True)
+
+
+class Scan(Scanning, name="kda.scan"):
     """Carries the state S through each sequence's chunks. A result that nothing uses is not written.
 
         updates = (solver + remainder) @ (v - read_keys @ S)
@@ -113,11 +127,6 @@ class Scan(Carrying, name="kda.scan"):
     `kda.segment_starts`, all segments are scanned at once.
     """
 
-    queries = read_keys = write_keys = PREPARED_KEYS
-    scores = solver = PREPARED_PAIRS
-    remainder, decays = PREPARED_PAIRS.or_none(), DECAYS
-    v, initial_state, cu_seqlens = _VALUES, base.STATES, base.PACKING
-    starts = Tensor((SEGMENTS, HV, V, K), WIDE, optional=True)
     output = Result(like="v")
     final_state = Result((N, *STATE), WIDE)
     states = Result((CHUNKS, HV, V, K), like="v")

@@ -7,6 +7,7 @@ from trilith.dialect.kda.backward import ChunkBackward
 from trilith.dialect.kda.base import HEAD_BIASES, HEAD_GATES
 from trilith.dialect.kda.chunked import Chunk
 from trilith.dialect.kda.drafts import RecurrentDrafts
+from trilith.dialect.kda.prefill import PooledPrefill, UnpooledPrefill
 from trilith.dialect.kda.recurrent import Pooled, Recurrent
 
 
@@ -22,6 +23,14 @@ class GdnChunkBackward(ChunkBackward, torch="gdn_chunk_backward"):
 
     def expand(self) -> Sequence[Any]:
         return list(ChunkBackward.taking(self).results)
+
+
+class GdnUnpooledPrefill(UnpooledPrefill, torch="gdn_prefill", reference="prefill:prefill"):
+    g, dt_bias = HEAD_GATES, HEAD_BIASES
+
+
+class GdnPooledPrefill(PooledPrefill, torch="gdn_pooled_prefill", reference="prefill:prefill"):
+    g, dt_bias = HEAD_GATES, HEAD_BIASES
 
 
 class GdnRecurrent(Recurrent, torch="gdn_recurrent", reference="forward:attention"):

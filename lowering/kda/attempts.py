@@ -14,9 +14,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info, f32
 from trilith.language.arithmetic import Expr, when
-from trilith.language.tiles import reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
-from trilith.lowering.kda.staging import shared
 
 _LEAST_NORMAL = 2.0**-14  # of f16
 
@@ -45,11 +43,13 @@ class Attempt:
         ):
             yield kernel
 
-    def report(self, kernel: KernelScope, means: Expr) -> None:
-        """`means` has the mean magnitude of each row of the last state."""
-        mean = reduce(shared(means).T.load(), "sum") * (1 / means.shape[0])
-        kernel.buffer(self.sizes).box([kernel.item], [1]).store(mean)
+    def report(self, kernel: KernelScope, size: Expr) -> None:
+        kernel.buffer(self.sizes).box([kernel.item], [1]).store(size)
 
     def _has_failed(self, kernel: KernelScope) -> Expr:
-        size = kernel.buffer(self.sizes).read(kernel.item)
-        return ~((size >= _LEAST_NORMAL) & (size < math.inf))
+        return ~passes(kernel.buffer(self.sizes).read(kernel.item))
+
+
+def passes(size: Expr) -> Expr:
+    """Whether an attempt on trial may end with a state of this mean magnitude."""
+    return (size >= _LEAST_NORMAL) & (size < math.inf)

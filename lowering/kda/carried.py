@@ -15,6 +15,7 @@ from typing import Any
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import Shape
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, where
 from trilith.language.tiles import (
     Box,
@@ -22,6 +23,7 @@ from trilith.language.tiles import (
     Shared,
     full,
     iota,
+    reduce,
     rematerialize,
     schedule_barrier,
     transpose,
@@ -35,7 +37,7 @@ from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
-from trilith.lowering.kda.staging import Feeds
+from trilith.lowering.kda.staging import Feeds, in_rows, shared, transposed_in_rows
 from trilith.lowering.kda.units import Unit, magnitude
 
 
@@ -82,17 +84,21 @@ class StateBox:
 
     def __init__(self, states: Buffer, v_first: bool, place: tuple[Expr, Expr, Expr, Expr | int], shape: Shape) -> None:
         number, head, value, channel = place
-        self._v_first = v_first
+        self._v_first, self._element = v_first, states.element
         if v_first:
             self._box = states.box([number, head, value, channel], [1, 1, *shape])
         else:
             self._box = states.box([number, head, channel, value], [1, 1, *shape[::-1]])
 
     def load(self) -> Expr:
-        return self._box.load() if self._v_first else transpose(self._box.load())
+        return (self._box.load() if self._v_first else transpose(self._box.load())).to(f32())
 
     def store(self, tile: Expr) -> None:
-        self._box.store(tile if self._v_first else transpose(tile))
+        self._box.store((tile if self._v_first else transpose(tile)).to(self._element))
+
+    def store_in_rows(self, tile: Expr) -> None:
+        """For a state that is stored often enough to be worth wide accesses."""
+        self._box.store((in_rows if self._v_first else transposed_in_rows)(tile.to(self._element)))
 
 
 class Carried:
@@ -106,10 +112,26 @@ class Carried:
         self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
         self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
         self._next_decays: Variable | None = None
+        self.size: Expr | None = None  # after a scan on trial: the mean magnitude of the state, as a tile
         self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
         self._top_strengths = beside(host, kernel, op.solver)
         self._firsts = FirstDecays.beside(host, op.decays)
         self.slice = slices.at(kernel, kernel.item)
+
+    @property
+    def parts(self) -> dict[int, Variable]:
+        """By their first channels."""
+        return self._parts
+
+    @property
+    def shape(self) -> Shape:
+        """Of a part."""
+        return self._shape
+
+    def move_to(self, slices: StateSlices) -> None:
+        """The same rows of the state go on through another span."""
+        rematerialize()
+        self._slices, self.slice = slices, slices.at(self._kernel, uniform(self._kernel.item))
 
     def box(self, states: Value, v_first: bool, number: Expr, channel: int) -> StateBox:
         place = number, self.slice.head, self.slice.value, channel
@@ -127,11 +149,11 @@ class Carried:
         for channel, part in self._parts.items():
             self.box(states, v_first, number, channel).store(part)
 
-    def decay_by_first_token(self) -> None:
-        """If the prepared tiles leave that out: for an initial state, or its gradient."""
+    def decay_by_first_token(self, span: Span | None = None) -> None:
+        """If the prepared tiles leave that out: for an initial state, or its gradient. The span is the sequence."""
         if self._firsts:
             for channel, part in self._parts.items():
-                part.set(self._firsts.applied(self._kernel, part, self.slice.whole, self.slice.head, channel))
+                part.set(self._firsts.applied(self._kernel, part, span or self.slice.whole, self.slice.head, channel))
 
     def store_units(self, units: RowUnits, row: Expr, unit: Unit) -> None:
         column = full((self._shape[0], 1), 1.0) if unit.value is None else unit.value
@@ -155,10 +177,11 @@ class Carried:
         if self._op.cu_seqlens is not None:
             self.slice = replace(self.slice, span=self.slice.span.warp_uniform())
         yield self.slice.span
-        rematerialize()
-        self.slice = self._slices.at(self._kernel, uniform(self._kernel.item))
+        self.move_to(self._slices)
         if self._attempt.is_on_trial:
-            self._attempt.report(self._kernel, self._mean_magnitudes())
+            means = self._mean_magnitudes()
+            self.size = reduce(shared(means).T.load(), "sum") * (1 / means.shape[0])
+            self._attempt.report(self._kernel, self.size)
 
     def _mean_magnitudes(self) -> Expr:
         """Of each row, for an attempt on trial. They are infinite if it has ignored a unit of the prepared tiles."""

@@ -1,7 +1,7 @@
 """In f16 the decay of a sequence's first token goes straight to the initial state, in f32.
 
 That state may be huge and the decay tiny, and a prepared tile could not hold such a factor. So the chunk's tiles are
-made as if the token did not decay.
+made as if the token did not decay. The token after a snapshot is treated alike, since a later call resumes with it.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, exp2, when, where
-from trilith.language.tiles import full
+from trilith.language.tiles import as_index, full
 from trilith.lowering.host import Host, KernelScope, allocate
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.inputs import Gates
@@ -22,13 +22,18 @@ from trilith.lowering.kda.inputs import Gates
 @dataclass(frozen=True)
 class FirstDecays:
     chunks: Chunks
-    buffer: Value  # a row for each sequence and head
+    buffer: Value  # a row for each sequence and head or, with snapshots, for each chunk and head
+    snapshot_offsets: Value | None
+    has_initial_states: bool
 
     @classmethod
     def for_prepare(cls, op: kda.Prepare, chunks: Chunks) -> "FirstDecays | None":
-        if all(user.fields().get("initial_state") is None for user in users(op.decays)):
+        has_initial_states = any(user.fields().get("initial_state") is not None for user in users(op.decays))
+        if not has_initial_states and op.snapshot_offsets is None:
             return None
-        return cls(chunks, allocate(tensor_type([None, *op.decays.type.shape[1:]], f32()), [chunks.sequences]))
+        rows = chunks.sequences if op.snapshot_offsets is None else chunks.count
+        buffer = allocate(tensor_type([None, *op.decays.type.shape[1:]], f32()), [rows])
+        return cls(chunks, buffer, op.snapshot_offsets, has_initial_states)
 
     @classmethod
     def beside(cls, host: Host, tiles: Value) -> "FirstDecays | None":
@@ -39,8 +44,12 @@ class FirstDecays:
         host.once((type(self), tiles), lambda: self)
 
     def undecayed_rows(self, kernel: KernelScope, chunk: Span) -> Expr:
-        """1 for a sequence's first chunk, and otherwise 0."""
-        return where(chunk.first == self.chunks.sequence(kernel, chunk.sequence).first, 1, 0)
+        """1 for a sequence's first chunk and for the one after its snapshot, and otherwise 0."""
+        first = self.chunks.sequence(kernel, chunk.sequence).first
+        if self.snapshot_offsets is None:
+            return where(chunk.first == first, 1, 0)
+        resumes = chunk.first - first == as_index(kernel.buffer(self.snapshot_offsets).read(chunk.sequence))
+        return where(resumes | (chunk.first == first) if self.has_initial_states else resumes, 1, 0)
 
     def store(self, gates: Gates, chunk: Span) -> None:
         kernel, extents = gates.kernel, [1, 1, next_power_of_two(self.buffer.type.shape[2])]
@@ -51,9 +60,12 @@ class FirstDecays:
             else:
                 raw = g.box([chunk.first, gates.head, 0], extents).load()
             decays = exp2(gates.log_decays(raw, 0, LOG2_E))
-            kernel.buffer(self.buffer).box([chunk.sequence, gates.head, 0], extents).store(decays)
+            kernel.buffer(self.buffer).box([self._row(chunk), gates.head, 0], extents).store(decays)
 
-    def applied(self, kernel: KernelScope, part: Expr, whole: Span, head: Expr, channel: int) -> Expr:
-        """To the columns from `channel` on of a sequence's initial state, or of its gradient."""
-        decays = kernel.buffer(self.buffer).box([whole.sequence, head, channel], [1, 1, part.shape[1]]).load()
-        return part * where(whole.first < whole.stop, decays, 1.0)
+    def applied(self, kernel: KernelScope, part: Expr, span: Span, head: Expr, channel: int) -> Expr:
+        """To the columns from `channel` on of the state, or its gradient, before a span with an undecayed row."""
+        decays = kernel.buffer(self.buffer).box([self._row(span), head, channel], [1, 1, part.shape[1]]).load()
+        return part * where(span.first < span.stop, decays, 1.0)
+
+    def _row(self, span: Span) -> Expr:
+        return span.sequence if self.snapshot_offsets is None else span.number

@@ -7,7 +7,6 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import users
-from trilith.dialect.targets import Target
 from trilith.language.arithmetic import Expr, when
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.attempts import Attempt
@@ -34,15 +33,15 @@ class _Results(NamedTuple):
     updates: Value | None
 
 
-def _schedule(op: kda.Scan | kda.SegmentStarts, target: Target) -> ScanSchedule:
-    return for_scan(target, op.v.type.element_type, op.read_keys.type.shape[3], op.v.type.shape[3])
+def schedule_of(op: kda.Scanning | kda.SegmentStarts, host: Host) -> ScanSchedule:
+    return for_scan(host.target, op.v.type.element_type, op.read_keys.type.shape[3], op.v.type.shape[3])
 
 
 @lowers(kda.Scan)
 def scan(op: kda.Scan, host: Host) -> list[Value]:
     chunks, (_, _, heads, width) = Chunks(op.v, op.cu_seqlens), op.v.type.shape
     chunks.assert_state_count(op.initial_state)
-    schedule = _schedule(op, host.target)
+    schedule = schedule_of(op, host)
     slices = StateSlices(schedule, chunks if op.starts is None else Segments(op.v, op.cu_seqlens), heads, width)
     rows = [size(op.v, 0), size(op.v, 1)]
     buffers = _Results(
@@ -100,7 +99,11 @@ def _sinks(state: State, buffers: _Results, units: list[RowUnits]) -> Sinks:
 @lowers(kda.SegmentStarts)
 def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
     Chunks(op.v, op.cu_seqlens).assert_state_count(op.initial_state)
-    schedule = _schedule(op, host.target)
+    return [summarize(op, host).chain(host, op.initial_state, op.state_v_first, FirstDecays.beside(host, op.decays))]
+
+
+def summarize(op: kda.SegmentStarts, host: Host) -> Summaries:
+    schedule = schedule_of(op, host)
     summaries = Summaries(schedule, op.v, op.cu_seqlens, op.read_keys.type.shape[3])
 
     with host.kernel("kda_summarize", schedule.workgroup, summaries.slices.count) as kernel:
@@ -111,4 +114,4 @@ def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
         span, whole = state.slice.span, state.slice.whole
         with when((span.first < span.stop) & (span.stop < whole.stop)):
             state.store(summaries.buffer, True, state.slice.number)
-    return [summaries.chain(host, op.initial_state, op.state_v_first, FirstDecays.beside(host, op.decays))]
+    return summaries

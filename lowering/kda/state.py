@@ -21,6 +21,7 @@ class Sinks:
     updates: Callable[[Expr, Expr], None] | None = None
     state: Callable[[Expr, int, Expr], None] | None = None  # a part of the one that enters, after its first channel
     units: Callable[[Expr, Unit, Unit], None] | None = None  # those of the state and of the updates
+    leaving: Callable[[Expr, int, Expr], None] | None = None  # a part of the state after the chunk, not yet rounded
 
 
 class State(Carried):
@@ -46,6 +47,8 @@ class State(Carried):
             for channel, part in self._parts.items():
                 decayed = unit.inverse * self._decayed(row, channel, row + CHUNK)
                 part.set(unit * self._product(left, "write_keys", row, channel, decayed))
+                if sinks.leaving:
+                    sinks.leaving(row, channel, part)
             if sinks.output and output is not None:
                 output = self._product(left, "scores", row, 0, entering / unit * output)
                 sinks.output(row, (unit * of_queries * output).to(self._element))

@@ -5,6 +5,7 @@ identity when all values are zero, so one scan of the wider state [0; I] gives b
 and a short chain of products then gives the state that each starts from.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -14,10 +15,10 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info, f32
 from trilith.language.arithmetic import Expr, Variable, loop
 from trilith.language.tiles import Multiplier, full, rematerialize, schedule_barrier
-from trilith.lowering.host import Host, Workgroup, allocate
+from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import StateBox, StateSlices
-from trilith.lowering.kda.chunks import Chunks
+from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
@@ -39,8 +40,18 @@ class Summaries:
         self.slices = StateSlices(schedule, self.segments, heads, self.first_of_m + key_width)
         self.buffer = allocate(tensor_type([None, heads, self.slices.rows, key_width], f32()), [self.segments.count])
 
-    def chain(self, host: Host, initial_state: Value | None, v_first: bool, firsts: FirstDecays | None = None) -> Value:
-        """The state that each segment starts from, V first."""
+    def chain(
+        self,
+        host: Host,
+        initial_state: Value | None,
+        v_first: bool,
+        firsts: FirstDecays | None = None,
+        source: Callable[[KernelScope, Span], Expr] | None = None,
+    ) -> Value:
+        """The state that each segment starts from, V first.
+
+        A prefill gives the `source` of a sequence's initial state. It gets that state as it is, without `firsts`.
+        """
         (_, _, heads, width), element = self._values.type.shape, self._values.type.element_type
         starts = allocate(tensor_type([None, heads, width, self._key_width], f32()), [self.segments.count])
         product = _product_in_units if element_info(element).lacks_range else _exact_product
@@ -56,12 +67,14 @@ class Summaries:
                 return StateBox(buffer(states), v_first, (number, head, value, channel), shape)
 
             parts = {channel: Variable(full(shape, 0.0)) for channel in range(0, self._key_width, _CHAIN_CHANNELS)}
+            slot = source(kernel, whole) if source else whole.sequence
             for channel, part in parts.items():
                 if initial_state is not None:
-                    part.set(box(initial_state, v_first, whole.sequence, channel).load())
+                    part.set(box(initial_state, v_first, slot, channel).load())
+                given = part.snapshot()
                 if firsts:
                     part.set(firsts.applied(kernel, part, whole, head, channel))
-                box(starts, True, number, channel).store(part)
+                box(starts, True, number, channel).store(given if source else part)
             with loop(whole.first + rows, whole.stop, rows, carry=[number, *parts.values()]):
                 before = {channel: part.snapshot() for channel, part in parts.items()}
                 for channel, part in parts.items():

@@ -14,6 +14,7 @@ class KdaDecompose(Pass):
     """Rewrites kda.chunk as its input transforms, the stage that is parallel over chunks, and the serial one.
 
     kda.chunk_backward becomes the same stages, then the serial one in reverse, and one that is parallel again.
+    kda.prefill has a serial stage of its own.
     """
 
     name = "kda-decompose"
@@ -21,25 +22,46 @@ class KdaDecompose(Pass):
     def run(self, module: ir.Operation) -> None:
         for op in ops_of(module, kda.Chunked):
             with ir.InsertionPoint(op), op.location:
-                prepared = _prepare(op)
-                scan = _scan(op, prepared)
-                results = [scan.output, scan.final_state] if isinstance(op, kda.Chunk) else _back(op, prepared, scan)
+                results = _stages(op)
             for old, new in zip(op.results, results, strict=True):
                 old.replace_all_uses_with(new)
             op.operation.erase()
 
 
-def _prepare(op: kda.Chunked) -> kda.Prepare:
+def _stages(op: kda.Chunked) -> list[Value]:
+    if isinstance(op, kda.Prefill):
+        return _prefill(op)
+    prepared = _prepare(op)
+    scan = _scan(op, prepared)
+    return [scan.output, scan.final_state] if isinstance(op, kda.Chunk) else _back(op, prepared, scan)
+
+
+def _prepare(op: kda.Chunked, snapshot_offsets: Value | None = None) -> kda.Prepare:
     q, k = (kda.Normalize(x).result if op.normalize else x for x in (op.q, op.k))
     beta = op.beta if op.beta_form == "given" else kda.Strength.taking(op).result
     if op.has_head_gate:  # It is too little work for an op of its own.
-        return kda.Prepare.taking(op, q=q, k=k, beta=beta, normalize=False, beta_form="given")
+        return kda.Prepare.taking(
+            op, q=q, k=k, beta=beta, normalize=False, beta_form="given", snapshot_offsets=snapshot_offsets
+        )
     g = op.g if op.gate_form == "given" else kda.Gate.taking(op).gates
-    return kda.Prepare(q, k, g, beta, cu_seqlens=op.cu_seqlens, scale=op.scale, safe_gate=op.safe_gate)
+    options = {"scale": op.scale, "safe_gate": op.safe_gate}
+    return kda.Prepare(q, k, g, beta, cu_seqlens=op.cu_seqlens, snapshot_offsets=snapshot_offsets, **options)
+
+
+def _remainder(op: kda.Chunked, prepared: kda.Prepare) -> Value | None:
+    return None if op.v.type.element_type == ir.F32Type.get() else prepared.remainder
+
+
+def _prefill(op: kda.Prefill) -> list[Value]:
+    """A split sequence is not expected to resume with the same bits."""
+    prepared = _prepare(op, None if op.split else op.snapshot_offsets)
+    remainder = _remainder(op, prepared)
+    starts = kda.PrefillStarts.taking(op, prepared, remainder=remainder).result if op.split else None
+    return list(kda.PrefillScan.taking(prepared, op, remainder=remainder, starts=starts).results)
 
 
 def _scan(op: kda.Chunked, prepared: kda.Prepare) -> kda.Scan:
-    remainder = None if op.v.type.element_type == ir.F32Type.get() else prepared.remainder
+    remainder = _remainder(op, prepared)
     if not op.split:
         return kda.Scan.taking(op, prepared, remainder=remainder)
     starts = kda.SegmentStarts.taking(op, prepared, remainder=remainder).result

@@ -10,7 +10,7 @@ _COPIES = "aten.clone", "aten.contiguous"
 _CONVERSIONS = "prims.convert_element_type", "aten._to_copy", "aten.to.dtype"
 
 
-def raise_head_gate(op: kda.Chunk | kda.Recurrent) -> ir.OpView | None:
+def raise_head_gate(op: kda.Chunk | kda.Prefill | kda.Recurrent) -> ir.OpView | None:
     """`dt_bias` would tell the channels apart again."""
     if op.has_head_gate or op.dt_bias is not None or not _is_uniform(g := torch.uncast(op.g)):
         return None

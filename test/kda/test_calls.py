@@ -49,7 +49,6 @@ CHUNK_FAULTS = [
     ({"safe_gate": True, "lower_bound": None}, ValueError, "since safe_gate is set"),
     ({"chunk_size": 48}, ValueError, "chunk_size: found 48"),
     ({"cp_context": object()}, NotImplementedError, "cp_context"),
-    ({"return_intermediate_states": True}, NotImplementedError, "return_intermediate_states"),
 ]
 POOL_FAULTS = [
     ({"ssm_state_indices": indices(0, 1, 2)}, ValueError, "ssm_state_indices: found 3 entries, expected 2"),

@@ -49,7 +49,7 @@ def trainable(arguments, leaf=lambda tensor: tensor.detach().requires_grad_()):
     """But for caches and pools: torch lets nothing update a leaf that needs a gradient."""
     if not isinstance(arguments, dict):
         return tree_map_only(torch.Tensor, lambda each: leaf(each) if each.is_floating_point() else each, arguments)
-    kept = (*_CACHE, "cache", "state", "conv_state", "intermediate_states", "out")
+    kept = (*_CACHE, "cache", "state", "conv_state", "intermediate_states", "snapshots", "out")
     kept += ("initial_state",) * ("ssm_state_indices" in arguments)
     return {name: value if name in kept else trainable(value, leaf) for name, value in arguments.items()}
 
@@ -186,6 +186,15 @@ def _links(size):
     return {"first_child": first_child, "next_sibling": next_sibling}
 
 
+def _kda_prefill(size, pooled=True, **options):
+    found, numbers = _kda(size, **options), torch.arange(size.batch)
+    states, asked = found["initial_state"], {"snapshot_offsets": numbers % 2 - 1, "has_initial_state": numbers}
+    if not pooled:
+        return found | asked | {"snapshots": -states, "out": -found["v"], "return_intermediate_states": True}
+    slots = {"ssm_state_indices": numbers.flip(0), "snapshot_indices": numbers + size.batch}
+    return found | asked | slots | {"initial_state": torch.cat([states, -states])}
+
+
 def _kda_intra(size):
     found = _kda(size)
     pairs = {name: torch.randn(*found["beta"].shape, 64) for name in ("dAqk", "dAkk")}
@@ -316,6 +325,7 @@ _PACKABLE = [
     _op(kda.chunk_kda, partial(_kda, gate="bounded", fused=True), trains=True),
     _op(kda.fused_recurrent_kda, _kda),
     _op(kda.fused_recurrent_kda, _kda_pooled, "-pooled"),
+    _op(kda.chunk_kda, _kda_prefill, "-pooled"),
     _op(kda.chunk_kda_bwd_intra, _kda_intra),
     _op(kda.causal_conv1d, _convolution, trains=True),
     _op(kda.causal_conv1d_update, _convolution_update),
@@ -335,6 +345,8 @@ CALLS = [
     _verifying(kda.fused_recurrent_gated_delta_rule, partial(_kda_pooled, head_gate=True), "initial_state"),
     _verifying(kda.causal_conv1d_update, _convolution_update, "cache", "x"),
     _op(kda.tree_parents, _links),
+    _op(kda.chunk_kda, partial(_kda_prefill, pooled=False), "-snapshots"),
+    _op(kda.chunk_gated_delta_rule, partial(_kda_prefill, head_gate=True), "-pooled"),
     _op(kda.fused_kda_gate, lambda size: _pick(_kda(size, gate="softplus"), "g", "A_log", "dt_bias"), trains=True),
     _op(kda.rms_norm_gated, _norm, trains=True),
     _op(kda.decode_step, _decoding_step),
@@ -367,6 +379,7 @@ OTHER_RESULTS = [
     _op(nsa.paged_nsa, _with(partial(_paged, appending=False), return_block_indices=True), "-lists"),
     _op(nsa.gated_combine, lambda size: {name: each[:1] for name, each in _terms(size).items()}, "-one", trains=True),
     _op(kda.chunk_kda, _with(_stateless, output_final_state=False), "-output", trains=True),
+    _op(kda.chunk_gated_delta_rule, _with(_head_gated, return_intermediate_states=True), "-states"),
     _op(kda.fused_recurrent_kda, _with(_kda, output_final_state=False), "-output"),
     _op(kda.chunk_gated_delta_rule, _with(_head_gated, output_final_state=False), "-output", trains=True),
     _op(kda.fused_recurrent_gated_delta_rule, _with(_head_gated, output_final_state=False), "-output"),

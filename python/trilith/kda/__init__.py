@@ -1,12 +1,14 @@
 """Kimi Delta Attention, with the names and arguments of flash-linear-attention 0.6.2. docs/kda.md defines it."""
 
+from typing import Any as _Any
+
 from torch import Tensor
 from torch import dtype as _dtype
 
 from trilith._integrations.fla import replace_ops as _replace_ops
 from trilith._torch.calls import invoke as _invoke
 from trilith._torch.checks import flag as _flag
-from trilith.kda import _arguments, _drafts, _fla, _operators, _recurrent
+from trilith.kda import _arguments, _drafts, _fla, _operators, _prefill, _recurrent
 from trilith.kda._convolution import causal_conv1d, causal_conv1d_update
 from trilith.kda._drafts import tree_parents
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
@@ -61,7 +63,14 @@ def chunk_kda(
     chunk_size: int = 64,
     transpose_state_layout: bool | None = None,
     split_sequences: bool | None = None,
-) -> tuple[Tensor, Tensor | None]:
+    ssm_state_indices: Tensor | None = None,
+    has_initial_state: Tensor | None = None,
+    null_slot: int = -1,
+    snapshot_offsets: Tensor | None = None,
+    snapshot_indices: Tensor | None = None,
+    snapshots: Tensor | None = None,
+    out: Tensor | None = None,
+) -> tuple[_Any, ...]:
     """KDA over whole sequences, for training and prefill. Gives the output, and the final state or None.
 
     q and k are [B, T, H, K], v is [B, T, HV, V], g is [B, T, HV, K] and beta is [B, T, HV]. States are float32 and
@@ -70,9 +79,14 @@ def chunk_kda(
     `split_sequences` scans each sequence in several segments at once, which is exact. By default long sequences with
     few heads are split. `disable_recompute`, `cu_seqlens_cpu`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's
     kernels and change nothing here.
+
+    The other keywords are for servers, and have no backward pass: see docs/serving.md. With `ssm_state_indices`,
+    `initial_state` is a pool that is updated in place, and is the second result. The state after `snapshot_offsets`
+    tokens goes to `snapshots`, or to the pool's slots `snapshot_indices`. `return_intermediate_states` adds a third
+    result, the state that enters each chunk.
     """
-    _arguments.refuse_unsupported(return_intermediate_states, cp_context)
-    _arguments.check_chunk_size(chunk_size)
+    _arguments.refuse_context(cp_context)
+    _arguments.check_chunk_size(chunk_size, lists_states=return_intermediate_states)
     fields = {
         "q": q,
         "k": k,
@@ -90,6 +104,9 @@ def chunk_kda(
         "split": _arguments.splits(split_sequences, v),
         "output_final_state": _arguments.wants_state(output_final_state),
     }
+    serving = ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out
+    if return_intermediate_states or _prefill.is_asked(serving):
+        return _prefill.call(_operators.PREFILLS, fields, serving, null_slot, return_intermediate_states)
     return _arguments.output_and_state(_invoke(_operators.CHUNK, fields))
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from trilith._torch.calls import flatten
 from trilith._torch.checks import finite_number, flag, integer, mismatch, tensor
 from trilith._torch.operator import Fields, Results
-from trilith.dialect.kda import INTRA_CHUNK_LENGTHS, SAFE_GATE
+from trilith.dialect.kda import CHUNK, INTRA_CHUNK_LENGTHS, SAFE_GATE
 
 _FEW_WORKGROUPS = 20  # with more, scanning every segment twice costs what splitting gains
 _LONG = 2048
@@ -59,14 +59,14 @@ def state_layout(state_v_first: bool, transpose_state_layout: bool | None) -> bo
     return flag("transpose_state_layout", transpose_state_layout)
 
 
-def refuse_unsupported(return_intermediate_states: bool, cp_context: object) -> None:
-    if flag("return_intermediate_states", return_intermediate_states):
-        raise NotImplementedError(mismatch("return_intermediate_states", True, "False: only the final state is given"))
+def refuse_context(cp_context: object) -> None:
     if cp_context is not None:
         raise NotImplementedError(mismatch("cp_context", type(cp_context).__name__, "None: pass DTensors instead"))
 
 
-def check_chunk_size(chunk_size: int, sizes: tuple[int, ...] = INTRA_CHUNK_LENGTHS) -> None:
+def check_chunk_size(chunk_size: int, sizes: tuple[int, ...] = INTRA_CHUNK_LENGTHS, lists_states: bool = False) -> None:
+    if flag("return_intermediate_states", lists_states) and chunk_size != CHUNK:
+        raise ValueError(mismatch("chunk_size", chunk_size, f"{CHUNK}, since return_intermediate_states is set"))
     if integer("chunk_size", chunk_size, 1) not in sizes:
         raise ValueError(mismatch("chunk_size", chunk_size, " or ".join(map(str, sizes))))
 

@@ -1,12 +1,14 @@
 """The gated delta rule: KDA with one gate for each head. docs/gated-delta-rule.md describes it."""
 
+from typing import Any
+
 from torch import Tensor
 
 from trilith._torch.calls import invoke
 from trilith._torch.checks import flag, mismatch, tensor
 from trilith._torch.operator import Fields
 from trilith._torch.precision import widen
-from trilith.kda import _arguments, _drafts, _operators, _recurrent
+from trilith.kda import _arguments, _drafts, _operators, _prefill, _recurrent
 
 _CHUNK_SIZES = (16, 32, 64)
 
@@ -39,14 +41,21 @@ def chunk_gated_delta_rule(
     chunk_size: int = 64,
     transpose_state_layout: bool | None = None,
     split_sequences: bool | None = None,
-) -> tuple[Tensor, Tensor | None]:
-    """`chunk_kda` for a g of shape [B, T, HV]. `A_log` and `dt_bias` have HV elements each.
+    ssm_state_indices: Tensor | None = None,
+    has_initial_state: Tensor | None = None,
+    null_slot: int = -1,
+    snapshot_offsets: Tensor | None = None,
+    snapshot_indices: Tensor | None = None,
+    snapshots: Tensor | None = None,
+    out: Tensor | None = None,
+) -> tuple[Any, ...]:
+    """`chunk_kda` for a g of shape [B, T, HV], with the same pools. `A_log` and `dt_bias` have HV elements each.
 
     `disable_recompute`, `cu_seqlens_cpu`, `chunk_indices`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's
     kernels and change nothing here.
     """
-    _arguments.refuse_unsupported(return_intermediate_states, cp_context)
-    _arguments.check_chunk_size(chunk_size, _CHUNK_SIZES)
+    _arguments.refuse_context(cp_context)
+    _arguments.check_chunk_size(chunk_size, _CHUNK_SIZES, return_intermediate_states)
     fields = {
         "q": q,
         "k": k,
@@ -63,6 +72,9 @@ def chunk_gated_delta_rule(
         "split": _arguments.splits(split_sequences, v),
         "output_final_state": _arguments.wants_state(output_final_state),
     }
+    serving = ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out
+    if return_intermediate_states or _prefill.is_asked(serving):
+        return _prefill.call(_operators.GDN_PREFILLS, fields, serving, null_slot, return_intermediate_states)
     return _arguments.output_and_state(invoke(_operators.GDN_CHUNK, fields))
 
 

@@ -1,0 +1,78 @@
+"""Prefill on a pool, with snapshots, in plain PyTorch: a sequence at a time, and token by token."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trilith.dialect.kda import CHUNK
+from trilith.kda._reference.forward import step, transformed
+
+
+def slot_in(pool: Tensor, indices: Tensor | None, number: int, null_slot: int) -> int | None:
+    """That of a sequence, or None if it is padding."""
+    if indices is None:
+        return number
+    return slot if 0 <= (slot := int(indices[number])) < len(pool) and slot != null_slot else None
+
+
+@torch.no_grad()
+def prefill(
+    initial_state: Tensor | None,
+    cu_seqlens: Tensor | None,
+    ssm_state_indices: Tensor | None,
+    has_initial_state: Tensor | None,
+    snapshot_offsets: Tensor | None,
+    snapshot_indices: Tensor | None,
+    snapshots: Tensor | None,
+    out: Tensor | None,
+    state_v_first: bool,
+    null_slot: int,
+    return_intermediate_states: bool,
+    safe_gate: bool,
+    split: bool,
+    output_final_state: bool = False,
+    **inputs: Any,
+) -> list[Tensor]:
+    """The results that the call asks for, and then the tensors that it updates."""
+    v, tokens = inputs["v"], [each.flatten(0, 1).clone() for each in transformed(**inputs)]
+    (batch, length, heads, width), key_width = v.shape, inputs["k"].shape[3]
+    edges = [length * row for row in range(batch + 1)] if cu_seqlens is None else cu_seqlens.clamp(0, length).tolist()
+    shape, count = (heads, *((width, key_width) if state_v_first else (key_width, width))), len(edges) - 1
+    most_chunks = -(-length // CHUNK) + (0 if cu_seqlens is None else max(count - 1, 0))
+    output, listed = v.new_zeros(v.shape), v.new_zeros(batch, most_chunks * return_intermediate_states, *shape)
+    is_pooled, rows_to_list = ssm_state_indices is not None, iter(listed.flatten(0, 1))
+    finals = initial_state if is_pooled and initial_state is not None else tokens[0].new_zeros(count, *shape)
+    sources = initial_state if is_pooled or initial_state is None else initial_state.clone()
+    kept = finals if snapshots is None else snapshots
+
+    def stored(state: Tensor) -> Tensor:
+        return state.mT if state_v_first else state
+
+    for number, (start, stop) in enumerate(pairwise(edges)):
+        slot, state = (
+            slot_in(finals, ssm_state_indices, number, null_slot),
+            tokens[0].new_zeros(heads, key_width, width),
+        )
+        if slot is not None and sources is not None and (has_initial_state is None or has_initial_state[number]):
+            state = stored(sources[slot]).to(state.dtype, copy=True)
+        states = {0: state}
+        for row in range(start, stop):
+            if (row - start) % CHUNK == 0 and (place := next(rows_to_list, None)) is not None:
+                place.copy_(stored(state))
+            if slot is not None:
+                output.flatten(0, 1)[row], state = step(state, *(each[row] for each in tokens))
+            if (row + 1 - start) % CHUNK == 0:
+                states[row + 1 - start] = state
+        if slot is None:
+            continue
+        if snapshot_offsets is not None and (snapshot := states.get(int(snapshot_offsets[number]))) is not None:
+            target = slot_in(kept, snapshot_indices, number, null_slot)
+            if target is not None and (snapshots is not None or target != slot):
+                kept[target] = stored(snapshot)
+        if start < stop or not is_pooled:
+            finals[slot] = stored(state)
+    results = [output] * (out is None) + [listed] * return_intermediate_states
+    results += [finals] * (is_pooled or output_final_state)
+    return results + [each for each in (snapshots, out if out is None else out.copy_(output)) if each is not None]
