@@ -48,7 +48,7 @@ class Tensor(Operand):
     axes: tuple[Axis, ...]
     elements: tuple[str, ...] = FLOATS
     _: KW_ONLY
-    like: str | None = None  # an operand whose element type it shares; in an op that Python calls, the first
+    like: str | None = None  # an operand whose element type it shares. Autocast gives all such the type of the first.
     optional: bool = False
     many: bool = False  # a list of such tensors
     either_order: bool = False  # a matrix that may be stored column by column, which sets the attribute `transposed`

@@ -22,7 +22,7 @@ COUNTS = Tensor((REQUESTS,), INTEGERS, optional=True)  # of drafts
 EMBEDDING = Tensor((INPUT_VOCABULARY, RANK))
 TEMPERATURE = Tensor((REQUESTS,), ("f32",), optional=True, typical=(0.8, 0.0))
 SINGLE_INTEGER = Tensor((ONE,), INTEGERS, expected=lambda op, shape: shape)
-SEED = SINGLE_INTEGER.or_none()
+SEED = replace(SINGLE_INTEGER, optional=True, expected=lambda op, shape: f"{shape}, or one for each request")
 D2T = Tensor((VOCABULARY,), INTEGERS, optional=True)
 VALID_COLUMNS = Count(1, public="vocab_size", default=lambda op: op.size(VOCABULARY))
 
@@ -68,11 +68,6 @@ def check_columns(op: Declaration) -> None:
     expect(columns > 0, logits, f"vocabulary size 0 in shape {op.shape_text(logits)}", "1 or more")
     valid = op.valid_columns if "valid_columns" in op.specs else columns
     expect(valid <= columns, "valid_columns", valid, f"at most the {columns} columns of {logits}")
-
-
-def check_sampling(op: Declaration) -> None:
-    check_columns(op)
-    check_together(op, "temperature", "seed")
 
 
 def check_noise_position(op: Declaration, name: str) -> None:

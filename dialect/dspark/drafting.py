@@ -22,24 +22,25 @@ from trilith.dialect.dspark.base import (
     VALID_COLUMNS,
     VOCABULARY,
     Projecting,
+    check_columns,
     check_needs,
     check_noise_position,
-    check_sampling,
     check_together,
     head_weight_like,
     projection_like,
 )
+from trilith.dialect.dspark.sampling import Filtered, Seeded
 from trilith.dialect.fields import WIDE, Axis, Choice, Count, Field, Flag, Result, Tensor
 from trilith.dialect.spec import expect, require
 
 _STEPS = Axis("step count", size=lambda op: op.length)
-_TABLE, _PROJECTION = replace(EMBEDDING, like="base_logits"), projection_like("base_logits")
+_WEIGHTS = "token_embedding"  # whose type they all have
 
 
 def _of_head(*axes: Axis) -> Tensor:
     """An operand that only a gated or an rnn head takes."""
     names = ", ".join(axis.name for axis in axes)
-    return Tensor(axes, like="base_logits", optional=True, expected=lambda op, shape: f"{shape}, which is [{names}]")
+    return Tensor(axes, like=_WEIGHTS, optional=True, expected=lambda op, shape: f"{shape}, which is [{names}]")
 
 
 class MarkovLogits(Projecting, name="dspark.markov_logits", torch="markov_logits", reference="drafting:markov_logits"):
@@ -49,7 +50,8 @@ class MarkovLogits(Projecting, name="dspark.markov_logits", torch="markov_logits
     """
 
     base_logits = Tensor((REQUESTS, VOCABULARY))
-    previous_token_ids, token_embedding, projection = IDS, _TABLE, _PROJECTION
+    previous_token_ids = IDS
+    token_embedding, projection = replace(EMBEDDING, like="base_logits"), projection_like("base_logits")
     result = Result(like="base_logits")
 
 
@@ -57,9 +59,11 @@ class _Loop(Projecting):
     """Picks a token at each position in turn, from logits that are corrected in f32 for the token before.
 
     Without `temperature` every request is greedy. `logits` and `embeddings` reach memory only if they are used.
+    Filters need the logits in memory, and leave -inf in the place of those that they drop.
     """
 
-    base_logits, anchor_ids, token_embedding, projection = BLOCK_LOGITS, IDS, _TABLE, _PROJECTION
+    base_logits, anchor_ids = BLOCK_LOGITS, IDS
+    token_embedding, projection = replace(EMBEDDING, like=_WEIGHTS), projection_like(_WEIGHTS)
     temperature, seed = TEMPERATURE, SEED
     d2t = D2T  # what to add to a column's number to get its token
     hidden_states = _of_head(REQUESTS, POSITIONS, HIDDEN)
@@ -67,13 +71,13 @@ class _Loop(Projecting):
     return_logits, return_embeddings = Flag(only="call", default=False), Flag(only="call", default=False)
     tokens = Result((REQUESTS, POSITIONS), like="anchor_ids")
     logits = Result(like="base_logits", element=WIDE, when="return_logits")
-    embeddings = Result((REQUESTS, POSITIONS, RANK), when="return_embeddings")  # of each position's previous token
+    embeddings = Result((REQUESTS, POSITIONS, RANK), like=_WEIGHTS, when="return_embeddings")  # of the previous tokens
 
     def check(self) -> None:
-        check_sampling(self)
+        check_columns(self)
 
 
-class DraftCall(_Loop, torch="dspark_draft", reference="drafting:draft"):
+class DraftCall(Filtered, Seeded, _Loop, torch="dspark_draft", reference="drafting:draft"):
     """`dspark.draft`, with the head's weights under the names that say which head it is."""
 
     gate_weight, gate_bias = _of_head(RANK, GATE_INPUTS), _of_head(RANK)
@@ -100,7 +104,7 @@ class DraftCall(_Loop, torch="dspark_draft", reference="drafting:draft"):
 
 
 class _Drafting(_Loop):
-    head_weight, head_bias = head_weight_like("base_logits").or_none(), _of_head(HEAD_OUTPUTS)
+    head_weight, head_bias = head_weight_like(_WEIGHTS).or_none(), _of_head(HEAD_OUTPUTS)
     head = Choice(("vanilla", "gated", "rnn"), default="vanilla")
 
     def check(self) -> None:
@@ -110,11 +114,11 @@ class _Drafting(_Loop):
         require(is_plain == (self.head == "vanilla"), "takes 'head_weight' for a gated or rnn head only")
 
 
-class Draft(_Drafting, name="dspark.draft"):
+class Draft(Filtered, Seeded, _Drafting, name="dspark.draft"):
     """The whole loop. It has no kernel: it is decomposed into the primitives of `steps.py`."""
 
 
-class FusedSteps(_Drafting, name="dspark.fused_steps"):
+class FusedSteps(Filtered, Seeded, _Drafting, name="dspark.fused_steps"):
     """`length` steps in a row, which may be only a part of the block.
 
     Without `anchor_ids` there is one step and no gather: `token_embedding` holds each request's latent.
@@ -126,10 +130,10 @@ class FusedSteps(_Drafting, name="dspark.fused_steps"):
     first_position = Count(0)  # of the noise
     tokens = Result((REQUESTS, _STEPS), "i64", free="element")
     logits = Result((REQUESTS, _STEPS, VOCABULARY), "f32")
-    embeddings = Result((REQUESTS, _STEPS, RANK))
+    embeddings = Result((REQUESTS, _STEPS, RANK), like=_WEIGHTS)
 
     def variants(self) -> Mapping[str, Field[Any]]:
-        latents = {"token_embedding": Tensor((REQUESTS, RANK), like="base_logits")}
+        latents = {"token_embedding": Tensor((REQUESTS, RANK))}
         return {**super().variants(), **(latents if self.anchor_ids is None else {})}
 
     def check(self) -> None:

@@ -1,9 +1,12 @@
 """The primitives of the draft loop. With the vanilla head, one position is
 
 tokens = pick(add(slice(base_logits), project(gather(previous tokens))))
+
+and with filters a `truncate` comes before the `pick`.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from trilith.dialect.dspark.base import (
@@ -23,10 +26,10 @@ from trilith.dialect.dspark.base import (
     Projecting,
     check_columns,
     check_noise_position,
-    check_sampling,
     head_weight_like,
     projection_like,
 )
+from trilith.dialect.dspark.sampling import Filtered, Seeded
 from trilith.dialect.fields import INTEGERS, WIDE, Axis, Choice, Count, Field, Flag, Result, Tensor
 from trilith.dialect.spec import Declaration, expect, require
 
@@ -146,20 +149,40 @@ class AddAtPosition(Declaration, torch="dspark_add", reference="drafting:add"):
         return [Add.taking(self, base_logits=Slice(self.base_logits, self.position).result).result]
 
 
-class Pick(Primitive, name="dspark.pick", torch="dspark_pick", reference="drafting:pick"):
+class _Logits(Primitive):
+    logits, temperature = Tensor((REQUESTS, VOCABULARY)), TEMPERATURE
+
+    def check(self) -> None:
+        check_columns(self)
+
+
+class Truncate(Filtered, _Logits, name="dspark.truncate", torch="dspark_truncate", reference="filters:truncate"):
+    """The logits, with -inf for NaN and for those that the filters drop. All that tie with a kept one are kept."""
+
+    temperature = replace(TEMPERATURE, optional=False)
+    result = Result(like="logits")
+
+    def check(self) -> None:
+        super().check()
+        expect(self.has_filters, "top_k and top_p and min_p", "none of them", "one or more")
+
+
+class _Picking(_Logits):
+    seed, d2t = SEED, D2T
+
+
+class Pick(Seeded, _Picking, name="dspark.pick", torch="dspark_pick", reference="drafting:pick"):
     """Each row's argmax, after Gumbel noise if it has a temperature. Of equals the first wins, and NaN counts as -inf.
 
     With `d2t` the token is column + d2t[column], clamped to `input_vocabulary`, which is otherwise ignored.
     """
 
-    logits = Tensor((REQUESTS, VOCABULARY))
-    temperature, seed, d2t = TEMPERATURE, SEED, D2T
     position = Count(0)  # chooses the noise
     input_vocabulary = Count(1, public="input_vocab_size", default=0)
     result = Result((REQUESTS,), "i64", free="element")
 
     def check(self) -> None:
-        check_sampling(self)
+        super().check()
         check_noise_position(self, "position")
         if self.d2t is not None:
             self.check_call()

@@ -6,6 +6,7 @@ from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, minimum, where
 from trilith.language.tiles import as_index, full, iota, reduce
+from trilith.lowering.dspark.packing import check_offsets, row_range
 from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.rules import lowers
 
@@ -18,6 +19,7 @@ def accept(op: dspark.Accept, host: Host) -> list[Value]:
     columns = next_power_of_two(length + 1)
     shape = rows, _ = _TILE // columns, columns
     results = [allocate(result.type, [requests]) for result in op.results]
+    check_offsets(op)
 
     with host.kernel("accept", Workgroup(1), ceil_div(requests, rows)) as kernel:
         row, position = kernel.item * rows, iota(shape, 1)
@@ -28,6 +30,10 @@ def accept(op: dspark.Accept, host: Host) -> list[Value]:
         verified = full((rows, 1), length)
         if op.lengths is not None:
             verified = clamp(as_index(kernel.buffer(op.lengths).box([row], [rows]).load((rows, 1))), 0, length)
+        if op.cu_seqlens is not None:
+            offsets = kernel.buffer(op.cu_seqlens)
+            _, count = row_range(*(offsets.box([row + after], [rows]).load((rows, 1)) for after in (0, 1)))
+            verified = clamp(count - 1, 0, verified)
 
         def first(condition: Expr) -> Expr:
             return reduce(where(condition, position, length), "min")
@@ -38,6 +44,8 @@ def accept(op: dspark.Accept, host: Host) -> list[Value]:
             stops = kernel.buffer(op.stop_token_ids)
             with loop(0, stops.size(0), carry=[last]) as number:
                 last.set(minimum(last, first(targets == stops.read(number).to(integer(64)))))
+        if op.cu_seqlens is not None:
+            last.set(where(count > 0, last, -1))
         accepted = minimum(matched, last + 1)
 
         accepted_lengths, emitted_tokens, emitted_lengths, waste = map(kernel.buffer, results)

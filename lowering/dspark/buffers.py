@@ -7,7 +7,7 @@ from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.language.arithmetic import Expr
-from trilith.lowering.host import allocate, index, memref_type, size
+from trilith.lowering.host import allocate, memref_type, size
 
 
 def reshaped(buffer: Value, like: ir.Type) -> Value:
@@ -17,8 +17,14 @@ def reshaped(buffer: Value, like: ir.Type) -> Value:
 
 def as_column(buffer: Value) -> Value:
     """A matrix with one element in each row, from which a kernel can gather single elements."""
-    count = index(prod(size(buffer, axis) for axis in range(buffer.type.rank)))
-    return plan.Reshape(buffer, [count.value], memref_type(tensor_type([None, 1], buffer.type.element_type))).result
+    return as_matrix(buffer, 1)
+
+
+def as_matrix(buffer: Value, width: int) -> Value:
+    """`width` must divide the last axis."""
+    *outer, last = (size(buffer, axis) for axis in range(buffer.type.rank))
+    count = prod(outer, start=last // width)
+    return plan.Reshape(buffer, [count.value], memref_type(tensor_type([None, width], buffer.type.element_type))).result
 
 
 def workspace(element: ir.Type, count: Expr, *sizes: int) -> Value:

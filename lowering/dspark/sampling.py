@@ -1,18 +1,22 @@
 """Sampling in one pass: the token is the argmax of the logits plus Gumbel noise.
 
-The noise is a hash of (seed, request, position, stream, token), so no tiling can change it.
+The noise is a hash of (seed, request, position, stream, token), so no tiling can change it. A request with a seed of
+its own counts as request 0.
 """
 
 import math
 
+from trilith.dialect.definition import Value
 from trilith.dialect.dspark import constants
 from trilith.dialect.dspark.constants import LAST_COLUMN, Stream
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
+from trilith.dialect.spec import Declaration
 from trilith.dialect.structure import emit
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, fma, lift, where
-from trilith.language.tiles import Buffer, full, iota, reduce
+from trilith.language.tiles import full, iota, reduce
+from trilith.lowering.host import KernelScope
 
 
 def log2(value: Expr) -> Expr:
@@ -26,13 +30,25 @@ def _mix(word: Expr, key: Operand = 0) -> Expr:
 
 
 class Noise:
-    """The random numbers of some requests at one position, or of one request at several."""
+    """The random numbers of `rows` requests at one position, or of one request at several. `op` is `Seeded`."""
 
-    def __init__(self, seed: Buffer, request: Expr, position: Operand, stream: Stream) -> None:
-        # As a tile: a formula in scalars and coordinates would be rebuilt for each of its uses, and a hash has many.
-        whole = seed.box([0], [1]).load().to(integer(64))
+    def __init__(
+        self, kernel: KernelScope, op: Declaration, request: Expr, position: Operand, stream: Stream, rows: int = 1
+    ) -> None:
+        # As tiles: a formula in scalars and coordinates would be rebuilt for each of its uses, and a hash has many.
+        def own(vector: Value) -> Expr:
+            return kernel.buffer(vector).box([request], [rows]).load((rows, 1))
+
+        if op.seeds is None:
+            seed = kernel.buffer(op.seed).box([0], [1]).load()
+            number = iota((rows, 1), 0) + request if rows > 1 else request
+        else:
+            seed, number = own(op.seeds), lift(0)
+        if op.positions is not None:
+            position = own(op.positions).to(integer(32)) + position
+        whole = seed.to(integer(64))
         first, second = whole.to(integer(32)), (whole >> 32).to(integer(32))
-        for word in (lift(position) * len(Stream) + int(stream), request):
+        for word in (lift(position) * len(Stream) + int(stream), number):
             first = _mix(first + constants.GOLDEN_RATIO + _mix(second ^ word))
             second = _mix(second + first)
         self._keys = first, second
@@ -53,6 +69,21 @@ class Noise:
 def effective(temperature: Expr) -> Expr:
     """Zero for a greedy request."""
     return where(temperature >= constants.LEAST_TEMPERATURE, temperature, 0.0)
+
+
+def temperature_of(kernel: KernelScope, temperatures: Value, request: Expr) -> Expr:
+    return effective(kernel.buffer(temperatures).read(request))
+
+
+def factor_of(temperature: Expr) -> Expr:
+    """What turns a logit into a power of two. A greedy request's is never used."""
+    return LOG2_E / where(temperature > 0.0, temperature, 1.0)
+
+
+def clean(logits: Expr) -> Expr:
+    """In f32, with -inf for NaN."""
+    wide = logits.to(ir.F32Type.get())
+    return where(wide == wide, wide, -math.inf)
 
 
 class Best:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_info
+from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
-from trilith.language.tiles import Multiplier
+from trilith.language.tiles import Multiplier, Ring
 from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Workgroup
 from trilith.lowering.products import WARP_ROWS, padded, rows_are_aligned, suits_warpgroups, warp_multiplier
@@ -27,6 +27,11 @@ class Schedule:
     @property
     def rows(self) -> int:
         return self.workgroup.warps * WARP_ROWS
+
+    def base_ring(self, element: ir.Type, weights: ir.Type) -> Ring:
+        """For the base logits. If they are wider than the weights it has fewer slots, and so no more bytes."""
+        depth = self.depth if element_bytes(element) <= element_bytes(weights) else max(self.depth // 2, 1)
+        return Ring(depth, (self.rows, self.columns), element)
 
 
 @tunable

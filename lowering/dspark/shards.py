@@ -10,7 +10,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, ceil_div, constant, loop, maximum, minimum, where
-from trilith.language.tiles import Ring, convert, full, iota, reduce
+from trilith.language.tiles import convert, full, iota, reduce
 from trilith.lowering.dspark.correction import Correction, Grid
 from trilith.lowering.dspark.sampling import Best, Noise, effective
 from trilith.lowering.dspark.schedules import for_draft
@@ -35,13 +35,13 @@ def nominate(op: dspark.Nominate, host: Host) -> list[Value]:
         share = grid.share(kernel, schedule)
         position, first = kernel.number(Expr(op.position)), kernel.number(Expr(op.first_column))
         base, latent, projection = map(kernel.buffer, (op.base_logits, op.latent, op.projection))
-        rows, ring = iota((schedule.rows, 1), 0) + share.row, Ring(schedule.depth, shape, element)
+        rows, ring = iota((schedule.rows, 1), 0) + share.row, schedule.base_ring(base.element, element)
         correction = Correction(
             schedule, projection, op.vocabulary_major, lambda start: latent.gather(rows, start, schedule.chunk)
         )
         if op.temperature is not None:
             temperature = effective(kernel.buffer(op.temperature).box([share.row], [shape[0]]).load((shape[0], 1)))
-            noise = Noise(kernel.buffer(op.seed), rows, position, Stream.DRAFT)
+            noise = Noise(kernel, op, share.row, position, Stream.DRAFT, schedule.rows)
 
         best, valid = Best(shape), minimum(op.valid_columns - first, vocabulary)
         with loop(share.first_column, vocabulary, share.column_step, carry=best.carried) as column:

@@ -16,7 +16,7 @@ from trilith.language.arithmetic import Operand, ceil_div, clamp, loop, where
 from trilith.language.tiles import Box, convert, full, iota, reduce
 from trilith.lowering.dspark.buffers import as_column, reshaped
 from trilith.lowering.dspark.correction import Correction, Grid
-from trilith.lowering.dspark.sampling import Best, Noise, column_of, effective
+from trilith.lowering.dspark.sampling import Best, Noise, column_of, temperature_of
 from trilith.lowering.dspark.schedules import for_draft
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
 from trilith.lowering.rules import lowers
@@ -119,8 +119,8 @@ def pick(op: dspark.Pick, host: Host) -> list[Value]:
     with host.kernel("dspark_pick", Workgroup(warps), requests) as kernel:
         request, best, out = kernel.item, Best(shape), kernel.buffer(result)
         if op.temperature is not None:
-            temperature = effective(kernel.buffer(op.temperature).read(request))
-            noise = Noise(kernel.buffer(op.seed), request, op.position, Stream.DRAFT)
+            temperature = temperature_of(kernel, op.temperature, request)
+            noise = Noise(kernel, op, request, op.position, Stream.DRAFT)
         with loop(0, vocabulary, warps * columns, carry=best.carried) as start:
             first = iota(shape, 0) * columns + start
             column = first + iota(shape, 1)

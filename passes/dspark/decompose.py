@@ -12,7 +12,10 @@ from trilith.passes.dataflow import replace
 
 @dataclass(frozen=True)
 class DsparkDecompose(Pass):
-    """Unrolls dspark.draft into a gather, a product, an add and a pick for each position."""
+    """Unrolls dspark.draft into a gather, a product, an add and a pick for each position.
+
+    With filters, a truncate comes before the pick.
+    """
 
     name = "dspark-decompose"
 
@@ -39,7 +42,12 @@ def _unroll(op: dspark.Draft) -> dict[str, list[Value]]:
             latent, state = head.latent, head.next_state if op.head == "rnn" else None
         correction = dspark.Project.taking(op, latent=latent).result
         logits = dspark.Add(dspark.Slice(op.base_logits, position).result, correction, op.valid_columns).result
-        tokens = dspark.Pick(logits, op.temperature, op.seed, op.d2t, position, table.type.shape[0], token_type).result
+        if op.has_filters:
+            logits = dspark.Truncate.taking(op, logits=logits).result
+        rows = table.type.shape[0]
+        tokens = dspark.Pick.taking(
+            op, logits=logits, position=position, input_vocabulary=rows, result=token_type
+        ).result
         for parts, part in zip(found.values(), (tokens, logits, embedding), strict=True):
             parts.append(part)
     return found

@@ -17,7 +17,8 @@ OpT = TypeVar("OpT", bound=dspark.Primitive)
 class DsparkFuseDraft(Pass):
     """Joins each gather, product, add and pick into a step, and steps that feed each other into a dspark.fused_steps.
 
-    A latent that is no plain gather is computed ahead of its step, which keeps the other three.
+    A latent that is no plain gather is computed ahead of its step, which keeps the other three. A truncate
+    between the add and the pick joins them too.
     """
 
     name = "dspark-fuse-draft"
@@ -28,7 +29,7 @@ class DsparkFuseDraft(Pass):
         fused = [(run, _fuse(run)) for run in _runs(steps)]
         for run, op in fused:
             _reroute(op.tokens, [step.pick.result for step in run])
-            _reroute(op.logits, [step.add.result for step in run])
+            _reroute(op.logits, [step.pick.logits for step in run])
             _take_stacks(op.embeddings, [step.gather.result for step in run if step.gather])
         for _, op in fused:
             restore_order(op.operation.block)
@@ -43,6 +44,7 @@ class _Step:
     pick: dspark.Pick
     add: dspark.Add
     project: dspark.Project
+    truncate: dspark.Truncate | None
     head: dspark.Head | None = None
     gather: dspark.Gather | None = None
 
@@ -58,14 +60,15 @@ def _source(op: dspark.Primitive, operand: str, kind: type[OpT]) -> OpT | None:
 
 
 def _match(pick: dspark.Pick) -> _Step | None:
-    add = _source(pick, "logits", dspark.Add)
+    truncate = _source(pick, "logits", dspark.Truncate)
+    if truncate and not agree(truncate, pick, "temperature"):
+        return None
+    add = _source(truncate or pick, "logits", dspark.Add)
     project = _source(add, "correction", dspark.Project) if add else None
-    if not (add and project and can_feed([pick.temperature, pick.seed, pick.d2t], [add])):
+    options = [operand for op in filter(None, (truncate, pick)) for operand in op.operands[1:]]
+    if not (add and project and can_feed(options, [add])) or add.base_logits.type.shape != add.result.type.shape:
         return None
-    base = add.base_logits.type
-    if (base.element_type, base.shape) != (project.latent.type.element_type, add.result.type.shape):
-        return None
-    step, head = _Step(pick, add, project), _source(project, "latent", dspark.Head)
+    step, head = _Step(pick, add, project, truncate), _source(project, "latent", dspark.Head)
     if head and head.latent != project.latent:
         head = None
     gather = _source(head, "embedding", dspark.Gather) if head else _source(project, "latent", dspark.Gather)
@@ -93,12 +96,17 @@ def _follows(step: _Step, last: _Step) -> bool:
         agree(step.gather, last.gather, "token_embedding")
         and agree(step.project, last.project, "projection", "vocabulary_major")
         and agree(step.add, last.add, "valid_columns")
-        and agree(step.pick, last.pick, "temperature", "seed", "d2t")
+        and agree(step.pick, last.pick, "temperature", "seed", "seeds", "positions", "d2t")
+        and _filters_agree(step.truncate, last.truncate)
         and step.pick.result.type == last.pick.result.type
-        and (step.pick.seed is None or step.pick.position == last.pick.position + 1)
+        and (step.pick.temperature is None or step.pick.position == last.pick.position + 1)
         and _is_next_slice(step.add, last.add, "base_logits")
         and (_head_follows(step.head, last.head) if step.head and last.head else step.head is last.head)
     )
+
+
+def _filters_agree(truncate: dspark.Truncate | None, last: dspark.Truncate | None) -> bool:
+    return agree(truncate, last, *dspark.FILTERS, "filter_order") if truncate and last else truncate is last
 
 
 def _head_follows(head: dspark.Head, last: dspark.Head) -> bool:
@@ -129,7 +137,7 @@ def _fuse(run: list[_Step]) -> dspark.FusedSteps:
         base = _source(step.add, "base_logits", dspark.Slice)
         block, row = (base.block, base.position) if base else (dspark.Stack([step.add.base_logits]).result, 0)
         return dspark.FusedSteps.taking(
-            *filter(None, (pick, step.add, step.project, head)),
+            *filter(None, (pick, step.truncate, step.add, step.project, head)),
             base_logits=block,
             anchor_ids=gather.token_ids if gather else None,
             token_embedding=gather.token_embedding if gather else step.project.latent,

@@ -6,7 +6,7 @@ import torch
 
 from test.backends import assert_close, in_float64
 from trilith.dialect.dspark.constants import Stream
-from trilith.dspark._reference.sampling import exponential
+from trilith.dspark._reference.sampling import Noise, exponential
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Draft:
 
 def assert_drafted(result, arguments):
     """Each token has to be the best, within rounding, given the tokens that were drafted before it."""
-    x, dtype = in_float64(arguments), arguments["base_logits"].dtype
+    x, dtype = in_float64(arguments), arguments["token_embedding"].dtype
     requests, length, vocabulary = x["base_logits"].shape
     tokens, device = result.tokens, result.tokens.device
     assert (tokens.shape, tokens.dtype) == ((requests, length), arguments["anchor_ids"].dtype)
@@ -77,7 +77,8 @@ def assert_drafted(result, arguments):
     slack = 1e-4 + 4 * torch.finfo(dtype).eps * ("hidden_states" in x)
     for position, scores in enumerate(logits.unbind(1)):
         if "temperature" in x:
-            noise = exponential(x["seed"], requests, position, Stream.DRAFT, vocabulary)
+            seeds = (x["seed"], None) if len(x["seed"]) == 1 else (None, x["seed"])
+            noise = exponential(Noise(*seeds, x.get("positions")), requests, position, Stream.DRAFT, vocabulary)
             scores = scores - x["temperature"][:, None] * noise.log()
         chosen = torch.where(ids == tokens[:, position, None], scores, -torch.inf).amax(1)
         assert (chosen >= scores.amax(1) - slack).all()

@@ -151,7 +151,7 @@ REFUSED = {
     "temperature: found 1e.39": lambda: dspark.draft(*DRAFT, temperature=1e39),
     "confidence_logits: .* proposal_length, 5": lambda: DSparkScheduler(5)(SCORES, CURVE),
     "seed: found float": lambda: dspark.draft(*DRAFT, temperature=1, seed=0.5),
-    r"seed: found shape \[2\]": lambda: dspark.draft(*DRAFT, temperature=1, seed=IDS),
+    r"seed: found shape \[4\]": lambda: dspark.draft(*DRAFT, temperature=1, seed=IDS.repeat(2)),
     "vocab_size: found 9": lambda: dspark.draft(*DRAFT, vocab_size=9),
     r"gate_weight: found shape \[4, 11\], expected \[4, 12\]": lambda: dspark.draft(*DRAFT, **GATE),
     "gate_bias: found None": lambda: dspark.draft(*DRAFT, **GATE | {"gate_bias": None}),

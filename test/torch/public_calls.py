@@ -280,6 +280,29 @@ def _verification(size):
     return {"draft_tokens": torch.randint(40, (size.batch, 3)), **logits, **sampling}
 
 
+def _serving(size):
+    """Filters, a seed and a position for each request."""
+    numbers = torch.arange(size.batch)
+    filters = {"top_k": numbers + 5, "top_p": 0.5 + numbers / 100, "min_p": numbers / 100, "filter_order": "joint"}
+    return filters | {"seed": numbers + size.length, "positions": numbers.int()}
+
+
+def _served_draft(size):
+    found = _drafting(size, sampled=True)
+    return found | _serving(size) | {"base_logits": found["base_logits"].float()}
+
+
+def _served_verification(size):
+    found = _verification(size) | _serving(size) | {"cu_seqlens": torch.arange(size.batch + 1) * 3}
+    return found | {"target_logits": found["target_logits"][:, :3].flatten(0, 1)}
+
+
+def _truncation(size):
+    return {"logits": torch.randn(size.batch, 40), "temperature": 0.7} | _pick(
+        _serving(size), "top_k", "top_p", "min_p"
+    )
+
+
 def _acceptance(size):
     return {"draft_tokens": torch.randint(2, (size.batch, 3)), "target_tokens": torch.randint(2, (size.batch, 4))}
 
@@ -354,11 +377,14 @@ CALLS = [
     _op(kda.decode_step, partial(_decoding_step, convolution=None), "-bare"),
     _op(dspark.markov_logits, lambda size: Markov(requests=size.batch, checkpoint_order=True).arguments()),
     _op(dspark.draft, partial(_drafting, sampled=True, head="rnn")),
+    _op(dspark.draft, _served_draft, "-served"),
+    _op(dspark.truncate, _truncation),
     Call("draft-by-steps", _STEPS, _draft_by_steps, partial(_drafting, sampled=True)),
     _op(dspark.confidence, _confidence),
     _op(dspark.schedule, _scheduling),
     _op(dspark.allocate, _allocation),
     _op(dspark.verify, _verification),
+    _op(dspark.verify, _served_verification, "-served"),
     _op(dspark.verify_speculative, _acceptance),
     Call("nsa-layer-padded", (), _apply, partial(_layer, _NSA_LAYER, padded=True), trains=True),
     Call("gdn-layer-padded", (kda.GatedDeltaNet,), _apply, partial(_layer, _GDN_LAYER, padded=True), trains=True),

@@ -110,8 +110,10 @@ def check_operands(operands: list[Operand]) -> None:
         dtypes = FLOATS if rule.elements == fields.WIDE else [DTYPES[each] for each in rule.elements]
         if value.dtype not in dtypes:
             raise TypeError(mismatch(name, value.dtype, " or ".join(map(str, dtypes))))
-        if rule.like and value.dtype != first.dtype:
-            raise TypeError(mismatch(name, value.dtype, f"{first.dtype} like {leader}"))
+        if rule.like:
+            other, model, _ = next((each for each in operands if each[0] == rule.like), operands[0])
+            if value.dtype != model.dtype:
+                raise TypeError(mismatch(name, value.dtype, f"{model.dtype} like {other}"))
         if value.device != first.device:
             raise ValueError(mismatch(name, f"device {value.device}", f"{first.device} like {leader}"))
         for axis, size in zip(rule.axes, value.shape, strict=True):

@@ -8,7 +8,7 @@ from trilith.dspark._modules import (
     load_deepspec_checkpoint,
 )
 from trilith.dspark._scheduling import AllocationResult, ScheduleResult, allocate, confidence, schedule
-from trilith.dspark._steps import add_correction, embed, pick, project, stack
+from trilith.dspark._steps import add_correction, embed, pick, project, stack, truncate
 from trilith.dspark._tuning import fit_temperatures, measure_step_curve
 from trilith.dspark._verification import VerificationResult, verify, verify_speculative
 
@@ -33,6 +33,7 @@ __all__ = [
     "project",
     "schedule",
     "stack",
+    "truncate",
     "verify",
     "verify_speculative",
 ]

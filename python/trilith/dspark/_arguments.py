@@ -5,12 +5,12 @@ They are filled on the device and never copied to it, which a CUDA graph could n
 
 import numbers
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from trilith._torch.checks import factors, finite_number, integer, mismatch, tensor
+from trilith._torch.checks import INTEGERS, factors, finite_number, integer, mismatch, tensor
 from trilith.dialect.dspark.constants import LEAST_TEMPERATURE
 
 Temperatures: TypeAlias = float | Sequence[float] | Tensor | None
@@ -33,7 +33,49 @@ def temperature(name: str, value: float | Tensor, logits_name: str, logits: Tens
     return logits.new_full(logits.shape[:1] if tensor(logits_name, logits).dim() else (0,), value, dtype=torch.float32)
 
 
-def seed(value: int | Tensor | None, temperatures: Tensor | None) -> Tensor | None:
+def noise(
+    value: int | Tensor | None, positions: Tensor | None, temperatures: Tensor | None
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """The operands `seed`, `seeds` and `positions`."""
+    found = _seed(value, temperatures)
+    if found is None or temperatures is None:
+        return None, None, None
+    # In a batch of one both kinds give the same noise. It takes the kind whose program the other batches likely have.
+    may_be_each = isinstance(value, Tensor) and found.dtype in INTEGERS and _length(found) == _length(temperatures)
+    is_each = may_be_each and (_length(found) != 1 or positions is not None)
+    return (None, found, positions) if is_each else (found, None, positions)
+
+
+def _length(vector: Tensor) -> int:
+    """Of a traced tensor, the example's: a question about its symbol would tie the program to one batch size."""
+    length: Any = vector.shape[0] if vector.dim() else 0
+    return length if torch.compiler.is_dynamo_compiling() or isinstance(length, int) else length.node.hint  # type: ignore[no-any-return]
+
+
+def filters(
+    top_k: int | Tensor | None, top_p: float | Tensor | None, min_p: float | Tensor | None, temperatures: Tensor | None
+) -> list[Tensor | None]:
+    """Each with a value for each request, or None if it is known to drop nothing."""
+    if not (top_k is None or isinstance(top_k, Tensor)):
+        top_k = top_k if integer("top_k", top_k, -1) > 0 else None
+    values = top_k, _share("top_p", top_p, neutral=1), _share("min_p", min_p, neutral=0)
+    if temperatures is None:
+        return [None] * len(values)
+    return [
+        each if each is None or isinstance(each, Tensor) else torch.full_like(temperatures, each, dtype=dtype)
+        for each, dtype in zip(values, (torch.int32, torch.float32, torch.float32), strict=True)
+    ]
+
+
+def _share(name: str, value: float | Tensor | None, neutral: int) -> float | Tensor | None:
+    if value is None or isinstance(value, Tensor):
+        return value
+    if not 0 <= finite_number(name, value) <= 1:
+        raise ValueError(mismatch(name, value, "a number from 0 to 1"))
+    return None if value == neutral else value
+
+
+def _seed(value: int | Tensor | None, temperatures: Tensor | None) -> Tensor | None:
     if not (value is None or isinstance(value, Tensor)):
         if isinstance(value, bool) or not isinstance(value, int | numbers.Integral):
             raise TypeError(mismatch("seed", type(value).__name__, "an integer, a tensor or None"))

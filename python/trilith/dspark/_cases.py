@@ -66,10 +66,10 @@ def _draft(
         tokens, wide = found["tokens"], widened(x)
         if not ((tokens >= 0) & (tokens < vocabulary)).all():
             return {"tokens": Error(torch.inf, _SHORTFALL)}
-        previous, shortfalls = x["anchor_ids"], []
+        previous, shortfalls, noise = x["anchor_ids"], [], dspark_sampling.Noise(x.get("seed"))
         for position, token in enumerate(tokens.unbind(1)):
             logits = wide["base_logits"][:, position] + wide["token_embedding"][previous] @ wide["projection_t"]
-            scores = dspark_sampling.scores(logits, x.get("temperature"), x.get("seed"), position, Stream.DRAFT)
+            scores = dspark_sampling.scores(logits, x.get("temperature"), noise, position, Stream.DRAFT)
             shortfalls.append(float((scores.amax(1) - scores.gather(1, token[:, None])[:, 0]).max()))
             previous = token
         return {"tokens": Error(max(shortfalls), _SHORTFALL)}
@@ -85,7 +85,7 @@ def _shard_step(x: Tensors) -> Tensors:
     base, projection = x["base_logits"], x["projection_t"]
     latent, state = call(HEAD, *(x[name] for name in _HEAD_OPERANDS), True)
     first = base.shape[2]
-    keys, logits = call(NOMINATE, base, latent, projection, None, None, 0, first, 2 * first, True)
+    keys, logits = call(NOMINATE, base, latent, projection, None, None, 0, first, None, None, 2 * first, True)
     return {"latent": latent, "state": state, "logits": logits, "columns": column_of(keys) - first}
 
 
@@ -147,6 +147,15 @@ def _mostly(draw: Draw, right: Tensor) -> Tensor:
     return torch.where(draw.integers(4, *right.shape) > 0, right, 0)[:, :-1].contiguous()
 
 
+def _truncate(draw: Draw, requests: int, vocabulary: int) -> Problem:
+    def count(x: dict[str, Any]) -> Tensors:
+        return {"kept": dspark.truncate(**x).isfinite().sum(1)}
+
+    x = {"logits": draw.normal(requests, vocabulary) * 3, "top_k": draw.integers(64, requests)}
+    x |= draw.operands(ops.Truncate, _sizes(requests), "temperature", "top_p", "min_p")
+    return by_reference(count, x, {"kept": _SUMS})
+
+
 def _verify(draw: Draw, requests: int, length: int, vocabulary: int, sampled: int) -> Problem:
     logits = draw.normal(requests, length + 1, vocabulary)
     x = {"draft_tokens": _mostly(draw, logits.argmax(2)), "target_logits": logits}
@@ -204,6 +213,15 @@ ENTRIES = (
         {"requests": 64, "hidden": 4096, **_HEAD},
         _RAGGED,
         {"requests": 8, "hidden": 64, **_SMALL_HEAD},
+    ),
+    Entry(
+        "truncate",
+        "top_k, top_p and min_p",
+        _truncate,
+        {"requests": 64, "vocabulary": 151936},
+        _RAGGED,
+        {"requests": 8, "vocabulary": 256},
+        ("truncate",),
     ),
     Entry(
         "confidence",

@@ -9,10 +9,17 @@ from trilith.dspark import _arguments as arguments
 from trilith.dspark import _operators as operators
 
 
-class DraftResult(NamedTuple):
+class _Drafts(NamedTuple):
     tokens: Tensor  # [requests, length], in the dtype of the anchors
     logits: Tensor | None  # [requests, length, vocabulary], float32, corrected and before temperature
     embeddings: Tensor | None  # [requests, length, rank], of each position's previous token
+
+
+class DraftResult(_Drafts):
+    """The three tensors. One that `draft` returned also knows how its tokens were drawn, which `verify` needs."""
+
+    temperature: float | Tensor | None = None
+    pruned: bool = False  # whether the columns of the logits stand for other tokens
 
 
 def markov_logits(
@@ -41,7 +48,12 @@ def draft(
     projection_t: Tensor,
     *,
     temperature: float | Tensor = 0.0,
+    top_k: int | Tensor | None = None,
+    top_p: float | Tensor | None = None,
+    min_p: float | Tensor | None = None,
+    filter_order: str = "top_k_first",
     seed: int | Tensor | None = None,
+    positions: Tensor | None = None,
     d2t: Tensor | None = None,
     vocab_size: int | None = None,
     hidden_states: Tensor | None = None,
@@ -55,12 +67,18 @@ def draft(
     """Drafts a block from left to right, correcting each position's logits for the token before it.
 
     Args:
-        base_logits: [requests, length, vocabulary].
+        base_logits: [requests, length, vocabulary], in any float type.
         anchor_ids: [requests], the last token that the target committed.
         token_embedding: [input vocabulary, rank].
         projection_t: [rank, vocabulary], with either axis contiguous.
         temperature: a number, or float32 [requests]. Below 1e-5 a request is greedy.
-        seed: an integer, or an integer tensor of one element. None draws one from torch's generator.
+        top_k: draws from only so many of the likeliest tokens. An integer, or [requests] of them; 0 or -1 means all.
+        top_p: draws from the fewest tokens whose probability reaches this. A number, or float32 [requests].
+        min_p: drops the tokens that are less likely than this share of the likeliest one. Likewise.
+        filter_order: "top_k_first", where top_p is a share of what top_k has left; "joint", where it is a share of the
+            whole; or "min_p_first", where it is a share of what both other filters have left.
+        seed: an integer, or an integer tensor of one element or [requests]. None draws one from torch's generator.
+        positions: [requests] integers, where in its text each request's first draft stands. They choose the noise.
         d2t: [vocabulary] offsets of a pruned vocabulary: column v stands for token `v + d2t[v]`.
         vocab_size: how many columns are real, if the vocabulary is padded.
         hidden_states: [requests, length, hidden width], for a gated or an rnn head.
@@ -68,13 +86,17 @@ def draft(
         gate_bias: [rank].
         joint_weight: with `joint_bias`, the rnn head's `joint_proj`.
         joint_bias: [3 * rank].
-        return_logits: also gives the corrected logits, which otherwise never reach memory.
+        return_logits: also gives the corrected logits, with -inf where the filters have dropped a token.
         return_embeddings: also gives the embedding of each position's previous token.
     """
     temperatures = arguments.temperature("temperature", temperature, "base_logits", base_logits)
     operands = base_logits, anchor_ids, token_embedding, projection_t
-    sampling = temperatures, arguments.seed(seed, temperatures), d2t
-    head = hidden_states, gate_weight, gate_bias, joint_weight, joint_bias
-    results = call(operators.DRAFT, *operands, *sampling, *head, vocab_size, return_logits, return_embeddings)
+    seed, *by_request = arguments.noise(seed, positions, temperatures)
+    by_request += arguments.filters(top_k, top_p, min_p, temperatures)
+    head = gate_weight, gate_bias, joint_weight, joint_bias
+    options = vocab_size, return_logits, return_embeddings, filter_order
+    results = call(operators.DRAFT, *operands, temperatures, seed, d2t, hidden_states, *by_request, *head, *options)
     tokens, *others = [results] if isinstance(results, Tensor) else results
-    return DraftResult(tokens, others[0] if return_logits else None, others[-1] if return_embeddings else None)
+    block = DraftResult(tokens, others[0] if return_logits else None, others[-1] if return_embeddings else None)
+    block.temperature, block.pruned = 0.0 if temperatures is None else temperatures, d2t is not None
+    return block

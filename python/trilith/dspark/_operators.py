@@ -5,8 +5,8 @@ from trilith.dialect import dspark
 
 MARKOV_LOGITS, DRAFT = declare(dspark.MarkovLogits), declare(dspark.DraftCall)
 EMBED, PROJECT = declare(dspark.Gather), declare(dspark.Project)
-ADD, PICK = declare(dspark.AddAtPosition), declare(dspark.Pick)
+ADD, TRUNCATE, PICK = declare(dspark.AddAtPosition), declare(dspark.Truncate), declare(dspark.Pick)
 STACK_IDS, STACK_ROWS = declare(dspark.StackIds), declare(dspark.Stack)
 NOMINATE, HEAD = declare(dspark.Nominate), declare(dspark.Head)
 CONFIDENCE, SCHEDULE, ALLOCATE = declare(dspark.Confidence), declare(dspark.Schedule), declare(dspark.Allocate)
-ACCEPT, VERIFY = declare(dspark.Accept), declare(dspark.Verify)
+ACCEPT, VERIFY, VERIFY_PACKED = declare(dspark.Accept), declare(dspark.Verify), declare(dspark.VerifyPacked)

@@ -12,8 +12,10 @@ from torch.distributed import ReduceOp
 from trilith._integrations.distributed.line import Line
 from trilith._integrations.distributed.rules import Sharding, Split
 from trilith._torch.calls import call
+from trilith._torch.checks import mismatch
 from trilith._torch.forward_only import forward_only
 from trilith._torch.operator import Fields, Operator, as_tuple
+from trilith.dialect.dspark import FILTERS
 from trilith.dspark._operators import DRAFT, EMBED, HEAD, NOMINATE
 from trilith.dspark._reference.shards import column_of
 
@@ -21,6 +23,9 @@ _VOCABULARY = Split("vocabulary", ("vocabulary size",))
 
 
 def draft(operator: Operator, fields: Fields, line: Line) -> tuple[Tensor, ...]:
+    for name in FILTERS:
+        if fields[name] is not None:
+            raise ValueError(mismatch(name, "one for a sharded vocabulary", "None: filter the target alone, in verify"))
     inputs = [value for _, value, _ in operator.operands(fields)]
     return as_tuple(forward_only(operator.name, partial(_loop, operator, fields, line), inputs))
 
@@ -28,7 +33,8 @@ def draft(operator: Operator, fields: Fields, line: Line) -> tuple[Tensor, ...]:
 def _loop(operator: Operator, fields: Fields, line: Line) -> list[Tensor]:
     base, table, d2t = fields["base_logits"].contiguous(), fields["token_embedding"], fields["d2t"]
     operands = fields["projection_t"], fields["temperature"], fields["seed"]
-    options = line.part().start, fields["vocab_size"] or line.length, fields["return_logits"]
+    by_request = fields["seeds"], fields["positions"]
+    options = line.part().start, *by_request, fields["vocab_size"] or line.length, fields["return_logits"]
     recurrent = fields["joint_weight"] is not None
     head = [fields[f"{'joint' if recurrent else 'gate'}_{name}"] for name in ("weight", "bias")]
 

@@ -27,12 +27,34 @@ def add_correction(base_logits: Tensor, correction: Tensor, position: int, *, vo
     return logits
 
 
+def truncate(
+    logits: Tensor,
+    *,
+    temperature: float | Tensor = 1.0,
+    top_k: int | Tensor | None = None,
+    top_p: float | Tensor | None = None,
+    min_p: float | Tensor | None = None,
+    filter_order: str = "top_k_first",
+) -> Tensor:
+    """[requests, vocabulary] logits, with -inf for the tokens that the filters drop. The keywords are those of `draft`.
+
+    The others are not divided by the temperature. If the arguments' numbers rule out every filter, this is `logits`.
+    """
+    temperatures = arguments.temperature("temperature", temperature, "logits", logits)
+    filters = arguments.filters(top_k, top_p, min_p, temperatures)
+    if all(each is None for each in filters):
+        return logits
+    kept: Tensor = call(operators.TRUNCATE, logits, temperatures, *filters, filter_order)
+    return kept
+
+
 def pick(
     logits: Tensor,
     position: int,
     *,
     temperature: float | Tensor = 0.0,
     seed: int | Tensor | None = None,
+    positions: Tensor | None = None,
     d2t: Tensor | None = None,
     input_vocab_size: int | None = None,
 ) -> Tensor:
@@ -41,8 +63,8 @@ def pick(
     The keywords are those of `draft`. With `d2t`, tokens are clamped to `input_vocab_size`.
     """
     temperatures = arguments.temperature("temperature", temperature, "logits", logits)
-    sampling = temperatures, arguments.seed(seed, temperatures)
-    tokens: Tensor = call(operators.PICK, logits, *sampling, d2t, position, input_vocab_size)
+    seed, *by_request = arguments.noise(seed, positions, temperatures)
+    tokens: Tensor = call(operators.PICK, logits, temperatures, seed, d2t, *by_request, position, input_vocab_size)
     return tokens
 
 

@@ -38,6 +38,8 @@ def check_draft():
         assert_drafted(assert_same_tokens(case.arguments()), case.arguments())
     assert_same_tokens(SAMPLED.arguments(), WHOLE)
     assert_same_tokens(SMALL.arguments() | {"temperature": 0.9, "seed": 7})
+    served = SAMPLED.arguments() | {"seed": torch.arange(16) * 3, "positions": torch.arange(16) % 5}
+    assert_same_tokens(served | {"base_logits": served["base_logits"].half()})
 
 
 def check_draft_ties_go_to_the_lowest_column():
@@ -61,6 +63,9 @@ def check_draft_ranks_agree_without_a_seed():
 def check_draft_refusals():
     with pytest.raises(ValueError, match=r"base_logits: found the placement Shard\(dim=0\), .* for its vocabulary$"):
         draft(**sharded(SMALL.arguments(), ["base_logits"], BATCH))
+    for name, value in {"top_k": 5, "top_p": 0.9, "min_p": torch.zeros(16)}.items():
+        with pytest.raises(ValueError, match=f"{name}: found one for a sharded vocabulary"):
+            draft(**by_vocabulary(SAMPLED.arguments()), **{name: value})
 
 
 def check_draft_refuses_a_backward_pass():
@@ -72,4 +77,9 @@ def check_draft_refuses_a_backward_pass():
 
 def check_draft_kernels():
     arguments = Draft(sampled=True, vocabulary=144, vocab_size=136, head="rnn", everything=True).arguments()
+    arguments |= {
+        "seed": torch.arange(5),
+        "positions": torch.arange(5),
+        "base_logits": arguments["base_logits"].float(),
+    }
     assert_drafted(assert_same_tokens(arguments, target="sm_80"), arguments)

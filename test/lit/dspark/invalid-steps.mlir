@@ -89,7 +89,7 @@ func.func @float_tokens(%logits: tensor<2x10xf32>) {
 // -----
 
 func.func @no_anchors(%base: tensor<2x3x10xf16>, %w1: tensor<2x4xf16>, %w2: tensor<10x4xf16>) {
-  // expected-error @+1 {{'operandSegmentSizes' must share 3 operands among its 10 fields}}
+  // expected-error @+1 {{'operandSegmentSizes' must share 3 operands among its 15 fields}}
   %0:3 = "dspark.draft"(%base, %w1, %w2) {head = "vanilla", valid_columns = 10, vocabulary_major = true,
       operandSegmentSizes = array<i32: 1, 0, 1, 1, 0, 0, 0, 0, 0, 0>} : (tensor<2x3x10xf16>, tensor<2x4xf16>,
       tensor<10x4xf16>) -> (tensor<2x3xi64>, tensor<2x3x10xf32>, tensor<2x3x4xf16>)

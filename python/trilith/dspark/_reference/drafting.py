@@ -1,11 +1,14 @@
 """DSpark's Markov correction and draft loop in plain PyTorch."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from trilith._torch.precision import widen
+from trilith._torch.precision import wide_type, widen
 from trilith.dialect.dspark.constants import Stream
-from trilith.dspark._reference.sampling import masked, scores
+from trilith.dspark._reference.filters import truncate
+from trilith.dspark._reference.sampling import Noise, masked, scores
 
 
 def rows_of(table: Tensor, ids: Tensor) -> Tensor:
@@ -48,7 +51,8 @@ def project(latent: Tensor, projection_t: Tensor) -> Tensor:
 
 
 def add(base_logits: Tensor, correction: Tensor, position: int, vocab_size: int | None = None) -> Tensor:
-    return masked(widen(base_logits[:, position]) + correction, vocab_size).contiguous()
+    base = widen(base_logits[:, position])
+    return masked(base + correction.to(base.dtype), vocab_size).contiguous()
 
 
 def pick(
@@ -58,8 +62,10 @@ def pick(
     seed: Tensor | None = None,
     d2t: Tensor | None = None,
     input_vocab_size: int | None = None,
+    seeds: Tensor | None = None,
+    positions: Tensor | None = None,
 ) -> Tensor:
-    columns = scores(logits, temperature, seed, position, Stream.DRAFT).argmax(1)
+    columns = scores(logits, temperature, Noise(seed, seeds, positions), position, Stream.DRAFT).argmax(1)
     return columns if d2t is None or not input_vocab_size else (columns + d2t[columns]).clamp(0, input_vocab_size - 1)
 
 
@@ -86,10 +92,14 @@ def draft(
     joint_bias: Tensor | None = None,
     return_logits: bool = False,
     return_embeddings: bool = False,
+    seeds: Tensor | None = None,
+    positions: Tensor | None = None,
+    **filters: Any,
 ) -> list[Tensor]:
     (requests, length, _), projection = base_logits.shape, widen(projection_t)
-    tokens, logits = anchor_ids.new_empty(requests, length), projection.new_empty(base_logits.shape)
-    embeddings = base_logits.new_empty(requests, length, len(projection))
+    tokens = anchor_ids.new_empty(requests, length)
+    logits = base_logits.new_empty(base_logits.shape, dtype=wide_type(base_logits))
+    embeddings = token_embedding.new_empty(requests, length, len(projection))
     recurrent = joint_weight is not None
     weight, bias = (joint_weight, joint_bias) if recurrent else (gate_weight, gate_bias)
 
@@ -99,6 +109,8 @@ def draft(
         if hidden_states is not None and weight is not None and bias is not None:
             found = head(latent, hidden_states[:, position], state, weight, bias, recurrent)
             latent, state = found[0], found[1] if recurrent else None
-        logits[:, position] = row = add(base_logits, project(latent, projection), position, vocab_size)
-        tokens[:, position] = previous = pick(row, position, temperature, seed, d2t, len(token_embedding))
+        row = add(base_logits, project(latent, projection), position, vocab_size)
+        logits[:, position] = row = truncate(row, temperature, **filters)
+        previous = pick(row, position, temperature, seed, d2t, len(token_embedding), seeds, positions)
+        tokens[:, position] = previous
     return [tokens, *[logits] * return_logits, *[embeddings] * return_embeddings]

@@ -1,6 +1,7 @@
 """Gumbel sampling with the same random bits as the kernels."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,10 +19,22 @@ def _mix(word: Tensor, key: Tensor | int = 0) -> Tensor:
     return word ^ word >> 16
 
 
-def exponential(seed: Tensor, requests: int, position: int, stream: Stream, tokens: int) -> Tensor:
+class Noise(NamedTuple):
+    """The operands that decide a call's random numbers."""
+
+    seed: Tensor | None = None
+    seeds: Tensor | None = None
+    positions: Tensor | None = None
+
+
+def exponential(noise: Noise, requests: int, position: int, stream: Stream, tokens: int) -> Tensor:
     """[requests, tokens] draws from the exponential distribution, in float64."""
+    seed = noise.seed if noise.seeds is None else noise.seeds[:, None]
+    assert seed is not None
     first, second = seed.long() & _WORD, seed.long() >> 32 & _WORD
-    for word in (position * len(Stream) + int(stream), torch.arange(requests, device=seed.device)[:, None]):
+    place = position if noise.positions is None else noise.positions[:, None].long() + position
+    number = torch.arange(requests, device=seed.device)[:, None] if noise.seeds is None else 0
+    for word in (place * len(Stream) + int(stream), number):
         first = _mix(first + constants.GOLDEN_RATIO + _mix(second ^ word))
         second = _mix(second + first)
     bits = _mix(torch.arange(tokens, device=seed.device) * constants.GOLDEN_RATIO + first, second)
@@ -42,9 +55,9 @@ def without_nan(scores: Tensor) -> Tensor:
     return torch.where(scores.isnan(), -math.inf, scores)
 
 
-def scores(logits: Tensor, temperature: Tensor | None, seed: Tensor | None, position: int, stream: Stream) -> Tensor:
+def scores(logits: Tensor, temperature: Tensor | None, noise: Noise, position: int, stream: Stream) -> Tensor:
     """What each row of [requests, vocabulary] logits takes the argmax of."""
-    if temperature is not None and seed is not None:
-        noise = exponential(seed, len(logits), position, stream, logits.shape[1]).log()
-        logits = logits - torch.where(is_sampled(temperature), temperature, 0)[:, None] * noise
+    if temperature is not None:
+        draws = exponential(noise, len(logits), position, stream, logits.shape[1]).log()
+        logits = logits - torch.where(is_sampled(temperature), temperature, 0)[:, None] * draws
     return without_nan(logits)
