@@ -49,6 +49,18 @@ class Declared(Composite):
         vars(op).update({name: getattr(self, name) for name in self.specs})
         return op
 
+    def identifying_attributes(self) -> dict[str, ir.Attribute]:
+        added = {name: spec for name, spec in self.specs.items() if spec.added}
+        operands = [name for name, spec in added.items() if isinstance(spec, Operand)]
+        if any(name in self.attributes for name in added) or any(getattr(self, name) is not None for name in operands):
+            return self.all_attributes()
+        found = {name: value for name, value in self.all_attributes().items() if name not in added}
+        if operands:
+            found["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get(
+                list(found["operandSegmentSizes"])[: -len(operands)]
+            )
+        return found
+
     def signature(self) -> Mapping[str, Any]:
         specs = self.bound().current_specs().items()
         return {name: spec for name, spec in specs if isinstance(spec, Tensor)}

@@ -178,6 +178,10 @@ class Op(MixedOperation):
         omitted = {name: self._attribute_kinds[name].encode(value) for name, value in self.defaults.items()}
         return omitted | dict(self.attributes.items())
 
+    def identifying_attributes(self) -> dict[str, ir.Attribute]:
+        """Those by which a tuned schedule knows the op. Fields that it has gained count only where one is used."""
+        return self.all_attributes()
+
     def drop_defaults(self) -> None:
         """For a parsed op, whose text may spell them out."""
         for name in self.defaults:

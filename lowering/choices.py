@@ -157,7 +157,7 @@ def _kernels(module: ir.Operation) -> list[tile.Kernel]:
 
 def _digest(op: Any) -> str:
     types = [str(value.type) for value in (*op.operands, *op.results)]
-    attributes = sorted(f"{name}={value}" for name, value in op.all_attributes().items())
+    attributes = sorted(f"{name}={value}" for name, value in op.identifying_attributes().items())
     return hashlib.sha256(repr((target_of(op).name, types, attributes)).encode()).hexdigest()[:12]
 
 

@@ -7,7 +7,7 @@ from trilith.dialect.spec import Declaration, expect
 
 FILTERS = "top_k", "top_p", "min_p"
 
-_INTEGERS = Tensor((REQUESTS,), INTEGERS, optional=True)
+_INTEGERS = Tensor((REQUESTS,), INTEGERS, optional=True, added=True)
 
 
 class Seeded(Declaration):
@@ -29,9 +29,9 @@ class Filtered(Declaration):
     """For an op with a `temperature`. Each filter drops the logits below some cutoff, and none for a greedy request."""
 
     top_k = _INTEGERS
-    top_p = Tensor((REQUESTS,), ("f32",), optional=True, typical=(0.9, 0.0))
-    min_p = Tensor((REQUESTS,), ("f32",), optional=True, typical=(0.05, 0.0))
-    filter_order = Choice(FILTER_ORDERS, default=FILTER_ORDERS[0])
+    top_p = Tensor((REQUESTS,), ("f32",), optional=True, added=True, typical=(0.9, 0.0))
+    min_p = Tensor((REQUESTS,), ("f32",), optional=True, added=True, typical=(0.05, 0.0))
+    filter_order = Choice(FILTER_ORDERS, default=FILTER_ORDERS[0], added=True)
 
     @property
     def has_filters(self) -> bool:
