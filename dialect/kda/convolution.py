@@ -5,6 +5,7 @@ A state has a sequence's latest inputs along its last axis, oldest first. It nee
 
 from trilith.dialect.fields import INTEGERS, Axis, Count, Flag, Gradient, Gradients, Result, Tensor, Updated
 from trilith.dialect.kda.base import PACKING, B, N, Sequences, T, check_slots
+from trilith.dialect.kda.prefill import Snapshotting
 from trilith.dialect.spec import Declaration, expect
 
 MOST_TAPS = 16
@@ -25,6 +26,7 @@ _TOKENS = Tensor((B, T, CHANNELS), strided="aligned")
 _WEIGHT = Tensor((CHANNELS, TAPS), summed=TAPS)
 _BIAS = Tensor((CHANNELS,), optional=True)
 _STATES = Tensor((N, CHANNELS, STATE_LENGTH), optional=True, strided="aligned")
+_POOL = Tensor((Axis("page count", dynamic=True, least=0), CHANNELS, STATE_LENGTH), strided="aligned")
 
 
 class Convolving(Sequences):
@@ -80,6 +82,24 @@ class ConvolveBackward(_WholeSequences, name="kda.convolve_backward", torch="kda
     d_others = Gradients(of=("bias", "residual", "initial_state"))
 
 
+class ConvolvePrefill(
+    Snapshotting,
+    _WholeSequences,
+    name="kda.convolve_prefill",
+    torch="kda_convolve_prefill",
+    reference="prefill:convolve",
+):
+    """`kda.convolve` on the pool `initial_state`, with the slots of `kda.prefill`. A snapshot may follow any token."""
+
+    initial_state = _POOL
+    slots = Tensor((N,), INTEGERS, strided="any", public="conv_state_indices")
+    y, pool = Result(like="x"), Updated(like="initial_state")
+
+    def check_values(self) -> None:
+        super().check_values()
+        self.check_slot_values(1)
+
+
 class ConvolveUpdate(
     Convolving, name="kda.convolve_update", torch="kda_convolve_update", reference="convolution:convolve_update"
 ):
@@ -95,7 +115,7 @@ class ConvolveUpdate(
     """
 
     x = _TOKENS.at_any_strides()
-    cache = Tensor((Axis("page count", dynamic=True, least=0), CHANNELS, STATE_LENGTH), strided="aligned")
+    cache = _POOL
     weight, bias, residual, cu_seqlens = _WEIGHT, _BIAS, x.or_none(), PACKING
     slots = Tensor((N,), INTEGERS, optional=True, strided="any", public="conv_state_indices")
     accepted = Tensor((N,), INTEGERS, optional=True, strided="any", public="num_accepted_tokens")

@@ -15,7 +15,6 @@ def _most_chunks(op: Declaration) -> int:
     return count if op.cu_seqlens is None else count + max(op.size(N) - 1, 0)
 
 
-_FOR_EACH = Tensor((N,), INTEGERS, optional=True, strided="any")
 _POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), strided="aligned", expected=state_layout)
 _SNAPSHOTS = Tensor(
     (Axis("snapshot count", dynamic=True, least=0), *STATE), optional=True, strided="aligned", expected=state_layout
@@ -28,7 +27,7 @@ class Resuming(Sequences):
     """An op whose sequences may have their states in slots of `initial_state`, which is then a pool."""
 
     slots = Tensor((N,), INTEGERS, optional=True, strided="any", public="ssm_state_indices")
-    has_initial_state = _FOR_EACH
+    has_initial_state = Tensor((N,), ("i1", *INTEGERS), optional=True, strided="any")
     null_slot = Count(-1, default=-1)
 
     def check(self) -> None:
@@ -41,7 +40,7 @@ class Resuming(Sequences):
 class Snapshotting(Resuming):
     """One that may also keep each sequence's state after `snapshot_offsets` tokens."""
 
-    snapshot_offsets = _FOR_EACH
+    snapshot_offsets = Tensor((N,), INTEGERS, optional=True, strided="any")
     snapshot_slots = Tensor((N,), INTEGERS, optional=True, strided="any", public="snapshot_indices")
 
     def check(self) -> None:

@@ -143,6 +143,7 @@ def require_fits(place: Value, tile: Value) -> None:
     if is_shared(place):
         fits = shape_of(place) == shape_of(tile)
     else:
+        require(str(element_type(place)) != "i1", "moves no tile of i1 in global memory, only scalars")
         fits = prod(view_of(place).extents) == prod(shape_of(tile))
     require(fits, f"cannot move {contents(tile.type)} to or from {place.type}")
 

@@ -101,7 +101,7 @@ def _is_passable(type_: ir.Type) -> bool:
         return str(type_) == "i32"
     strided = is_strided(type_) and type_.layout.offset in (0, ir.ShapedType.get_dynamic_stride_or_offset())
     plain = type_ == ir.MemRefType.get(type_.shape, type_.element_type, type_.layout if strided else None)
-    return plain and type_.rank > 0 and str(type_.element_type) in ELEMENT_TYPES[1:]
+    return plain and type_.rank > 0 and str(type_.element_type) in ELEMENT_TYPES
 
 
 class KernelOp(Op):

@@ -51,6 +51,12 @@ def load_global(op: tile.Load, thread: Thread) -> Expr | Registers:
     view, element = tile.view_of(op.source), element_type(op.source)
     layout = register_layout(op.result) if is_tile(op.result) else RegisterLayout((1, 1), (), (), ())
     box, loaded = BoxAccess(view, layout.threads, thread), Registers()
+    if element == integer(1):  # It takes a byte, and is only ever loaded alone.
+        offset, valid = box.element(0)
+        return (
+            element_at(Expr(simt.Load(box.pointer, offset.value, valid.value, vector_type(1, integer(8))).result), 0)
+            != 0
+        )
     runs = _runs(layout, view_run(view))
     type_, too_narrow = vector_type(len(runs[0]), element), len(runs[0]) * element_bytes(element) < 4
     # A scalar's plain load can use the scalar unit. The portable back end widens plain loads only.

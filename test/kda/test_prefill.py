@@ -6,10 +6,13 @@ from itertools import pairwise
 import pytest
 import torch
 
-from test.backends import EMULATORS, GPUS, REFERENCE, bits, in_float64, on, over
+from test.backends import EMULATORS, GPUS, REFERENCE, assert_close, bits, in_float64, on, over
 from test.kda.cases import TOLERANCES, Case, chunked
+from test.kda.convolution_cases import Convolution
+from test.lowering.headline import KDA_FLAGS, compile_calls
+from test.lowering.machine_faults import faults_of, needs_ptxas
 from trilith._torch.accuracy import relative_error
-from trilith.kda import chunk_kda
+from trilith.kda import causal_conv1d, chunk_kda
 
 TOKENS = ("q", "k", "v", "g", "beta")
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -267,3 +270,54 @@ def test_the_pool_may_be_named_as_the_snapshots_buffer():
     pool = inputs["initial_state"].clone()
     chunk_kda(**inputs | {"initial_state": pool, "snapshots": pool})
     assert torch.equal(pool, serve(REFERENCE, inputs)[1])
+
+
+BOUNDS = (2, 40, 40, 42, 60, 61, 70)
+CONVOLUTIONS = [
+    Convolution("packed", BF16, tokens=75, bounds=BOUNDS, state=3),
+    Convolution("batch", F16, batch=6, tokens=5, taps=3, state=6, bias=True, residual=True, parameters=F32),
+    Convolution("wide", BF16, channels=4608, tokens=75, bounds=BOUNDS, state=3, tier="full"),
+]
+
+
+@over(CONVOLUTIONS)
+def test_the_convolution_prefills_on_a_pool(backend, case):
+    """The pool has its channels last, and columns for drafts that the call must leave alone."""
+    inputs, held = case.inputs(), case.state
+    torch.manual_seed(0)
+    before = torch.randn(12, held + 2, case.channels).to(inputs.pop("initial_state").dtype)
+    rows = [(5, True, 5, 6), (1, True, -1, 7), (2, True, 1, 8), (0, True, 4, 9), (3, False, 2, 10), (4, True, 0, 11)]
+    names = "conv_state_indices", "has_initial_state", "snapshot_offsets", "snapshot_indices"
+    given = backend.place(inputs | dict(zip(names, map(torch.tensor, zip(*rows, strict=True)), strict=True)))
+    pool = before.to(backend.device, copy=True)
+    with backend.selected():
+        y, _ = causal_conv1d(**given, initial_state=pool.mT[..., :held], activation="silu", null_slot=0)
+
+    exact, expected = in_float64(inputs), before.clone().mT
+    edges = exact.pop("cu_seqlens", torch.arange(7) * case.tokens).tolist()
+    streams = {name: exact.pop(name).flatten(0, 1)[None] for name in ("x", "residual") if name in exact}
+    expected_y = torch.zeros_like(streams["x"])
+    for (slot, resumes, offset, target), (start, stop) in zip(rows, pairwise(edges), strict=True):
+        options = exact | {"initial_state": before.mT[None, slot, :, :held].double() * resumes, "activation": "silu"}
+        for end, place in ((start + offset, target), (stop, slot)):
+            if slot != 0 and start <= end <= stop:
+                tokens = {name: each[:, start:end] for name, each in streams.items()}
+                expected_y[:, start:end], [expected[place, :, :held]] = causal_conv1d(
+                    **tokens, **options, output_final_state=True
+                )
+    assert_close(y.cpu(), expected_y.view(y.shape))
+    assert not y.cpu()[expected_y.view(y.shape) == 0].any()
+    assert torch.equal(pool.cpu(), expected.mT)
+
+
+@pytest.mark.slow
+@needs_ptxas
+def test_the_scan_on_a_pool_spills_nothing_and_overlaps_its_products():
+    def workload(empty):
+        vectors = "ssm_state_indices", "has_initial_state", "snapshot_offsets", "snapshot_indices"
+        inputs = {name: empty(1, 8192, 12, 128) for name in "qkvg"} | {"beta": empty(1, 8192, 12)}
+        inputs |= {name: empty(8, dtype=torch.int32) for name in vectors} | {"cu_seqlens": empty(9, dtype=torch.int32)}
+        chunk_kda(**inputs, initial_state=empty(64, 12, 128, 128, dtype=F32), **KDA_FLAGS, split_sequences=False)
+
+    [program] = compile_calls(workload, "sm_90a")
+    assert faults_of(program._program, ["kda_prefill_scan"]) == {}

@@ -50,7 +50,7 @@ def trainable(arguments, leaf=lambda tensor: tensor.detach().requires_grad_()):
     if not isinstance(arguments, dict):
         return tree_map_only(torch.Tensor, lambda each: leaf(each) if each.is_floating_point() else each, arguments)
     kept = (*_CACHE, "cache", "state", "conv_state", "intermediate_states", "snapshots", "out")
-    kept += ("initial_state",) * ("ssm_state_indices" in arguments)
+    kept += ("initial_state",) * ("ssm_state_indices" in arguments or "conv_state_indices" in arguments)
     return {name: value if name in kept else trainable(value, leaf) for name, value in arguments.items()}
 
 
@@ -188,7 +188,7 @@ def _links(size):
 
 def _kda_prefill(size, pooled=True, **options):
     found, numbers = _kda(size, **options), torch.arange(size.batch)
-    states, asked = found["initial_state"], {"snapshot_offsets": numbers % 2 - 1, "has_initial_state": numbers}
+    states, asked = found["initial_state"], {"snapshot_offsets": numbers % 2 - 1, "has_initial_state": numbers > 0}
     if not pooled:
         return found | asked | {"snapshots": -states, "out": -found["v"], "return_intermediate_states": True}
     slots = {"ssm_state_indices": numbers.flip(0), "snapshot_indices": numbers + size.batch}
@@ -221,6 +221,13 @@ def _convolution_update(size):
     del found["output_final_state"]
     found["cache"] = found.pop("initial_state")
     return found | {"conv_state_indices": torch.arange(size.batch).flip(0)}
+
+
+def _convolution_prefill(size):
+    found, numbers = _convolution(size), torch.arange(size.batch)
+    slots = {"conv_state_indices": numbers.flip(0), "snapshot_indices": numbers + size.batch}
+    asked = {"snapshot_offsets": numbers * 2, "has_initial_state": numbers > 0}
+    return found | slots | asked | {"initial_state": found["initial_state"].repeat(2, 1, 1)}
 
 
 def _decoding_step(size, **options):
@@ -368,6 +375,7 @@ CALLS = [
     _verifying(kda.fused_recurrent_gated_delta_rule, partial(_kda_pooled, head_gate=True), "initial_state"),
     _verifying(kda.causal_conv1d_update, _convolution_update, "cache", "x"),
     _op(kda.tree_parents, _links),
+    _op(kda.causal_conv1d, _convolution_prefill, "-pooled"),
     _op(kda.chunk_kda, partial(_kda_prefill, pooled=False), "-snapshots"),
     _op(kda.chunk_gated_delta_rule, partial(_kda_prefill, head_gate=True), "-pooled"),
     _op(kda.fused_kda_gate, lambda size: _pick(_kda(size, gate="softplus"), "g", "A_log", "dt_bias"), trains=True),

@@ -1,17 +1,20 @@
-"""The convolution of whole sequences, and their final states."""
+"""The convolution of whole sequences, and their final states, which may go to the slots of a pool."""
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import users
-from trilith.language.arithmetic import Variable
+from trilith.language.arithmetic import Variable, where
+from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.convolution.inputs import Strip
 from trilith.lowering.kda.convolution.schedules import for_forward, for_states
-from trilith.lowering.kda.convolution.stretches import Stretches
+from trilith.lowering.kda.convolution.stretches import Stretches, clear_rows
 from trilith.lowering.kda.convolution.taps import Taps, advance, rows_of, store_rows
+from trilith.lowering.kda.prefill_slots import Pool, Slots
+from trilith.lowering.kda.slots import NO_SLOT
 from trilith.lowering.rules import lowers
 
 
@@ -22,14 +25,42 @@ def convolve(op: kda.Convolve, host: Host) -> list[Value]:
     return [_outputs(op, host), final_state]
 
 
-def _outputs(op: kda.Convolve, host: Host) -> Value:
+@lowers(kda.ConvolvePrefill)
+def convolve_prefill(op: kda.ConvolvePrefill, host: Host) -> list[Value]:
+    """The states are written by a later launch than the outputs, which read them."""
+    chunks, (_, channels, length) = Chunks(op.x, op.cu_seqlens), op.initial_state.type.shape
+    pool, states = Pool(op, chunks), take_over(op, "initial_state", host)
+    y, schedule = _outputs(op, host, pool), for_states(host.target, channels, length)
+    tiles = -(-channels // schedule.width)
+    if length:
+        with host.kernel("kda_convolve_slots", schedule.workgroup, chunks.sequences * tiles) as kernel:
+            kernel.reuse_arguments()
+            whole, channel = chunks.sequence(kernel, kernel.item // tiles), kernel.item % tiles * schedule.width
+            slots = Slots(pool, kernel, whole)
+            strip, ends = Strip(kernel, whole, channel, schedule.width, slots.source), [(whole.stop, slots.last)]
+            if op.snapshot_offsets is not None:  # It goes first, since it may read the slot.
+                row = slots.snapshot_row(1)
+                ends.insert(0, (row, where(row < 0, NO_SLOT, slots.snapshot)))
+            for row, slot in ends:
+                box = Strip(kernel, whole, channel, schedule.width, slot).columns(states, 0, next_power_of_two(length))
+                store_rows(strip.inputs_before(op, row, length), box, across=True)
+    return [y, states]
+
+
+def _outputs(op: kda.Convolve | kda.ConvolvePrefill, host: Host, pool: Pool | None = None) -> Value:
     streams = [each for each in (op.x, op.residual) if each is not None]
     schedule = for_forward(host.target, op.weight.type.shape[1], max(element_bytes(each.type) for each in streams))
     stretches, y = Stretches(op, schedule), allocate(op.y.type, [size(op.x, 0), size(op.x, 1)])
     with host.kernel("kda_convolve_tokens", schedule.workgroup, stretches.items) as kernel:
         stretch = stretches.own(kernel)
         with stretches.sequences(kernel, stretch) as (whole, first, stop):
-            strip = Strip(kernel, whole, stretch.channel, schedule.width)
+            slots = pool and Slots(pool, kernel, whole)
+            if slots:
+                clear_rows(
+                    kernel.buffer(y, 2), first, where(slots.is_padding, stop, 0), stretch.channel, schedule.width
+                )
+                stop = where(slots.is_padding, first, stop)
+            strip = Strip(kernel, whole, stretch.channel, schedule.width, slots and slots.source)
             taps = Taps(kernel, op, stretch.channel, schedule.width)
             window = [Variable(each) for each in strip.inputs_before(op, first, taps.count - 1)]
             with strip.walk(streams, first, stop - first, stop, schedule.rows, window) as (done, (x, *residual)):

@@ -14,10 +14,11 @@ from trilith.lowering.kda.chunks import Span
 
 
 class Strip:
-    """`width` channels of one sequence, from `channel` on."""
+    """`width` channels of one sequence, from `channel` on. Its state is at `slot`, or else at its own number."""
 
-    def __init__(self, kernel: KernelScope, whole: Span, channel: Expr, width: int) -> None:
+    def __init__(self, kernel: KernelScope, whole: Span, channel: Expr, width: int, slot: Expr | None = None) -> None:
         self.whole, self.channel, self.width = whole, channel, width
+        self._slot = whole.sequence if slot is None else slot
         self._buffer = cache(kernel.buffer)  # or each row would add an argument to the kernel
 
     def box(self, tokens: Value, row: Expr, rows: int, stop: Operand) -> Box:
@@ -29,7 +30,7 @@ class Strip:
         return stripe(self.box(tokens, row, 1, stop).load()).to(f32())
 
     def columns(self, states: Value, first: Operand, count: int) -> Box:
-        return self._buffer(states).box([self.whole.sequence, self.channel, first], [1, self.width, count])
+        return self._buffer(states).box([self._slot, self.channel, first], [1, self.width, count])
 
     def column(self, states: Value, number: Operand) -> Expr:
         """Of the sequence's state, as a row. Zeros outside it."""

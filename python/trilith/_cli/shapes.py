@@ -17,7 +17,7 @@ VERSION = 1
 # The public functions that are not ops.
 HELPERS = ("patch_fla", "load_deepspec_checkpoint", "fit_temperatures", "measure_step_curve")
 
-_DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in (*FLOATS, *INTEGERS)}
+_DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in (*FLOATS, *INTEGERS, torch.bool)}
 _TENSOR = re.compile(
     r"""\s* (?:torch\.)? (?P<dtype>\w+) \s*
     (?: \[ (?P<sizes>[^\]]*) \] (?: (?P<transposed>\.T) | \s* strides \s* \[ (?P<strides>[^\]]*) \] )? )? \s*""",

@@ -37,7 +37,7 @@ from trilith.passes.tile.fuse import Fuse
 
 Size: TypeAlias = int | Expr
 
-_ELEMENTS = {dtype: name for dtype, name in ELEMENTS.items() if dtype != torch.float64}
+_ELEMENTS = {dtype: name for dtype, name in ELEMENTS.items() if dtype not in (torch.float64, torch.bool)}
 _LIBRARIES = re.compile(r"(trilith|torch|contextlib)\b")  # by the names of their modules
 
 

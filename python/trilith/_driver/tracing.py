@@ -19,7 +19,7 @@ from trilith._driver.retracing import RetracingProgram
 from trilith._driver.symbols import free_axes, static_sizes, symbols_of
 from trilith._driver.weights import Weights
 from trilith._runtime import Program
-from trilith._torch.checks import FLOATS, INTEGERS, OrdinaryOpError, check_target, mismatch
+from trilith._torch.checks import ELEMENTS, OrdinaryOpError, check_target, mismatch
 from trilith._torch.operator import Operator, Results, as_tuple
 from trilith._torch.registration import OPERATORS
 from trilith._torch.updates import schema_results
@@ -92,7 +92,7 @@ class _Tracer(TorchFunctionMode):
         self._scratch: dict[int, UntypedStorage] = {}  # what the function has made, and no op has taken yet
 
     def add_input(self, name: str, example: Tensor) -> Tensor:
-        if example.dtype not in (*FLOATS, *INTEGERS):
+        if example.dtype not in ELEMENTS:
             raise OrdinaryOpError
         sizes = [self._symbol(f"{name}.size({axis})", size) for axis, size in enumerate(example.shape)]
         with self._symbols.suppress_guards():

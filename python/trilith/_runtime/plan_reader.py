@@ -23,7 +23,7 @@ from trilith.dialect.structure import constant_of, name_of, target_of
 from trilith.dialect.targets import Target
 
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "i8": "int8", "i16": "int16"}
-_DTYPES |= {"i32": "int32", "i64": "int64"}
+_DTYPES |= {"i1": "bool", "i32": "int32", "i64": "int64"}
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _SIGNED_TWINS = {"divui": "divsi", "remui": "remsi", "ceildivui": "ceildivsi", "minui": "minsi", "maxui": "maxsi"}
 _SIGNED_TWINS |= {"shrui": "shrsi", "ult": "slt", "ule": "sle", "ugt": "sgt", "uge": "sge"}

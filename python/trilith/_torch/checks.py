@@ -15,6 +15,7 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.int32, torch.int64)
 LARGEST_INTEGER = 2**31 - 1
 DTYPES = dict(zip((*fields.FLOATS, *fields.INTEGERS), (*FLOATS, *INTEGERS), strict=True))  # by the IR's names
+DTYPES["i1"] = torch.bool
 ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
 
 Operand = tuple[str, Tensor, fields.Tensor]

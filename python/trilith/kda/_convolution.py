@@ -12,10 +12,11 @@ from trilith._torch.calls import invoke
 from trilith._torch.checks import mismatch, tensor
 from trilith._torch.updates import update
 from trilith.dialect import kda
-from trilith.kda import _drafts
+from trilith.kda import _drafts, _prefill
 from trilith.kda._arguments import output_and_state, wants_state
 
 CONVOLVE = declare(kda.Convolve)
+CONVOLVE_PREFILL = declare(kda.ConvolvePrefill, UpdatingCall)
 CONVOLVE_UPDATE = declare(kda.ConvolveUpdate, UpdatingCall)
 CONVOLVE_DRAFTS = declare(kda.ConvolveDrafts, UpdatingCall)
 
@@ -35,12 +36,21 @@ def causal_conv1d(
     cu_seqlens_cpu: Tensor | None = None,
     chunk_indices: Tensor | None = None,
     cp_context: None = None,
+    *,
+    conv_state_indices: Tensor | None = None,
+    has_initial_state: Tensor | None = None,
+    null_slot: int = -1,
+    snapshot_offsets: Tensor | None = None,
+    snapshot_indices: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Convolves each channel along whole sequences. Gives the output, and the final state or None.
 
     x and `residual` are [B, T, D], `weight` is [D, W] and `bias` is [D]. `activation` is None, "silu" or "swish".
     States are [N, D, S], and hold each sequence's last S inputs, oldest first. S is W - 1 or more, and by default W.
     `backend`, `cu_seqlens_cpu` and `chunk_indices` steer FLA's kernels and change nothing here.
+
+    With `conv_state_indices`, `initial_state` is a pool that is updated in place, and is the second result. The other
+    keywords then act as those of `chunk_kda` do, and there is no backward pass: see docs/serving.md.
     """
     if backend not in _BACKENDS:
         raise ValueError(mismatch("backend", repr(backend), f"one of {', '.join(map(repr, _BACKENDS))}"))
@@ -55,9 +65,19 @@ def causal_conv1d(
         "initial_state": initial_state,
         "cu_seqlens": cu_seqlens,
         "silu": is_silu(activation),
-        "output_final_state": wants_state(output_final_state),
     }
-    y, final_state = output_and_state(invoke(CONVOLVE, fields))
+    serving = {
+        "conv_state_indices": conv_state_indices,
+        "has_initial_state": has_initial_state,
+        "snapshot_offsets": snapshot_offsets,
+        "snapshot_indices": snapshot_indices,
+    }
+    if _prefill.is_asked(serving.values()):
+        fields = {**CONVOLVE_PREFILL.defaults, **fields, **serving, "null_slot": null_slot}
+        y, final_state = update(CONVOLVE_PREFILL, *fields.values()), initial_state
+    else:
+        fields["output_final_state"] = wants_state(output_final_state)
+        y, final_state = output_and_state(invoke(CONVOLVE, fields))
     return y if tokens is x else y.view(x.shape), final_state
 
 

@@ -1,9 +1,8 @@
 """The chunked ops as servers call them. docs/serving.md describes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from trilith._torch.operator import Fields, Operator, as_tuple
@@ -12,13 +11,8 @@ from trilith._torch.updates import update
 _TENSORS = "ssm_state_indices", "has_initial_state", "snapshot_offsets", "snapshot_indices", "snapshots", "out"
 
 
-def is_asked(tensors: Sequence[Tensor | None]) -> bool:
+def is_asked(tensors: Iterable[Tensor | None]) -> bool:
     return any([each is not None for each in tensors])
-
-
-def as_integers(flags: Tensor | None) -> Tensor | None:
-    """Kernels read no bools."""
-    return flags.int() if isinstance(flags, Tensor) and flags.dtype == torch.bool else flags
 
 
 def call(
@@ -27,7 +21,6 @@ def call(
     """`operators` are the one without a pool and the one with, and `tensors` are the public function's, in order."""
     fields = {**fields, **dict(zip(_TENSORS, tensors, strict=True))}
     fields.update(null_slot=null_slot, return_intermediate_states=lists_states)
-    fields["has_initial_state"] = as_integers(fields["has_initial_state"])
     is_pooled = fields["ssm_state_indices"] is not None
     if is_pooled and fields["snapshots"] is fields["initial_state"]:
         fields["snapshots"] = None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trilith.dialect.kda import CHUNK
+from trilith.kda._reference import convolution
 from trilith.kda._reference.forward import step, transformed
 
 
@@ -38,7 +39,7 @@ def prefill(
     """The results that the call asks for, and then the tensors that it updates."""
     v, tokens = inputs["v"], [each.flatten(0, 1).clone() for each in transformed(**inputs)]
     (batch, length, heads, width), key_width = v.shape, inputs["k"].shape[3]
-    edges = [length * row for row in range(batch + 1)] if cu_seqlens is None else cu_seqlens.clamp(0, length).tolist()
+    edges = _edges(v, cu_seqlens)
     shape, count = (heads, *((width, key_width) if state_v_first else (key_width, width))), len(edges) - 1
     most_chunks = -(-length // CHUNK) + (0 if cu_seqlens is None else max(count - 1, 0))
     output, listed = v.new_zeros(v.shape), v.new_zeros(batch, most_chunks * return_intermediate_states, *shape)
@@ -76,3 +77,43 @@ def prefill(
     results = [output] * (out is None) + [listed] * return_intermediate_states
     results += [finals] * (is_pooled or output_final_state)
     return results + [each for each in (snapshots, out if out is None else out.copy_(output)) if each is not None]
+
+
+@torch.no_grad()
+def convolve(
+    x: Tensor,
+    residual: Tensor | None,
+    initial_state: Tensor,
+    cu_seqlens: Tensor | None,
+    conv_state_indices: Tensor,
+    has_initial_state: Tensor | None,
+    snapshot_offsets: Tensor | None,
+    snapshot_indices: Tensor | None,
+    null_slot: int,
+    **taps: Any,
+) -> tuple[Tensor, Tensor]:
+    """The output, and the pool `initial_state`, which is updated in place."""
+    y, pool, held = x.new_zeros(x.shape), initial_state, initial_state.shape[2]
+    x, residual = x.clone(), None if residual is None else residual.clone()  # They may lie in the pool.
+    for number, (start, stop) in enumerate(pairwise(_edges(x, cu_seqlens))):
+        if (slot := slot_in(pool, conv_state_indices, number, null_slot)) is None:
+            continue
+        tokens, added = (each if each is None else each.flatten(0, 1)[None, start:stop] for each in (x, residual))
+        resumes = has_initial_state is None or has_initial_state[number]
+        state = pool[slot].clone() if resumes else torch.zeros_like(pool[slot])
+        assert tokens is not None
+        y.flatten(0, 1)[start:stop] = convolution.convolve(tokens, residual=added, initial_state=state[None], **taps)[0]
+        inputs = torch.cat([state, tokens[0].T], 1)
+        if snapshot_offsets is not None and 0 <= (offset := int(snapshot_offsets[number])) <= stop - start:
+            target = slot_in(pool, snapshot_indices, number, null_slot)
+            if target not in (None, slot):
+                pool[target] = inputs[:, offset : offset + held]
+        if start < stop:
+            pool[slot] = inputs[:, stop - start :]
+    return y, pool
+
+
+def _edges(tokens: Tensor, cu_seqlens: Tensor | None) -> list[int]:
+    """Of the sequences, among all the rows of a batch."""
+    batch, length = tokens.shape[:2]
+    return [length * row for row in range(batch + 1)] if cu_seqlens is None else cu_seqlens.clamp(0, length).tolist()
