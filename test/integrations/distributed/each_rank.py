@@ -34,10 +34,20 @@ def compile_in_turn(lock, fetch=cache.fetch_parts):
     cache.fetch_parts = locked
 
 
+class GlooOnOneThread(distributed.ProcessGroupGloo):
+    """torch 2.13's two threads both assign the name of the last collective, with no lock, and can corrupt the heap."""
+
+    def __init__(self, store, rank, size, timeout):
+        options = self._Options()
+        options._devices, options._timeout, options._threads = [self.create_device(interface="lo")], timeout, 1
+        super().__init__(store, rank, size, options)
+
+
 if __name__ == "__main__":
     gc.disable()  # A rank is short-lived, and would spend a tenth of its time there.
     folder, *checks = sys.argv[1:]
     compile_in_turn(Path(folder, "lock"))
+    distributed.distributed_c10d.ProcessGroupGloo = GlooOnOneThread
     distributed.init_process_group("gloo", timeout=timedelta(minutes=3))
     outcomes = {check: outcome(check) for check in checks}
     Path(folder, f"{distributed.get_rank()}.json").write_text(json.dumps(outcomes))
