@@ -67,10 +67,10 @@ class _Overlapped(State):
             if (following := self._unit(state).value) is not None:
                 held[0].set(following)
             rounded.set((entering.inverse * state).to(element))
-            if sinks.leaving:
-                sinks.leaving(row, 0, state)
             if reading:
                 late[0].set(row)
                 late[1].set((unit * of_queries * self._finish(reading, "scores")).to(element))
+            if sinks.leaving:
+                sinks.leaving(row, 0, state)
         if output:
             output(*late)
