@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from trilith.dialect.fields import Axis, Count, Field, Result, Shape, Tensor
+from trilith.dialect.fields import Axis, Count, Field, Result, Shape, Tensor, Updated
 from trilith.dialect.kda.base import B, T
 from trilith.dialect.kda.convolution import CHANNELS
 from trilith.dialect.spec import Declaration, require
@@ -58,3 +58,10 @@ class Silu(Declaration, name="kda.silu"):
 
     x = _TOKENS
     result = Result(like="x")
+
+
+class Overwrite(Declaration, name="kda.overwrite"):
+    """`out` with the elements of `x`."""
+
+    x, out = _TOKENS, Tensor(_TOKENS.axes, like="x")
+    result = Updated(like="out")

@@ -7,7 +7,7 @@ from typing import Any
 from trilith.dialect.fields import INTEGERS, Axis, Choice, Count, Flag, Number, Result, Tensor, Updated
 from trilith.dialect.kda.base import BETA_FACTORS, HV, LOG_RATES, MOST_KEY_WIDTH, B, Gating, check_slots
 from trilith.dialect.kda.convolution import MOST_STATE_LENGTH, MOST_TAPS, TAPS, ConvolveUpdate
-from trilith.dialect.kda.elementwise import JoinChannels, Reshape, Silu, SliceChannels
+from trilith.dialect.kda.elementwise import JoinChannels, Overwrite, Reshape, Silu, SliceChannels
 from trilith.dialect.kda.norm import MOST_NORM_WIDTH, GatedNorm
 from trilith.dialect.kda.recurrent import RecurrentUpdate
 from trilith.dialect.spec import expect
@@ -34,12 +34,13 @@ class Stepping(Gating):
     norm_weight = Tensor((Axis("value width", size=lambda op: op.value_width),), optional=True, typical=(1, 0.25))
     norm_gate, norm_gate_bias = _token(_VALUES).or_none(), Tensor((_VALUES,), optional=True)
     slots = Tensor((B,), INTEGERS, optional=True, strided="any", public="state_indices")
+    out = Tensor((B, _TOKEN, _VALUES), like="q", optional=True, cache=True, strided="aligned")
     silu, normalize, state_v_first = Flag(default=True), Flag(default=True), Flag(default=False)
     scale = Number(default=lambda op: op.key_width**-0.5)
     beta_form = Choice(tuple(BETA_FACTORS), default="sigmoid")
     norm_activation, norm_eps = Choice(("silu", "sigmoid"), default="silu"), Number(default=1e-6)
     null_slot = Count(-1, default=-1)
-    output = Result(like="v")
+    output, written = Result(like="v", unless="out"), Updated(like="out", only="call")
     new_state = Updated(like="state")
 
     @property
@@ -96,13 +97,14 @@ class Stepping(Gating):
         (q, k, v), states = self.convolve()
         q, k, v = _in_heads(q, self.key_width), _in_heads(k, self.key_width), _in_heads(v, self.value_width)
         g = self.g if self.size(_GATES) == self.size(HV) else _in_heads(self.g, self.key_width)
-        step = RecurrentUpdate.taking(self, q=q, k=k, v=v, g=g, initial_state=self.state)
+        step = RecurrentUpdate.taking(self, q=q, k=k, v=v, g=g, initial_state=self.state, out=None)
         output = step.output
         if self.has_norm:
             gate = None if self.norm_gate is None else _in_heads(self.norm_gate, self.value_width)
             options = {"g_bias": self.norm_gate_bias, "activation": self.norm_activation, "eps": self.norm_eps}
             output = GatedNorm(output, gate, self.norm_weight, **options).y
-        return [Reshape.to(output, self.shape("v")), step.final_state, *states]
+        output = Reshape.to(output, self.shape("v"))
+        return [output if self.out is None else Overwrite(output, self.out).result, step.final_state, *states]
 
     def convolve(self) -> tuple[Sequence[Any], Sequence[Any]]:
         """Builds q, k and v as the recurrence takes them, and the updated states."""
@@ -110,7 +112,7 @@ class Stepping(Gating):
 
     def _update(self, x: Any, suffix: str) -> ConvolveUpdate:
         weight, bias, cache = (getattr(self, name) for name in self.convolutions()[suffix])
-        return ConvolveUpdate.taking(self, x=x, cache=cache, weight=weight, bias=bias)
+        return ConvolveUpdate.taking(self, x=x, cache=cache, weight=weight, bias=bias, out=None)
 
 
 def _in_heads(x: Any, width: int) -> Any:

@@ -8,6 +8,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.scalars import f32, integer
 from trilith.dialect.strides import is_strided
 from trilith.language.arithmetic import Expr, ceil_div, sigmoid
+from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, Workgroup, allocate, index, memref_type, size
 from trilith.lowering.rules import lowers
 
@@ -47,12 +48,22 @@ def silu(op: kda.Silu, host: Host) -> list[Value]:
     return [_elementwise("kda_silu", host, op.result.type, [(op.x, 0)], lambda x: x.to(f32()) * sigmoid(x.to(f32())))]
 
 
+@lowers(kda.Overwrite)
+def overwrite(op: kda.Overwrite, host: Host) -> list[Value]:
+    return [_elementwise("kda_overwrite", host, op.x.type, [(op.x, 0)], lambda x: x, take_over(op, "out", host))]
+
+
 def _elementwise(
-    name: str, host: Host, like: Value, sources: Sequence[tuple[Value, int]], formula: Callable[..., Expr]
+    name: str,
+    host: Host,
+    like: Value,
+    sources: Sequence[tuple[Value, int]],
+    formula: Callable[..., Expr],
+    into: Value | None = None,
 ) -> Value:
     """Each source comes with the place on its last axis that goes to the result's first."""
     leading = [size(sources[0][0], axis) for axis in range(like.rank - 1)]
-    result, tiles = allocate(like, leading), -(-like.shape[-1] // _COLUMNS)
+    result, tiles = allocate(like, leading) if into is None else into, -(-like.shape[-1] // _COLUMNS)
     with host.kernel(name, _WORKGROUP, ceil_div(index(prod(leading)), _ROWS) * tiles) as kernel:
         row, column, extents = kernel.item // tiles * _ROWS, kernel.item % tiles * _COLUMNS, [_ROWS, _COLUMNS]
         loaded = [kernel.buffer(x, len(leading)).box([row, column + first], extents).load() for x, first in sources]

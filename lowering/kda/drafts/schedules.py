@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trilith.dialect.targets import Target
-from trilith.lowering.choices import because, tunable
+from trilith.lowering.choices import because
 from trilith.lowering.host import Workgroup
 
 _THREADS = 128
@@ -30,7 +30,6 @@ def _even_share(drafts: int, most: int) -> int:
     return -(-drafts // -(-drafts // most))
 
 
-@tunable
 def for_recurrent_drafts(
     target: Target, key_width: int, drafts: int, element_bytes: int, state_v_first: bool
 ) -> RecurrentSchedule:

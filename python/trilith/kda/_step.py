@@ -49,12 +49,13 @@ def decode_step(
     norm_eps: float = 1e-6,
     state_indices: Tensor | None = None,
     null_slot: int = -1,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`causal_conv1d_update`, the recurrence and `rms_norm_gated` for one token of each sequence, in one launch.
 
     The tokens come as the projections give them, and may be slices of one: q and k are [B, 1, H * K], v and `norm_gate`
     are [B, 1, HV * V], and beta is [B, 1, HV]. g is [B, 1, HV * K] for KDA, or [B, 1, HV] for the gated delta rule.
-    The result is [B, 1, HV * V]. There is no backward pass.
+    The result is [B, 1, HV * V], and goes to `out` if that is given. There is no backward pass.
 
     `state` is [B, HV, K, V], or with `state_v_first` [B, HV, V, K]. It and `conv_state` are updated in place. With
     `state_indices` both are pools, and sequence n has the slot at [n].
@@ -83,10 +84,11 @@ def decode_step(
         "norm_eps": norm_eps,
         "state_indices": state_indices,
         "null_slot": null_slot,
+        "out": out,
     }
     operator, convolution = _convolution(conv_weight, conv_bias, conv_state)
     output: Tensor = update(operator, *{**operator.defaults, **fields, **convolution}.values())
-    return output
+    return output if out is None else out
 
 
 def _convolution(weight: OneOrThree, bias: OneOrThree, state: OneOrThree) -> tuple[Operator, Fields]:

@@ -32,7 +32,7 @@ def step(g: Tensor, state: Tensor, state_indices: Tensor | None, null_slot: int,
     if weight is not None or gate is not None:
         gate, form = None if gate is None else gate.reshape(v.shape), (fields["norm_activation"], fields["norm_eps"])
         [output] = gated_norm(output, gate, weight, None, bias, None, *form, prenorm=False, residual_in_fp32=False)
-    return output.flatten(2), *states.values()
+    return output.flatten(2) if fields["out"] is None else fields["out"].copy_(output.flatten(2)), *states.values()
 
 
 def _convolved(fields: dict[str, Any], pool: dict[str, Any]) -> list[Any]:
