@@ -16,7 +16,7 @@ from trilith.dialect.fields import INTEGERS, Axis, Choice, Count, Result, Tensor
 from trilith.dialect.kda.base import GATES, KEYS, PACKING, QUERIES, STATE, VALUES, Attention, B, N, Sequences, T
 from trilith.dialect.kda.convolution import CHANNELS, MOST_STATE_LENGTH, STATE_LENGTH, ConvolveUpdate, Convolving
 from trilith.dialect.kda.recurrent import DRAFTS, OUT, POOL
-from trilith.dialect.spec import Declaration, expect
+from trilith.dialect.spec import Declaration, expect, require
 
 _ROWS = Axis("intermediate row count", dynamic=True, least=0)
 _INDICES = Tensor((N,), INTEGERS, optional=True, strided="either")
@@ -111,8 +111,7 @@ class ConvolveDrafts(
         expect(fits, "states", f"shape {self.shape_text('states')}", expected)
         found, held = self.element("states"), self.element("cache")
         expect(found == held, "states", f"{found} elements", f"{held} like cache")
-        expected = "memory for each token's state, since parents is given"
-        expect(self.parents is None or self.form != "sliding", "states", "states that overlap", expected)
+        require(self.parents is None or self.form != "sliding", "takes no 'parents' for sliding states")
 
 
 class TreeParents(Declaration, name="kda.tree_parents", torch="kda_tree_parents", reference="drafts:tree_parents"):

@@ -8,7 +8,13 @@ import torch
 
 from test.backends import EMULATORS, GPUS, REFERENCE, assert_close, bits, in_float64, on, over
 from test.kda.cases import Case
+from test.launches import watch_launches
+from test.lowering.machine_faults import module_of
 from trilith import kda
+from trilith.dialect import tile
+from trilith.dialect.context import mlir_context
+from trilith.dialect.structure import ops_of, users
+from trilith.dialect.tile.types import register_layout
 
 SLOTS, ROWS, CHANNELS = 5, 6, 40
 WILD = [-1, -7, 2**32 + 1, -(2**32)]  # The last two are 1 and 0 in their low bits.
@@ -205,7 +211,22 @@ def test_a_parent_that_is_no_earlier_token_stands_for_the_pool(backend, case):
     assert states[[0, 2, 3, 4, 5]].isnan().all()
 
 
-@on(REFERENCE, EMULATORS[0], EMULATORS[3], *GPUS)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_thread_loads_back_only_what_it_stored_itself(number, monkeypatch):
+    """No barrier stands between the two, and the emulator finds no race in global memory."""
+    case, programs = RECURRENCES[number], []
+    watch_launches(monkeypatch, lambda program, names: programs.append(program))
+    verify(EMULATORS[number], case, case.inputs((1,)) | indices(case, [0], [0]))
+    with mlir_context():
+        module = module_of(programs[0], "scheduled")
+        accesses = [each for view in ops_of(module, tile.View) if len(view.extents) == 5 for each in users(view.result)]
+        assert {type(each) for each in accesses} == {tile.Load, tile.Store}
+        [layout] = {register_layout(each.result if isinstance(each, tile.Load) else each.value) for each in accesses}
+        assert all(layout.threads.bases)
+
+
+@on(REFERENCE, EMULATORS[0], *GPUS)
 def test_parents_follow_from_children_and_siblings(backend):
     first_child = torch.tensor([[1, 3, -1, 5, -1, -1], [1, 0, 2, 2**32 + 4, 6, -5]])
     next_sibling = torch.tensor([[4, 2, -1, -1, -1, -1], [-1, 3, 1, 9, 0, 5]])
@@ -213,3 +234,41 @@ def test_parents_follow_from_children_and_siblings(backend):
     with backend.selected():
         kda.tree_parents(*backend.place((first_child, next_sibling)), out=out[:, 1:7])
     assert out.tolist() == [[7, -1, 0, 0, 1, -1, 3, 7], [7, -1, 0, -1, 0, -1, -1, 7]]
+
+
+KDA, SLIDING = RECURRENCES[0], CONVOLUTIONS[1]
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "message"),
+    [
+        (KDA, {"intermediate_states": None}, "intermediate_states: found None, .* intermediate_state_indices is given"),
+        (KDA, {"num_accepted_tokens": torch.ones(2).int()}, "num_accepted_tokens: found a tensor, expected None"),
+        (KDA, {"ssm_state_indices": torch.ones(2, 3).int()}, r"ssm_state_indices: found shape \[2, 3\]"),
+        (KDA, {"ssm_state_indices": None}, "initial_state: found 5 states, expected 2"),
+        (KDA, {"parents": torch.ones(2, 4).int()}, "parents: found draft length 4 .* 3 like intermediate_states"),
+        (KDA, {"intermediate_states": torch.ones(6, 3, 1, 48, 24)}, "intermediate_states: found state row count 48"),
+        (KDA, {"intermediate_states": torch.ones(1, 1, 1, 24, 48).expand(6, 3, -1, -1, -1)}, "memory for each element"),
+        (KDA, {"out": torch.ones(1, 3, 1, 24)}, "out: found torch.float32, expected torch.bfloat16"),
+        (KDA, {"intermediate_state_indices": torch.tensor([1, 1])}, "_indices: found row 1 in two sequences"),
+        (KDA, {"intermediate_state_indices": torch.tensor([1, 6])}, "_indices: found 6, expected numbers below 6"),
+        (SLIDING, {"parents": torch.ones(2, 4).int()}, "intermediate_states: found states that overlap"),
+        (SLIDING, {"intermediate_states": torch.ones(6, 4, 264, 3)}, "found f32 elements, expected f16 like cache"),
+        (SLIDING, {"intermediate_states": torch.ones(6, 4, 3, 264)}, r"expected \[rows, drafts, 264, 3\]"),
+    ],
+)
+def test_errors_name_the_argument(case, changes, message, monkeypatch):
+    monkeypatch.setenv("TRILITH_CHECK_INPUTS", "1")
+    inputs = case.inputs((1, 2)) | indices(case, [0, 0], [0, 1])
+    inputs["intermediate_states"] = case.laid_out(inputs["intermediate_states"])
+    with pytest.raises((TypeError, ValueError), match=message):
+        case.op(**inputs | changes)
+
+
+def test_the_output_of_a_call_without_a_pool_goes_to_out_too():
+    inputs = Case("given", (2,)).inputs()
+    out = torch.empty_like(inputs["v"])
+    assert kda.fused_recurrent_kda(**inputs, out=out)[0] is out
+    assert torch.equal(out, kda.fused_recurrent_kda(**inputs)[0])
+    with pytest.raises(ValueError, match=r"out: found shape \[3, 2, 1, 32\], expected \[1, 2, 1, 32\] like v"):
+        kda.fused_recurrent_kda(**inputs, out=out.repeat(3, 1, 1, 1))

@@ -75,6 +75,14 @@ def kda_decoding(empty):
     kda.fused_recurrent_kda(**_kda_inputs(empty, tokens=1), **KDA_FLAGS)
 
 
+def kda_drafts(empty):
+    indices = {"intermediate_state_indices": empty(1, dtype=I64)}
+    states = {"intermediate_states": empty(4, 8, 64, 128, 128, dtype=F32), "ssm_state_indices": empty(1, dtype=I64)}
+    kda.fused_recurrent_kda(**_kda_inputs(empty, tokens=8), **KDA_FLAGS, **states, **indices)
+    windows = {"intermediate_states": empty(4, 8, 3, 4096).mT, "activation": "silu"}
+    kda.causal_conv1d_update(empty(1, 8, 4096), empty(1, 3, 4096).mT, weight=empty(4096, 4), **windows, **indices)
+
+
 def kda_norm(empty):
     x, weight, g_bias = (empty(*shape, requires_grad=True) for shape in ((1, 8192, 32, 128), (128,), (4096,)))
     _differentiate(kda.rms_norm_gated(x, x, weight, activation="sigmoid", g_bias=g_bias))
@@ -106,7 +114,7 @@ def speculation(empty):
 
 NSA = nsa_prefill, nsa_training, nsa_layer_inputs, nsa_decoding
 # Training starts with the kernels of prefill.
-KDA = kda_training, gdn_training, kda_intra, kda_decoding, kda_norm, kda_convolution
+KDA = kda_training, gdn_training, kda_intra, kda_decoding, kda_drafts, kda_norm, kda_convolution
 WORKLOADS = {each.__name__: each for each in (*NSA, *KDA, markov, speculation)}
 
 

@@ -38,6 +38,7 @@ WITHOUT_PRODUCTS = (
     "nsa_layer_inputs",
     "kda_convolution",
     "kda_decoding",
+    "kda_drafts",
     "kda_norm",
 )
 WITH_WGMMA = ("nsa_prefill", "nsa_training", "kda_training", "gdn_training", "markov", "speculation")

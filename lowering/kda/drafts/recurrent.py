@@ -15,7 +15,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes, f32
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, loop, minimum, when, where
-from trilith.language.tiles import Box, Shared, concat, reduce, rematerialize
+from trilith.language.tiles import Box, Shared, concat, reduce, rematerialize, schedule_barrier
 from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, KernelScope, size
 from trilith.lowering.kda.chunks import Chunks
@@ -88,6 +88,7 @@ class _Tile:
             if parents:
                 self._go_to(parents[number], first + number)
             state = self._advanced(block, number)
+            schedule_barrier(*outputs[-1:])  # Only the last token's output is summed beside this one's update.
             self._keep(state, first + number)
             outputs.append(self._dot(state, self._parts(block.q, number)))
         joined = concat(outputs + outputs[: next_power_of_two(count) - count], self._key_axis) * op.scale

@@ -42,6 +42,9 @@ def with_window_form(drafts: Fields, cache: Tensor) -> Fields:
     if length <= 1:
         return drafts
     if count > 1 and step == column:
+        if drafts["parents"] is not None:
+            expected = "memory for each token's state, since parents is given"
+            raise ValueError(mismatch("intermediate_states", "states that overlap", expected))
         columns = count + length - 1
         whole = states.as_strided((rows, 1, channels, columns), (across, across, channel, column))
         return drafts | {"intermediate_states": whole, "form": "sliding"}
