@@ -124,6 +124,20 @@ def test_a_pool_is_updated_in_place_only_if_the_graph_says_so(monkeypatch):
     assert_close(pool, updated)
 
 
+class Verifying(nn.Module):
+    def forward(self, x, cache, weight, states, out):
+        return 2 * kda.causal_conv1d_update(x, cache, None, weight, intermediate_states=states, out=out)[0]
+
+
+def test_a_graph_tells_apart_the_tensors_that_one_op_overwrites():
+    """The op gives `out` first, and takes it last."""
+    inputs = half(2, 2, 8), half(2, 8, 1), half(8, 2), half(2, 2, 8, 1), half(2, 2, 8)
+    program = trilith.compile(torch.export.export(Verifying(), inputs), target=TARGET)
+    exact = [each.clone() for each in inputs]
+    for found, expected in zip([program(*inputs), *inputs], [Verifying()(*exact), *exact], strict=True):
+        assert_close(found, expected)
+
+
 def test_these_are_all_the_ops_that_update_in_place():
     """A graph's parts must know which operands each of them overwrites."""
     assert {each.name for each in OPERATORS.values() if each.updated} - TILE_OPERATORS.keys() == {

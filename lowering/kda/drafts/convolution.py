@@ -7,7 +7,7 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, loop, where
-from trilith.language.tiles import stripe
+from trilith.language.tiles import admit_next, stripe
 from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, size
 from trilith.lowering.kda.chunks import Chunks
@@ -28,6 +28,7 @@ def convolve_drafts(op: kda.ConvolveDrafts, host: Host) -> list[Value]:
     assert_entries(op, chunks)
 
     with host.kernel("kda_convolve_drafts", schedule.workgroup, chunks.sequences * tiles) as kernel:
+        admit_next()
         drafts, channel = Drafts(op, kernel, chunks, kernel.item // tiles), kernel.item % tiles * width
         strip, taps, out = _Strip(op, drafts, channel, width), Taps(kernel, op, channel, width), kernel.buffer(y, 2)
         windows = (FORMS[op.form] if length else Windows)(op, kernel, drafts, channel, width)

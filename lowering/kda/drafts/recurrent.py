@@ -15,7 +15,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes, f32
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, loop, minimum, when, where
-from trilith.language.tiles import Box, Shared, concat, reduce, rematerialize, schedule_barrier
+from trilith.language.tiles import Box, Shared, admit_next, concat, reduce, rematerialize, schedule_barrier
 from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, KernelScope, size
 from trilith.lowering.kda.chunks import Chunks
@@ -36,6 +36,7 @@ def recurrent_drafts(op: kda.RecurrentDrafts, host: Host) -> list[Value]:
     assert_entries(op, chunks)
 
     with host.kernel("kda_recurrent_drafts", schedule.workgroup, chunks.sequences * (heads * tiles)) as kernel:
+        admit_next()
         drafts = Drafts(op, kernel, chunks, kernel.item // (heads * tiles))
         head, value = kernel.item // tiles % heads, kernel.item % tiles * schedule.values
         tile, out, span = _Tile(op, kernel, schedule, drafts, head, value), kernel.buffer(output, 2), drafts.span

@@ -32,7 +32,7 @@ def raise_call(call: Any, name: str) -> list[Any]:
         raise ValueError(f"found {len(call.operands)} operands, expected {len(operator.parameters)}")
     fields = _fields(operator, dict(zip(operator.parameters, call.operands, strict=True)))
     results = emit_call(name, fields)
-    listed = not all(map(torch.is_tensor, call.results))
+    listed = not operator.updated and not all(map(torch.is_tensor, call.results))
     unpacking = readers(call.results[0]) if listed else []
     for reader in unpacking:
         if name_of(reader) != "torch.prim.ListUnpack":
@@ -40,7 +40,7 @@ def raise_call(call: Any, name: str) -> list[Any]:
     for holder in unpacking if listed else [call]:
         wanted = list(holder.results)
         if operator.updated and len(wanted) == operator.result_count:
-            wanted = list(compress(wanted, operator.gives(fields)))
+            wanted = list(compress(_in_declared_order(wanted, operator), operator.gives(fields)))
         if len(wanted) != len(results):
             advice = ", since updated tensors are results too: run the program's decompositions first"
             raise ValueError(
@@ -51,6 +51,13 @@ def raise_call(call: Any, name: str) -> list[Any]:
             if readers(old):
                 old.replace_all_uses_with(torch.to_torch(new, declared))
     return [call, *unpacking]
+
+
+def _in_declared_order(results: list[Value], operator: Operator) -> list[Value]:
+    """torch gives what a call has updated in the order of the parameters, with None for each that it lacks."""
+    positions = operator.updated_positions
+    updated = dict(zip(sorted(positions), results[-len(positions) :], strict=True))
+    return [*results[: -len(positions)], *map(updated.__getitem__, positions)]
 
 
 def _compatible(declared: Value, built: Value) -> TensorType:
