@@ -117,7 +117,9 @@ def test_a_pool_is_updated_in_place_only_if_the_graph_says_so(monkeypatch):
     assert_close(new_pool, updated)
     assert torch.equal(pool, half(3, 1, 16, 16).float())
 
-    in_place = trilith.compile(torch.export.export(Decoding(), (*inputs, pool, slots)), target=TARGET)
+    exported = torch.export.export(Decoding(), (*inputs, pool, slots))
+    assert torch.equal(exported.run_decompositions().module()(*inputs, pool.clone(), slots), expected)
+    in_place = trilith.compile(exported, target=TARGET)
     for copying in ("clone", "copy_"):
         monkeypatch.setattr(torch.Tensor, copying, None)
     assert_close(in_place(*inputs, pool, slots), expected)
@@ -148,6 +150,11 @@ def test_these_are_all_the_ops_that_update_in_place():
         "gdn_recurrent_drafts",
         "kda_convolve_drafts",
         "kda_tree_parents",
+        "kda_prefill",
+        "gdn_prefill",
+        "kda_pooled_prefill",
+        "gdn_pooled_prefill",
+        "kda_convolve_prefill",
         "kda_step",
         "kda_separate_step",
         "kda_joined_step",

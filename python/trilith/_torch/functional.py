@@ -1,21 +1,52 @@
-"""The functional form of an op that updates tensors in place: the same op, with those tensors as further results."""
+"""The functional form of an op that updates tensors in place: the same op, with those tensors as further results.
 
+torch-mlir cannot import a result that is None. So in an exported graph a *placeholder*, which is an empty vector of
+bools, stands for each such tensor that a call lacks.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
+from trilith._torch.operator import Operator
 
-def give_functional_form(name: str, library: Any) -> None:
+
+def give_functional_form(operator: Operator, library: Any) -> None:
     """torch.export has two ways to write such a call, and torch-mlir can import only the older."""
-    torch.library.register_torch_dispatch(f"trilith::{name}", FunctionalTensorMode, _functionalize, lib=library)
+    rule = partial(_functionalize, operator)
+    torch.library.register_torch_dispatch(f"trilith::{operator.name}", FunctionalTensorMode, rule, lib=library)
 
 
-def _functionalize(mode: Any, *call: Any) -> Any:
+def without_placeholders(operator: Operator, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel for the dispatcher, which is given None in their place."""
+
+    def run(*arguments: object) -> Any:
+        return kernel(*_replaced(operator, arguments, lambda each: None if _is_placeholder(each) else each))
+
+    return run if operator.updated else kernel
+
+
+def _functionalize(operator: Operator, mode: Any, op: Any, types: Any, arguments: Any, keywords: Any) -> Any:
     if not torch.compiler.is_exporting():
-        return mode.__torch_dispatch__(*call)
+        return mode.__torch_dispatch__(op, types, arguments, keywords)
     from torch._export import config
 
+    with mode:
+        placeholder = partial(arguments[0].new_empty, 0, dtype=torch.bool)
+        arguments = _replaced(operator, arguments, lambda each: placeholder() if each is None else each)
     settings: Any = config
     with settings.patch(enable_auto_functionalized_v2_for_export=False):
-        return mode.__torch_dispatch__(*call)
+        return mode.__torch_dispatch__(op, types, arguments, keywords)
+
+
+def _replaced(operator: Operator, arguments: tuple[Any, ...], change: Callable[[Any], Any]) -> tuple[Any, ...]:
+    updated = operator.updated_positions
+    return tuple([change(each) if position in updated else each for position, each in enumerate(arguments)])
+
+
+def _is_placeholder(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype == torch.bool and value.shape == (0,)

@@ -12,7 +12,7 @@ from trilith._torch import autocast
 from trilith._torch.autograd import DERIVATIVES, record
 from trilith._torch.calls import checked, in_forward_mode, run
 from trilith._torch.forward_only import forward_only, forward_only_update, refuse_transforms
-from trilith._torch.functional import give_functional_form
+from trilith._torch.functional import give_functional_form, without_placeholders
 from trilith._torch.library import LIBRARY, define_op
 from trilith._torch.operator import Operator, Results
 from trilith._torch.updates import run_update, schema_results
@@ -27,12 +27,13 @@ def register(operator: Operator) -> Operator:
         results = operator.allocate(fields := checked(operator, arguments))
         return schema_results(operator, fields, results) if operator.updated else results
 
-    op = define_op(operator.schema, partial(run_update if operator.updated else run, operator), fake)
-    LIBRARY.impl(operator.name, partial(_differentiate, operator, op), "Autograd")
+    plain = partial(without_placeholders, operator)
+    op = define_op(operator.schema, plain(partial(run_update if operator.updated else run, operator)), plain(fake))
+    LIBRARY.impl(operator.name, plain(partial(_differentiate, operator, op)), "Autograd")
     for device_type, key in autocast.KEYS.items():
-        LIBRARY.impl(operator.name, partial(autocast.cast_and_call, operator, op, device_type), key)
+        LIBRARY.impl(operator.name, plain(partial(autocast.cast_and_call, operator, op, device_type)), key)
     if operator.updated:
-        give_functional_form(operator.name, LIBRARY)
+        give_functional_form(operator, LIBRARY)
     OPERATORS[op] = operator
     return operator
 

@@ -20,6 +20,7 @@ from trilith.dialect.torch import TensorType, literal, operands_of, type_of
 from trilith.passes.raising import readers
 
 _INT8 = 1  # in torch's numbering of dtypes
+_PLACEHOLDER = TensorType((0,), "i1")  # of `_torch/functional.py`
 
 
 def raise_call(call: Any, name: str) -> list[Any]:
@@ -54,7 +55,7 @@ def raise_call(call: Any, name: str) -> list[Any]:
 
 
 def _in_declared_order(results: list[Value], operator: Operator) -> list[Value]:
-    """torch gives what a call has updated in the order of the parameters, with None for each that it lacks."""
+    """torch gives what a call has updated in the order of the parameters, also for those that it lacks."""
     positions = operator.updated_positions
     updated = dict(zip(sorted(positions), results[-len(positions) :], strict=True))
     return [*results[: -len(positions)], *map(updated.__getitem__, positions)]
@@ -76,6 +77,8 @@ def _fields(operator: Operator, operands: dict[str, Value]) -> Fields:
             fields[name] = _length(operand)
         elif not isinstance(parameter, TensorSpec) and isinstance(literal(operand), ir.Value):
             raise TypeError(mismatch(name, f"a value of type {operand.type}", "a constant"))
+        elif name in operator.updated and type_of(operand) == _PLACEHOLDER:
+            fields[name] = None
         elif not isinstance(parameter, TensorSpec) or torch.is_literal(operand, None):
             fields[name] = accept(parameter, name, literal(operand))
         elif parameter.many:
