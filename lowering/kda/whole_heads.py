@@ -1,13 +1,11 @@
 """Decoding by workgroups that each own whole heads, so that the kernels before and after can run inside them.
 
-The state is held in parts along the key axis. A sum over that axis adds the parts first, and so crosses few lanes.
 Each token's vectors are loaded once, by any thread, and go through shared memory to the threads that need them.
 """
 
 from collections.abc import Sequence
 from functools import cache
 from math import prod
-from typing import Any
 
 from trilith.dialect import kda
 from trilith.dialect.composite import Composite
@@ -17,13 +15,14 @@ from trilith.dialect.plan import allocation_of
 from trilith.dialect.scalars import f32
 from trilith.dialect.structure import producer, users
 from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, lift, loop, where
-from trilith.language.tiles import Box, Shared, admit_next, concat, full, iota, reduce, rematerialize
+from trilith.language.tiles import Box, Shared, admit_next, concat, full, iota, rematerialize
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, strength
 from trilith.lowering.kda.schedules import for_whole_heads
 from trilith.lowering.kda.slots import NO_SLOT, first_slot, last_slot, token_slot
 from trilith.lowering.kda.staging import shared, transposed_in_rows
+from trilith.lowering.kda.state_parts import StateOrder
 
 _MOST_STATE = 128 * 128  # numbers in a head whose tokens each leave a whole row of output
 
@@ -73,7 +72,7 @@ class _Sequence:
         self._buffer, self._out, self._final_state = cache(kernel.buffer), kernel.buffer(output, 2), final_state
         self._span = chunks.sequence(kernel, number)
         self._start = first_slot(op, self._buffer, number)
-        self._key_axis, self._key_width = int(op.state_v_first), next_power_of_two(op.q.type.shape[3])
+        self._order, self._key_width = StateOrder(op.state_v_first), next_power_of_two(op.q.type.shape[3])
         self._firsts = range(0, op.q.type.shape[3], self._channels)  # channel of each part
 
     def keys(self, token: Expr, key_head: Expr) -> list[Shared]:
@@ -95,7 +94,7 @@ class _Sequence:
                     self._store(state, token_slot(op, self._buffer, span.sequence, self._start, token), head, value)
                 elif is_single:
                     self._store(state, self._start, head, value)
-                result = self._dot(state, self._unit_parts(q)) * op.scale
+                result = self._order.dot(state, self._unit_parts(q)) * op.scale
                 result = transposed_in_rows(result) if op.state_v_first else result
                 if is_single and width > values:
                     is_here = iota((1, output.shape[1]), 1) // values == value // values
@@ -114,7 +113,7 @@ class _Sequence:
         beta = strength(self._buffer(op.beta).read(*self._place(token), head), op.beta_form)
         decayed = [part * decay for part, decay in zip(state, self._decays(token, head), strict=True)]
         units = self._unit_parts(k)
-        update = ((v.T if op.state_v_first else v).load().to(f32()) - self._dot(decayed, units)) * beta
+        update = ((v.T if op.state_v_first else v).load().to(f32()) - self._order.dot(decayed, units)) * beta
         for part, unit, old in zip(state, units, decayed, strict=True):
             part.set(fma(unit, update, old))
 
@@ -134,25 +133,17 @@ class _Sequence:
     def _parts(self, row: Shared) -> list[Expr]:
         """Each lies along the state's key axis."""
         tile = row if self._op.state_v_first else row.T
-        return [tile.part(self._pair(at, 0), self._pair(self._channels, 1)).to(f32()) for at in self._firsts]
-
-    def _dot(self, state: Sequence[Expr], vector: Sequence[Expr]) -> Expr:
-        total = state[0] * vector[0]
-        for part, factors in zip(state[1:], vector[1:], strict=True):
-            total = fma(part, factors, total)
-        return reduce(total, "sum", self._key_axis)
-
-    def _pair(self, channels: Any, values: Any) -> tuple[Any, Any]:
-        """In the order of the state's axes."""
-        return (values, channels) if self._op.state_v_first else (channels, values)
+        return [
+            tile.part(self._order.pair(at, 0), self._order.pair(self._channels, 1)).to(f32()) for at in self._firsts
+        ]
 
     def _boxes(self, states: Value, slot: Expr, head: Expr, value: Expr) -> list[Box]:
-        extents = [1, 1, *self._pair(self._channels, self._values)]
-        return [self._buffer(states).box([slot, head, *self._pair(at, value)], extents) for at in self._firsts]
+        extents = [1, 1, *self._order.pair(self._channels, self._values)]
+        return [self._buffer(states).box([slot, head, *self._order.pair(at, value)], extents) for at in self._firsts]
 
     def _initial_state(self, head: Expr, value: Expr) -> list[Expr]:
         if self._op.initial_state is None:
-            return [full(self._pair(self._channels, self._values), 0.0)] * len(self._firsts)
+            return [full(self._order.pair(self._channels, self._values), 0.0)] * len(self._firsts)
         return [box.load().to(f32()) for box in self._boxes(self._op.initial_state, self._start, head, value)]
 
     def _store(self, state: Sequence[Expr], slot: Expr, head: Expr, value: Expr) -> None:

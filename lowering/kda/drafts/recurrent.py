@@ -8,14 +8,14 @@ no two threads hold the same element of a part, so each loads only what it store
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes, f32
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, loop, minimum, when, where
-from trilith.language.tiles import Box, Shared, admit_next, concat, reduce, rematerialize, schedule_barrier
+from trilith.language.tiles import Box, Shared, admit_next, concat, rematerialize, schedule_barrier
 from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, KernelScope, size
 from trilith.lowering.kda.chunks import Chunks
@@ -23,6 +23,7 @@ from trilith.lowering.kda.drafts.schedules import RecurrentSchedule, for_recurre
 from trilith.lowering.kda.drafts.sequences import ROOT, Drafts, assert_entries
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, strength
 from trilith.lowering.kda.staging import in_rows, shared, transposed_in_rows
+from trilith.lowering.kda.state_parts import StateOrder
 from trilith.lowering.rules import lowers
 
 
@@ -73,7 +74,7 @@ class _Tile:
         value: Expr,
     ) -> None:
         self._op, self._kernel, self._schedule, self._drafts = op, kernel, schedule, drafts
-        self._head, self._value, self._key_axis = head, value, int(op.state_v_first)
+        self._head, self._value, self._order = head, value, StateOrder(op.state_v_first)
         self._firsts = range(0, op.q.type.shape[3], schedule.channels)  # channel of each part
         # Widening the pool's state here would wait for it, before the tokens' loads have even started.
         pooled, self._stored = op.initial_state.type.element_type, op.states.type.element_type
@@ -84,15 +85,15 @@ class _Tile:
         """Takes the tokens from `first` on, and gives their outputs as rows."""
         op, count = self._op, self._schedule.tokens
         parents = [] if op.parents is None else [self._drafts.parent(first + number) for number in range(count)]
-        block, outputs = self._load_block(first), []
+        block, outputs = self._load_block(first), list[Expr]()
         for number in range(count):
             if parents:
                 self._go_to(parents[number], first + number)
             state = self._advanced(block, number)
             schedule_barrier(*outputs[-1:])  # Only the last token's output is summed beside this one's update.
             self._keep(state, first + number)
-            outputs.append(self._dot(state, self._parts(block.q, number)))
-        joined = concat(outputs + outputs[: next_power_of_two(count) - count], self._key_axis) * op.scale
+            outputs.append(self._order.dot(state, self._parts(block.q, number)))
+        joined = concat(outputs + outputs[: next_power_of_two(count) - count], self._order.key_axis) * op.scale
         return transposed_in_rows(joined) if op.state_v_first else in_rows(joined)
 
     def _load_block(self, first: Expr) -> _Block:
@@ -128,9 +129,9 @@ class _Tile:
         """The state after one of the block's tokens."""
         k, decays = self._parts(block.k, number), self._parts(block.decay, number)
         values = block.v.T if self._op.state_v_first else block.v
-        v = values.part(self._pair(number, 0), self._pair(1, self._schedule.values))
+        v = values.part(self._order.pair(number, 0), self._order.pair(1, self._schedule.values))
         decayed = [part.to(f32()) * decay for part, decay in zip(self.state, decays, strict=True)]
-        update = (v - self._dot(decayed, k)) * block.beta.part((number, 0), (1, 1))
+        update = (v - self._order.dot(decayed, k)) * block.beta.part((number, 0), (1, 1))
         return [fma(unit, update, old) for unit, old in zip(k, decayed, strict=True)]
 
     def _keep(self, state: Sequence[Expr], token: Expr) -> None:
@@ -144,20 +145,10 @@ class _Tile:
         """Of one row. Each lies along the state's key axis, unless the row has one number for all channels."""
         if rows.shape[1] == 1:
             return [rows.part((number, 0), (1, 1))] * len(self._firsts)
-        tile, shape = rows if self._op.state_v_first else rows.T, self._pair(self._schedule.channels, 1)
-        return [tile.part(self._pair(at, number), shape) for at in self._firsts]
-
-    def _dot(self, state: Sequence[Expr], vector: Sequence[Expr]) -> Expr:
-        total = state[0] * vector[0]
-        for part, factors in zip(state[1:], vector[1:], strict=True):
-            total = fma(part, factors, total)
-        return reduce(total, "sum", self._key_axis)
-
-    def _pair(self, channels: Any, values: Any) -> tuple[Any, Any]:
-        """In the order of the state's axes."""
-        return (values, channels) if self._op.state_v_first else (channels, values)
+        tile, shape = rows if self._op.state_v_first else rows.T, self._order.pair(self._schedule.channels, 1)
+        return [tile.part(self._order.pair(at, number), shape) for at in self._firsts]
 
     def _boxes(self, states: Value, *place: Expr) -> list[Box]:
         buffer = self._drafts.buffer(states)
-        extents = [*[1] * (len(place) + 1), *self._pair(self._schedule.channels, self._schedule.values)]
-        return [buffer.box([*place, self._head, *self._pair(at, self._value)], extents) for at in self._firsts]
+        extents = [*[1] * (len(place) + 1), *self._order.pair(self._schedule.channels, self._schedule.values)]
+        return [buffer.box([*place, self._head, *self._order.pair(at, self._value)], extents) for at in self._firsts]

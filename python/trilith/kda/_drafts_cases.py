@@ -33,10 +33,10 @@ def _verify(draw: Draw, batch: int, tokens: int, heads: int, width: int, tree: i
     def run(x: Tensors) -> Tensors:
         drafts: dict[str, Any] = {"intermediate_state_indices": rows}
         drafts["parents"] = kda.tree_parents(**links) if tree else None
-        convolution = drafts | {"intermediate_states": x["windows"], "conv_state_indices": slots}
+        convolution: dict[str, Any] = drafts | {"intermediate_states": x["windows"], "conv_state_indices": slots}
         y, _ = kda.causal_conv1d_update(x["x"], x["cache"], None, x["weight"], activation="silu", **convolution)
-        q, k, v = y.unflatten(2, (3, heads, width)).unbind(2)
-        recurrence = drafts | fused | {name: x[name] for name in ("g", "beta", "A_log", "dt_bias")}
+        q, k, v = y.view(batch, tokens, 3, heads, width).unbind(2)
+        recurrence: dict[str, Any] = drafts | fused | {name: x[name] for name in ("g", "beta", "A_log", "dt_bias")}
         recurrence |= {"initial_state": x["pool"], "ssm_state_indices": slots, "intermediate_states": x["states"]}
         output, _ = kda.fused_recurrent_kda(q, k, v, **recurrence, state_v_first=True)
         return {"o": output, "states": x["states"], "windows": x["windows"]}

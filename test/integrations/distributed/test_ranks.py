@@ -28,7 +28,11 @@ TORCHRUN += ["--standalone", "--local-addr=127.0.0.1", "--run-path", "--start-me
 def test_every_rank_passes_every_check(ranks, tmp_path):
     checks = [check for check in CHECKS if ranks == 2 or not any(word in check for word in COSTLY)]
     paths = filter(None, [str(HERE.parents[2]), os.environ.get("PYTHONPATH")])
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(paths),
+        "OMP_NUM_THREADS": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
     command = [*TORCHRUN, f"--nproc-per-node={ranks}", HERE / "each_rank.py", tmp_path, *checks]
     subprocess.run(command, env=environment, check=True)
     for rank in range(ranks):
