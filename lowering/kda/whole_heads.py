@@ -133,9 +133,8 @@ class _Sequence:
     def _parts(self, row: Shared) -> list[Expr]:
         """Each lies along the state's key axis."""
         tile = row if self._op.state_v_first else row.T
-        return [
-            tile.part(self._order.pair(at, 0), self._order.pair(self._channels, 1)).to(f32()) for at in self._firsts
-        ]
+        shape = self._order.pair(self._channels, 1)
+        return [tile.part(self._order.pair(at, 0), shape).to(f32()) for at in self._firsts]
 
     def _boxes(self, states: Value, slot: Expr, head: Expr, value: Expr) -> list[Box]:
         extents = [1, 1, *self._order.pair(self._channels, self._values)]

@@ -56,6 +56,12 @@ def test_the_estimate_of_markov_logits():
     assert found[1:] == (1, 2 * 128 * 256 * 32000, MARKOV_BYTES, pytest.approx(MARKOV_BYTES / 320e9), "memory")
 
 
+def test_the_estimate_of_calls_on_slices():
+    """The convolution's pool is transposed, and q, k and v are slices of its output."""
+    found = estimate(small(ENTRIES["kda-drafts"], "sm_80", "meta"), chip_for("sm_80"))
+    assert [each.first.workgroups for _, _, [each] in found] == [2, 4]
+
+
 class InThisProcess:
     def map(self, calls, timeout):
         return (Outcome(call()) for call in calls)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from trilith._runtime import Program
-from trilith._runtime.arguments import torch_dtype
+from trilith._runtime.arguments import measurements, torch_dtype
 from trilith._runtime.plan import Integer
 from trilith._runtime.plan_reader import read_plan
 from trilith._tools.capture import Call
@@ -39,7 +39,9 @@ def launches_of(call: Call, program: Program, multiprocessors: int) -> list[Laun
         plan = read_plan(ir.Operation.parse(program.ir("simt")).operation)
     given = call.fields | {name: value for name, value, _ in call.operator.operands(call.fields)}
     shapes = [_shape(argument.shape, given[argument.name]) for argument in plan.arguments]
-    slots = plan.evaluate(shapes, multiprocessors)
+    pairs = zip(plan.arguments, shapes, strict=True)
+    measured = [measurements(each, given[each.name]) if each.free else shape for each, shape in pairs]
+    slots = plan.evaluate(measured, multiprocessors)
     described = [(each.name, each.dtype, shape) for each, shape in zip(plan.arguments, shapes, strict=True)]
     described += [("", dtype, [slots[size] for size in shape]) for dtype, shape in plan.allocations]
     buffers = [(name, prod(shape) * torch_dtype(dtype).itemsize) for name, dtype, shape in described]

@@ -19,11 +19,13 @@ def _links(draw: Draw, batch: int, tokens: int) -> Tensors:
     return {"first_child": 2 * token + 1, "next_sibling": (token + 1).where(token % 2 == 1, -1)}
 
 
-def _verify(draw: Draw, batch: int, tokens: int, heads: int, width: int, tree: int) -> Problem:
+def _verify(draw: Draw, batch: int, tokens: int, heads: int, width: int, tree: int, head_gate: bool = False) -> Problem:
     channels, wide = 3 * heads * width, partial(draw.normal, dtype=torch.float32)
     x = {"x": draw.normal(batch, tokens, channels), "weight": wide(channels, _TAPS) / 2}
-    x |= {"g": draw.normal(batch, tokens, heads, width), "beta": draw.normal(batch, tokens, heads)}
-    x |= {"A_log": wide(heads) / 4, "dt_bias": 2 * wide(heads * width) - 3}
+    gates = (heads,) if head_gate else (heads, width)
+    recur = kda.fused_recurrent_gated_delta_rule if head_gate else kda.fused_recurrent_kda
+    x |= {"g": draw.normal(batch, tokens, *gates), "beta": draw.normal(batch, tokens, heads)}
+    x |= {"A_log": wide(heads) / 4, "dt_bias": 2 * wide(*gates).flatten() - 3}
     x |= {"cache": draw.normal(batch, _TAPS - 1, channels).mT, "pool": wide(batch, heads, width, width)}
     x["windows"] = draw.normal(batch, tokens, _TAPS - 1, channels).mT
     x["states"] = wide(batch, tokens, heads, width, width)
@@ -38,21 +40,33 @@ def _verify(draw: Draw, batch: int, tokens: int, heads: int, width: int, tree: i
         q, k, v = y.view(batch, tokens, 3, heads, width).unbind(2)
         recurrence: dict[str, Any] = drafts | fused | {name: x[name] for name in ("g", "beta", "A_log", "dt_bias")}
         recurrence |= {"initial_state": x["pool"], "ssm_state_indices": slots, "intermediate_states": x["states"]}
-        output, _ = kda.fused_recurrent_kda(q, k, v, **recurrence, state_v_first=True)
+        output, _ = recur(q, k, v, **recurrence, state_v_first=True)
         return {"o": output, "states": x["states"], "windows": x["windows"]}
 
     tolerances = {"o": 2 * TOLERANCES[draw.dtype], "states": 2 * TOLERANCES[draw.dtype], "windows": 0}
     return by_reference(run, x, tolerances)
 
 
+_SHAPE = {"batch": 32, "tokens": 8, "heads": 32, "width": 128}
+_SMALL = {"batch": 2, "tokens": 3, "heads": 1, "width": 32}
+
 ENTRIES = (
     Entry(
         "kda-drafts",
-        "the convolution and the recurrence on drafts, with a state for each token",
+        "the convolution and KDA on chains of drafts",
         _verify,
-        {"batch": 32, "tokens": 8, "heads": 32, "width": 128, "tree": 0},
-        checked={"batch": 3, "tree": 1},
-        emulated={"batch": 2, "tokens": 3, "heads": 1, "width": 32, "tree": 1},
-        functions=("causal_conv1d_update", "fused_recurrent_kda", "tree_parents"),
+        _SHAPE | {"tree": 0},
+        checked={"batch": 3},
+        emulated=_SMALL,
+        functions=("causal_conv1d_update", "fused_recurrent_kda"),
+    ),
+    Entry(
+        "gdn-drafts",
+        "the convolution and the gated delta rule on trees of drafts",
+        partial(_verify, head_gate=True),
+        _SHAPE | {"tree": 1},
+        checked={"batch": 3},
+        emulated=_SMALL,
+        functions=("causal_conv1d_update", "fused_recurrent_gated_delta_rule", "tree_parents"),
     ),
 )
