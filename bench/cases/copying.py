@@ -5,8 +5,7 @@ from functools import partial
 import torch
 from torch.utils._pytree import tree_leaves
 
-from bench.case import Contender, Trial
-from bench.cases.kda_problem import error
+from bench.case import Contender, Error, Trial
 
 
 def copy_of(moved: int) -> Contender:
@@ -17,4 +16,4 @@ def copy_of(moved: int) -> Contender:
 def _copy(moved: int, inputs: object) -> Trial:
     like = tree_leaves(inputs)[0]
     source = torch.randn(moved // 2 // like.element_size(), dtype=like.dtype, device=like.device)
-    return Trial(source.clone, lambda found: {"copy": error(found, found, source, 0)})
+    return Trial(source.clone, lambda found: {"copy": Error(float(not torch.equal(found, source)), 0)})

@@ -1,18 +1,23 @@
-"""DSpark's draft loop, beside PyTorch's gather and addmm followed by argmax, or by softmax and multinomial."""
+"""DSpark's draft loop, beside PyTorch's gather and addmm followed by argmax, or by softmax and multinomial.
+
+Greedy drafts also stand beside SGLang's loop, whose Triton step adds the correction and picks the token.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from bench import libraries
 from bench.case import TRILITH, Case, Contender, Draw, Error, Trial, Work
 from bench.timers import COLD_L2, GRAPH, HOST
 from trilith.dspark._cases import weights
 
 _RANK, _LENGTH = 256, 7
-_SHORTFALL, _PEER_SHORTFALL = 1e-4, 0.07  # The peer compares logits that it has rounded to 16 bits.
+_SHORTFALL, _PEER_SHORTFALL = 1e-4, 0.07  # The peers compare logits that they have rounded to 16 bits.
 _DEVIATIONS = 5.0
 
 
@@ -68,6 +73,21 @@ def _pytorch(temperature: float, x: Inputs) -> Trial:
     return Trial(run, _judge(x, temperature, _PEER_SHORTFALL))
 
 
+def _sglang(x: Inputs) -> Trial:
+    step = import_module("sglang.kernels.ops.speculative.dspark.markov_sample").MarkovSampleStep.triton
+    noise = {"temperatures": torch.zeros_like(x.anchor_ids, dtype=torch.float32), "offset": x.anchor_ids.new_zeros(1)}
+    pick = partial(step, **noise, key=0, step_dtype=x.base_logits.dtype, has_sampled_rows=False)
+
+    def run() -> Tensor:
+        tokens = [x.anchor_ids]
+        for position, base in enumerate(x.base_logits.unbind(1)):
+            bias = x.token_embedding.index_select(0, tokens[-1]) @ x.projection_t
+            tokens.append(pick(base_logits=base, bias=bias, step=position))
+        return torch.stack(tokens[1:], 1)
+
+    return Trial(run, _judge(x, 0.0, _PEER_SHORTFALL))
+
+
 def draft_case(rows: int, vocabulary: int, dtype: torch.dtype, temperature: float = 0.0) -> Case:
     mode, peer = ("sampled", "softmax + multinomial") if temperature else ("greedy", "argmax")
     return Case(
@@ -77,6 +97,7 @@ def draft_case(rows: int, vocabulary: int, dtype: torch.dtype, temperature: floa
         contenders=(
             Contender(TRILITH, partial(_trilith, temperature)),
             Contender(f"gather + addmm + {peer}", partial(_pytorch, temperature)),
+            *([] if temperature else [Contender("SGLang", _sglang, library=libraries.SGLANG)]),
         ),
         timers=(COLD_L2, HOST, GRAPH),
         # The floor reads the projection at each position.

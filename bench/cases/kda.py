@@ -14,11 +14,9 @@ from bench.cases.kda_problem import (
     inputs,
     op_names,
     output_errors,
+    output_tolerance,
 )
 from bench.timers import COLD_L2, GRAPH, HOST
-from trilith.kda._cases import allowance
-
-_TOLERANCE = 0.005  # in float16
 
 
 def _peer(bind: Bind, x: Inputs) -> Trial:
@@ -26,7 +24,7 @@ def _peer(bind: Bind, x: Inputs) -> Trial:
 
 
 def _ours(bind: Bind, x: Inputs) -> Trial:
-    return Trial(bind(x, False).run, partial(output_errors, x, _TOLERANCE * allowance(x.q.dtype)))
+    return Trial(bind(x, False).run, partial(output_errors, x, output_tolerance(x.q.dtype)))
 
 
 def _work(shape: Shape, gates: str) -> Work:

@@ -11,7 +11,7 @@ from torch import Tensor
 from bench import libraries
 from bench.case import HALF_BYTES, PEER_TOLERANCE, TRILITH, Case, Contender, Trial, Work
 from bench.cases.copying import copy_of
-from bench.cases.kda_problem import WIDTH
+from bench.cases.kda_problem import RAW, WIDTH
 from bench.timers import COLD_L2, GRAPH, HOST
 from trilith import kda
 from trilith._tools.catalogue.problem import Tensors
@@ -19,7 +19,6 @@ from trilith._torch.accuracy import TOLERANCES
 from trilith.kda._step_cases import TAPS, judge_step, run_step, step_inputs
 
 _EPSILON = 1e-6
-_RAW = dict.fromkeys(("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"), True)
 
 
 def _trial(run: Callable[[], Tensors], x: Tensors, tolerance: float) -> Trial:
@@ -36,7 +35,7 @@ def _one_by_one(x: Tensors, convolve: Callable[[str], Tensor], recur: Any, norm:
     flat = *map(convolve, "qkv"), x["g"], x["norm_gate"]
     q, k, v, g, gate = (torch.unflatten(each, 2, (-1, WIDTH)) for each in flat)
     states = {"initial_state": x["state"], "output_final_state": True, "state_v_first": True}
-    o, state = recur(q=q, k=k, v=v, g=g, beta=x["beta"], A_log=x["A_log"], dt_bias=x["dt_bias"], **_RAW, **states)
+    o, state = recur(q=q, k=k, v=v, g=g, beta=x["beta"], A_log=x["A_log"], dt_bias=x["dt_bias"], **RAW, **states)
     caches = {name: each for name, each in x.items() if name.startswith("cache_")}
     return {"o": norm(o, gate).flatten(2), "state": state, **caches}
 

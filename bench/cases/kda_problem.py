@@ -17,7 +17,11 @@ from trilith.kda._cases import allowance
 WIDTH = 128
 JUDGED_TOKENS = 512
 TOKEN_INPUTS = ("q", "k", "v", "g", "beta")
-_GRADIENT_TOLERANCES = (0.008, 0.008, 0.008, 0.02, 0.02)  # of those, in float16
+RAW: dict[str, Any] = dict.fromkeys(
+    ("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"), True
+)
+_OUTPUT_TOLERANCE = 0.005  # in float16
+_GRADIENT_TOLERANCES = (0.008, 0.008, 0.008, 0.02, 0.02)  # of the token inputs, in float16
 
 
 class Gates(NamedTuple):
@@ -56,9 +60,9 @@ class Shape(NamedTuple):
         return f"batch {self.batch}, {self.length} tokens{sequences}, {keys}{self.heads} heads of {WIDTH}"
 
 
-_RAGGED = (311, 1046, 87, 523, 742, 198, 1375, 64, 459, 905, 131, 618, 27, 384, 689, 633)
+RAGGED = (311, 1046, 87, 523, 742, 198, 1375, 64, 459, 905, 131, 618, 27, 384, 689, 633)
 _MANY_HEADS = Shape(1, 8192, 64), Shape(8, 1024, 64), Shape(1, 32768, 32)
-_FEW_HEADS = Shape(1, 8192, 12), Shape(1, 2048, 12), Shape(1, 8192, 12, _RAGGED)
+_FEW_HEADS = Shape(1, 8192, 12), Shape(1, 2048, 12), Shape(1, 8192, 12, RAGGED)
 # What both passes are timed on.
 SHAPES_AND_GATES = (
     *((shape, gates) for gates in ("mixed", "fast") for shape in (*_MANY_HEADS, *_FEW_HEADS)),
@@ -91,10 +95,9 @@ class Inputs(NamedTuple):
 
     def keywords(self) -> dict[str, Any]:
         """As trilith and FLA take them."""
-        flags = "use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"
         states = dict.fromkeys(("state_v_first", "output_final_state"), self.initial_state is not None)
         fields = {name: each for name, each in self._asdict().items() if name != "lower_bound" or each is not None}
-        return fields | dict.fromkeys(flags, True) | states
+        return fields | RAW | states
 
     def transforms(self, heads: slice = slice(None)) -> dict[str, Any]:
         """What is still to be applied, as the reference takes it."""
@@ -130,6 +133,11 @@ def inputs(shape: Shape, gates: str, draw: Draw, *, with_state: bool = True) -> 
     state = draw.normal(len(shape.lengths), heads, WIDTH, WIDTH, dtype=torch.float32) if with_state else None
     cu_seqlens = boundaries(packed, draw.device) if packed else None
     return Inputs(q, k, v, g, beta, A_log, dt_bias, lower_bound, cu_seqlens, state)
+
+
+def output_tolerance(dtype: torch.dtype) -> float:
+    """trilith's own, for outputs and states."""
+    return _OUTPUT_TOLERANCE * allowance(dtype)
 
 
 def error(whole: Tensor, sample: Tensor, expected: Tensor, tolerance: float) -> Error:
