@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from trilith._torch.accuracy import Error as Error
 from trilith._torch.accuracy import relative_error
 from trilith._torch.registration import OPERATORS
+from trilith._torch.updates import schema_results
 from trilith.dialect.fields import INTEGERS, Axis
 from trilith.dialect.fields import Tensor as TensorSpec
 from trilith.dialect.spec import Declaration, TensorType
@@ -90,7 +91,8 @@ class References(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if operator := OPERATORS.get(getattr(function, "default", function)):
-            return operator.reference(**operator.bind(arguments))
+            results = operator.reference(**(fields := operator.bind(arguments)))
+            return schema_results(operator, fields, results) if operator.updated else results
         return function(*arguments, **keywords or {})
 
 
