@@ -47,7 +47,7 @@ def _errors(before: Batch, tolerance: float, results: dict[str, Tensor]) -> dict
 
 
 def _chunks(x: Batch, **states: Any) -> Any:
-    return chunk_kda(*x.by_head(x.qkv), **x.gating(), **RAW, state_v_first=True, cu_seqlens=x.cu_seqlens, **states)
+    return chunk_kda(**x.by_head(x.qkv) | x.gating() | RAW, state_v_first=True, cu_seqlens=x.cu_seqlens, **states)
 
 
 def _trilith(x: Batch) -> Trial:
@@ -87,7 +87,7 @@ def _sglang(x: Batch) -> Trial:
     }
 
     def run() -> dict[str, Tensor]:
-        output = kernels.chunk_kda(*x.by_head(x.qkv), use_qk_l2norm_in_kernel=True, beta_is_raw=True, **arguments)
+        output = kernels.chunk_kda(**x.by_head(x.qkv), use_qk_l2norm_in_kernel=True, beta_is_raw=True, **arguments)
         return {"o": output, "state": x.pool, "snapshots": snapshots}
 
     return Trial(run, partial(_errors, x.frozen(), PEER_TOLERANCE))

@@ -10,7 +10,7 @@ from torch.nn.functional import silu
 
 from bench.case import Draw, Error
 from bench.cases import kda_exact
-from bench.cases.kda_problem import GATES, WIDTH, error
+from bench.cases.kda_problem import GATES, TOKEN_INPUTS, WIDTH, error
 
 TAPS = 4
 LOWER_BOUND = GATES["mixed"].lower_bound
@@ -33,9 +33,10 @@ class Batch(NamedTuple):
     cu_seqlens: Tensor
     lengths: tuple[int, ...]
 
-    def by_head(self, qkv: Tensor) -> tuple[Tensor, ...]:
+    def by_head(self, qkv: Tensor) -> dict[str, Any]:
         """Views of q, k, v, the gate and beta, as a packed batch of one."""
-        return *(each[None].unflatten(2, (-1, WIDTH)) for each in (*qkv.chunk(3, 1), self.gate)), self.beta[None]
+        wide = (torch.unflatten(each[None], 2, (-1, WIDTH)) for each in (*qkv.chunk(3, 1), self.gate))
+        return dict(zip(TOKEN_INPUTS, (*wide, self.beta[None]), strict=True))
 
     def gating(self) -> dict[str, Any]:
         return {"A_log": self.A_log, "dt_bias": self.dt_bias, "lower_bound": LOWER_BOUND}
@@ -80,13 +81,13 @@ def convolved(x: Batch, sequence: int) -> tuple[Tensor, Tensor]:
 def recurred(x: Batch, sequence: int, qkv: Tensor, stops: Sequence[int]) -> tuple[Tensor, Tensor]:
     """In float64, for the judged heads: a sequence's output, and its state after each of these numbers of tokens."""
     rows, heads = x.rows(sequence), judged_heads(x)
-    tokens = [each[:, :, heads].double() for each in x._replace(gate=x.gate[rows], beta=x.beta[rows]).by_head(qkv)]
+    tokens = x._replace(gate=x.gate[rows], beta=x.beta[rows]).by_head(qkv)
     gating = x.gating() | {"A_log": x.A_log[heads], "dt_bias": x.dt_bias.view(-1, WIDTH)[heads].flatten()}
     transforms = gating | {"gate_form": "bounded", "normalize": True, "beta_form": "sigmoid"}
     state, outputs, states = x.pool[x.slots[sequence]][None, heads].mT, [], []
     for start, stop in pairwise([0, *stops]):
-        q, k, v, g, beta = (each[:, start:stop] for each in tokens)
-        output, state = kda_exact.attention(state, q=q, k=k, v=v, g=g, beta=beta, **transforms)
+        piece = {name: each[:, start:stop, heads].double() for name, each in tokens.items()}
+        output, state = kda_exact.attention(state, **piece, **transforms)
         outputs.append(output[0])
         states.append(state[0].mT)
     return torch.cat(outputs), torch.stack(states)

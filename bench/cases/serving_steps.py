@@ -58,7 +58,12 @@ def _decoding(x: Batch, tolerance: float, step: Callable[[], Tensor]) -> Trial:
 
 def _trilith_decoding(x: Batch) -> Trial:
     q, k, v, g, beta = (each[:, None] for each in (*x.qkv.chunk(3, 1), x.gate, x.beta))
-    pools = {"conv_state": x.conv_pool.mT, "state_indices": x.slots, "null_slot": 0, "state_v_first": True}
+    pools: dict[str, Any] = {
+        "conv_state": x.conv_pool.mT,
+        "state_indices": x.slots,
+        "null_slot": 0,
+        "state_v_first": True,
+    }
     step = partial(kda.decode_step, q, k, v, g, beta, x.pool, conv_weight=x.conv_weight, **x.gating() | pools)
     return _decoding(x, output_tolerance(x.qkv.dtype), step)
 
@@ -93,10 +98,10 @@ def _verifying(x: Batch, tolerance: float, step: Callable[[Tensor, Tensor, Tenso
 def _trilith_verifying(x: Batch) -> Trial:
     def step(windows: Tensor, states: Tensor, rows: Tensor) -> Tensor:
         shared: dict[str, Any] = {"cu_seqlens": x.cu_seqlens, "intermediate_state_indices": rows, "null_slot": 0}
-        convolution = {"conv_state_indices": x.slots, "intermediate_states": windows} | shared
+        convolution: dict[str, Any] = {"conv_state_indices": x.slots, "intermediate_states": windows} | shared
         qkv, _ = kda.causal_conv1d_update(x.qkv, x.conv_pool.mT, weight=x.conv_weight, activation="silu", **convolution)
-        recurrence = {"initial_state": x.pool, "ssm_state_indices": x.slots, "intermediate_states": states} | shared
-        return kda.fused_recurrent_kda(*x.by_head(qkv), **x.gating(), **RAW, state_v_first=True, **recurrence)[0]
+        pools: dict[str, Any] = {"initial_state": x.pool, "ssm_state_indices": x.slots, "intermediate_states": states}
+        return kda.fused_recurrent_kda(**x.by_head(qkv) | x.gating() | RAW | shared | pools, state_v_first=True)[0]
 
     return _verifying(x, output_tolerance(x.qkv.dtype), step)
 
@@ -115,9 +120,9 @@ def _sglang_verifying(x: Batch) -> Trial:
     }
 
     def step(windows: Tensor, states: Tensor, rows: Tensor) -> Any:
-        dense = x.qkv.unflatten(0, (-1, length)).mT
+        dense = x.qkv.view(-1, length, x.qkv.shape[1]).mT
         qkv = convolve(dense, intermediate_conv_window=windows, intermediate_state_indices=rows).mT.flatten(0, 1)
-        q, k, v, a, b = x.by_head(qkv)
+        q, k, v, a, b = x.by_head(qkv).values()
         return recur(
             q=q, k=k, v=v, a=a, b=b, intermediate_states_buffer=states, intermediate_state_indices=rows, **arguments
         )

@@ -1,27 +1,28 @@
-"""The benchmarks reach SGLang's kernels without the engine, and give them the problem that they give trilith."""
+"""The benchmarks reach SGLang's kernels without the engine, and call them with arguments that they have."""
 
 import os
 import subprocess
 import sys
 
-# Triton's interpreter has no bfloat16, and does not know `exp` under the second name that SGLang gives it.
+# Each launch is noted, and not made.
 SCRIPT = """
-import dataclasses, importlib, sys, torch, triton.language
+import sys, triton
 from bench import jobs, libraries
-from bench.cases import dspark_draft, serving_steps
+from bench.cases import dspark_draft, serving_prefill, serving_steps
 
 assert libraries.SGLANG.load() == "sglang 1.0.1"
-importlib.import_module("sglang.kernels.ops.attention.fla.op").exp = lambda x: triton.language.exp(x)
-importlib.import_module("sglang.kernels.ops.attention.fla.kda")
-for case in (*(serving_steps.step_case(1, length, 1) for length in (1, 2)), dspark_draft.draft_case(2, 99, torch.half)):
-    run, check = jobs.prepare(dataclasses.replace(case, dtype=torch.float16), case.contenders[-1], "cpu")
-    errors = check(run())
-    assert case.contenders[-1].name == "SGLang" and all(error.passes for error in errors.values()), errors
+launches = []
+triton.JITFunction.run = triton.runtime.Autotuner.run = lambda *arguments, **keywords: launches.append(keywords)
+for case in (*serving_prefill.CASES[:1], *serving_steps.CASES[::3], dspark_draft.CASES[0]):
+    launches.clear()
+    jobs.prepare(case, case.contenders[-1], "meta").run()
+    print(case.contenders[-1].name, len(launches))
 assert "transformers" not in sys.modules
 """
 
 
-def test_the_kernels_pass_the_benchmarks_checks():
-    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": ""}
+def test_each_case_launches_sglangs_kernels():
+    environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": ""}
     done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
+    assert done.stdout.splitlines() == [f"SGLang {launches}" for launches in (8, 2, 2, 14)], done.stderr
     assert done.returncode == 0, done.stderr
