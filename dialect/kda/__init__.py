@@ -15,5 +15,6 @@ from trilith.dialect.kda.gated_delta_rule import *
 from trilith.dialect.kda.norm import *
 from trilith.dialect.kda.prefill import *
 from trilith.dialect.kda.recurrent import *
+from trilith.dialect.kda.saving import *
 from trilith.dialect.kda.step import *
 from trilith.dialect.kda.transforms import *

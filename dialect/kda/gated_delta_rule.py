@@ -9,6 +9,7 @@ from trilith.dialect.kda.chunked import Chunk
 from trilith.dialect.kda.drafts import RecurrentDrafts
 from trilith.dialect.kda.prefill import PooledPrefill, UnpooledPrefill
 from trilith.dialect.kda.recurrent import Pooled, Recurrent
+from trilith.dialect.kda.saving import SavedChunkBackward, SavingChunk
 
 
 class GdnChunk(Chunk, torch="gdn_chunk", reference="forward:attention", backward="gdn_chunk_backward"):
@@ -23,6 +24,23 @@ class GdnChunkBackward(ChunkBackward, torch="gdn_chunk_backward"):
 
     def expand(self) -> Sequence[Any]:
         return list(ChunkBackward.taking(self).results)
+
+
+class GdnSavingChunk(
+    SavingChunk, torch="gdn_saving_chunk", reference="forward:saving_attention", backward="gdn_saved_chunk_backward"
+):
+    g, dt_bias = HEAD_GATES, HEAD_BIASES
+
+    def expand(self) -> Sequence[Any]:
+        op = SavingChunk.taking(self)
+        return [getattr(op, name) for name, _, _ in self.outputs(of_call=True)]
+
+
+class GdnSavedChunkBackward(SavedChunkBackward, torch="gdn_saved_chunk_backward"):
+    g, dt_bias = HEAD_GATES, HEAD_BIASES
+
+    def expand(self) -> Sequence[Any]:
+        return list(SavedChunkBackward.taking(self).results)
 
 
 class GdnUnpooledPrefill(UnpooledPrefill, torch="gdn_prefill", reference="prefill:prefill"):

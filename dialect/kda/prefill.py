@@ -7,6 +7,7 @@ from typing import Any
 from trilith.dialect.fields import INTEGERS, WIDE, Axis, Count, Field, Flag, Result, Tensor, Updated
 from trilith.dialect.kda.base import CHUNK, ROWS, STATE, B, N, Sequences, T, V, check_slots, state_layout
 from trilith.dialect.kda.chunked import Chunked, Scanning, SegmentStarts
+from trilith.dialect.kda.recurrent import OUT, POOL
 from trilith.dialect.spec import Declaration, expect
 
 
@@ -15,11 +16,9 @@ def _most_chunks(op: Declaration) -> int:
     return count if op.cu_seqlens is None else count + max(op.size(N) - 1, 0)
 
 
-_POOL = Tensor((Axis("page count", dynamic=True, least=0), *STATE), strided="aligned", expected=state_layout)
 _SNAPSHOTS = Tensor(
     (Axis("snapshot count", dynamic=True, least=0), *STATE), optional=True, strided="aligned", expected=state_layout
 )
-_OUT = Tensor((*ROWS, V), like="q", optional=True, strided="aligned")
 _CHUNK_STATES = B, Axis("listed chunk count", dynamic=True, least=0, size=_most_chunks), *STATE
 
 
@@ -89,7 +88,7 @@ class _Writing(Snapshotting):
     def variants(self) -> Mapping[str, Field[Any]]:
         states = Result((N, *STATE), WIDE)
         found = dict(super().variants())
-        found |= {"final_state": states} if self.slots is None else {"initial_state": _POOL}
+        found |= {"final_state": states} if self.slots is None else {"initial_state": POOL}
         found |= {"new_snapshots": states} if self.snapshots is None else {}
         return found | ({"output": Result(like="v")} if self.out is None else {})
 
@@ -111,7 +110,7 @@ class PrefillStarts(Resuming, SegmentStarts, name="kda.prefill_starts"):
     """`kda.segment_starts` for `kda.prefill_scan`."""
 
     def variants(self) -> Mapping[str, Field[Any]]:
-        return {} if self.slots is None else {"initial_state": _POOL}
+        return {} if self.slots is None else {"initial_state": POOL}
 
 
 class PrefillScan(_Writing, Scanning, name="kda.prefill_scan"):
@@ -121,7 +120,7 @@ class PrefillScan(_Writing, Scanning, name="kda.prefill_scan"):
 class _Call(Snapshotting, Chunked):
     """A call of `kda.prefill`. To torch there are two ops, since only one of them changes `initial_state`."""
 
-    snapshots, out = _SNAPSHOTS, _OUT
+    snapshots, out = _SNAPSHOTS, OUT
     return_intermediate_states = Flag(default=False)
     output = Result(like="v", unless="out")
     chunk_states = Result(_CHUNK_STATES, like="v", when="return_intermediate_states")
@@ -148,5 +147,5 @@ class UnpooledPrefill(_Call, torch="kda_prefill", reference="prefill:prefill"):
 
 
 class PooledPrefill(_Call, torch="kda_pooled_prefill", reference="prefill:prefill"):
-    initial_state, slots = _POOL, Tensor((N,), INTEGERS, strided="any", public="ssm_state_indices")
+    initial_state, slots = POOL, Tensor((N,), INTEGERS, strided="any", public="ssm_state_indices")
     pool, new_snapshots, written = Updated(like="initial_state"), Updated(like="snapshots"), Updated(like="out")

@@ -33,12 +33,20 @@ def allocate_beside(host: Host, chunks: Chunks, heads: int, *buffers: Value | No
     numbers = allocate(tensor_type([None, heads], f32()), [chunks.count])
     for tiles in buffers:
         if tiles is not None:
-            host.once((beside, tiles), lambda: numbers)
+            attach_beside(host, numbers, tiles)
     return numbers
 
 
+def attach_beside(host: Host, numbers: Value, tiles: Value) -> None:
+    host.once((beside, tiles), lambda: numbers)
+
+
+def buffer_beside(host: Host, tiles: Value) -> Value | None:
+    return host.once((beside, tiles), lambda: None)
+
+
 def beside(host: Host, kernel: KernelScope, tiles: Value) -> Buffer | None:
-    numbers = host.once((beside, tiles), lambda: None)
+    numbers = buffer_beside(host, tiles)
     return None if numbers is None else kernel.buffer(numbers)
 
 

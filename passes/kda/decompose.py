@@ -14,7 +14,7 @@ class KdaDecompose(Pass):
     """Rewrites kda.chunk as its input transforms, the stage that is parallel over chunks, and the serial one.
 
     kda.chunk_backward becomes the same stages, then the serial one in reverse, and one that is parallel again.
-    kda.prefill has a serial stage of its own.
+    kda.saved_chunk_backward needs only those two. kda.prefill has a serial stage of its own.
     """
 
     name = "kda-decompose"
@@ -31,9 +31,16 @@ class KdaDecompose(Pass):
 def _stages(op: kda.Chunked) -> list[Value]:
     if isinstance(op, kda.Prefill):
         return _prefill(op)
+    if isinstance(op, kda.SavedChunkBackward):
+        restored = kda.Restore.taking(op, resumes=op.initial_state is not None)
+        return _back(op, dict(zip(kda.SAVED_TILES, restored.results, strict=True)))
     prepared = _prepare(op)
     scan = _scan(op, prepared)
-    return [scan.output, scan.final_state] if isinstance(op, kda.Chunk) else _back(op, prepared, scan)
+    tiles = {name: getattr(prepared if name in prepared.specs else scan, name) for name in kda.SAVED_TILES}
+    if isinstance(op, kda.ChunkBackward):
+        return _back(op, tiles)
+    saved = kda.Save(**tiles, cu_seqlens=op.cu_seqlens).results if isinstance(op, kda.SavingChunk) else []
+    return [scan.output, scan.final_state, *saved]
 
 
 def _prepare(op: kda.Chunked, snapshot_offsets: Value | None = None) -> kda.Prepare:
@@ -68,7 +75,9 @@ def _scan(op: kda.Chunked, prepared: kda.Prepare) -> kda.Scan:
     return kda.Scan.taking(op, prepared, remainder=remainder, initial_state=None, starts=starts)
 
 
-def _back(op: kda.Chunked, prepared: kda.Prepare, scan: kda.Scan) -> list[Value]:
-    reverse = (kda.SplitScanBackward if op.split else kda.ScanBackward).taking(op, prepared)
-    inputs = kda.InputsBackward.taking(scan, reverse, op)
+def _back(op: kda.ChunkBackward, tiles: dict[str, Value]) -> list[Value]:
+    """`tiles` are the results of the forward stages, by their names."""
+    scanned = {name: tiles.pop(name) for name in ("states", "updates")}
+    reverse = (kda.SplitScanBackward if op.split else kda.ScanBackward).taking(op, **tiles)
+    inputs = kda.InputsBackward.taking(reverse, op, **scanned)
     return [*inputs.results, *([] if op.initial_state is None else [reverse.d_initial_state])]

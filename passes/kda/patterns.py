@@ -3,6 +3,6 @@
 from trilith.passes.kda.raise_head_gate import raise_head_gate
 from trilith.passes.kda.raise_views import raise_views
 
-PATTERNS = dict.fromkeys(("kda.chunk", "kda.prefill", "kda.recurrent"), raise_head_gate) | {
+PATTERNS = dict.fromkeys(("kda.chunk", "kda.saving_chunk", "kda.prefill", "kda.recurrent"), raise_head_gate) | {
     "torch_c.to_builtin_tensor": raise_views
 }

@@ -108,6 +108,41 @@ def test_a_split_carries_gradients_across_its_segments(backend, case):
     check(backend, inputs | {"beta": inputs["beta"] / 16})
 
 
+@pytest.mark.parametrize(
+    ("backend", "case"),
+    [
+        parameter(REFERENCE, GIVEN),
+        parameter(CDNA, GIVEN),
+        *(
+            parameter(GPUS[0], case)
+            for case in (TUNED, GROUPED, GIVEN, FLOAT32, SPLIT, replace(GROUPED, head_gate=True))
+        ),
+    ],
+)
+def test_without_recomputing_the_gradients_have_the_same_bits(backend, case):
+    """In float16, these sizes give a unit to every tile that is saved."""
+    inputs = case.inputs()
+    if case is GIVEN:
+        inputs["g"][0, 0] = -20
+        inputs["beta"][0, 64:] *= 1e-5
+        inputs |= {"initial_state": inputs["initial_state"] * 1e14, "scale": 1e-6}
+    weights = random_weights(inputs)
+    expected, found = (gradients(inputs | {"disable_recompute": each}, weights, backend) for each in (False, True))
+    assert expected["v"].isfinite().all()
+    assert [name for name in expected if not torch.equal(bits(found[name]), bits(expected[name]))] == []
+
+
+def test_only_disable_recompute_saves_more_than_the_inputs():
+    x, beta = (torch.empty(1, 640, 1, *width, dtype=torch.bfloat16, device="meta") for width in ([128], []))
+
+    def saved_bytes(**options):
+        output, _ = chunk_kda(x.requires_grad_(), x, x, x, beta, **options)
+        return sum(each.nbytes for each in output.grad_fn.saved_tensors) / 640
+
+    assert saved_bytes() == 4 * 256 + 2
+    assert 1900 < saved_bytes(disable_recompute=True) - saved_bytes() < 1950
+
+
 @on(Backend("emulator", "sm_80"), *GPUS)
 def test_raw_gates_of_float32_fit_beside_16_bit_inputs(backend):
     inputs = Case("wide-gates", (9,), key_width=96, value_width=64, gate="softplus").inputs()

@@ -403,6 +403,7 @@ CALLS = [
 
 _greedy, _stateless = partial(_drafting, everything=False), partial(_kda, gate="bounded", fused=True, state=False)
 _head_gated = partial(_kda, head_gate=True, state=False)
+_SAVING = {"disable_recompute": True, "output_final_state": False}
 
 # With those above, every choice of results that an op offers, forward or backward.
 OTHER_RESULTS = [
@@ -413,7 +414,13 @@ OTHER_RESULTS = [
     _op(nsa.paged_nsa, _with(partial(_paged, appending=False), return_block_indices=True), "-lists"),
     _op(nsa.gated_combine, lambda size: {name: each[:1] for name, each in _terms(size).items()}, "-one", trains=True),
     _op(kda.chunk_kda, _with(_stateless, output_final_state=False), "-output", trains=True),
-    _op(kda.chunk_gated_delta_rule, _with(_head_gated, return_intermediate_states=True), "-states"),
+    _op(
+        kda.chunk_gated_delta_rule,
+        _with(_head_gated, return_intermediate_states=True),
+        "-states",
+    ),
+    _op(kda.chunk_kda, _with(_stateless, **_SAVING), "-saving", trains=True),
+    _op(kda.chunk_gated_delta_rule, _with(_head_gated, **_SAVING), "-saving", trains=True),
     _op(kda.fused_recurrent_kda, _with(_kda, output_final_state=False), "-output"),
     _op(kda.chunk_gated_delta_rule, _with(_head_gated, output_final_state=False), "-output", trains=True),
     _op(kda.fused_recurrent_gated_delta_rule, _with(_head_gated, output_final_state=False), "-output"),

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import trilith
 from test.backends import EMULATORS, GPUS, REFERENCE, assert_close, in_float64, on
-from test.torch.public_calls import CALLS, assert_all_close, place, step, tensors, trainable
+from test.torch.public_calls import CALLS, OTHER_RESULTS, assert_all_close, place, step, tensors, trainable
 from trilith import dspark, kda, nsa
 from trilith._cli.shapes import HELPERS
 from trilith._driver import builder
@@ -58,7 +58,7 @@ def test_no_public_op_is_left_out():
 def operator_samples():
     """Real arguments for each registered op, taken from the packed calls where there are any."""
     samples = {}
-    for call in (each for each in CALLS if each.is_op):
+    for call in (each for each in (*OTHER_RESULTS, *CALLS) if each.is_op):
         # A proxy tracer would keep the ops whole too, but only this leaves real tensors behind.
         with CallRecorder() as recorder, pytest.MonkeyPatch.context() as patch:
             patch.setattr("trilith._torch.registration._runs_the_reference", lambda tensors: False)

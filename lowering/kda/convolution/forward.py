@@ -54,13 +54,13 @@ def _outputs(op: kda.Convolve | kda.ConvolvePrefill, host: Host, pool: Pool | No
     with host.kernel("kda_convolve_tokens", schedule.workgroup, stretches.items) as kernel:
         stretch = stretches.own(kernel)
         with stretches.sequences(kernel, stretch) as (whole, first, stop):
-            slots = pool and Slots(pool, kernel, whole)
+            slots = Slots(pool, kernel, whole) if pool else None
             if slots:
                 clear_rows(
                     kernel.buffer(y, 2), first, where(slots.is_padding, stop, 0), stretch.channel, schedule.width
                 )
                 stop = where(slots.is_padding, first, stop)
-            strip = Strip(kernel, whole, stretch.channel, schedule.width, slots and slots.source)
+            strip = Strip(kernel, whole, stretch.channel, schedule.width, slots.source if slots else None)
             taps = Taps(kernel, op, stretch.channel, schedule.width)
             window = [Variable(each) for each in strip.inputs_before(op, first, taps.count - 1)]
             with strip.walk(streams, first, stop - first, stop, schedule.rows, window) as (done, (x, *residual)):

@@ -77,8 +77,8 @@ def chunk_kda(
     [N, HV, K, V], or with `state_v_first` [N, HV, V, K]. `A_log` has HV elements and `dt_bias` HV * K, in any shape.
 
     `split_sequences` scans each sequence in several segments at once, which is exact. By default long sequences with
-    few heads are split. `disable_recompute`, `cu_seqlens_cpu`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's
-    kernels and change nothing here.
+    few heads are split. `disable_recompute` saves what the backward pass would compute again. `cu_seqlens_cpu`,
+    `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's kernels and change nothing here.
 
     The other keywords are for servers, and have no backward pass: see docs/serving.md. With `ssm_state_indices`,
     `initial_state` is a pool that is updated in place, and is the second result. The state after `snapshot_offsets`
@@ -107,7 +107,8 @@ def chunk_kda(
     serving = ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out
     if return_intermediate_states or _prefill.is_asked(serving):
         return _prefill.call(_operators.PREFILLS, fields, serving, null_slot, return_intermediate_states)
-    return _arguments.output_and_state(_invoke(_operators.CHUNK, fields))
+    operator = _operators.SAVING_CHUNK if _flag("disable_recompute", disable_recompute) else _operators.CHUNK
+    return _arguments.output_and_state(_invoke(operator, fields))
 
 
 def fused_recurrent_kda(

@@ -57,7 +57,7 @@ def causal_conv1d(
     if cp_context is not None:
         raise NotImplementedError(mismatch("cp_context", type(cp_context).__name__, "None: pass DTensors instead"))
     tokens = _with_channels(tensor("x", x), weight)
-    fields = {
+    fields: dict[str, Any] = {
         "x": tokens,
         "weight": weight,
         "bias": bias,

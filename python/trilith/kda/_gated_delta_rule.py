@@ -51,8 +51,8 @@ def chunk_gated_delta_rule(
 ) -> tuple[Any, ...]:
     """`chunk_kda` for a g of shape [B, T, HV], with the same pools. `A_log` and `dt_bias` have HV elements each.
 
-    `disable_recompute`, `cu_seqlens_cpu`, `chunk_indices`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's
-    kernels and change nothing here.
+    `cu_seqlens_cpu`, `chunk_indices`, `use_graph`, `max_num_seqs` and `chunk_size` tune FLA's kernels and change
+    nothing here.
     """
     _arguments.refuse_context(cp_context)
     _arguments.check_chunk_size(chunk_size, _CHUNK_SIZES, return_intermediate_states)
@@ -75,7 +75,8 @@ def chunk_gated_delta_rule(
     serving = ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out
     if return_intermediate_states or _prefill.is_asked(serving):
         return _prefill.call(_operators.GDN_PREFILLS, fields, serving, null_slot, return_intermediate_states)
-    return _arguments.output_and_state(invoke(_operators.GDN_CHUNK, fields))
+    operator = _operators.GDN_SAVING_CHUNK if flag("disable_recompute", disable_recompute) else _operators.GDN_CHUNK
+    return _arguments.output_and_state(invoke(operator, fields))
 
 
 def fused_recurrent_gated_delta_rule(

@@ -59,6 +59,7 @@ def check_kda_by_tokens():
     for case in (RAW, SLOW, PACKED, replace(PACKED, lengths=(14,), state=False)):
         assert_as_in_one_process(chunk_kda, inputs(case, TOKENS))
     assert_as_in_one_process(chunk_kda, inputs(RAW, TOKENS) | {"output_final_state": False})
+    assert_as_in_one_process(chunk_kda, inputs(PACKED, TOKENS) | {"disable_recompute": True})
     assert_as_in_one_process(lambda **given: chunk_kda(**given)[1] + given["q"].sum(), inputs(SLOW, TOKENS))
 
 

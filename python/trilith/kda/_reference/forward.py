@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from trilith._torch.declared import DECLARED
 from trilith._torch.precision import wide_type, widen
-from trilith.dialect.kda import BETA_FACTORS, NORM_EPSILON
+from trilith.dialect.kda import BETA_FACTORS, NORM_EPSILON, SavingChunk
 
 
 def normalized(x: Tensor) -> Tensor:
@@ -85,6 +86,15 @@ def attention(
         finals.append(state)
     output, final = torch.cat([v[:, :0], *outputs], dim=1).to(inputs["v"].dtype), torch.cat(finals)
     return [output, (final.mT if state_v_first else final).contiguous()][: 1 + output_final_state]
+
+
+def saving_attention(saves: bool, **fields: Any) -> list[Tensor]:
+    """Autograd takes the reference backwards, so what would be saved for the kernels is left unwritten."""
+    results = attention(**fields)
+    if saves:
+        saving = DECLARED[SavingChunk]
+        results += saving.allocate(fields | {"saves": True})[len(results) :]
+    return results
 
 
 @torch.no_grad()
