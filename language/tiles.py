@@ -139,6 +139,11 @@ class Box:
     def store_strided(self, value: Expr, member: int) -> None:
         tile.StoreStrided(value.value, self.value, member)
 
+    def cached(self, percent: int) -> "Box":
+        """For a buffer of which only so much should stay in the L2 cache. See `tile.View`."""
+        tile.view_of(self.value).cached_percent = percent
+        return self
+
 
 @contextmanager
 def prefetching_loop(
@@ -193,7 +198,9 @@ class Buffer:
         starts = [lift(origin).value for origin in origins]
         stops = [lift(limit).value for _, limit in sorted(limits.items())]
         type_ = BoxType.get(_tensor(extents, self.element))
-        return Box(tile.View(self.value, starts, stops, rows and rows.value, tuple(sorted(limits)), type_).result)
+        return Box(
+            tile.View(self.value, starts, stops, rows and rows.value, tuple(sorted(limits)), result=type_).result
+        )
 
     def read(self, *position: Operand) -> Expr:
         """One element; zero if it lies outside the buffer."""

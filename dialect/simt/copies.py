@@ -97,14 +97,19 @@ class TensorCopy(
     name="tensor_copy",
     effects=Effects(reads="tensor_map", writes="address barrier", starts=True, async_proxy=True),
 ):
-    """A TMA load of one box, which completes on the mbarrier at `barrier`. Coordinates run innermost first."""
+    """A TMA load of one box, which completes on the mbarrier at `barrier`. Coordinates run innermost first.
+
+    `cached_percent` is as for `tile.view`.
+    """
 
     address: Value
     tensor_map: Value
     barrier: Value
     coordinates: Sequence[Value]
+    cached_percent: int = 100
 
     def check(self) -> None:
+        require_range(self, "cached_percent", 0, 100)
         require_types(self, address="i32", tensor_map=TENSOR_MAP, barrier="i32")
         found = [spelling(value.type) for value in self.coordinates]
         require(1 <= len(found) <= 5, f"needs 1 to 5 coordinates, found {len(found)}")

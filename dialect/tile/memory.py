@@ -86,6 +86,9 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
     With `rows`, a vector of i32, the first axis runs along that list, and so do its origin and limit. Each entry names
     a place on the buffer's first axis, and must lie inside the buffer too. The list may also be a column in shared
     memory, which the kernel has worked out. It is read by each op that takes the box.
+
+    A `cached_percent` below 100 is a hint for copies by TMA: the L2 cache is to evict all other lines first. The
+    hardware chooses the lines that stay.
     """
 
     buffer: Value
@@ -93,6 +96,7 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
     limits: Sequence[Value]
     rows: Value | None
     limited: Ints = ()
+    cached_percent: int = 100
     result: Result
 
     @property
@@ -110,6 +114,7 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
         require(ordered, f"needs one limit for each limited axis, ascending, found axes {axes}")
         for value in (*self.origins, *self.limits):
             require_i32(value, "an origin or limit")
+        require(0 <= self.cached_percent <= 100, f"cached_percent must be 0 to 100, found {self.cached_percent}")
         if self.rows is not None:
             self._check_list(self.rows)
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import Generic, TypeVar
 
 from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, where
 from trilith.language.tiles import Buffer, Ring, Shared, convert
 from trilith.lowering.dspark.schedules import Schedule
 from trilith.lowering.host import KernelScope, multiprocessors
+
+ScheduleT = TypeVar("ScheduleT", bound=Schedule)
 
 
 @dataclass(frozen=True)
@@ -20,17 +23,17 @@ class Share:
     column_step: Expr
 
 
-class Grid:
+class Grid(Generic[ScheduleT]):
     """Which schedule a call takes, and into how many streams it cuts the vocabulary so as to fill the chip."""
 
-    def __init__(self, schedules: Sequence[Schedule], requests: Expr, vocabulary: int) -> None:
+    def __init__(self, schedules: Sequence[ScheduleT], requests: Expr, vocabulary: int) -> None:
         self._schedules, self._requests = schedules, requests
         counts = [self._streams(each, vocabulary) for each in schedules]
         self.streams = counts[-1]
         for schedule, count in reversed(list(zip(schedules[:-1], counts, strict=False))):
             self.streams = where(requests <= schedule.rows, count, self.streams)
 
-    def launches(self) -> Iterator[tuple[Schedule, Expr]]:
+    def launches(self) -> Iterator[tuple[ScheduleT, Expr]]:
         """Each schedule with its number of workgroups, which is zero for all but one."""
         fewer = 0
         for schedule in self._schedules:
@@ -59,8 +62,14 @@ class Correction:
     """`embeddings(start)` gives a chunk of the requests' rows."""
 
     def __init__(
-        self, schedule: Schedule, projection: Buffer, vocabulary_major: bool, embeddings: Callable[[Operand], Expr]
+        self,
+        schedule: Schedule,
+        projection: Buffer,
+        vocabulary_major: bool,
+        embeddings: Callable[[Operand], Expr],
+        cached_percent: int = 100,
     ) -> None:
+        self._cached_percent = cached_percent
         self._schedule, self._projection, self._vocabulary_major = schedule, projection, vocabulary_major
         self._embeddings, self._rank = embeddings, projection.value.type.shape[1 if vocabulary_major else 0]
         self._slot = [schedule.columns, schedule.chunk] if vocabulary_major else [schedule.chunk, schedule.columns]
@@ -91,7 +100,8 @@ class Correction:
         return held
 
     def _add_chunk(self, total: Expr, left: Expr | Shared, ring: Ring, start: Operand, column: Expr) -> Expr:
-        ring.fill(self._projection.box([column, start] if self._vocabulary_major else [start, column], self._slot))
+        origin = [column, start] if self._vocabulary_major else [start, column]
+        ring.fill(self._projection.box(origin, self._slot).cached(self._cached_percent))
         right = ring.consume()
         total = self._schedule.multiply(left, right.T if self._vocabulary_major else right, total).wait()
         ring.release()

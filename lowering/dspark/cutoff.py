@@ -98,7 +98,7 @@ class Row:
         with when(self._is_sampled(), carry=[cutoff]):
             least = lift(-math.inf)
             if filters.min_p is not None:
-                by_share = self.top + log2(minimum(filters.min_p, 1.0)) / self._factor
+                by_share = self.top + minimum(log2(filters.min_p), 0.0) / self._factor
                 least = where(filters.min_p > 0.0, by_share, least)
             if filters.top_k is not None or filters.top_p is not None:
                 cutoff.set(

@@ -93,8 +93,11 @@ class Best:
         self._score, self._start = Variable(full(shape, -math.inf)), Variable(full(shape, 0))
         self.carried = [self._score, self._start]
 
-    def offer(self, scores: Expr, first_column: Expr) -> None:
+    def offer(self, scores: Expr, first_column: Expr, backwards: Expr | None = None) -> None:
+        """Where the tiles come `backwards`, the last of equals stays, which is again the lowest column."""
         better = scores > self._score
+        if backwards is not None:
+            better |= (scores == self._score) & backwards
         self._score.set(where(better, scores, self._score))
         self._start.set(where(better, first_column, self._start))
 

@@ -34,6 +34,14 @@ class Schedule:
         return Ring(depth, (self.rows, self.columns), element)
 
 
+@dataclass(frozen=True)
+class DraftSchedule(Schedule):
+    """Every position reads the whole projection. These are two ways to find a part of it still in the L2 cache."""
+
+    alternating: bool = False  # Odd positions run backwards, and so start with what was read last.
+    cached_megabytes: int = 0  # Hints keep so much, and have the rest and the base logits evicted first. Only with TMA.
+
+
 @tunable
 def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:
     """By ascending rows. A call runs the first that holds all of its requests, or else the last."""
@@ -42,11 +50,15 @@ def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> 
         return (
             Schedule(Workgroup(8, producer_registers=72), Multiplier("wgmma"), 64, padded(rank, target), 3, 1, True),
         )
-    return for_draft(target, element, rank, vocabulary)
+    return _for_product(target, element, rank, vocabulary)
 
 
 @tunable
-def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:
+def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[DraftSchedule, ...]:
+    return tuple(DraftSchedule(**vars(each)) for each in _for_product(target, element, rank, vocabulary))
+
+
+def _for_product(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:
     chunk, multiply = min(padded(rank, target), _LONGEST_CHUNK), warp_multiplier(target, element)
     in_f32 = not element_info(element).native_mma
     if in_f32 or rank > 2 * _LONGEST_CHUNK or not rows_are_aligned(element, rank):

@@ -114,4 +114,15 @@ def _tensor_copy(kernel: KernelBuilder, op: simt.TensorCopy) -> None:
     source = f"[{ptx.read(kernel.registers.scalar(op.tensor_map))}, {ptx.reads(coordinates)}]"
     # A workgroup is a cluster of one. The shared::cta form would need PTX 8.6.
     mnemonic = f"cp.async.bulk.tensor.{len(coordinates)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    ptx.emit(f"{mnemonic} {ptx.shared(op.address)}, {source}, {ptx.shared(op.barrier)};")
+    operands = f"{ptx.shared(op.address)}, {source}, {ptx.shared(op.barrier)}"
+    if op.cached_percent < 100:
+        mnemonic += ".L2::cache_hint"
+        operands += f", {ptx.read(_cache_policy(kernel, op.cached_percent))}"
+    ptx.emit(f"{mnemonic} {operands};")
+
+
+def _cache_policy(kernel: KernelBuilder, percent: int) -> Value:
+    """The lines that stay have the usual priority. With a higher one they would crowd out later kernels' data."""
+    ptx, priorities = Instruction(kernel), ".L2::evict_normal" * bool(percent) + ".L2::evict_first"
+    policy = ptx.writes([kernel.i64]).strip("{}")
+    return ptx.emit(f"createpolicy.fractional{priorities}.b64 {policy}, {percent / 100 or 1.0};")[0]

@@ -30,7 +30,8 @@ def _tensor_copy(op: tile.TensorCopy, thread: Thread) -> None:
         for number, (start, (column, *outer)) in enumerate(product(range(0, view.extents[-1], box[-1]), pieces)):
             address = thread[op.destination] + number * prod(box) * width
             coordinates = [each.value for each in (column + start, *outer)]
-            simt.TensorCopy(address.value, thread.signature.tensor_map(tensor_map), barrier, coordinates)
+            source = thread.signature.tensor_map(tensor_map)
+            simt.TensorCopy(address.value, source, barrier, coordinates, view.cached_percent)
 
 
 def _pieces(view: tile.View, tensor_map: TensorMap, thread: Thread) -> list[list[Expr]]:

@@ -8,6 +8,7 @@ import torch
 import trilith
 from test.backends import EMULATORS, GPUS, REFERENCE, everywhere, on, over
 from test.dspark.draft_cases import Draft, assert_drafted
+from trilith._runtime.overrides import overriding
 from trilith.dspark import draft
 
 BF16, FP32 = {"dtype": torch.bfloat16}, {"dtype": torch.float32}
@@ -55,6 +56,19 @@ def test_worked_example_and_hard_rows(backend):
     base[4, 0, 5], base[4, 0, 100] = -0.0, 0.0
     expected = [[1, 2, 1], [0, 1, 2], [0, 1, 2], [70, 0, 1], [5, 0, 1]]
     assert backend.run(draft, **arguments).tokens.tolist() == expected
+
+
+@on(EMULATORS[0], EMULATORS[2], *GPUS)
+def test_schedules_that_spare_the_l2_cache_draft_the_same(backend):
+    """Each workgroup has several tiles. Row 0 ties everywhere, and row 1 is all -inf."""
+    vocabulary = 2440 if backend.kind == "emulator" else 151936
+    arguments = Draft(vocabulary=vocabulary, vocab_size=vocabulary - 70, rank=256, length=2).arguments()
+    arguments["token_embedding"][0], arguments["anchor_ids"][0] = 0, 0
+    arguments["base_logits"][0], arguments["base_logits"][1] = 1, -math.inf
+    with overriding({"dspark.for_draft": {"0.alternating": True, "0.cached_megabytes": 1}}):
+        found = backend.run(draft, **arguments)
+    assert_drafted(found, backend.place(arguments))
+    assert found.tokens[:2].tolist() == [[0, 0], [0, 0]]
 
 
 @on(REFERENCE, EMULATORS[3], *GPUS)

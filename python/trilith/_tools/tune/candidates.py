@@ -26,6 +26,8 @@ def _counted(value: int) -> list[int]:
 # By the last part of a field's path, in the order of what is most often worth a try. Widths, and fields that choose an
 # algorithm for a range of values, are facts about the op and must stay.
 _STEPS: dict[str, Callable[[Any], list[Any]]] = {
+    "cached_megabytes": lambda size: [size + 4, size - 4] if size else [24, 16, 32],
+    "alternating": lambda flag: [not flag],
     **dict.fromkeys(("keys", "rows", "columns", "values", "channels"), _scaled),
     "depth": _counted,
     "warps": _scaled,
