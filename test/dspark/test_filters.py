@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from test.backends import EMULATORS, GPUS, REFERENCE, parameter
-from trilith.dspark import draft, truncate
+from test.lowering.headline import compile_calls
+from test.lowering.machine_faults import faults_of, needs_ptxas
+from trilith.dspark import draft, truncate, verify
 
 ORDERS = "top_k_first", "joint", "min_p_first"
 
@@ -81,6 +83,15 @@ def test_filters_keep_what_their_definition_does(backend, vocabulary, dtype, ord
     found = backend.run(truncate, logits, **options, filter_order=order).cpu()
     for row, result, *values in zip(logits, found, *options.values(), strict=True):
         assert torch.equal(result, torch.where(kept_by_definition(row, *map(float, values), order), row, -math.inf))
+
+
+@pytest.mark.slow
+@needs_ptxas
+def test_the_search_of_a_real_vocabulary_has_no_spills_or_bank_conflicts():
+    def workload(empty):
+        verify(empty(64, 7, dtype=torch.int64), empty(64, 8, 151936), temperature=1.0, top_k=50, top_p=0.9, seed=0)
+
+    assert [faults_of(program) for program in compile_calls(workload, "sm_90a")] == [{}]
 
 
 @pytest.mark.parametrize(

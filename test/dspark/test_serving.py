@@ -3,10 +3,11 @@
 import pytest
 import torch
 
+import trilith
 from test.backends import EMULATORS, GPUS, REFERENCE, on, parameter
 from test.dspark.draft_cases import Draft
 from test.dspark.test_round import deviation
-from trilith.dspark import DraftResult, draft, pick, verify
+from trilith.dspark import DraftResult, add_correction, draft, embed, pick, project, stack, truncate, verify
 
 TARGET = torch.tensor([0.04, 0.12, 0.36, 0.2, 0.16, 0.06, 0.03, 0.03])
 DRAFT = torch.tensor([0.17, 0.16, 0.1, 0.15, 0.14, 0.1, 0.09, 0.09])
@@ -116,6 +117,26 @@ def test_packed_logits_give_what_padded_ones_do():
     expected = verify(block, rows, counts - 1, **sampling)
     assert lists(each[counts > 0] for each in found) == lists(each[counts > 0] for each in expected)
     assert lists(each[4] for each in found) == [0, [-1] * 3, 0, 0]
+
+
+@pytest.mark.slow
+def test_a_filtered_loop_of_ones_own_gets_the_kernels_of_draft():
+    def loop(base, anchors, embedding, projection, temperature, top_k, seeds):
+        tokens = [anchors]
+        for row in range(2):
+            logits = add_correction(base, project(embed(tokens[-1], embedding), projection), row)
+            kept = truncate(logits, temperature=temperature, top_k=top_k)
+            tokens.append(pick(kept, row, temperature=temperature, seed=seeds))
+        return stack(tokens[1:])
+
+    def inputs(requests):
+        arguments, sampling, *_ = served(requests, 136)
+        return [*arguments.values()][:4] + [sampling[name] for name in ("temperature", "top_k", "seed")]
+
+    program = trilith.compile(loop, *inputs(5), target="sm_80")
+    kernels = [launch.kernel for launch in program.launches(*inputs(5))]
+    assert kernels == ["draft_step", "filter_summarize", "filter_search"] * 2 + ["draft_finish"]
+    assert torch.equal(program(*inputs(7)), loop(*inputs(7)))
 
 
 def test_a_greedy_drafts_result_does_not_bias_a_sampled_target():

@@ -58,3 +58,20 @@ func.func @open_anchors(%base: tensor<2x2x10xf16>, %anchors: tensor<?xi32>, %w1:
       tensor<12x4xf16>, tensor<4x10xf16>) -> (tensor<2x2xi32>, tensor<2x2x10xf32>, tensor<2x2x4xf16>)
   return %0#0 : tensor<2x2xi32>
 }
+
+// CHECK-LABEL: func.func @filtered
+// CHECK: %truncate = dspark.truncate logits=%add, temperature=%t, top_p=%p, filter_order="joint"
+// CHECK-NEXT: dspark.pick logits=%truncate, temperature=%t, seeds=%seeds
+// CHECK: dspark.stack parts=[%truncate,
+
+// FUSED-LABEL: func.func @filtered
+// FUSED-NEXT: dspark.fused_steps {{.*}} seeds=%seeds, top_p=%p{{.*}} filter_order="joint"{{.*}} length=2
+// FUSED-NEXT: return %tokens, %logits :
+func.func @filtered(%base: !base, %anchors: tensor<?xi64>, %w1: !table, %w2: !projection, %t: tensor<?xf32>,
+    %seeds: tensor<?xi64>, %p: tensor<?xf32>) -> (!tokens, !logits) {
+  %0:3 = "dspark.draft"(%base, %anchors, %w1, %w2, %t, %seeds, %p) {valid_columns = 10, vocabulary_major = true,
+      filter_order = "joint", operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0>}
+      : (!base, tensor<?xi64>, !table, !projection, tensor<?xf32>, tensor<?xi64>, tensor<?xf32>)
+      -> (!tokens, !logits, !rows)
+  return %0#0, %0#1 : !tokens, !logits
+}
