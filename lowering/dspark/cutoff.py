@@ -16,7 +16,18 @@ from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.scalars import element_bytes, f32, integer
 from trilith.dialect.targets import Target
 from trilith.language.arithmetic import Expr, Operand, Variable, exp2, lift, loop, maximum, minimum, when, where
-from trilith.language.tiles import Buffer, Shared, concat, full, iota, reduce, reshape, running_sum, transpose
+from trilith.language.tiles import (
+    Buffer,
+    Shared,
+    concat,
+    full,
+    iota,
+    reduce,
+    rematerialize,
+    reshape,
+    running_sum,
+    transpose,
+)
 from trilith.lowering.dspark.sampling import Best, Noise, factor_of, log2
 
 _LEAST_GROUP, _MOST_GROUPS = 64, 4096  # A group of 16-bit logits is a cache line.
@@ -169,6 +180,7 @@ class Row:
 
     def _list_from(self, floor: Expr) -> Expr:
         """Lists the groups that reach `floor`, in their order, and gives their number."""
+        rematerialize()
         in_warp = self._threads // self._warps * min(max(self._slots // self._threads, 1), _WIDE_RUN)
         maxima = self._maxima(max(self._slots // in_warp, 1))
         chosen = (maxima >= floor) & (maxima > -math.inf)
@@ -262,6 +274,7 @@ def _highest(measure: Measure, wanted: Expr, low: Expr, high: Expr, zero_bits: i
         magnitude = (abs(place).to(integer(32)) << zero_bits).bitcast(f32())
         return where(place < 0, -magnitude, magnitude)
 
+    rematerialize()
     ends = first, last = Variable(place_of(low)), Variable(place_of(high))
     with loop(0, -(-(32 - zero_bits) // _PIVOT_BITS), carry=ends), when(first < last, carry=ends):
         step = ((last - first) >> _PIVOT_BITS) + 1

@@ -147,22 +147,30 @@ def _mostly(draw: Draw, right: Tensor) -> Tensor:
     return torch.where(draw.integers(4, *right.shape) > 0, right, 0)[:, :-1].contiguous()
 
 
+def _searching(vocabulary: int) -> Work:
+    """With a top_k below 64, the search for a row's cutoff reads at most 64 groups of 64 columns."""
+    return Work(touched={("filter_search", "*logits"): min(64 * 64 / vocabulary, 1)})
+
+
 def _truncate(draw: Draw, requests: int, vocabulary: int) -> Problem:
     def count(x: dict[str, Any]) -> Tensors:
         return {"kept": dspark.truncate(**x).isfinite().sum(1)}
 
     x = {"logits": draw.normal(requests, vocabulary) * 3, "top_k": draw.integers(64, requests)}
     x |= draw.operands(ops.Truncate, _sizes(requests), "temperature", "top_p", "min_p")
-    return by_reference(count, x, {"kept": _SUMS})
+    return replace(by_reference(count, x, {"kept": _SUMS}), work=_searching(vocabulary))
 
 
-def _verify(draw: Draw, requests: int, length: int, vocabulary: int, sampled: int) -> Problem:
+def _verify(draw: Draw, requests: int, length: int, vocabulary: int, sampled: int, served: bool = False) -> Problem:
     logits = draw.normal(requests, length + 1, vocabulary)
     x = {"draft_tokens": _mostly(draw, logits.argmax(2)), "target_logits": logits}
     if sampled:
         x |= draw.operands(ops.Verify, _sizes(requests), *_SAMPLING)
         x["draft_logits"] = logits[:, :-1] + draw.normal(requests, length, vocabulary) / 4
-    return by_reference(partial(_named, dspark.verify), x, defaultdict(float))
+    if served:
+        x |= draw.operands(ops.Verify, _sizes(requests), "top_p") | {"top_k": draw.integers(63, requests) + 1}
+        x |= {"target_logits": logits.flatten(0, 1), "cu_seqlens": draw.boundaries(requests, length + 1)}
+    return replace(by_reference(partial(_named, dspark.verify), x, defaultdict(float)), work=_searching(vocabulary))
 
 
 def _accept(draw: Draw, requests: int, length: int) -> Problem:
@@ -235,5 +243,11 @@ ENTRIES = (
     Entry("allocate", "allocate", _allocate, _BLOCK, _RAGGED, _SMALL_BLOCK),
     _VERIFY,
     _sampled(_VERIFY),
+    replace(
+        _sampled(_VERIFY),
+        name="verify-filtered",
+        summary="verify, with top_k, top_p and packed logits",
+        build=partial(_verify, served=True),
+    ),
     Entry("accept", "verify_speculative", _accept, _BLOCK, _RAGGED, _SMALL_BLOCK, ("verify_speculative",)),
 )
