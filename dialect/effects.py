@@ -11,7 +11,7 @@ class Scope(IntEnum):
     THREAD = 1  # its own only, as a fence or a hint to the scheduler does
     WARP = 2
     WORKGROUP = 3  # that of other warps too
-    GRID = 4  # that of other launches
+    GRID = 4  # that of other workgroups or launches
 
 
 @dataclass(frozen=True, kw_only=True)

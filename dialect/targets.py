@@ -27,6 +27,7 @@ class Target:
     buffer_resources: bool = False  # loads and stores take a uniform base, and drop lanes that are out of its range
     l2_caches: int = 1  # which consecutive workgroups go to in rotation
     dependent_launch: bool = False  # a kernel may start before the one ahead of it ends, and wait for it inside
+    flags: bool = False  # a workgroup may wait for another through global memory, and drop lines from the L2 cache
     portable: bool = False  # lanes exchange by one general instruction, and no global load is narrower than 32 bits
 
     @property
@@ -53,7 +54,7 @@ _CDNA4 = Target("gfx950", "amd", 64, 160 * 1024, "registers", _BOTH, "mfma_16x16
 TARGETS = {
     target.name: target
     for target in (
-        replace(_HOPPER, warpgroup_mma="wgmma", warp_roles=True, f32_mma=_TF32, dependent_launch=True),
+        replace(_HOPPER, warpgroup_mma="wgmma", warp_roles=True, f32_mma=_TF32, dependent_launch=True, flags=True),
         replace(_AMPERE, f32_mma=_TF32),
         Target("sm_75", "nvidia", 32, 64 * 1024, "registers", ("f16",), "m16n8k8", _LDMATRIX),
         replace(

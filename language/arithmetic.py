@@ -382,6 +382,15 @@ def loop(start: Operand, stop: Operand, step: Operand = 1, *, carry: Sequence[Va
     _assign(carry, op.results)
 
 
+def either(condition: Expr) -> list[ir.InsertionPoint]:
+    """An `scf.if` without results. Gives the places of its two arms."""
+    arms = []
+    for region in emit("scf.if", [condition.value], [], regions=2).regions:
+        with ir.InsertionPoint(region.blocks.append()):
+            arms.append(ir.InsertionPoint(emit("scf.yield", [], [])))
+    return arms
+
+
 @contextmanager
 def when(condition: Expr, *, carry: Sequence[Variable] = ()) -> Iterator[None]:
     """An `scf.if`, whose body is the `with` block."""

@@ -10,6 +10,7 @@ from trilith.dialect.instructions import METHODS, Method
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
+from trilith.dialect.tile.flags import has_whole_lines
 from trilith.dialect.tile.memory import uneven_axes, unmerged
 from trilith.dialect.tile.types import BoxType, RingType, SharedType, contents, element_type, shape_of
 from trilith.language.arithmetic import Expr, Operand, Variable, clamp, lift, loop, maximum
@@ -144,6 +145,11 @@ class Box:
         tile.view_of(self.value).cached_percent = percent
         return self
 
+    def discard(self) -> None:
+        """After its last use, where the hardware can. See `tile.Discard`."""
+        if has_whole_lines(tile.view_of(self.value)):
+            tile.Discard(self.value)
+
 
 @contextmanager
 def prefetching_loop(
@@ -268,8 +274,8 @@ class Shared:
 class Ring:
     def __init__(self, depth: int, shape: Shape, element: ir.Type) -> None:
         here = ir.InsertionPoint.current.block.owner
-        kernel = here if isinstance(here, tile.Kernel) else tile.kernel_of(here)
-        with ir.InsertionPoint.at_block_begin(kernel.block):
+        team = here if isinstance(here, tile.Team) else tile.team_of(here)
+        with ir.InsertionPoint.at_block_begin(team.block):
             self.value = tile.Ring(depth, tile.UNPLACED, RingType.get(_tensor(shape, element))).result
 
     @contextmanager

@@ -133,11 +133,11 @@ def settings_of(schedule: object) -> dict[str, Setting]:
     return dict(_flattened(schedule))
 
 
-def choice_of(kernel: tile.Kernel) -> Choice | None:
-    if SCHEDULE_ATTRIBUTE not in kernel.attributes:
-        return None
-    report = _value(kernel.attributes[SCHEDULE_ATTRIBUTE])
-    return Choice(report["site"], report["settings"], tuple(report["overridden"].split()))
+def choices_of(kernel: tile.Kernel) -> list[Choice]:
+    """A kernel that was joined from two has the choice of each."""
+    teams = (team for team in tile.teams_of(kernel) if SCHEDULE_ATTRIBUTE in team.attributes)
+    reports = (_value(team.attributes[SCHEDULE_ATTRIBUTE]) for team in teams)
+    return [Choice(report["site"], report["settings"], tuple(report["overridden"].split())) for report in reports]
 
 
 def overrides_of(module: ir.Operation) -> Overrides:

@@ -131,6 +131,10 @@ class KernelScope:
         with ir.InsertionPoint.at_block_begin(self._block):
             return Buffer(tile.Merge(argument, left, merged_type(value.type, left)).result)
 
+    def start_beside(self, workgroups: int) -> None:
+        """Asks for so many of its workgroups to run beside the launch before, whose flags it waits for."""
+        self._block.owner.opview.beside = workgroups
+
     def number(self, value: Expr) -> Expr:
         """What the host knows of its sign, the kernel knows too."""
         argument = Expr(self._argument(value.value, integer(32)))

@@ -22,6 +22,7 @@ def _to_tile(target: str) -> Sequence[Pass | str]:
     from trilith.lowering.composite_to_tile import CompositeToTile
     from trilith.passes.differentiate import DropDetach
     from trilith.passes.tile.fuse import Fuse
+    from trilith.passes.tile.join import Join
 
     pipelines = family_modules("trilith.passes.{}.pipeline")
     return [
@@ -30,6 +31,7 @@ def _to_tile(target: str) -> Sequence[Pass | str]:
         "canonicalize,cse",
         *(step for each in pipelines for step in each.AFTER_CSE),
         CompositeToTile(target=target),
+        Join(),
         Fuse(),
         "canonicalize,cse",
     ]

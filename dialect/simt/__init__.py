@@ -16,6 +16,7 @@ from trilith.dialect.simt.copies import (
     LoadWait,
     TensorCopy,
 )
+from trilith.dialect.simt.flags import Discard, FlagRaise, FlagWait, GlobalProxyFence
 from trilith.dialect.simt.kernel import Kernel, Simt
 from trilith.dialect.simt.matrix import Mma, SharedAddress, WarpgroupCommit, WarpgroupFence, WarpgroupMma, WarpgroupWait
 from trilith.dialect.simt.memory import (
@@ -39,6 +40,7 @@ from trilith.dialect.simt.synchronization import (
     MbarrierInitFence,
     MbarrierWait,
     ProxyFence,
+    TeamBarrier,
     WarpBarrier,
 )
 from trilith.dialect.simt.threads import (
@@ -56,9 +58,10 @@ from trilith.dialect.simt.upstream import UPSTREAM_OPS
 
 __all__ = [
     "UPSTREAM_OPS", "AsyncCommit", "AsyncCopy", "AsyncWait", "AtomicAdd", "Barrier", "BlockCount", "BlockId",
-    "BufferLoad", "BufferStore", "Elect", "GatherToShared", "GridWait", "Kernel", "LaunchDependents", "Load",
-    "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore", "MbarrierArrive", "MbarrierExpect", "MbarrierInit",
-    "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence", "ScheduleBarrier", "SetRegisters", "SharedAddress",
-    "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier",
-    "WarpReduce", "WarpgroupCommit", "WarpgroupFence", "WarpgroupMma", "WarpgroupWait",
+    "BufferLoad", "BufferStore", "Discard", "Elect", "FlagRaise", "FlagWait", "GatherToShared", "GlobalProxyFence",
+    "GridWait", "Kernel", "LaunchDependents", "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore",
+    "MbarrierArrive", "MbarrierExpect", "MbarrierInit", "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence",
+    "ScheduleBarrier", "SetRegisters", "SharedAddress", "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store",
+    "TeamBarrier", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier", "WarpReduce", "WarpgroupCommit",
+    "WarpgroupFence", "WarpgroupMma", "WarpgroupWait",
 ]  # fmt: skip

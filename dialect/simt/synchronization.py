@@ -2,11 +2,16 @@
 
 from trilith.dialect.definition import Value, require
 from trilith.dialect.effects import Effects, Scope
-from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, TmaOp
+from trilith.dialect.simt.kernel import Kernel, Simt, ThreadOp, TmaOp, WarpgroupOp
 from trilith.dialect.simt.types import require_range, require_types
 from trilith.dialect.targets import Target
 
 _MBARRIER_LIMIT = 2**20 - 1  # on both its arrivals and its bytes
+
+
+def _require_warps(threads: int, kernel: Kernel, target: Target) -> None:
+    whole = threads in range(target.lanes, kernel.threads + 1, target.lanes)
+    require(whole, f"joins whole warps of the kernel's {kernel.threads} threads, found {threads}")
 
 
 class Barrier(ThreadOp, dialect=Simt, name="barrier", effects=Effects(synchronizes=Scope.WORKGROUP)):
@@ -21,9 +26,21 @@ class Barrier(ThreadOp, dialect=Simt, name="barrier", effects=Effects(synchroniz
     def check_within(self, kernel: Kernel, target: Target) -> None:
         require_range(self, "id", 0, 15 if target.vendor == "nvidia" else 0)
         threads, everyone = self.threads, kernel.threads
-        whole = threads in range(target.lanes, everyone + 1, target.lanes)
-        require(whole, f"joins whole warps of the kernel's {everyone} threads, found {threads}")
+        _require_warps(threads, kernel, target)
         require(self.id or threads == everyone, f"with id 0 joins all {everyone} threads, found {threads}")
+
+
+class TeamBarrier(WarpgroupOp, dialect=Simt, name="team_barrier", effects=Effects(synchronizes=Scope.WORKGROUP)):
+    """A `barrier` whose id, from 1 to 15, is known only at run time."""
+
+    id: Value
+    threads: int
+
+    def check(self) -> None:
+        require_types(self, id="i32")
+
+    def check_within(self, kernel: Kernel, target: Target) -> None:
+        _require_warps(self.threads, kernel, target)
 
 
 class WarpBarrier(ThreadOp, dialect=Simt, name="warp_barrier", effects=Effects(synchronizes=Scope.WARP)):

@@ -20,6 +20,7 @@ from trilith.dialect.tile.compute import (
     Transpose,
     storage_of,
 )
+from trilith.dialect.tile.flags import AwaitFlag, Discard, RaiseFlag, Ticket
 from trilith.dialect.tile.hints import Rematerialize, ScheduleBarrier, Uniform, Unsigned
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Merge, Size, Store, StoreOp, View, view_of
@@ -48,7 +49,12 @@ from trilith.dialect.tile.structure import (
     ProgramCount,
     ProgramId,
     Role,
+    Team,
+    Teams,
+    all_teams,
     kernel_of,
+    team_of,
+    teams_of,
     warps_of,
 )
 from trilith.dialect.tile.types import Tile
@@ -62,6 +68,7 @@ __all__ = [
     "AsyncCopy",
     "AtomicAdd",
     "Await",
+    "AwaitFlag",
     "AwaitPrevious",
     "Barrier",
     "Bound",
@@ -71,6 +78,7 @@ __all__ = [
     "Convert",
     "Copy",
     "CopyWait",
+    "Discard",
     "EmptyCopy",
     "Fence",
     "Fold",
@@ -91,6 +99,7 @@ __all__ = [
     "Produce",
     "ProgramCount",
     "ProgramId",
+    "RaiseFlag",
     "Reduce",
     "Release",
     "Rematerialize",
@@ -109,16 +118,22 @@ __all__ = [
     "StoreOp",
     "StoreStrided",
     "Stripe",
+    "Team",
+    "Teams",
     "TensorCopy",
+    "Ticket",
     "Tile",
     "Transpose",
     "Uniform",
     "Unsigned",
     "View",
     "Wait",
+    "all_teams",
     "kernel_of",
     "ring_of",
     "storage_of",
+    "team_of",
+    "teams_of",
     "view_of",
     "warps_of",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ir
 from trilith.dialect.strides import is_strided, merged_type
 from trilith.dialect.structure import producer
-from trilith.dialect.tile.structure import KernelOp, kernel_of
+from trilith.dialect.tile.structure import KernelOp, team_of
 from trilith.dialect.tile.types import (
     BoxType,
     SharedType,
@@ -125,7 +125,7 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
     def _check_list(self, rows: Value) -> None:
         if is_shared(rows):
             require(isinstance(producer(rows), Alloc), "needs a shared list that comes straight from a 'tile.alloc'")
-            require(not kernel_of(self).producer_registers, "cannot take a shared list in a kernel with a producer")
+            require(not team_of(self).producer_registers, "cannot take a shared list in a kernel with a producer")
             in_order = not has_layout(rows) or shared_layout(rows).keeps_runs(shape_of(rows)[0])
             flat, element = shape_of(rows)[1] == 1 and in_order, element_type(rows)
         else:

@@ -3,13 +3,13 @@
 from trilith.dialect.definition import require
 from trilith.dialect.effects import Effects, Scope
 from trilith.dialect.structure import ops_of
-from trilith.dialect.tile.structure import KernelOp, kernel_of
+from trilith.dialect.tile.structure import KernelOp, kernel_of, team_of
 from trilith.dialect.tile.types import Tile
 
 
 class _OverlapOp(KernelOp, effects=Effects(synchronizes=Scope.GRID)):
     def check(self) -> None:
-        require(not kernel_of(self).producer_registers, "cannot stand in a kernel with a producer")
+        require(not team_of(self).producer_registers, "cannot stand in a kernel with a producer")
 
 
 class AdmitNext(_OverlapOp, dialect=Tile, name="admit_next"):

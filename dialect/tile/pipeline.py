@@ -15,7 +15,7 @@ from trilith.dialect.structure import ancestors, lies_between, producer, users
 from trilith.dialect.tile.compute import Transpose
 from trilith.dialect.tile.matrix import Mma
 from trilith.dialect.tile.memory import UNPLACED
-from trilith.dialect.tile.structure import Kernel, KernelOp, Role
+from trilith.dialect.tile.structure import KernelOp, Role, Team
 from trilith.dialect.tile.types import RingType, SharedType, Tile, bytes_of, contents, element_type, require_kind
 
 
@@ -27,7 +27,7 @@ class Ring(KernelOp, dialect=Tile, name="ring", effects=Effects(allocates="resul
     def check(self) -> None:
         require_kind(self.result, "the result", RingType)
         require(self.depth >= 1, f"depth must be at least 1, found {self.depth}")
-        require(isinstance(self.parent.opview, Kernel), "must stand directly in its kernel")
+        require(isinstance(self.parent.opview, Team), "must stand directly in its kernel")
 
 
 def ring_of(value: Value) -> Ring:

@@ -1,6 +1,7 @@
 """Kernels, their launches, and the warps that run them."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from trilith.dialect.definition import Op, Region, Result, Symbol, Value, require
 from trilith.dialect.effects import Effects
@@ -8,7 +9,7 @@ from trilith.dialect.layout import is_power_of_two, log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_of
 from trilith.dialect.strides import is_strided
-from trilith.dialect.structure import ancestors, name_of, target_of, walk
+from trilith.dialect.structure import ancestors, name_of, outer_ops_of, target_of, walk
 from trilith.dialect.tile.types import (
     ELEMENT_TYPES,
     Tile,
@@ -22,10 +23,37 @@ from trilith.dialect.tile.types import (
 WARPGROUP = 4  # warps
 _UPSTREAM_DIALECTS = ("arith.", "math.")
 _CONTROL_FLOW = ("scf.for", "scf.if", "scf.yield")
+_MOST_TEAMS = 15  # Each has a hardware barrier.
+
+
+class _Team(Op):
+    """An op with `warps` that run its `body` together, and perhaps a producer."""
+
+    @property
+    def block(self) -> ir.Block:
+        return self.body.blocks[0]
+
+    @property
+    def all_warps(self) -> int:
+        warps: int = self.warps
+        return warps + (WARPGROUP if self.producer_registers else 0)
+
+    def _is_for_teams(self) -> bool:
+        """Whether its own warps hold no tile: it parts into teams or, with no body, declares a kernel that does."""
+        return self.warps > 0 and self.warps % WARPGROUP == 0 and bool(not self.block.operations or _endings(self))
+
+    def check(self) -> None:
+        target = target_of(self)
+        fits = (is_power_of_two(self.warps) or self._is_for_teams()) and self.all_warps * target.lanes <= 1024
+        require(fits, f"needs a power of two of warps and at most 1024 threads, found {self.warps} warps")
+        if self.producer_registers:
+            require(target.warp_roles, f"cannot have a producer role on {target.name}")
+            whole = self.warps % WARPGROUP == 0 and self.producer_registers in range(24, 257, 8)
+            require(whole, "with a producer needs whole warpgroups, and 24 to 256 producer registers in steps of 8")
 
 
 class Kernel(
-    Op,
+    _Team,
     dialect=Tile,
     name="kernel",
     traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait],
@@ -41,25 +69,13 @@ class Kernel(
     producer_registers: int = 0  # if not 0, one more warpgroup with this many registers a thread fills the rings
     resident: int = 1  # workgroups that should fit on one multiprocessor
     shared_bytes: int = 0  # set when shared memory is allocated
+    beside: int = 0  # if not 0, `tile-join` starts this many of its workgroups beside the launch before it
     body: Region
 
-    @property
-    def block(self) -> ir.Block:
-        return self.body.blocks[0]
-
-    @property
-    def all_warps(self) -> int:
-        return self.warps + (WARPGROUP if self.producer_registers else 0)
-
     def check(self) -> None:
-        target = target_of(self)
-        fits = is_power_of_two(self.warps) and self.all_warps * target.lanes <= 1024
-        require(fits, f"needs a power of two of warps and at most 1024 threads, found {self.warps} warps")
+        super().check()
         require(self.resident >= 1, f"resident must be at least 1, found {self.resident}")
-        if self.producer_registers:
-            require(target.warp_roles, f"cannot have a producer role on {target.name}")
-            whole = self.warps % WARPGROUP == 0 and self.producer_registers in range(24, 257, 8)
-            require(whole, "with a producer needs whole warpgroups, and 24 to 256 producer registers in steps of 8")
+        require(self.beside >= 0, f"beside must not be negative, found {self.beside}")
         for argument in self.block.arguments:
             require(_is_passable(argument.type), f"takes contiguous or strided memrefs and i32s, found {argument.type}")
 
@@ -67,6 +83,8 @@ class Kernel(
         lanes, checked = target_of(self).lanes, set()
         for op in walk(self):
             name = name_of(op)
+            if name == "tile.teams":
+                _check_parting(self)
             # Thousands of ops are of a few kinds.
             if (kind := (name, op.operation.block, *op.results.types)) not in checked:
                 _check_member(op, lanes)
@@ -74,6 +92,14 @@ class Kernel(
             if name == "arith.constant" and is_tile(op.results[0]):
                 uniform = getattr(op.attributes["value"], "is_splat", False)
                 require(uniform, "has a constant tile that does not have the same value in every element")
+
+
+def _check_parting(kernel: Kernel) -> None:
+    """Of a kernel that has teams. Constants may stand outside them, where `canonicalize` gathers them."""
+    for op in walk(kernel):
+        if team_of(op) == kernel and name_of(op) != "arith.constant":
+            are_plain = all(isinstance(type_, ir.IntegerType | ir.FloatType) for type_ in op.results.types)
+            require(are_plain, f"has teams, and so only scalars outside them, found '{name_of(op)}'")
 
 
 def _check_member(op: ir.OpView, lanes: int) -> None:
@@ -90,7 +116,7 @@ def _check_member(op: ir.OpView, lanes: int) -> None:
         require(not carries_buffer, f"cannot carry a buffer through '{name}'")
     for result in filter(is_tile, op.results):
         require_kind(result, f"has a '{name}' whose result")
-        if has_layout(result):
+        if has_layout(result) and (name != "arith.constant" or not _endings(team_of(op))):
             layout, warps = register_layout(result), warps_of(op)
             spans = (len(layout.lanes), len(layout.warps)) == (log2(lanes), log2(warps))
             require(spans, f"has a '{name}' whose layout is not for {warps} warps of {lanes} lanes")
@@ -111,19 +137,70 @@ class KernelOp(Op):
         require(any(isinstance(op, Kernel) for op in ancestors(self)), "belongs inside a 'tile.kernel'")
 
 
+class Teams(_Team, dialect=Tile, name="teams", traits=[ir.NoTerminatorTrait], effects=Effects(recursive=True)):
+    """The workgroup parts into `count` teams, and ends with them. The body's argument is a team's number.
+
+    Each team runs the body as a kernel's workgroup would, with barriers and shared memory of its own.
+    """
+
+    count: int
+    warps: int
+    producer_registers: int = 0
+    shared_bytes: int = 0  # of each team
+    body: Region
+
+    check_placement = KernelOp.check_placement
+
+    def check(self) -> None:
+        super().check()
+        kernel, target = kernel_of(self), target_of(self)
+        require(target.warp_roles, f"is not available on {target.name}")
+        require(list(map(str, self.block.arguments.types)) == ["i32"], "needs an i32 as its body's one argument")
+        require(self.count in range(1, _MOST_TEAMS + 1), f"takes a count of 1 to {_MOST_TEAMS}, found {self.count}")
+        require(self.count == 1 or not self.producer_registers, "with a producer must have a count of 1")
+        fills = self.count * self.all_warps == kernel.warps and not kernel.producer_registers
+        require(fills, f"must share out the kernel's {kernel.warps} warps, found {self.count} x {self.all_warps}")
+        require(self in _endings(kernel), "must end the workgroup, under branches only")
+
+
+Team: TypeAlias = Kernel | Teams  # A kernel that does not part is one team.
+
+
 def kernel_of(op: ir.OpView) -> Kernel:
     return next(ancestor for ancestor in ancestors(op) if isinstance(ancestor, Kernel))
 
 
+def team_of(op: ir.OpView) -> Team:
+    return next(ancestor for ancestor in ancestors(op) if isinstance(ancestor, Team))
+
+
+def teams_of(kernel: Kernel) -> Sequence[Team]:
+    return _endings(kernel) or [kernel]
+
+
+def _endings(op: ir.OpView) -> list[Teams]:
+    """Those that end the op's blocks, or the branches that end them."""
+    found = []
+    for block in (block for region in op.regions for block in region.blocks):
+        if (number := len(block.operations) - (1 if isinstance(op, Kernel) else 2)) >= 0:
+            last = block.operations[number]
+            found += [last] if isinstance(last, Teams) else _endings(last) if name_of(last) == "scf.if" else []
+    return found
+
+
+def all_teams(module: ir.Operation) -> list[Team]:
+    return [team for kernel in outer_ops_of(module, Kernel) for team in teams_of(kernel)]
+
+
 def warps_of(op: ir.OpView) -> int:
     """How many warps run `op`, or will once the roles are split."""
-    kernel = kernel_of(op)
+    team = team_of(op)
     for ancestor in ancestors(op):
         if isinstance(ancestor, Role):
             return ancestor.warps
-        if name_of(ancestor) == "tile.produce" and kernel.producer_registers:
+        if name_of(ancestor) == "tile.produce" and team.producer_registers:
             return WARPGROUP
-    return kernel.warps
+    return team.warps
 
 
 class Launch(Op, dialect=Tile, name="launch", effects=Effects(reads="arguments", writes="arguments")):
@@ -149,7 +226,7 @@ class Launch(Op, dialect=Tile, name="launch", effects=Effects(reads="arguments",
 
 
 class Role(KernelOp, dialect=Tile, name="role", traits=[ir.NoTerminatorTrait], effects=Effects(recursive=True)):
-    """Code for some of the kernel's warps. Roles end the kernel and run side by side."""
+    """Code for some of a team's warps. Roles end the team and run side by side."""
 
     first_warp: int
     warps: int
@@ -157,13 +234,17 @@ class Role(KernelOp, dialect=Tile, name="role", traits=[ir.NoTerminatorTrait], e
     body: Region
 
     def check(self) -> None:
-        kernel = kernel_of(self)
-        require(isinstance(self.parent.opview, Kernel), "must stand directly in its kernel")
-        aligned = is_power_of_two(self.warps) and self.first_warp % max(self.warps, WARPGROUP) == 0
-        inside = self.first_warp >= 0 and self.first_warp + self.warps <= kernel.all_warps
-        require(aligned and inside, f"needs an aligned power of two of the kernel's {kernel.all_warps} warps")
-        later = [op for op in kernel.block.operations if self.operation.is_before_in_block(op)]
+        team = team_of(self)
+        require(self.parent.opview == team, "must stand directly in its kernel")
+        aligned = self.warps == 1 or (is_power_of_two(self.warps) and self.first_warp % max(self.warps, WARPGROUP) == 0)
+        inside = self.first_warp >= 0 and self.first_warp + self.warps <= team.all_warps
+        require(aligned and inside, f"needs an aligned power of two of the kernel's {team.all_warps} warps")
+        later = [op for op in team.block.operations if self.operation.is_before_in_block(op)]
         require(all(isinstance(op, Role) for op in later), "may be followed by other roles only")
+        for other in later:
+            if other.first_warp // WARPGROUP == self.first_warp // WARPGROUP:
+                are_alike = self.warps == other.warps == 1 and self.registers == other.registers
+                require(are_alike, "may share a warpgroup only if each role has one warp, and the same registers")
 
 
 class ProgramId(KernelOp, dialect=Tile, name="program_id", pure=True):

@@ -13,10 +13,10 @@ from functools import cache
 from typing import Any
 
 from trilith.dialect.definition import Value
-from trilith.dialect.kda import CHUNK
+from trilith.dialect.kda import CHUNK, Scanning
 from trilith.dialect.layout import Shape
 from trilith.dialect.scalars import f32
-from trilith.language.arithmetic import Expr, Variable, ceil_div, lift, loop, maximum, where
+from trilith.language.arithmetic import Expr, Variable, lift, loop, where
 from trilith.language.tiles import (
     Box,
     Buffer,
@@ -25,6 +25,7 @@ from trilith.language.tiles import (
     iota,
     reduce,
     rematerialize,
+    reshape,
     schedule_barrier,
     transpose,
     uniform,
@@ -35,10 +36,13 @@ from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit, solver_unit
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.first_decays import FirstDecays
+from trilith.lowering.kda.handover import Handover
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import Feeds, in_rows, shared, transposed_in_rows
 from trilith.lowering.kda.units import Unit, magnitude
+
+_TMA_ROW = 4  # f32 numbers in the shortest one
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class Carried:
         self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
         self._top_strengths = beside(host, kernel, op.solver)
         self._firsts = FirstDecays.beside(host, op.decays)
+        self._handover = Handover.beside(host, op.decays) if isinstance(op, Scanning) else None
         self.slice = slices.at(kernel, kernel.item)
 
     @property
@@ -176,6 +181,8 @@ class Carried:
         """Goes around the loop over the chunks. No register holds the slice through it: it is found again after."""
         if self._op.cu_seqlens is not None:
             self.slice = replace(self.slice, span=self.slice.span.warp_uniform())
+        if self._handover:
+            self._kernel.start_beside(self._handover.scans)
         yield self.slice.span
         self.move_to(self._slices)
         if self._attempt.is_on_trial:
@@ -188,7 +195,7 @@ class Carried:
         span, width = self.slice.span, self._op.read_keys.type.shape[3]
         means = Variable(magnitude(*self._parts.values()) * (1 / width))
         if self._query_norms is not None and self._top_strengths is not None:
-            stop, step = span.number + ceil_div(maximum(span.stop - span.first, 0), CHUNK), means.shape[0]
+            stop, step = span.number + span.chunk_count, means.shape[0]
             with loop(span.number, stop, step, carry=[means]) as number:
                 for sizes, unit_of in ((self._query_norms, query_unit), (self._top_strengths, solver_unit)):
                     found = sizes.box([unsigned(number), self.slice.head], [step, 1], {0: stop}).load()
@@ -211,8 +218,8 @@ class Carried:
         return self._buffer(self._op.decays).box(place, [1, 1, self._shape[1]])
 
     def _to_carry(self, first_row: Expr) -> list[Variable]:
-        """The parts and, beside a producer, the decays that are needed next. TMA cannot copy a tile of one row."""
-        if not self._schedule.workgroup.producer_registers:
+        """The parts and, beside a producer, the decays that are needed next, if those are sure to be there."""
+        if not self._schedule.workgroup.producer_registers or self._handover:
             return [*self._parts.values()]
         self._next_decays = Variable(self._decay_box(first_row, 0).load())
         return [*self._parts.values(), self._next_decays]
@@ -227,8 +234,10 @@ class Carried:
         box = self._decay_box(row, channel)
         if not self._schedule.depth:
             return part * box.load()
-        with self._feeds.of("decays", self._schedule.depth, box).opened(box) as copy:
-            return part * copy.load()
+        # TMA cannot copy a tile of one row.
+        shape = (self._shape[1] // _TMA_ROW, _TMA_ROW) if self._schedule.workgroup.producer_registers else None
+        with self._feeds.of("decays", self._schedule.depth, box, shape).opened(box) as copy:
+            return part * (copy.load() if shape is None else reshape(copy.load(), (1, self._shape[1])))
 
     def _settle(self, product: Expr) -> Expr:
         if self._schedule.serial:
@@ -240,10 +249,15 @@ class Carried:
         operand = getattr(self._op, name)
         if name in ("v", "d_output"):
             box = self.rows(operand, row)
-        else:
-            columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
-            box = self.slice.span.box(self._buffer(operand, 2), self.slice.head, channel, columns, row)
-        return self._feeds.of(name, self._schedule.depth, box).open(box)
+            return self._feeds.of(name, self._schedule.depth, box).open(box)
+        if self._handover and (name, channel) == ("read_keys", 0):  # a chunk's first tile
+            self._handover.wait(self._kernel, self.slice.whole, row, self.slice.head)
+        columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
+        box = self.slice.span.box(self._buffer(operand, 2), self.slice.head, channel, columns, row)
+        tile = self._feeds.of(name, self._schedule.depth, box).open(box)
+        if self._handover and self._handover.has_one_reader and self._slices.rows <= self._shape[0]:
+            box.discard()
+        return tile
 
     def _close(self, *names: str) -> None:
         for name in names:

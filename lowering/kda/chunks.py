@@ -28,6 +28,10 @@ class Span:
         first = self.first if row is None else unsigned(row)
         return buffer.sequence_box([first, head, column], [CHUNK, 1, columns], self.stop)
 
+    @property
+    def chunk_count(self) -> Expr:
+        return ceil_div(maximum(self.stop - self.first, 0), CHUNK)
+
     def number_at(self, row: Expr) -> Expr:
         """Of the chunk that starts at `row`. In this form a loop over the chunks holds one number, not two."""
         return self.number - self.first // CHUNK + row // CHUNK
@@ -66,13 +70,22 @@ class Chunks:
         first = boundary(edges, sequence, length)
         return Span(sequence, first, boundary(edges, sequence + 1, length), first // CHUNK + sequence)
 
-    def chunk(self, kernel: KernelScope, number: Expr) -> Span:
+    def _owner(self, kernel: KernelScope, number: Expr) -> Expr:
         length = kernel.number(self._length)
         if self._cu_seqlens is None:
-            owner = number // ceil_div(length, CHUNK)
-        else:
-            edges = kernel.buffer(self._cu_seqlens)
-            owner = last_at_most(number, edges.size(0), lambda each: boundary(edges, each, length) // CHUNK + each)
+            return number // ceil_div(length, CHUNK)
+        edges = kernel.buffer(self._cu_seqlens)
+        return last_at_most(number, edges.size(0), lambda each: boundary(edges, each, length) // CHUNK + each)
+
+    def numbers_around(self, kernel: KernelScope, number: Expr) -> tuple[Expr, Expr]:
+        """The range of the numbers that this one's sequence uses. An unused number is a range by itself."""
+        whole = self.sequence(kernel, self._owner(kernel, number))
+        stop = whole.number + whole.chunk_count
+        is_used = (whole.number <= number) & (number < stop)
+        return where(is_used, whole.number, number), where(is_used, stop, number + 1)
+
+    def chunk(self, kernel: KernelScope, number: Expr) -> Span:
+        owner = self._owner(kernel, number)
         whole = self.sequence(kernel, owner)
         first = whole.first + maximum(number - whole.number, 0) * CHUNK
         return Span(owner, first, where(number < whole.number, first, minimum(first + CHUNK, whole.stop)), number)

@@ -35,10 +35,10 @@ class _Overlapped(State):
         held = [Variable(first)] if (first := self._unit(state).value) is not None else []
         entering = Unit(*held)
         rounded = Variable((entering.inverse * state).to(element))
-        decays = Variable(self._decay_box(span.first, 0).load())
+        decays = [] if self._handover else [Variable(self._decay_box(span.first, 0).load())]
         # Each output is stored during the next chunk. The first lies past the span, and so goes nowhere.
         late = [Variable(span.stop), Variable(full((self._shape[0], CHUNK), 0.0).to(element))] if output else []
-        with loop(span.first, span.stop, CHUNK, carry=[state, rounded, decays, *late, *held]) as row:
+        with loop(span.first, span.stop, CHUNK, carry=[state, rounded, *decays, *late, *held]) as row:
             recalling = self._start(rounded, "read_keys", row, 0, None)
             reading = self._start(rounded, "queries", row, 0, None) if output else None
             values, of_queries = self._values(row), self._query_unit(row)
@@ -52,13 +52,14 @@ class _Overlapped(State):
             for name in solvers[1:]:
                 solving = self._start(errors, name, row, 0, solving)
             read = entering / unit * self._finish(reading, "queries") if reading else None
-            decayed = unit.inverse * (state * decays)
+            decayed = unit.inverse * (state * decays[0] if decays else self._decayed(row, 0, row + CHUNK))
             self._close("v")  # Any sooner, its fence would wait for the load of the decays.
             updates = self._finish(solving, *solvers).to(element)
 
             writing = self._start(updates, "write_keys", row, 0, decayed)
             reading = self._start(updates, "scores", row, 0, read) if output else None
-            decays.set(self._decay_box(row + CHUNK, 0).load())
+            for each in decays:
+                each.set(self._decay_box(row + CHUNK, 0).load())
             if sinks.updates:
                 sinks.updates(row, updates)
             if sinks.units:

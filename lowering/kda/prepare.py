@@ -17,6 +17,7 @@ from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.decay import SQUARE, fine_type
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.halves import by_halves, fits_halves
+from trilith.lowering.kda.handover import Handover
 from trilith.lowering.kda.inputs import strength
 from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
@@ -41,16 +42,23 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
         top_strengths = allocate_beside(host, chunks, heads, results["solver"])
         if firsts := FirstDecays.for_prepare(op, chunks):
             firsts.attach(host, results["decays"])
+    if handover := Handover.for_prepare(op, host, chunks, schedule.scans_beside):
+        handover.attach(host, results["decays"])
 
     with host.kernel("kda_prepare", schedule.workgroup, chunks.count * heads) as kernel:
-        # Last chunks first, so that the scan finds its first ones in the L2 cache.
-        span = chunks.chunk(kernel, kernel.number(chunks.count) - 1 - kernel.item // heads)
+        if handover:
+            span, head = handover.place(kernel)
+        else:  # Last chunks first, so that the scan finds its first ones in the L2 cache.
+            span, head = chunks.chunk(kernel, kernel.number(chunks.count) - 1 - kernel.item // heads), None
         with when(span.stop > span.first):
-            chunk = Channels(op, schedule, kernel, span, kernel.item % heads, results, lift(0), query_norms)
+            head = kernel.item % heads if head is None else head
+            chunk = Channels(op, schedule, kernel, span, head, results, lift(0), query_norms)
             if firsts:
                 firsts.store(chunk.gates, span)
                 chunk = replace(chunk, undecayed_rows=firsts.undecayed_rows(kernel, span))
             _prepare(chunk, top_strengths)
+        if handover:
+            handover.flags.raise_(kernel, kernel.item)
     return [old if new is None else new for old, new in zip(op.results, results.values(), strict=True)]
 
 

@@ -14,6 +14,7 @@ from trilith.lowering.kda.carried import StateSlices
 from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.first_decays import FirstDecays
+from trilith.lowering.kda.handover import Handover
 from trilith.lowering.kda.overlapped import new_state
 from trilith.lowering.kda.schedules import ScanSchedule, for_scan
 from trilith.lowering.kda.segments import Segments
@@ -34,7 +35,8 @@ class _Results(NamedTuple):
 
 
 def schedule_of(op: kda.Scanning | kda.SegmentStarts, host: Host) -> ScanSchedule:
-    return for_scan(host.target, op.v.type.element_type, op.read_keys.type.shape[3], op.v.type.shape[3])
+    widths, beside = (op.read_keys.type.shape[3], op.v.type.shape[3]), Handover.beside(host, op.decays) is not None
+    return for_scan(host.target, op.v.type.element_type, *widths, beside)
 
 
 @lowers(kda.Scan)

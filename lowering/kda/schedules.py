@@ -20,6 +20,7 @@ class PrepareSchedule:
     multiply: Multiplier
     channels: int  # of the key width, at a time
     scores_in_shared: bool = False  # whether their sum over tiles of up to 64 channels is kept out of registers
+    scans_beside: int = 0  # if not 0, the scan shares the launch, with this many workgroups until all is prepared
 
 
 @dataclass(frozen=True)
@@ -83,15 +84,19 @@ def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSche
 
 
 @tunable
-def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
+def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int, beside: bool = False) -> ScanSchedule:
     multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
     is_crowded, is_aligned = crowds_registers(key_width), rows_are_aligned(element, key_width, value_width)
     if is_crowded:
         because("A large state leaves few registers for what passes through it, so its parts are small.")
     if multiply.method.asynchronous and is_aligned:
         because("One warpgroup holds the state, while a producer fetches the next chunks into rings.")
-        channels, depth = (32, 3) if is_crowded else (channels, 2)
-        return ScanSchedule(Workgroup(4, producer_registers=24), multiply, channels, depth)
+        workgroup = Workgroup(4, producer_registers=24)
+        if is_crowded:
+            return ScanSchedule(workgroup, multiply, 32, 3)
+        if beside:
+            because("Beside `kda_prepare` a second one holds more values, so that fewer multiprocessors scan.")
+        return ScanSchedule(replace(workgroup, warps=8) if beside else workgroup, multiply, channels, 2)
     # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
     workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
     if is_crowded or not (is_aligned and element_info(element).native_mma):

@@ -62,8 +62,8 @@ class Feed:
 class Feeds(dict[str, Feed]):
     """By the operand's name. Each is made for its first box, whose shape the later ones have too."""
 
-    def of(self, name: str, depth: int, box: Box) -> Feed:
+    def of(self, name: str, depth: int, box: Box, shape: Shape | None = None) -> Feed:
         if name not in self:
             *outer, last = contents(box.value.type).shape
-            self[name] = Feed(depth, (prod(outer), last), element_type(box.value))
+            self[name] = Feed(depth, shape or (prod(outer), last), element_type(box.value))
         return self[name]

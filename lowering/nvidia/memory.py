@@ -2,6 +2,7 @@
 
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
+from trilith.dialect.tile.flags import LINE_BYTES
 from trilith.lowering.llvm.builder import integer_attribute
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
 from trilith.lowering.llvm.registers import bytes_of
@@ -46,6 +47,12 @@ def _atomic_add(kernel: KernelBuilder, op: simt.AtomicAdd) -> None:
     address, added = ptx.global_(op.buffer, op.offset), ptx.read(*kernel.registers.words(op.value))
     text = f"{ptx.guard(op.mask)}atom.relaxed.gpu.global.add.s32 $0, {address}, {added};"
     kernel.registers.set_words(op.result, ptx.emit(text))
+
+
+@RULES.lowers("simt.discard")
+def _discard(kernel: KernelBuilder, op: simt.Discard) -> None:
+    ptx = Instruction(kernel)
+    ptx.emit(f"{ptx.guard(op.mask)}discard.global.L2 {ptx.global_(op.buffer, op.offset)}, {LINE_BYTES};")
 
 
 @RULES.lowers("simt.shared_load")

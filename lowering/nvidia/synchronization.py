@@ -1,4 +1,4 @@
-"""Rules for barriers, fences, mbarriers, and the order of grids."""
+"""Rules for barriers, fences, mbarriers, flags, and the order of grids."""
 
 from trilith.dialect import simt
 from trilith.dialect.mlir import ir
@@ -14,6 +14,12 @@ def _barrier(kernel: KernelBuilder, op: simt.Barrier) -> None:
     operands = [op.id] if op.threads == kernel.threads else [op.id, op.threads]
     segments = ir.DenseI32ArrayAttr.get([1, len(operands) - 1])
     kernel.effect("nvvm.barrier", *map(kernel.integer, operands), operandSegmentSizes=segments)
+
+
+@RULES.lowers("simt.team_barrier")
+def _team_barrier(kernel: KernelBuilder, op: simt.TeamBarrier) -> None:
+    ptx = Instruction(kernel)
+    ptx.emit(f"bar.sync {ptx.read(kernel.registers.scalar(op.id))}, {op.threads};")
 
 
 @RULES.lowers("simt.warp_barrier")
@@ -57,6 +63,25 @@ def _mbarrier_wait(kernel: KernelBuilder, op: simt.MbarrierWait) -> None:
     ptx.emit(
         f"{{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, {operands}; @!done bra retry; }}"
     )
+
+
+@RULES.lowers("simt.flag_raise")
+def _flag_raise(kernel: KernelBuilder, op: simt.FlagRaise) -> None:
+    ptx = Instruction(kernel)
+    ptx.emit(f"{ptx.guard(op.mask)}st.release.gpu.global.b32 {ptx.global_(op.buffer, op.offset)}, 1;")
+
+
+@RULES.lowers("simt.flag_wait")
+def _flag_wait(kernel: KernelBuilder, op: simt.FlagWait) -> None:
+    ptx = Instruction(kernel)
+    load = f"{ptx.guard(op.mask)}ld.acquire.gpu.global.b32 flag, {ptx.global_(op.buffer, op.offset)};"
+    start = ".reg .b32 flag; .reg .pred low; mov.b32 flag, 1;"
+    ptx.emit(f"{{ {start} retry: {load} setp.eq.b32 low, flag, 0; @low bra retry; }}")
+
+
+@RULES.lowers("simt.global_proxy_fence")
+def _global_proxy_fence(kernel: KernelBuilder, op: simt.GlobalProxyFence) -> None:
+    Instruction(kernel).emit("fence.proxy.async.global;")
 
 
 @RULES.lowers("simt.grid_wait")

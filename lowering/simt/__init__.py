@@ -7,7 +7,15 @@ from itertools import pairwise
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import outer_ops_of
-from trilith.lowering.simt import compute, copies, global_memory, matrix, shared_memory, synchronization  # noqa: F401
+from trilith.lowering.simt import (  # noqa: F401
+    compute,
+    copies,
+    flags,
+    global_memory,
+    matrix,
+    shared_memory,
+    synchronization,
+)
 from trilith.lowering.simt.arguments import Assumptions, Convention, equal_numbers
 from trilith.lowering.simt.equal_sizes import equal_sizes
 from trilith.lowering.simt.structure import lower_kernel, lower_launch

@@ -13,7 +13,7 @@ from trilith.dialect.tile.types import (
     shape_of,
     shared_layout,
 )
-from trilith.language.arithmetic import Expr, compare, lift
+from trilith.language.arithmetic import Expr, compare
 from trilith.lowering.simt.global_memory import first_holder, load_global, store_global, write_indexed
 from trilith.lowering.simt.registers import Registers, element_at, join, span, vector_type
 from trilith.lowering.simt.synchronization import lap_and_slot
@@ -26,7 +26,7 @@ from trilith.passes.tile.shared_memory import Move, moves_of
 def _allocation(op: tile.Alloc | tile.Ring, thread: Thread) -> Expr:
     if op.offset == tile.UNPLACED:
         raise PassError(op, "has no offset: run tile-allocate first")
-    return lift(op.offset)
+    return thread.shared(op.offset)
 
 
 @rule(tile.Slot)

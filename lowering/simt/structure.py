@@ -1,7 +1,7 @@
 """Kernels, launches, roles and control flow."""
 
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
 
 from trilith.dialect import plan, simt, tile
 from trilith.dialect.layout import log2
@@ -9,7 +9,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, spelling
 from trilith.dialect.structure import emit, ops_of, target_of, walk
-from trilith.language.arithmetic import Expr, lift, sharing, when
+from trilith.language.arithmetic import Expr, either, lift, sharing, when
 from trilith.lowering.simt.arguments import Assumptions, Convention, Signature
 from trilith.lowering.simt.thread import Thread, rule, thread_type, uniform
 from trilith.passes.rewriting import blocks_of
@@ -55,39 +55,54 @@ def lower_launch(launch: tile.Launch, convention: Convention) -> None:
         plan.Launch(launch.blocks, arguments, launch.kernel, convention.threads, convention.shared_bytes)
 
 
+@rule(tile.Teams)
+def _teams(op: tile.Teams, thread: Thread) -> None:
+    team = lift(0)
+    if op.count > 1:
+        team = thread.warp >> log2(op.warps)
+        thread = replace(
+            thread,
+            number=thread.number & (op.warps * thread.target.lanes - 1),
+            warp=thread.warp & (op.warps - 1),
+            warps=op.warps,
+            barrier=team + 1,
+            shared_start=team * op.shared_bytes,
+        )
+    thread.values[op.block.arguments[0]] = team
+    thread.lower(op.block)
+
+
 @rule(tile.Role)
 def _role(op: tile.Role, thread: Thread) -> None:
     """ptxas honours setmaxnreg only if the roles are the arms of one if, so the first role lowers them all."""
-    roles = sorted(ops_of(tile.kernel_of(op), tile.Role), key=lambda role: role.first_warp)
+    roles = sorted(ops_of(tile.team_of(op), tile.Role), key=lambda role: role.first_warp)
     if op == roles[0]:
-        _lower_roles(roles, thread)
+        groups = [list(each) for _, each in groupby(roles, lambda role: role.first_warp // tile.WARPGROUP)]
+        _lower_warpgroups(groups, min(role.registers for role in roles), thread)
 
 
-def _lower_roles(roles: list[tile.Role], thread: Thread) -> None:
-    role, *later = roles
-    if not later:
-        _lower_role(role, thread)
+def _lower_warpgroups(groups: list[list[tile.Role]], fewest: int, thread: Thread) -> None:
+    """The roles in a group share warpgroups, and so their registers."""
+    roles, *later = groups
+    if later:
+        here, there = either(thread.warp < later[0][0].first_warp)
+        with here:
+            _lower_warpgroups([roles], fewest, thread)
+        with there:
+            _lower_warpgroups(later, fewest, thread)
         return
-    branch = emit("scf.if", [(thread.warp < later[0].first_warp).value], [], regions=2)
-    for region, group in zip(branch.regions, ([role], later), strict=True):
-        with ir.InsertionPoint(region.blocks.append()):
-            _lower_roles(group, thread)
-            emit("scf.yield", [], [])
-
-
-def _lower_role(role: tile.Role, thread: Thread) -> None:
-    budgets = [each.registers for each in ops_of(tile.kernel_of(role), tile.Role)]
-    if role.registers:
-        simt.SetRegisters(role.registers, increase=role.registers > min(budgets))
-    own = replace(
-        thread,
-        number=thread.number - role.first_warp * thread.target.lanes,
-        warp=thread.warp - role.first_warp,
-        warps=role.warps,
-        barrier=1 + role.first_warp // tile.WARPGROUP,
-    )
-    with when(own.warp < role.warps):
-        own.lower(role.body.blocks[0])
+    if registers := roles[0].registers:
+        simt.SetRegisters(registers, increase=registers > fewest)
+    for role in roles:
+        own = replace(
+            thread,
+            number=thread.number - role.first_warp * thread.target.lanes,
+            warp=thread.warp - role.first_warp,
+            warps=role.warps,
+            barrier=1 + role.first_warp // tile.WARPGROUP,
+        )
+        with when(own.warp < role.warps if role.first_warp % tile.WARPGROUP == 0 else own.warp == 0):
+            own.lower(role.body.blocks[0])
 
 
 @rule("scf")

@@ -7,7 +7,7 @@ from trilith.dialect import simt, tile
 from trilith.dialect.definition import Value
 from trilith.dialect.scalars import integer
 from trilith.dialect.structure import producer
-from trilith.language.arithmetic import Expr, lift, when
+from trilith.language.arithmetic import Expr, when
 from trilith.lowering.simt.thread import Thread, rule
 from trilith.passes.tile.shared_memory import MBARRIER_BYTES
 
@@ -38,6 +38,8 @@ def mbarrier_address(mbarriers: Value, count: Value, thread: Thread) -> Expr:
 def _barrier(op: tile.Barrier, thread: Thread) -> None:
     if op.within_warp or thread.warps == 1:
         simt.WarpBarrier()
+    elif isinstance(thread.barrier, Expr):
+        simt.TeamBarrier(thread.barrier.value, thread.warps * thread.target.lanes)
     else:
         simt.Barrier(thread.barrier, thread.warps * thread.target.lanes)
 
@@ -51,10 +53,10 @@ def _fence(op: tile.Fence, thread: Thread) -> None:
 def _mbarriers(op: tile.Mbarriers, thread: Thread) -> Expr:
     with when(thread.number == 0):
         for slot in range(op.depth):
-            simt.MbarrierInit(lift(op.offset + slot * MBARRIER_BYTES).value, op.arrivals)
+            simt.MbarrierInit(thread.shared(op.offset + slot * MBARRIER_BYTES).value, op.arrivals)
         if op == [each for each in op.operation.block.operations if isinstance(each, tile.Mbarriers)][-1]:
             simt.MbarrierInitFence()
-    return lift(op.offset)
+    return thread.shared(op.offset)
 
 
 @rule(tile.Arrive)

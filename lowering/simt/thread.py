@@ -42,7 +42,8 @@ class Thread:
     number: Expr  # within its role
     warp: Expr  # likewise, and known to be uniform
     warps: int
-    barrier: int = 0  # the hardware barrier of its role
+    barrier: Expr | int = 0  # the hardware barrier of its role or team
+    shared_start: Expr | None = None  # of its team's shared memory, if there are several teams
     zero: Expr | None = None  # after `tile.rematerialize`, a uniform 0 that LLVM cannot fold
     values: dict[Value, Expr] = field(default_factory=dict)
 
@@ -51,6 +52,9 @@ class Thread:
 
     def registers(self, value: Value) -> Registers:
         return Registers.of(register_layout(value).indices(), self[value])
+
+    def shared(self, offset: int) -> Expr:
+        return lift(offset) if self.shared_start is None else self.shared_start + offset
 
     def fresh_number(self) -> Expr:
         """Each lane reads its own number back through a shuffle, which no optimiser sees through."""

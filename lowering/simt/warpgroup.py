@@ -47,8 +47,9 @@ class _Descriptors:
 
 
 def _is_invariant(shared: Value, op: tile.Mma) -> bool:
-    """Whether ptxas would hoist the tile's descriptors out of a role's loop, and hold them all through it."""
-    return bool(tile.kernel_of(op).producer_registers) and isinstance(producer(storage_of(shared)), tile.Alloc)
+    """Whether ptxas would hoist the tile's descriptors out of a role's or a team's loop, and hold them through it."""
+    team, is_fixed = tile.team_of(op), isinstance(producer(storage_of(shared)), tile.Alloc)
+    return is_fixed if team.producer_registers else isinstance(team, tile.Teams)
 
 
 def _fence(thread: Thread, operands: list[Value]) -> dict[Value, Registers]:

@@ -1,4 +1,4 @@
-"""Inserts the barriers and proxy fences that shared memory needs, and no others.
+"""Inserts the barriers and proxy fences that shared memory and flags need, and no others.
 
 Copies and signals are already in place, so what is left is to order accesses that overlap. The pass follows every
 path through the kernel, puts a barrier before the first access that is not ordered after an earlier one, and repeats.
@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ancestors, ops_of, outer_ops_of
+from trilith.dialect.structure import ancestors, ops_of
 from trilith.passes.base import Pass, PassError, mark_stage
 from trilith.passes.rewriting import blocks_of, contains, is_loop
 from trilith.passes.tile.shared_memory import Owner, footprint, moves_of, owner_of, shared_lists, shared_operands
@@ -26,8 +26,8 @@ class Synchronize(Pass):
     name = "tile-synchronize"
 
     def run(self, module: ir.Operation) -> None:
-        for kernel in outer_ops_of(module, tile.Kernel):
-            for op, sync in _plan(kernel).items():
+        for team in tile.all_teams(module):
+            for op, sync in _plan(team).items():
                 with ir.InsertionPoint(op), op.location:
                     if sync.fence:
                         tile.Fence()
@@ -102,7 +102,7 @@ class _Step:
 _Hazard: TypeAlias = tuple[_Access, _Access]
 
 
-def _accesses(op: ir.OpView, kernel: tile.Kernel) -> Iterator[_Access]:
+def _accesses(op: ir.OpView, team: tile.Team) -> Iterator[_Access]:
     for value in shared_operands(op):
         owner = owner_of(value)
         assert owner is not None
@@ -110,7 +110,7 @@ def _accesses(op: ir.OpView, kernel: tile.Kernel) -> Iterator[_Access]:
             raise PassError(owner, "has no offset: run tile-allocate first")
         span = range(owner.offset, owner.offset + footprint(owner))
         if value in shared_lists(op):
-            yield _Access(op, owner, span, False, False, "one" if kernel.all_warps == 1 else None, None)
+            yield _Access(op, owner, span, False, False, "one" if team.all_warps == 1 else None, None)
             continue
         effects = op.effects()
         yield _Access(
@@ -119,8 +119,8 @@ def _accesses(op: ir.OpView, kernel: tile.Kernel) -> Iterator[_Access]:
             span,
             writes=value in op.writes(),
             asynchronous=effects.async_proxy and not isinstance(owner, tile.Mbarriers),
-            warps="one" if kernel.all_warps == 1 else _warp_parts(op, value, owner),
-            turn=tile.storage_of(value) if isinstance(owner, tile.Ring) and kernel.producer_registers else None,
+            warps="one" if team.all_warps == 1 else _warp_parts(op, value, owner),
+            turn=tile.storage_of(value) if isinstance(owner, tile.Ring) and team.producer_registers else None,
             begins=not effects.completes,
             ends=not effects.starts,
         )
@@ -141,12 +141,12 @@ def _warp_parts(op: ir.OpView, shared: Value, owner: Owner) -> object:
     return (owner.offset, shared.type, bases) if all(bases) else None
 
 
-def _steps(block: ir.Block, kernel: tile.Kernel) -> list[_Step]:
+def _steps(block: ir.Block, team: tile.Team) -> list[_Step]:
     steps = (
-        _Step(op, list(_accesses(op, kernel)), [_steps(inner, kernel) for inner in blocks_of(op)])
+        _Step(op, list(_accesses(op, team)), [_steps(inner, team) for inner in blocks_of(op)])
         for op in block.operations
     )
-    return [step for step in steps if step.accesses or any(step.bodies)]
+    return [step for step in steps if step.accesses or any(step.bodies) or isinstance(step.op, tile.RaiseFlag)]
 
 
 def _follow(
@@ -180,23 +180,25 @@ def _any_asynchronous(steps: list[_Step]) -> bool:
     return own or any(_any_asynchronous(body) for step in steps for body in step.bodies)
 
 
-def _plan(kernel: tile.Kernel) -> dict[ir.OpView, _Sync]:
+def _plan(team: tile.Team) -> dict[ir.OpView, _Sync]:
     """The synchronization to put before each op."""
-    steps = _steps(kernel.block, kernel)
+    steps = _steps(team.block, team)
     fences = _any_asynchronous(steps)
 
     def first_hazard(syncs: dict[ir.OpView, _Sync]) -> _Hazard | None:
         return next(_follow(steps, [], syncs, fences), None)
 
-    syncs: dict[ir.OpView, _Sync] = {}
+    # One thread raises a flag, for the global stores of all.
+    required = dict.fromkeys(ops_of(team, tile.RaiseFlag), _Sync(_Scope.ALL, False))
+    syncs: dict[ir.OpView, _Sync] = dict(required)
     while found := first_hazard(syncs):
         earlier, later = found
         apart = [op for op in (later.op, *ancestors(later.op)) if not contains(op, earlier.op)]
         apart = apart or [later.op]  # A scatter in a loop races with itself.
-        place = ops_of(kernel, tile.Role)[0] if isinstance(apart[-1], tile.Role) else apart[-1]
+        place = ops_of(team, tile.Role)[0] if isinstance(apart[-1], tile.Role) else apart[-1]
         needed, present = later.needs(earlier), syncs.get(place, _NO_SYNC)
         syncs[place] = _Sync(max(needed.scope, present.scope), needed.fence or present.fence)
-    for place in list(syncs):
+    for place in [op for op in syncs if op not in required]:
         without = {op: sync for op, sync in syncs.items() if op != place}
         if not first_hazard(without):
             syncs = without

@@ -50,7 +50,8 @@ def omissions(**kinds):
 
 
 def bytes_of(array):
-    return array.reshape(-1).view(np.uint8)
+    """The same array if it is bytes already, so that a tensor map of it is known to be the same memory."""
+    return array if array.dtype == np.uint8 and array.ndim == 1 else array.reshape(-1).view(np.uint8)
 
 
 def thread_id():

@@ -18,12 +18,14 @@ import torch
 import trilith
 from trilith._emulator import HazardError, Kernel, Statistics
 from trilith._emulator.program import Region
+from trilith._runtime.overrides import overriding
 from trilith.dialect.targets import TARGETS
 from trilith.dspark import markov_logits
+from trilith.kda import chunk_kda
 from trilith.nsa import PagedCache, parallel_nsa
 
 # A kernel without its grid_wait is still right, since the launcher then does not start it early.
-SYNCHRONISING = re.compile(r"simt\.(?!grid_wait|schedule_barrier)\w*(barrier|fence|wait|commit|arrive|expect)")
+SYNCHRONISING = re.compile(r"simt\.(?!grid_wait|schedule_barrier)\w*(barrier|fence|wait|commit|arrive|expect|raise)")
 
 
 def halves(*shape):
@@ -51,17 +53,26 @@ def markov(rank):
     markov_logits(halves(5, 1024), torch.arange(5), halves(8, rank), halves(rank, 1024))
 
 
+def kda_in_one_launch(chunks):
+    """Of the three teams that prepare, one takes a second chunk. Each of the scan's rings is then used again too."""
+    x, beta = halves(1, 64 * chunks, 1, 64).bfloat16(), halves(1, 64 * chunks, 1).bfloat16()
+    with overriding({"kda.for_prepare": {"scans_beside": 1}}):
+        chunk_kda(x / 8, x / 8, x, -x.sigmoid(), beta.sigmoid(), safe_gate=True)
+
+
 # The calls of a row run the same kernels. A later one is made only for the drops that earlier ones leave unexplained.
 CALLS = {
     "nsa": [partial(nsa, 700), partial(nsa, 20000)],
     "decoding": [partial(nsa_step, 60, 1), partial(nsa_step, 2200, 5), partial(nsa_step, 8400, 1)],
     "markov": [partial(markov, 64)],
     "markov in chunks": [partial(markov, 320)],
+    "kda in one launch": [partial(kda_in_one_launch, 4)],
 }
 # These go first, except on Hopper, whose persistent kernels reuse a slot only after several tiles of queries.
 LIGHT_CALLS = {"nsa": [partial(nsa, keys, queries=4) for keys in (64, 700, 20000)]}
-# Decoding gathers by cp.async on Hopper too, and the row "nsa" has sm_75's staged rings.
-ALIKE = [("decoding", "sm_90a"), ("decoding", "sm_75")]
+# Decoding gathers by cp.async on Hopper too, the row "nsa" has sm_75's staged rings, and only Hopper has flags.
+LEFT_OUT = [("decoding", "sm_90a"), ("decoding", "sm_75")]
+LEFT_OUT += [("kda in one launch", name) for name, target in TARGETS.items() if not target.flags]
 
 # By row of CALLS, target and kernel: the most ops of each kind that are known to be spare.
 SPARE = [
@@ -84,6 +95,10 @@ SPARE = [
     # The projection's copies are waited for at once, and those of the base logits with them.
     ("markov in chunks sm_80 *", {"async_commit": 1, "async_wait": 1}),
     ("markov in chunks gfx950 *", {"load_wait": 1}),
+    # The thread that initialises a team's mbarriers starts its copies, and others wait only after a later barrier.
+    ("kda in one launch *", {"team_barrier": 1}),
+    # `tile-synchronize` does not see that each thread overwrites only the rows that it has read.
+    ("kda in one launch *", {"warp_barrier": 8}),
 ]
 
 
@@ -160,9 +175,9 @@ def unexplained(drops, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("row", "target"), [each for each in product(CALLS, TARGETS) if each not in ALIKE])
+@pytest.mark.parametrize(("row", "target"), [each for each in product(CALLS, TARGETS) if each not in LEFT_OUT])
 def test_every_drop_is_reported(row, target, monkeypatch):
-    if row == "nsa":  # With one workgroup, a few queries make it reuse its slots.
+    if row in ("nsa", "kda in one launch"):  # With one workgroup, a few tokens make it reuse its slots.
         monkeypatch.setattr("trilith._runtime.program.EMULATED_MULTIPROCESSORS", 1)
     unreported, faults = {}, {}
     light = [] if TARGETS[target].warpgroup_mma else LIGHT_CALLS.get(row, [])

@@ -20,7 +20,7 @@ from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
 from trilith.dialect.structure import ops_of
 from trilith.dialect.targets import TARGETS
-from trilith.lowering.choices import choice_of, function_name, settings_of
+from trilith.lowering.choices import choices_of, function_name, settings_of
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +53,7 @@ def followers(launched, uses):
         for program, names in launched.items():
             module = module_of(program, "tile")
             for kernel in ops_of(module, tile.Kernel):
-                choice = choice_of(kernel)
+                choice = next(iter(choices_of(kernel)), None)
                 followed = choice and (choice.site.rpartition("/")[0], choice.settings)
                 if (
                     followed in wanted

@@ -48,6 +48,12 @@ class _Step:
     launched: Launched
     names: list[str]  # of the kernels in it, in their order
 
+    @property
+    def may_be_anchor(self) -> bool:
+        """All its warps must run the same code."""
+        kernel = self.launched.kernel
+        return not kernel.producer_registers and tile.teams_of(kernel) == [kernel]
+
     @cached_property
     def may_be_guest(self) -> bool:
         return may_be_rowwise(self.launched.kernel)
@@ -67,7 +73,7 @@ class _Plan:
         """The kernels that cannot be guests choose first, so that a chain of guests ends up inside one of those."""
         names = {step.launch.kernel for step in self._steps}
         for step in sorted(self._steps, key=lambda step: step.may_be_guest):
-            anchor = step if step in self._steps and not step.launched.kernel.producer_registers else None
+            anchor = step if step in self._steps and step.may_be_anchor else None
             while anchor:
                 anchor = next(filter(None, (self._join(anchor, guest) for guest in self._steps)), None)
         if fused := [step for step in self._steps if len(step.names) > 1]:

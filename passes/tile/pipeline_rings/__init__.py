@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from trilith.dialect import tile
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ops_of, outer_ops_of
+from trilith.dialect.structure import ops_of
 from trilith.passes.base import Pass
 from trilith.passes.rewriting import apply_patterns
 from trilith.passes.tile.pipeline_rings.look_ahead import issue_ahead
@@ -19,9 +19,9 @@ class PipelineRings(Pass):
     name = "tile-pipeline"
 
     def run(self, module: ir.Operation) -> None:
-        for kernel in outer_ops_of(module, tile.Kernel):
-            if uses := find_uses(kernel):
-                (split_roles if kernel.producer_registers else issue_ahead)(kernel, uses)
-            elif not ops_of(kernel, tile.Role):
-                kernel.producer_registers = 0
-            apply_patterns(kernel, copy_through_registers)
+        for team in tile.all_teams(module):
+            if uses := find_uses(team):
+                (split_roles if team.producer_registers else issue_ahead)(team, uses)
+            elif not ops_of(team, tile.Role):
+                team.producer_registers = 0
+            apply_patterns(team, copy_through_registers)

@@ -17,7 +17,7 @@ from trilith.dialect import tile
 from trilith.dialect.definition import Value, written_by
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import name_of, producer, target_of, users, walk
+from trilith.dialect.structure import name_of, ops_of, producer, target_of, users, walk
 from trilith.dialect.tile.signs import may_straddle
 from trilith.dialect.tile.types import bytes_of, is_shared
 from trilith.language.arithmetic import Expr, compare, when, where
@@ -28,7 +28,7 @@ from trilith.passes.tile.pipeline_rings.uses import Use, declare_mbarriers, load
 _MOST_PENDING = 63  # what a counted wait can express
 
 
-def issue_ahead(kernel: tile.Kernel, uses: list[Use]) -> None:
+def issue_ahead(team: tile.Team, uses: list[Use]) -> None:
     rings = dict.fromkeys(use.ring.result for use in uses if use.transport == "tma")
     signals = {ring: declare_mbarriers(tile.ring_of(ring), 1) for ring in rings}
     streams: dict[ir.OpView, list[_Stream]] = {}
@@ -39,7 +39,7 @@ def issue_ahead(kernel: tile.Kernel, uses: list[Use]) -> None:
             continue
         stream = _Stream(use, _hoist_box(use.produce, use.copy), signals.get(use.ring.result))
         holder = use.produce.operation.parent.opview
-        if is_loop(holder) and stream.can_run_early(kernel, holder):
+        if is_loop(holder) and stream.can_run_early(team, holder):
             streams.setdefault(holder, []).append(stream)
         else:
             stream.fill_in_place()
@@ -97,7 +97,7 @@ class _Stream:
         """Whether it branches around the copies past a loop's end. A gather is long enough to be worth that."""
         return self.use.transport == "cp.async" and tile.view_of(self.box).shared_list is not None
 
-    def can_run_early(self, kernel: tile.Kernel, loop: ir.OpView) -> bool:
+    def can_run_early(self, team: tile.Team, loop: ir.OpView) -> bool:
         body = blocks_of(loop)[0]
         needed = Slice(body, values=[self.box])
         alone = sum(isinstance(op, tile.Produce) and contains(loop, op) for op in users(self.use.ring.result)) == 1
@@ -105,7 +105,8 @@ class _Stream:
         listed = tile.view_of(self.box).shared_list
         shared = {value for value in (*needed.values, listed) if value is not None and is_shared(value)}
         settled = all(value == listed and _is_settled(value, loop) for value in shared)
-        return alone and not carried and settled and not reads_own_output(kernel, needed)
+        is_there = not reads_own_output(team, needed) and not ops_of(loop, tile.AwaitFlag)
+        return alone and not carried and settled and is_there
 
     def fill(self, box: Value, count: Value) -> None:
         slot = self.use.slot(count)

@@ -1,11 +1,16 @@
-"""Warp specialisation: one role fills the rings and another uses them, in step through full and empty mbarriers."""
+"""Warp specialisation: one role fills the rings and another uses them, in step through full and empty mbarriers.
 
+Where a body discards the boxes that it has copied, a third role does that, as each one lands.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value, effects_of
 from trilith.dialect.mlir import ir, rewrite
-from trilith.dialect.structure import name_of, target_of, users, walk
+from trilith.dialect.structure import name_of, ops_of, target_of, users, walk
 from trilith.dialect.tile.types import is_shared, is_tile
 from trilith.passes.base import PassError
 from trilith.passes.rewriting import Slice, apply_patterns, contains, definer, erase, ops_before, terminator
@@ -15,46 +20,79 @@ _REGISTER_FILE = 65536
 _MOST_REGISTERS = 240
 
 
-def split_roles(kernel: tile.Kernel, uses: list[Use]) -> None:
+def split_roles(team: tile.Team, uses: list[Use]) -> None:
     by_tma = {use.ring.result: use.transport == "tma" for use in uses}
+    swept = _swept_rings(uses) if all(by_tma.values()) else set()
     signals = {
-        ring: tuple(
-            declare_mbarriers(tile.ring_of(ring), warps) for warps in (1 if tma else tile.WARPGROUP, kernel.warps)
-        )
+        ring: [
+            declare_mbarriers(tile.ring_of(ring), warps)
+            for warps in (1 if tma else tile.WARPGROUP, team.warps + (ring in swept))
+        ]
         for ring, tma in by_tma.items()
     }
-    producing: set[ir.Operation] = set()
+    producing = {op.operation for op in ops_of(team, tile.AwaitFlag)}
+    sweeping: set[ir.Operation] = set()
     for use in uses:
         _check_self_contained(use.produce)
-        before = set(use.produce.operation.block.operations)
-        _signal_production(use, *signals[use.ring.result])
-        added = [op for op in use.produce.operation.block.operations if op not in before]
-        producing |= {op.operation for outer in added for op in (outer, *walk(outer))}
+        with _gathering(producing, use):
+            _signal_production(use, *signals[use.ring.result])
         _signal_consumption(use, *signals[use.ring.result])
+        if use.ring.result in swept:
+            with _gathering(sweeping, use):
+                _sweep(use, *signals[use.ring.result])
         use.dissolve()
 
-    apply_patterns(kernel, _drop_repeated_fence, _drop_repeated_barrier)
-    declarations = [op for op in kernel.block.operations if isinstance(op, tile.Ring | tile.Mbarriers)]
-    body = [op for op in kernel.block.operations if op not in declarations]
-    effects = [op for op in walk(kernel) if effects_of(op).is_observable]
-    consumer = Slice(kernel.block, (op for op in effects if op.operation not in producing))
-    filler = Slice(kernel.block, (op for op in effects if op.operation in producing))
+    apply_patterns(team, _drop_repeated_fence, _drop_repeated_barrier)
+    declarations = [op for op in team.block.operations if isinstance(op, tile.Ring | tile.Mbarriers)]
+    body = [op for op in team.block.operations if op not in declarations]
+    effects, others = [op for op in walk(team) if effects_of(op).is_observable], producing | sweeping
+    consumer = Slice(team.block, (op for op in effects if op.operation not in others))
+    filler = Slice(team.block, (op for op in effects if op.operation in producing))
     if any(is_tile(value) and definer(value).operation not in producing for value in filler.values):
-        raise PassError(kernel, "has a producer that depends on what its consumers compute")
-    if reads_own_output(kernel, filler):
-        raise PassError(kernel, "has a producer that reads a buffer which the kernel writes")
+        raise PassError(team, "has a producer that depends on what its consumers compute")
+    if reads_own_output(team, filler):
+        raise PassError(team, "has a producer that reads a buffer which the kernel writes")
 
-    budgets = _register_budgets(kernel)
-    filling_warps = 1 if all(by_tma.values()) else tile.WARPGROUP
-    for needed, first, warps, registers in zip(
-        (consumer, filler), (0, kernel.warps), (kernel.warps, filling_warps), budgets, strict=True
-    ):
+    many, few = _register_budgets(team)
+    roles = [(consumer, 0, team.warps, many), (filler, team.warps, 1 if all(by_tma.values()) else tile.WARPGROUP, few)]
+    if sweeping:
+        roles.append((Slice(team.block, (op for op in effects if op.operation in sweeping)), team.warps + 1, 1, few))
+    for needed, *place in roles:
         needed.ops -= {op.operation for op in declarations}
-        with ir.InsertionPoint(kernel.block), kernel.location:
-            block = tile.Role(first, warps, registers).body.blocks.append()
+        with ir.InsertionPoint(team.block), team.location:
+            block = tile.Role(*place).body.blocks.append()
         with ir.InsertionPoint(block):
             needed.copy({})
     erase(body)
+
+
+@contextmanager
+def _gathering(ops: set[ir.Operation], use: Use) -> Iterator[None]:
+    """Adds those that are built beside the use."""
+    block = use.produce.operation.block
+    before = set(block.operations)
+    yield
+    ops |= {op.operation for outer in block.operations if outer not in before for op in (outer, *walk(outer))}
+
+
+def _discard_of(use: Use) -> tile.Discard | None:
+    found = [] if use.copy is None else [op for op in users(use.copy.source) if isinstance(op, tile.Discard)]
+    return next((op for op in found if op.operation.block == use.produce.operation.block), None)
+
+
+def _swept_rings(uses: list[Use]) -> set[Value]:
+    return {use.ring.result for use in uses} - {use.ring.result for use in uses if _discard_of(use) is None}
+
+
+def _sweep(use: Use, full: Value, empty: Value) -> None:
+    """This role gives the slot back too, or it could miss a phase."""
+    discard = _discard_of(use)
+    assert discard is not None
+    with ir.InsertionPoint(use.produce), discard.location:
+        tile.Await(full, use.count, previous=False, leader=False)
+        tile.Discard(discard.box)
+        tile.Arrive(empty, use.count)
+    discard.operation.erase()
 
 
 def _check_self_contained(produce: tile.Produce) -> None:
@@ -116,10 +154,10 @@ def _readers(shared: Value) -> list[ir.OpView]:
     return [each for op in users(shared) for each in (_readers(op.result) if isinstance(op, tile.Transpose) else [op])]
 
 
-def _register_budgets(kernel: tile.Kernel) -> tuple[int, int]:
+def _register_budgets(team: tile.Team) -> tuple[int, int]:
     """What a consumer thread and a producer thread may use; zeros where there is nothing to gain by trading."""
-    threads = kernel.all_warps * target_of(kernel).lanes * kernel.resident
+    threads = team.all_warps * target_of(team).lanes * (team.resident if isinstance(team, tile.Kernel) else 1)
     at_entry = _REGISTER_FILE // threads // 8 * 8
-    spare = at_entry * kernel.all_warps - kernel.producer_registers * tile.WARPGROUP
-    consumer = min(spare // kernel.warps // 8 * 8, _MOST_REGISTERS)
-    return (consumer, kernel.producer_registers) if consumer > at_entry else (0, 0)
+    spare = at_entry * team.all_warps - team.producer_registers * tile.WARPGROUP
+    consumer = min(spare // team.warps // 8 * 8, _MOST_REGISTERS)
+    return (consumer, team.producer_registers) if consumer > at_entry else (0, 0)

@@ -55,14 +55,14 @@ class Use:
         erase([self.produce, self.consume, self.release])
 
 
-def find_uses(kernel: tile.Kernel) -> list[Use]:
+def find_uses(team: tile.Team) -> list[Use]:
     slots: list[tile.Slot] = []
-    if rings := ops_of(kernel, tile.Ring):
-        with ir.InsertionPoint.at_block_begin(kernel.block), kernel.location:
+    if rings := ops_of(team, tile.Ring):
+        with ir.InsertionPoint.at_block_begin(team.block), team.location:
             zero = lift(0).value
-        _number(kernel.block, {ring.result: zero for ring in rings}, slots)
+        _number(team.block, {ring.result: zero for ring in rings}, slots)
     uses = []
-    for produce, slot in zip(ops_of(kernel, tile.Produce), slots, strict=True):
+    for produce, slot in zip(ops_of(team, tile.Produce), slots, strict=True):
         copy = _sole_copy(produce)
         transport = None if copy is None else _transport(copy)
         uses.append(Use(produce, *produce.partners(), tile.ring_of(produce.ring), slot, copy, transport))
@@ -146,8 +146,11 @@ def copy_through_registers(op: tile.Copy, rewriter: rewrite.PatternRewriter) -> 
     return True
 
 
-def reads_own_output(kernel: tile.Kernel, needed: Slice) -> bool:
-    """Whether a slice reads a buffer that the kernel writes, in which case it must not run early."""
-    places = (place for op in walk(kernel) for place in written_by(op))
+def reads_own_output(team: tile.Team, needed: Slice) -> bool:
+    """Whether a slice reads a buffer that the team writes, in which case it must not run early.
+
+    It may overtake a discard, which can only spoil what it reads.
+    """
+    places = (place for op in walk(team) if not isinstance(op, tile.Discard) for place in written_by(op))
     buffers = (tile.view_of(place).buffer if isinstance(place.type, BoxType) else place for place in places)
     return any(isinstance(buffer.type, ir.MemRefType) and buffer in needed.values for buffer in buffers)

@@ -11,11 +11,11 @@ class Buffer:
     """A kernel argument, whose first byte is taken to be aligned to 16."""
 
     def __init__(self, data: Array, name: str) -> None:
-        self._data, self._name = data, name
+        self.data, self._name = data, name
         self._overwritten: list[tuple[Array, Array, Array]] = []
 
     def _locate(self, offsets: Array, size: int) -> tuple[Array, Array]:
-        data = self._data
+        data = self.data
         check_range(offsets, size, len(data), self._name)
         return data[: len(data) // size * size].reshape(-1, size), offsets // size
 

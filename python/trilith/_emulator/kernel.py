@@ -9,6 +9,7 @@ import numpy as np
 from trilith._emulator.compiling import compile_program
 from trilith._emulator.control import interleave
 from trilith._emulator.footprints import CHUNK, Geometry
+from trilith._emulator.handovers import Record
 from trilith._emulator.hazards import HazardError
 from trilith._emulator.lockstep import Batch, LockstepGroup, Wait
 from trilith._emulator.program import Program
@@ -27,6 +28,7 @@ class _Launch(NamedTuple):
     arguments: Sequence[Argument]
     registers: list[Array | None]  # as each thread starts
     statistics: Statistics
+    record: Record | None  # if the kernel has flags
 
 
 def load(simt_ir: str) -> dict[str, "Kernel"]:
@@ -43,11 +45,16 @@ class Kernel:
         stores = [node.operand_types[0].bytes for node in nodes if node.name == "simt.shared_store"]
         self._granule = min(stores, default=CHUNK)
         has_warpgroups = any(node.name.startswith(("simt.warpgroup_", "simt.set_registers")) for node in nodes)
-        self._batch_size = 1 if has_warpgroups else max(1, _BATCH_WARPS * program.target.lanes // program.threads)
+        self._has_flags = any(node.name.startswith(("simt.flag_", "simt.discard")) for node in nodes)
+        self._written = {node.operands[-3] for node in nodes if node.name in ("simt.store", "simt.discard")}
+        together = max(1, _BATCH_WARPS * program.target.lanes // program.threads)
+        self._batch_size = 1 if has_warpgroups or self._has_flags else together
 
     def run(self, blocks: int, arguments: Sequence[Argument], statistics: Statistics) -> None:
         """Runs a grid of workgroups, changing buffers in place. The first hazard raises a HazardError."""
-        launch = _Launch(blocks, arguments, self._bind(arguments), statistics)
+        registers, given = self._bind(arguments), zip(self._program.body.arguments, arguments, strict=True)
+        written = [each for slot, each in given if slot in self._written and isinstance(each, np.ndarray)]
+        launch = _Launch(blocks, arguments, registers, statistics, Record(written) if self._has_flags else None)
         with np.errstate(all="ignore"):
             for first in range(0, blocks, self._batch_size):
                 indices = range(first, min(first + self._batch_size, blocks))
@@ -69,7 +76,7 @@ class Kernel:
     def _batch(self, launch: _Launch, indices: range, *, lockstep: bool) -> Batch:
         program = self._program
         geometry = Geometry(len(indices), program.shared_bytes, self._granule, program.threads)
-        return Batch(program, geometry, indices.start, launch.blocks, launch.arguments, lockstep)
+        return Batch(program, geometry, indices.start, launch.blocks, launch.arguments, lockstep, launch.record)
 
     def _try_together(self, launch: _Launch, indices: range) -> bool:
         """NumPy takes little longer over several warps than over one. If anything goes wrong, nothing has happened."""

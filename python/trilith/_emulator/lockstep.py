@@ -11,6 +11,7 @@ from trilith._emulator.barriers import Barriers, Mbarriers
 from trilith._emulator.buffers import Buffer
 from trilith._emulator.clocks import Clocks
 from trilith._emulator.footprints import Geometry
+from trilith._emulator.handovers import Handovers, Record
 from trilith._emulator.hazards import HazardError, Site
 from trilith._emulator.program import Node, Program
 from trilith._emulator.queues import CopyQueue, ProductQueue
@@ -28,7 +29,14 @@ class Batch:
     """Consecutive workgroups that run as one, from `first` on, in a grid of `count`."""
 
     def __init__(
-        self, program: Program, geometry: Geometry, first: int, count: int, arguments: Sequence[Any], lockstep: bool
+        self,
+        program: Program,
+        geometry: Geometry,
+        first: int,
+        count: int,
+        arguments: Sequence[Any],
+        lockstep: bool,
+        record: Record | None,
     ) -> None:
         self.geometry, self.first, self.count, self.lockstep = geometry, first, count, lockstep
         threads = geometry.workgroups * geometry.threads
@@ -37,6 +45,7 @@ class Batch:
             for number, argument in enumerate(arguments)
         ]
         self.clocks = Clocks(threads, program.target.lanes, _MOST_MBARRIERS, geometry.workgroups)
+        self.handovers = None if record is None else Handovers(record, first, self.clocks)
         has_tma = any(isinstance(argument, TensorMap) for argument in arguments)
         self.shared = SharedMemory(geometry, self.clocks, has_tma)
         self.barriers, self.mbarriers = Barriers(self.clocks), Mbarriers(self.clocks)
@@ -51,6 +60,8 @@ class Batch:
         for argument in self.arguments:
             if isinstance(argument, Buffer):
                 argument.undo()
+        if self.handovers:
+            self.handovers.undo()
 
     def check_exit(self) -> None:
         """Another workgroup takes over the shared memory, so nothing may still be using it."""

@@ -42,11 +42,7 @@ class TensorMap:
         if origin[0] * self.element_bytes % CHUNK:
             raise HazardError("misaligned", f"needs a box that starts on {CHUNK} bytes, found coordinate {origin[0]}")
         box = np.zeros(self.box[::-1], f"u{self.element_bytes}")
-        strides = (self.element_bytes, *self.strides)
-        inside = [
-            range(max(start, 0), min(start + extent, size))
-            for start, extent, size in zip(origin, self.box, self.sizes, strict=True)
-        ]
+        strides, inside = (self.element_bytes, *self.strides), self._inside(origin)
         loaded = math.prod(map(len, inside)) * self.element_bytes
         if loaded:
             # No stride is negative, so two corners bound the elements that are read. Addresses wrap at 64 bits.
@@ -58,3 +54,16 @@ class TensorMap:
             part = box[tuple(reversed(slices))]
             part[...] = np.ndarray(part.shape, box.dtype, self.buffer, first, strides[::-1])
         return box.view(np.uint8).reshape(-1, CHUNK), loaded
+
+    def places(self, origin: Sequence[int]) -> Array:
+        """The offset of each byte that `read` takes from memory."""
+        places = np.arange(self.element_bytes, dtype=np.uint64)
+        for span, stride in zip(self._inside(origin), (self.element_bytes, *self.strides), strict=True):
+            places = np.add.outer(np.array([each * stride % 2**64 for each in span], np.uint64), places).ravel()
+        return places.astype(np.int64)
+
+    def _inside(self, origin: Sequence[int]) -> list[range]:
+        return [
+            range(max(start, 0), min(start + extent, size))
+            for start, extent, size in zip(origin, self.box, self.sizes, strict=True)
+        ]

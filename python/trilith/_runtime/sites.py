@@ -9,7 +9,7 @@ from trilith.dialect.context import mlir_context
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import parse_verified
 from trilith.dialect.structure import ops_of
-from trilith.lowering.choices import choice_of
+from trilith.lowering.choices import choices_of
 
 
 def read_sites(program: Program) -> dict[str, tuple[str, list[str]]]:
@@ -21,9 +21,9 @@ def read_sites(program: Program) -> dict[str, tuple[str, list[str]]]:
     texts, fields = defaultdict[str, set[str]](set), {}
     with mlir_context():
         written, lowered = (parse_verified(program.ir(stage)) for stage in ("tile", "simt"))
-        choices = {kernel.sym_name: choice_of(kernel) for kernel in ops_of(written, tile.Kernel)}
+        choices = {kernel.sym_name: choices_of(kernel) for kernel in ops_of(written, tile.Kernel)}
         for kernel in ops_of(lowered, simt.Kernel):
-            if choice := choices[kernel.sym_name]:
+            for choice in choices[kernel.sym_name]:
                 alone = kernel.operation.clone(ip=False).operation
                 alone.attributes["sym_name"] = ir.StringAttr.get("kernel")
                 texts[choice.site].add(alone.get_asm(assume_verified=True))

@@ -14,7 +14,7 @@ from trilith.dialect import tile
 from trilith.dialect.context import mlir_context
 from trilith.dialect.mlir import ir
 from trilith.dialect.structure import ops_of
-from trilith.lowering.choices import Choice, Settings, choice_of
+from trilith.lowering.choices import Choice, Settings, choices_of
 
 WARPS = "workgroup.warps"
 
@@ -33,9 +33,7 @@ def launches_of(call: Call, program: Program, multiprocessors: int) -> list[Laun
     with mlir_context():
         module = ir.Operation.parse(program.ir("tile"))  # Its ops live only as long as this handle.
         kernels = ops_of(module, tile.Kernel)
-        schedules = {
-            kernel.sym_name: (choice_of(kernel), kernel.warps, bool(ops_of(kernel, tile.Mma))) for kernel in kernels
-        }
+        schedules = {kernel.sym_name: _schedule(kernel) for kernel in kernels}
         plan = read_plan(ir.Operation.parse(program.ir("simt")).operation)
     given = call.fields | {name: value for name, value, _ in call.operator.operands(call.fields)}
     shapes = [_shape(argument.shape, given[argument.name]) for argument in plan.arguments]
@@ -53,6 +51,11 @@ def launches_of(call: Call, program: Program, multiprocessors: int) -> list[Laun
                 Launch(kernel, slots[blocks], threads, *schedules[kernel], [buffers[each] for each in used])
             )
     return launches
+
+
+def _schedule(kernel: tile.Kernel) -> tuple[Choice | None, int, bool]:
+    """Of a kernel that was joined from two, the first one's."""
+    return next(iter(choices_of(kernel)), None), tile.teams_of(kernel)[0].warps, bool(ops_of(kernel, tile.Mma))
 
 
 def part_that_runs(settings: Settings, warps: int) -> Settings:

@@ -19,7 +19,7 @@ def _async_copy(node: Node) -> Step:
     address, buffer, offset, mask = node.operands
 
     def step(group: LockstepGroup) -> None:
-        data = fetch(group, buffer, group.each(offset), CHUNK, group.each(mask))
+        data = fetch(group, node, buffer, group.each(offset), CHUNK, group.each(mask))
         target = touch(group, group.thread_set, group.registers[address], CHUNK, writes=True)
         group.batch.copies.start(target, data, node.site)
 
@@ -56,7 +56,7 @@ def _gather_to_shared(node: Node) -> Step:
 def _load_directly(group: LockstepGroup, node: Node, address: int, buffer: int, offsets: Array, wanted: Array) -> None:
     thread_set, start = group.thread_set, group.registers[address]
     thread_set.require_uniform(start, "shared address")
-    data = fetch(group, buffer, offsets, CHUNK, wanted)
+    data = fetch(group, node, buffer, offsets, CHUNK, wanted)
     target = touch(group, thread_set, start + thread_set.threads % thread_set.lanes * CHUNK, CHUNK, writes=True)
     group.batch.copies.start(target, data, node.site)
     group.batch.copies.commit(thread_set.filled())  # The counter is the wave's, whichever lanes are active.
@@ -82,6 +82,9 @@ def _tensor_copy(node: Node) -> Step:
             mbarrier.start_copy(issuer, clock)
             shared.write_by_tma(clock, geometry.granules(chunks, CHUNK), mbarrier.agent, now)
             shared.bytes.reshape(-1, CHUNK)[chunks // CHUNK] = data
+            if batch.handovers:
+                places = source.places(origin)[None]
+                batch.handovers.access(source.buffer, places, issuer.threads, node.site, "reads", mbarrier.agent)
             mbarrier.finish_copy(data.size, now)
 
     return step

@@ -21,17 +21,26 @@ def touch(
     return touched
 
 
-def fetch(group: LockstepGroup, buffer: int, offsets: Array, size: int, mask: Array) -> Array:
+def record(group: LockstepGroup, node: Node, verb: str, buffer: int, offsets: Array, size: int, mask: Array) -> None:
+    """A global access, in a kernel with flags."""
+    if handovers := group.batch.handovers:
+        places, threads = offsets[mask, None] + np.arange(size), group.thread_set.threads[mask]
+        handovers.access(group.pointee(buffer).data, places, threads, node.site, verb)
+
+
+def fetch(group: LockstepGroup, node: Node, buffer: int, offsets: Array, size: int, mask: Array) -> Array:
     """A row of global bytes for each thread."""
     group.batch.statistics.bytes_loaded += size * int(np.count_nonzero(mask))
     rows: Array = group.pointee(buffer).load(offsets, size, mask)
+    record(group, node, "reads", buffer, offsets, size, mask)
     return rows
 
 
-def _put(group: LockstepGroup, value: int, buffer: int, offsets: Array, active: Array) -> None:
+def _put(group: LockstepGroup, node: Node, value: int, buffer: int, offsets: Array, active: Array) -> None:
     if some(active):
         data = to_bytes(group.registers[value], group.thread_set.size)[active]
         group.pointee(buffer).store(offsets[active], data)
+        record(group, node, "writes", buffer, offsets, data.shape[1], active)
         group.batch.statistics.bytes_stored += data.size
 
 
@@ -48,7 +57,7 @@ def _load(node: Node) -> Step:
     size = type_.bytes
 
     def step(group: LockstepGroup) -> None:
-        rows = fetch(group, buffer, group.each(offset), size, group.each(mask))
+        rows = fetch(group, node, buffer, group.each(offset), size, group.each(mask))
         group.registers[result] = from_bytes(rows, type_)
 
     return step
@@ -57,7 +66,7 @@ def _load(node: Node) -> Step:
 @RULES.runs("simt.store")
 def _store(node: Node) -> Step:
     value, buffer, offset, mask = node.operands
-    return lambda group: _put(group, value, buffer, group.each(offset), group.each(mask))
+    return lambda group: _put(group, node, value, buffer, group.each(offset), group.each(mask))
 
 
 @RULES.runs("simt.buffer_load")
@@ -67,7 +76,7 @@ def _buffer_load(node: Node) -> Step:
 
     def step(group: LockstepGroup) -> None:
         offsets, in_range = in_resource(group, base, offset)
-        group.registers[result] = from_bytes(fetch(group, buffer, offsets, size, in_range), type_)
+        group.registers[result] = from_bytes(fetch(group, node, buffer, offsets, size, in_range), type_)
 
     return step
 
@@ -75,7 +84,7 @@ def _buffer_load(node: Node) -> Step:
 @RULES.runs("simt.buffer_store")
 def _buffer_store(node: Node) -> Step:
     value, buffer, base, offset = node.operands
-    return lambda group: _put(group, value, buffer, *in_resource(group, base, offset))
+    return lambda group: _put(group, node, value, buffer, *in_resource(group, base, offset))
 
 
 @RULES.runs("simt.atomic_add")

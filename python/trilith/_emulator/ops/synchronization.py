@@ -7,12 +7,15 @@ import numpy as np
 from trilith._emulator.barriers import MBARRIER_BYTES
 from trilith._emulator.clocks import FENCED_PLANE
 from trilith._emulator.footprints import check_range, footprint
+from trilith._emulator.hazards import HazardError
 from trilith._emulator.lockstep import LockstepGroup, Rules, Step, Wait, Waiting
 from trilith._emulator.program import Node
 from trilith._emulator.thread_sets import ThreadSet
 from trilith._emulator.values import Array, agreed
 
 RULES = Rules()
+
+_BARRIERS = 16
 
 
 def _by_value(thread_set: ThreadSet, value: Array) -> list[tuple[int, ThreadSet]]:
@@ -35,18 +38,31 @@ def _placed(group: LockstepGroup, address: int) -> Array:
     return placed
 
 
+def _meet(group: LockstepGroup, thread_set: ThreadSet, workgroup: int, number: int, node: Node) -> Waiting:
+    expected = node.attributes["threads"]
+    thread_set.require_whole_warps()
+    meeting = group.batch.barriers.arrive(thread_set, (workgroup, number), expected, node.site)
+    while not meeting.over:
+        yield [Wait(node.site, thread_set, f"barrier {number}, which {meeting.arrived} of {expected} have reached")]
+
+
 @RULES.runs("simt.barrier")
 def _barrier(node: Node) -> Step:
-    number, expected = node.attributes["id"], node.attributes["threads"]
-
     def step(group: LockstepGroup) -> Waiting:
-        group.thread_set.require_whole_warps()
         for workgroup, thread_set in _by_workgroup(group.thread_set, group.batch.geometry.threads):
-            meeting = group.batch.barriers.arrive(thread_set, (workgroup, number), expected, node.site)
-            while not meeting.over:
-                yield [
-                    Wait(node.site, thread_set, f"barrier {number}, which {meeting.arrived} of {expected} have reached")
-                ]
+            yield from _meet(group, thread_set, workgroup, node.attributes["id"], node)
+
+    return step
+
+
+@RULES.runs("simt.team_barrier")
+def _team_barrier(node: Node) -> Step:
+    def step(group: LockstepGroup) -> Waiting:
+        numbers, workgroups = group.each(node.operands[0]), group.thread_set.threads // group.batch.geometry.threads
+        if (stray := (numbers < 1) | (numbers >= _BARRIERS)).any():
+            raise HazardError("barrier", f"needs an id from 1 to {_BARRIERS - 1}, found {numbers[stray][0]}")
+        for both, thread_set in _by_value(group.thread_set, workgroups * _BARRIERS + numbers):
+            yield from _meet(group, thread_set, *divmod(both, _BARRIERS), node)
 
     return step
 

@@ -1,0 +1,61 @@
+"""`kda_scan` in one launch with `kda_prepare`, so that the tiles between them need not leave the L2 cache.
+
+The chunks are prepared in the order in which the scans want them: those of as many heads as are scanned at once, from a
+sequence's start to its end, and then those of the next heads. Every preparing workgroup raises its flag, even one with
+no chunk, so no boundaries can make a scan wait for ever.
+"""
+
+from dataclasses import dataclass
+
+from trilith.dialect import kda
+from trilith.dialect.definition import Value
+from trilith.dialect.scalars import element_info
+from trilith.dialect.structure import users
+from trilith.language.arithmetic import Expr
+from trilith.lowering.flags import Flags
+from trilith.lowering.host import Host, KernelScope
+from trilith.lowering.kda.chunks import Chunks, Span
+
+
+@dataclass(frozen=True)
+class Handover:
+    chunks: Chunks
+    heads: int
+    scans: int  # workgroups that scan while others prepare
+    flags: Flags
+    has_one_reader: bool  # of the prepared tiles, among the ops
+
+    @classmethod
+    def for_prepare(cls, op: kda.Prepare, host: Host, chunks: Chunks, scans: int) -> "Handover | None":
+        """A split scan wants all its chunks at once, and one in f16 may want them again."""
+        readers = {user for result in op.results for user in users(result)}
+        is_split = any(isinstance(each, kda.SegmentStarts) for each in readers)
+        is_scanned = any(isinstance(each, kda.Scanning) for each in readers) and not is_split
+        if not (scans and is_scanned) or element_info(op.q.type).lacks_range:
+            return None
+        heads = op.decays.type.shape[1]
+        return cls(chunks, heads, scans, Flags(host, "kda_lower_flags", chunks.count * heads), len(readers) == 1)
+
+    @classmethod
+    def beside(cls, host: Host, decays: Value) -> "Handover | None":
+        return host.once((cls, decays), lambda: None)
+
+    def attach(self, host: Host, decays: Value) -> None:
+        host.once((type(self), decays), lambda: self)
+
+    def place(self, kernel: KernelScope) -> tuple[Span, Expr]:
+        """The chunk and the head of a preparing workgroup."""
+        first, stop = self.chunks.numbers_around(kernel, kernel.item // self.heads)
+        turn = (kernel.item - first * self.heads) // self._together
+        group, number = turn // (stop - first), first + turn % (stop - first)
+        return self.chunks.chunk(kernel, number), group * self._together + kernel.item % self._together
+
+    def wait(self, kernel: KernelScope, whole: Span, row: Expr, head: Expr) -> None:
+        """For the workgroup that prepares the sequence's chunk at `row`."""
+        turn = head // self._together * whole.chunk_count + (whole.number_at(row) - whole.number)
+        item = whole.number * self.heads + turn * self._together + head % self._together
+        self.flags.wait(kernel, item)
+
+    @property
+    def _together(self) -> int:
+        return max(count for count in range(1, self.scans + 1) if self.heads % count == 0)
