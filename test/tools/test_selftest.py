@@ -62,6 +62,8 @@ def test_the_catalogue_has_every_operator():
     """Those left out are other ways in to kernels that are in it."""
     left_out = {"dspark_stack_rows", "kda_recurrent", "gdn_recurrent", "kda_step", "kda_joined_step"}
     left_out |= {"nsa_attention_with_indices", "nsa_general_attention"}
+    left_out |= {"kda_prefill", "gdn_prefill", "gdn_pooled_prefill"}
+    left_out |= {f"{rule}_{op}" for rule in ("kda", "gdn") for op in ("saving_chunk", "saved_chunk_backward")}
     called = {call.operator.name for entry in ENTRIES.values() for call in calls_of(small(entry))}
     assert {operator.name for operator in OPERATORS.values()} - TILE_OPERATORS.keys() - called == left_out
 

@@ -26,7 +26,7 @@ from trilith._tools.catalogue.problem import (
 from trilith._torch.accuracy import TOLERANCES
 from trilith.dialect import kda as ops
 from trilith.dialect.fields import Axis
-from trilith.kda import _convolution_cases, _drafts_cases, _step_cases
+from trilith.kda import _convolution_cases, _drafts_cases, _prefill_cases, _step_cases
 
 _LOWER_BOUND = float(ops.SAFE_GATE)
 _HEADS_AT_A_TIME = 8  # Autograd keeps several states for each token of the reference.
@@ -238,5 +238,6 @@ ENTRIES = (
     ),
     *_convolution_cases.ENTRIES,
     *_step_cases.ENTRIES,
+    *_prefill_cases.ENTRIES,
     *_drafts_cases.ENTRIES,
 )
