@@ -28,10 +28,10 @@ def _prefill(draw: Draw, batch: int, tokens: int, heads: int, width: int, split:
     options |= dict.fromkeys(("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"), True)
 
     def run(x: Tensors) -> Tensors:
-        convolution = serving | {"initial_state": x["cache"], "conv_state_indices": slots}
+        convolution: dict[str, Any] = serving | {"initial_state": x["cache"], "conv_state_indices": slots}
         y, _ = kda.causal_conv1d(x["x"], x["weight"], activation="silu", **convolution)
         q, k, v = y.view(*rows, 3, heads, width).unbind(2)
-        recurrence = serving | options | {"initial_state": x["pool"], "ssm_state_indices": slots}
+        recurrence: dict[str, Any] = serving | options | {"initial_state": x["pool"], "ssm_state_indices": slots}
         output, pool = kda.chunk_kda(q, k, v, x["g"], x["beta"], dt_bias=x["dt_bias"], **recurrence)
         return {"o": output, "pool": pool, "cache": x["cache"]}
 
