@@ -39,6 +39,10 @@ class _Variables:
                 if isinstance(value := getattr(held, "__dict__", {}).get("value"), ir.Value) and name != "_":
                     self.names.setdefault(value, name.lstrip("_"))
 
+    def forget_frames(self) -> None:
+        """They form a cycle with this object, and would keep the tensors of the op's callers until a collection."""
+        self._lines.clear()
+
 
 _variables: ContextVar[_Variables | None] = ContextVar("variables", default=None)
 
@@ -54,6 +58,7 @@ def authoring() -> Iterator[dict[ir.Value, str]]:
         yield variables.names
     finally:
         _variables.reset(token)
+        variables.forget_frames()
 
 
 def authored_location() -> ir.Location | None:

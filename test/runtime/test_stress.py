@@ -6,6 +6,7 @@ import random
 import resource
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -89,6 +90,13 @@ def rig(request, monkeypatch):
     forget_earlier_calls()
 
 
+@pytest.fixture
+def backward_in_this_thread():
+    """Autograd's own thread lets go of the gradients some time after it has handed them over."""
+    with torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
 def forget_earlier_calls():
     """A program that has run keeps its driver and its allocator."""
     for remembered in (calls._guards, calls._latest, program._programs):
@@ -130,6 +138,21 @@ def host_memory():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), sys.getallocatedblocks()
 
 
+def test_a_call_that_compiles_holds_on_to_no_tensor(rig, monkeypatch, tmp_path):
+    """A reference cycle through the call's frames would keep them until the collector runs."""
+    monkeypatch.setenv("TRILITH_CACHE_DIR", str(tmp_path))
+    call = jobs(rig, [(1, 2)])[-2]
+    gc.collect()
+    gc.disable()
+    try:
+        results = [weakref.ref(each) for each in call()]
+        assert [each() for each in results] == [None] * len(results)
+    finally:
+        gc.enable()
+    assert any(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("backward_in_this_thread")
 def test_ten_thousand_calls_of_mixed_shapes_leave_no_memory_behind(rig, monkeypatch):
     """Few signatures are remembered, so a shape comes back as new, as each length does in decoding."""
     monkeypatch.setattr(calls, "_MOST_SIGNATURES", 16)
@@ -150,6 +173,7 @@ def test_ten_thousand_calls_of_mixed_shapes_leave_no_memory_behind(rig, monkeypa
     assert resident_later - resident < 4 * 2**20 and objects_later - objects < 500
 
 
+@pytest.mark.usefixtures("backward_in_this_thread")
 def test_running_out_of_memory_harms_no_later_call(rig):
     """The caps stop a call at its first allocation, and part of the way through the others."""
     for call in jobs(rig, [(4, 4096)]):
