@@ -34,11 +34,11 @@ _LEAST_GROUP, _MOST_GROUPS = 64, 4096  # A group of 16-bit logits is a cache lin
 _LONGEST_TILE, _PER_THREAD = 4096, 16
 _WIDE_RUN = VECTOR_BYTES // 4  # of f32
 _PIVOT_BITS = 3  # of the threshold, which one pass settles
+_FLOOR_PASSES = 2
 _ZERO_BITS = {"bf16": 16, "f16": 13, "f32": 0}  # at the end of each such value, as an f32
-# top_p alone says nothing of how many tokens it keeps. So it tries the best groups, then more, and then all.
-_FIRST_TRY, _GROWTH, _TRIES = 48, 16, 3
 
 Measure = Callable[[Sequence[Expr]], Sequence[Expr]]  # for each pivot, how much lies at or above it
+Weigh = Callable[[Expr], Operand]  # what a logit adds to that. A higher one adds no less.
 
 
 @dataclass(frozen=True)
@@ -139,34 +139,36 @@ class Row:
         top_p = lift(1.0) if filters.top_p is None else filters.top_p
         by_rank, by_mass = (top_k > 0) & (top_k < self._groups.valid_columns), top_p < 1.0
         is_bounded = by_rank | (least > -math.inf)
-        whole = lift(0.0) if filters.top_p is None else self._whole_mass()
 
-        rank = Variable(where(by_rank, top_k, where(is_bounded, _MOST_GROUPS + 1, _FIRST_TRY)))
-        cutoff, listed, mass, wanted = Variable(least), Variable(0), Variable(0.0), Variable(0.0)
-        state = [rank, cutoff, listed, mass, wanted, is_open := Variable(by_rank | by_mass)]
-        with loop(0, _TRIES, carry=state), when(is_open, carry=state):
-            cutoff.set(maximum(self._floor_of_best_groups(rank), least))
-            listed.set(self._list_from(cutoff))
+        cutoff = Variable(least)
+        with when(by_rank | by_mass, carry=[cutoff]):
             if filters.top_k is not None:
                 with when(by_rank, carry=[cutoff]):
-                    counts = self._measure(listed, lambda _: 1.0)
-                    cutoff.set(_highest(counts, top_k.to(f32()), cutoff, self.top, self._zero_bits))
+                    cutoff.set(maximum(self._floor_by_rank(top_k), least))
             if filters.top_p is not None:
-                with when(by_mass, carry=[mass, wanted]):
-                    mass.set(*self._measure(listed, self._weights)([cutoff]))
-                    wanted.set(top_p * (whole if filters.order == "joint" else where(is_bounded, mass, whole)))
-            is_open.set(~is_bounded & (mass < wanted) & (cutoff > -math.inf))
-            rank.set(rank * _GROWTH)
-        if filters.top_p is not None:
-            with when(mass > wanted, carry=[cutoff]):
-                cutoff.set(_highest(self._measure(listed, self._weights), wanted, cutoff, self.top, self._zero_bits))
+                whole = self._whole_mass()
+                with when(~is_bounded, carry=[cutoff]):
+                    cutoff.set(self._floor_by_mass(maximum(top_p, 0.0), whole))
+            listed = self._list_from(cutoff)
+            if filters.top_k is not None:
+                with when(by_rank, carry=[cutoff]):
+                    cutoff.set(self._narrowed(cutoff, listed, _one, top_k.to(f32())))
+            if filters.top_p is not None:
+                left = Variable(whole)
+                with when(by_mass & is_bounded, carry=[left]):
+                    left.set(*self._measure(listed, self._weights)([cutoff]))
+                wanted = top_p * (whole if filters.order == "joint" else left)
+                with when(by_mass & (left > wanted), carry=[cutoff]):
+                    cutoff.set(self._narrowed(cutoff, listed, self._weights, wanted))
         return cutoff.snapshot()
 
-    def _whole_mass(self) -> Expr:
-        masses = self._summary(1, (1, self._slots)) * self._weights(self._maxima(1))
-        return _numbers([self._by_thread(masses, "sum")], "sum")[0]
+    def _narrowed(self, floor: Expr, listed: Expr, weigh: Weigh, wanted: Expr) -> Expr:
+        return _highest(self._measure(listed, weigh), weigh, wanted, floor, self.top, self._zero_bits)
 
-    def _floor_of_best_groups(self, count: Expr) -> Expr:
+    def _whole_mass(self) -> Expr:
+        return _numbers([self._by_thread(self._masses(), "sum")], "sum")[0]
+
+    def _floor_by_rank(self, count: Expr) -> Expr:
         """A value that `count` groups reach, and so as many logits. It need not be the very highest."""
 
         def counts(pivots: Sequence[Expr]) -> list[Expr]:
@@ -174,8 +176,29 @@ class Row:
 
         floor = Variable(where(count <= self._reached[0], self._reached[1], -math.inf))
         with when(count < self._groups.count, carry=[floor]):
-            maxima = self._maxima(1)
-            floor.set(_highest(counts, count.to(f32()), floor, self.top, max(self._zero_bits, _ZERO_BITS["f16"])))
+            maxima, zero_bits = self._maxima(1), max(self._zero_bits, _ZERO_BITS["f16"])
+            floor.set(_highest(counts, _one, count.to(f32()), floor, self.top, zero_bits))
+        return floor.snapshot()
+
+    def _floor_by_mass(self, share: Expr, whole: Expr) -> Expr:
+        """A value that this share of the mass reaches, by the summaries alone.
+
+        It starts where all the columns together would weigh no more than the rest of the mass, and rises from there.
+        """
+
+        def surely_above(pivot: Expr) -> Expr:
+            """A group that reaches it has its maximum there, and all the mass that its other columns cannot hold."""
+            least = maximum(tops, masses - self._weights(pivot) * (self._groups.width - 1.0))
+            return self._by_thread(where(maxima >= pivot, least, 0.0), "sum")
+
+        depth = log2((1.0 - share) * whole / float(self._groups.valid_columns)) / self._factor
+        state = [floor := Variable(self.top + depth), step := Variable(-depth)]
+        tops, masses = self._weights(maxima := self._maxima(1)), self._masses()
+        with loop(0, _FLOOR_PASSES, carry=state):
+            step.set(step * 2.0**-_PIVOT_BITS)
+            pivots = [floor + step * float(number) for number in range(1, 2**_PIVOT_BITS)]
+            for pivot, mass in zip(pivots, _numbers([*map(surely_above, pivots)], "sum"), strict=True):
+                floor.set(where(mass > share * whole, pivot, floor))
         return floor.snapshot()
 
     def _list_from(self, floor: Expr) -> Expr:
@@ -202,7 +225,7 @@ class Row:
             columns = where(place < count, groups.valid_columns - number * piece, 0)
             yield where(iota((rows, piece), 1) < columns, logits, -math.inf), number * piece
 
-    def _measure(self, listed: Expr, weigh: Callable[[Expr], Operand]) -> Measure:
+    def _measure(self, listed: Expr, weigh: Weigh) -> Measure:
         def measure(pivots: Sequence[Expr]) -> list[Expr]:
             sums = [Variable(full((min(self._threads, self._groups.tile), 1), 0.0)) for _ in pivots]
             with self._listed(listed, sums) as (logits, _):
@@ -221,6 +244,9 @@ class Row:
         shape = rows, self._slots // rows
         return where(_numbered(shape) < self._groups.count, self._summary(0, shape), -math.inf)
 
+    def _masses(self) -> Expr:
+        return self._summary(1, (1, self._slots)) * self._weights(self._maxima(1))
+
     def _shape(self) -> tuple[int, int]:
         return self._groups.tile // self._groups.piece, self._groups.piece
 
@@ -234,6 +260,10 @@ class Row:
         run = min(run, size // threads)
         turns = reshape(values, (size // (threads * run), threads * run))
         return reduce(reshape(reduce(turns, kind, axis=0), (threads, run)), kind)
+
+
+def _one(logits: Expr) -> float:
+    return 1.0
 
 
 def _numbered(shape: Sequence[int]) -> Expr:
@@ -260,10 +290,15 @@ def _shared(values: Expr) -> Shared:
     return shared
 
 
-def _highest(measure: Measure, wanted: Expr, low: Expr, high: Expr, zero_bits: int) -> Expr:
+def _count(conditions: Sequence[Expr]) -> Expr:
+    return sum([each.to(integer(32)) for each in conditions], start=lift(0))
+
+
+def _highest(measure: Measure, weigh: Weigh, wanted: Expr, low: Expr, high: Expr, zero_bits: int) -> Expr:
     """A threshold from `low` to `high` that leaves as little above it as it can, but no less than `wanted`.
 
-    It searches the floats that end in `zero_bits` zeros, by their places in the order of those.
+    It searches the floats that end in `zero_bits` zeros, by their places in the order of those. It ends early
+    at a pivot above which no logit can be spared.
     """
 
     def place_of(value: Expr) -> Expr:
@@ -278,9 +313,10 @@ def _highest(measure: Measure, wanted: Expr, low: Expr, high: Expr, zero_bits: i
     ends = first, last = Variable(place_of(low)), Variable(place_of(high))
     with loop(0, -(-(32 - zero_bits) // _PIVOT_BITS), carry=ends), when(first < last, carry=ends):
         step = ((last - first) >> _PIVOT_BITS) + 1
-        amounts = measure([value_at(minimum(first + step * number, last)) for number in range(1, 2**_PIVOT_BITS)])
-        enough = sum([(each >= wanted).to(integer(32)) for each in amounts], start=lift(0))
-        is_exact = enough > sum([(each > wanted).to(integer(32)) for each in amounts], start=lift(0))
+        pivots = [value_at(minimum(first + step * number, last)) for number in range(1, 2**_PIVOT_BITS)]
+        spare = [amount - wanted for amount in measure(pivots)]
+        enough = _count([each >= 0.0 for each in spare])
+        is_exact = enough > _count([each >= weigh(pivot) for each, pivot in zip(spare, pivots, strict=True)])
         first.set(minimum(first + step * enough.to(integer(64)), last))
         last.set(where(is_exact, first, minimum(first + step - 1, last)))
     return where(first > place_of(low), value_at(first), low)

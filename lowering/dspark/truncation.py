@@ -21,9 +21,8 @@ from trilith.lowering.dspark.sampling import Noise, clean, factor_of, log2, temp
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, runtime_assert, size
 from trilith.lowering.rules import lowers
 
-CUTOFF, TOP, LOG_MASS = range(
-    3
-)  # The mass is that of the kept tokens, in units of the highest, and its log is to base 2.
+# The mass is that of the kept tokens, in units of the highest, and its log is to base 2.
+CUTOFF, TOP, LOG_MASS = range(3)
 
 
 class Place(NamedTuple):
