@@ -14,7 +14,7 @@ class Seeded(Declaration):
     """For an op with a `temperature` and a `seed`. `seeds` take the place of that seed and of the request's number."""
 
     seeds = _INTEGERS
-    positions = _INTEGERS  # added to the op's own
+    positions = _INTEGERS  # in the text, of the op's position 0
 
     def check(self) -> None:
         super().check()

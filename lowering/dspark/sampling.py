@@ -2,6 +2,10 @@
 
 The noise is a hash of (seed, request, position, stream, token), so no tiling can change it. A request with a seed of
 its own counts as request 0.
+
+A round sees drafts beyond what it emits, and may plan the next round by them. Were those drawn again from the same
+noise, how many are verified would depend on their values. So only the target's own choice goes by the place in the
+text, and the other streams go by where the round starts and by the place in its block.
 """
 
 import math
@@ -44,10 +48,14 @@ class Noise:
             number = iota((rows, 1), 0) + request if rows > 1 else request
         else:
             seed, number = own(op.seeds), lift(0)
-        if op.positions is not None:
-            position = own(op.positions).to(integer(32)) + position
         whole = seed.to(integer(64))
         first, second = whole.to(integer(32)), (whole >> 32).to(integer(32))
+        if op.positions is not None:
+            start = own(op.positions).to(integer(32))
+            if stream == Stream.TARGET:
+                position = start + position
+            else:
+                second = second ^ _mix(start)
         for word in (lift(position) * len(Stream) + int(stream), number):
             first = _mix(first + constants.GOLDEN_RATIO + _mix(second ^ word))
             second = _mix(second + first)
@@ -94,10 +102,10 @@ class Best:
         self.carried = [self._score, self._start]
 
     def offer(self, scores: Expr, first_column: Expr, backwards: Expr | None = None) -> None:
-        """Where the tiles come `backwards`, the last of equals stays, which is again the lowest column."""
+        """Where the tiles come `backwards`, the last of equals stays, and for -inf that is still column 0."""
         better = scores > self._score
         if backwards is not None:
-            better |= (scores == self._score) & backwards
+            better |= (scores == self._score) & (scores > -math.inf) & backwards
         self._score.set(where(better, scores, self._score))
         self._start.set(where(better, first_column, self._start))
 

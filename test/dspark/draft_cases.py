@@ -6,7 +6,7 @@ import torch
 
 from test.backends import assert_close, in_float64
 from trilith.dialect.dspark.constants import Stream
-from trilith.dspark._reference.sampling import Noise, exponential
+from trilith.dspark._reference.sampling import Noise, exponential, without_nan
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def assert_drafted(result, arguments):
     ids = torch.arange(vocabulary, device=device) + x.get("d2t", 0)
     # The latent of a gated or rnn head is rounded to the inputs' dtype on its way to the matrix instruction.
     slack = 1e-4 + 4 * torch.finfo(dtype).eps * ("hidden_states" in x)
-    for position, scores in enumerate(logits.unbind(1)):
+    for position, scores in enumerate(without_nan(logits).unbind(1)):
         if "temperature" in x:
             seeds = (x["seed"], None) if len(x["seed"]) == 1 else (None, x["seed"])
             noise = exponential(Noise(*seeds, x.get("positions")), requests, position, Stream.DRAFT, vocabulary)

@@ -60,11 +60,12 @@ def test_worked_example_and_hard_rows(backend):
 
 @on(EMULATORS[0], EMULATORS[2], *GPUS)
 def test_schedules_that_spare_the_l2_cache_draft_the_same(backend):
-    """Each workgroup has several tiles. Row 0 ties everywhere, and row 1 is all -inf."""
+    """Each workgroup has several tiles. Row 0 ties everywhere, and row 1 has only NaN and -inf."""
     vocabulary = 2440 if backend.kind == "emulator" else 151936
     arguments = Draft(vocabulary=vocabulary, vocab_size=vocabulary - 70, rank=256, length=2).arguments()
     arguments["token_embedding"][0], arguments["anchor_ids"][0] = 0, 0
     arguments["base_logits"][0], arguments["base_logits"][1] = 1, -math.inf
+    arguments["base_logits"][1, :, :64] = math.nan
     with overriding({"dspark.for_draft": {"0.alternating": True, "0.cached_megabytes": 1}}):
         found = backend.run(draft, **arguments)
     assert_drafted(found, backend.place(arguments))

@@ -1,7 +1,10 @@
 """Rounds as a server runs them: with filters, a seed for each request, and packed logits."""
 
+from functools import partial
+
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import trilith
 from test.backends import EMULATORS, GPUS, REFERENCE, on, parameter
@@ -61,7 +64,7 @@ def served(requests, vocabulary):
 
     sampling = {name: arguments.pop(name) for name in ("temperature", "seed", "vocab_size")}
     sampling |= {"top_k": in_turn(4, 0, 30, 1, 9), "top_p": in_turn(0.9, 0.5, 1.0, 0.7), "min_p": in_turn(0.0, 0.05)}
-    sampling |= {"seed": torch.arange(requests) * -(2**33 + 1), "positions": in_turn(0, 7, 2**20, 100).int()}
+    sampling |= {"seed": 3 - torch.arange(requests) * (2**33 + 1), "positions": in_turn(0, 7, 2**20, 100).int()}
     arguments |= {"base_logits": arguments["base_logits"].float() * 5, "return_logits": True}
     rows = torch.cat([arguments["base_logits"], torch.randn(requests, 1, vocabulary, generator=generator)], 1).half()
     return arguments, sampling, rows, in_turn(3, 3, 2, 3, 0, 1, 3)
@@ -102,13 +105,29 @@ def test_a_request_with_its_own_seed_does_not_depend_on_its_batch(backend):
         assert lists((block.tokens, *found)) == lists(each[chosen] for each in (whole[0].tokens, *whole[1]))
 
 
-def test_positions_choose_the_noise():
-    logits, seeds, zero = torch.zeros(50, 1000), torch.arange(50), torch.zeros(50, dtype=torch.int32)
-    tokens = [
-        pick(logits, at, temperature=1.0, seed=seeds, positions=zero + first) for first, at in ((5, 2), (7, 0), (7, 1))
-    ]
-    assert torch.equal(tokens[0], tokens[1])
-    assert (tokens[1] == tokens[2]).sum() < 3
+def test_without_the_drafts_logits_a_text_depends_on_its_seed_alone():
+    """Not on where its rounds start."""
+    zero, logits = torch.zeros(50, dtype=torch.int64), torch.zeros(50, 2, 1000)
+
+    def emitted(drafts, start):
+        return verify(drafts[:, None], logits, temperature=1.0, seed=torch.arange(50), positions=zero + start)[1]
+
+    first, second = emitted(zero - 1, 5)[:, 0], emitted(zero - 1, 6)[:, 0]
+    assert torch.equal(emitted(first, 5), torch.stack([first, second], 1))
+    assert (first == second).sum() < 3
+
+
+def test_a_round_may_be_planned_by_the_drafts_that_the_last_one_left():
+    """As a budget from earlier confidences does. The seeds stay, and both rounds draft position 1."""
+    operands, target = uncorrected(20_000)
+    zero, sampling = operands[1], {"temperature": 1.0, "seed": torch.arange(20_000)}
+    left = draft(operands[0].repeat(1, 2, 1), *operands[1:], **sampling, positions=zero).tokens[:, 1]
+    block = draft(*operands, **sampling, positions=zero + 1, return_logits=True)
+    planned, peeking = (
+        verify(block, target, (each == 2).int(), **sampling, positions=zero + 1).emitted_tokens[:, 0]
+        for each in (left, block.tokens[:, 0])
+    )
+    assert deviation(planned, TARGET) < 4.5 < deviation(peeking, TARGET)
 
 
 def test_packed_logits_give_what_padded_ones_do():
@@ -139,35 +158,42 @@ def test_a_filtered_loop_of_ones_own_gets_the_kernels_of_draft():
     assert torch.equal(program(*inputs(7)), loop(*inputs(7)))
 
 
-def test_a_greedy_drafts_result_does_not_bias_a_sampled_target():
-    operands, target = uncorrected(20_000)
-    block = draft(*operands, return_logits=True)
-    safe = verify(block, target, temperature=1.0, seed=0)
-    forgetful = verify(block.tokens, target, temperature=1.0, seed=0, draft_logits=block.logits)
-    assert deviation(safe.emitted_tokens[:, 0], TARGET) < 4.5 < deviation(forgetful.emitted_tokens[:, 0], TARGET)
+@pytest.mark.parametrize("temperature", [0.0, 0.3, torch.tensor([0.0, 0.3]).repeat(5000)], ids=["0", "0.3", "mixed"])
+def test_a_draft_at_another_temperature_does_not_bias_the_target(temperature):
+    operands, target = uncorrected(10_000)
+    block = tokens, logits, _ = draft(*operands, temperature=temperature, seed=0, return_logits=True)
+
+    def error(drafts, logits=None):
+        return deviation(verify(drafts, target, temperature=1.0, seed=0, draft_logits=logits)[1][:, 0], TARGET)
+
+    errors = error(block), error(DraftResult(*block)), error(tokens, logits.clone()), error(tokens.int(), logits)
+    assert max(errors) < 4.5 < error(tokens.clone(), logits.clone())
 
 
 def test_verify_never_guesses_how_a_result_was_drawn():
     operands, target = uncorrected(2)
-    block = draft(*operands, temperature=0.5, return_logits=True)
+    copy = tree_map_only(torch.Tensor, torch.clone, draft(*operands, temperature=0.5, return_logits=True))
     pruned = draft(*operands, temperature=0.5, return_logits=True, d2t=torch.arange(7, -9, -2))
-    for given, options, message in (
-        (DraftResult(*block), {}, "draft_temperature: found None"),
-        (block, {"draft_temperature": 1.0}, "draft_temperature: found one beside"),
-        (pruned, {}, "draft_logits: found None, expected those of the pruned draft"),
-    ):
+    for given, message in ((copy, "draft_temperature: found None"), (pruned, "draft_logits: found those of a pruned")):
         with pytest.raises(ValueError, match=message):
-            verify(given, target, temperature=1.0, **options)
+            verify(given, target, temperature=1.0)
+        assert lists(verify(given, target)) == lists(verify(given.tokens, target))  # A greedy target need not know.
 
 
 def test_the_result_keeps_its_temperature_under_torch_compile():
-    def drafting(*operands):
-        return draft(*operands, temperature=0.3, top_k=3, seed=1, return_logits=True)
+    def drafting(temperature):
+        return draft(*operands, temperature=temperature, top_k=3, seed=1, return_logits=True)
 
-    def whole(*operands):
-        return verify(drafting(*operands), target, temperature=1.0, top_p=0.9, seed=1)
+    def verifying(block):
+        return verify(block, target, temperature=1.0, top_p=0.9, seed=1)
+
+    def whole(temperature):
+        return verifying(drafting(temperature))
 
     operands, target = uncorrected(50)
-    block = torch.compile(drafting, backend="eager", fullgraph=True)(*operands)
-    assert lists(verify(block, target, temperature=1.0, top_p=0.9, seed=1)) == lists(whole(*operands))
-    assert lists(torch.compile(whole, backend="eager", fullgraph=True)(*operands)) == lists(whole(*operands))
+    compiled = partial(torch.compile, backend="eager", fullgraph=True)
+    for temperature in (0.3, 0.0):
+        expected = lists(whole(temperature))
+        assert lists(verifying(compiled(drafting)(temperature))) == expected
+        assert lists(compiled(verifying)(drafting(temperature))) == expected
+        assert lists(compiled(whole)(temperature)) == expected

@@ -71,7 +71,7 @@ def operator_samples():
     return samples | {  # No public op on one device reaches these.
         "move_tokens": (tokens, places, places),
         "move_tokens_backward": (tokens, places),
-        NOMINATE.name: (draft["base_logits"], rows, draft["projection_t"], *sampling, 1, 136, 300, True),
+        NOMINATE.name: (draft["base_logits"], rows, draft["projection_t"], *sampling, 1, 136, None, None, 300, True),
         HEAD.name: (rows, draft["hidden_states"][:, 0], None, draft["joint_weight"], draft["joint_bias"], True),
     }
 

@@ -7,19 +7,18 @@ from torch import Tensor
 from trilith._torch.calls import call
 from trilith.dspark import _arguments as arguments
 from trilith.dspark import _operators as operators
+from trilith.dspark import _origin as origin
 
 
-class _Drafts(NamedTuple):
+class DraftResult(NamedTuple):
     tokens: Tensor  # [requests, length], in the dtype of the anchors
     logits: Tensor | None  # [requests, length, vocabulary], float32, corrected and before temperature
     embeddings: Tensor | None  # [requests, length, rank], of each position's previous token
 
-
-class DraftResult(_Drafts):
-    """The three tensors. One that `draft` returned also knows how its tokens were drawn, which `verify` needs."""
-
-    temperature: float | Tensor | None = None
-    pruned: bool = False  # whether the columns of the logits stand for other tokens
+    @property
+    def temperature(self) -> float | Tensor | None:
+        """None if the tensors are not those that `draft` returned, but copies or parts of them."""
+        return origin.temperature_of(self.tokens, self.logits)
 
 
 def markov_logits(
@@ -91,12 +90,11 @@ def draft(
     """
     temperatures = arguments.temperature("temperature", temperature, "base_logits", base_logits)
     operands = base_logits, anchor_ids, token_embedding, projection_t
-    seed, *by_request = arguments.noise(seed, positions, temperatures)
-    by_request += arguments.filters(top_k, top_p, min_p, temperatures)
+    seed, seeds, positions = arguments.noise(seed, positions, temperatures)
+    by_request = seeds, positions, *arguments.filters(top_k, top_p, min_p, temperatures)
     head = gate_weight, gate_bias, joint_weight, joint_bias
     options = vocab_size, return_logits, return_embeddings, filter_order
     results = call(operators.DRAFT, *operands, temperatures, seed, d2t, hidden_states, *by_request, *head, *options)
     tokens, *others = [results] if isinstance(results, Tensor) else results
-    block = DraftResult(tokens, others[0] if return_logits else None, others[-1] if return_embeddings else None)
-    block.temperature, block.pruned = 0.0 if temperatures is None else temperatures, d2t is not None
-    return block
+    logits = origin.marked(others[0], temperatures, is_pruned=d2t is not None) if return_logits else None
+    return DraftResult(origin.marked(tokens, temperatures), logits, others[-1] if return_embeddings else None)

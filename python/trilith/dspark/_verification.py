@@ -8,6 +8,7 @@ from trilith._torch.calls import call
 from trilith._torch.checks import mismatch
 from trilith.dspark import _arguments as arguments
 from trilith.dspark import _operators as operators
+from trilith.dspark import _origin as origin
 from trilith.dspark._drafting import DraftResult
 
 
@@ -50,7 +51,8 @@ def verify(
         filter_order: as for `draft`.
         draft_logits: [requests, length, vocabulary], as `draft` returned them, for rejection sampling. Without them a
             draft is accepted with the target's probability of it, which is the best there is for greedy drafts.
-        draft_temperature: for tokens alone, the one given to `draft`; by default `temperature`.
+        draft_temperature: the one given to `draft`. The tensors that it returned know this. For copies of them, and
+            for drafts from elsewhere, the default is `temperature`.
         seed: as for `draft`. The two may share one, since they draw different numbers from it.
         positions: as for `draft`.
         cu_seqlens: [requests + 1] integers, where each request's rows of packed `target_logits` start. One draft
@@ -58,35 +60,26 @@ def verify(
         vocab_size: how many columns are real, if the vocabulary is padded.
         stop_token_ids: a vector of the tokens after which nothing is emitted.
     """
+    is_block = isinstance(draft_tokens, DraftResult)
     if isinstance(draft_tokens, DraftResult):
-        draft_tokens, draft_logits, draft_temperature = _unpacked(draft_tokens, draft_logits, draft_temperature)
+        draft_logits = draft_tokens.logits if draft_logits is None else draft_logits
+        draft_tokens = draft_tokens.tokens
+    if draft_temperature is None:
+        draft_temperature = origin.temperature_of(draft_tokens, draft_logits)
     temperatures = drafted_at = arguments.temperature("temperature", temperature, "draft_tokens", draft_tokens)
     if draft_temperature is not None:
         drafted_at = arguments.temperature("draft_temperature", draft_temperature, "draft_tokens", draft_tokens)
     if temperatures is None or drafted_at is None or draft_logits is None:
         draft_logits = drafted_at = None
-    seed, *by_request = arguments.noise(seed, positions, temperatures)
-    by_request += arguments.filters(top_k, top_p, min_p, temperatures)
+    elif is_block and draft_temperature is None:
+        raise ValueError(mismatch("draft_temperature", None, "the draft's, which a copy of its result lacks"))
+    elif origin.is_pruned(draft_logits):
+        raise ValueError(mismatch("draft_logits", "those of a pruned draft", "them scattered to the target's columns"))
+    seed, seeds, positions = arguments.noise(seed, positions, temperatures)
+    by_request = seeds, positions, *arguments.filters(top_k, top_p, min_p, temperatures)
     operands = draft_tokens, lengths, target_logits, temperatures, seed, draft_logits, drafted_at, *by_request
     operator, packing = (operators.VERIFY, ()) if cu_seqlens is None else (operators.VERIFY_PACKED, (cu_seqlens,))
     return VerificationResult(*call(operator, *operands, stop_token_ids, *packing, vocab_size, filter_order))
-
-
-def _unpacked(
-    block: DraftResult, logits: Tensor | None, temperature: float | Tensor | None
-) -> tuple[Tensor, Tensor | None, float | Tensor | None]:
-    """The tokens, and the logits and the temperature that they were drawn from. It guesses at neither."""
-    if block.temperature is not None and temperature is not None:
-        raise ValueError(
-            mismatch("draft_temperature", "one beside the result of draft", "None: the result has its own")
-        )
-    if logits is None and block.logits is not None and block.pruned:
-        raise ValueError(mismatch("draft_logits", None, "those of the pruned draft, scattered to the target's columns"))
-    logits = block.logits if logits is None else logits
-    temperature = block.temperature if temperature is None else temperature
-    if logits is not None and temperature is None:
-        raise ValueError(mismatch("draft_temperature", None, "the draft's, which a rebuilt DraftResult lacks"))
-    return block.tokens, logits, temperature
 
 
 def verify_speculative(

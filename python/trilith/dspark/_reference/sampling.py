@@ -32,7 +32,8 @@ def exponential(noise: Noise, requests: int, position: int, stream: Stream, toke
     seed = noise.seed if noise.seeds is None else noise.seeds[:, None]
     assert seed is not None
     first, second = seed.long() & _WORD, seed.long() >> 32 & _WORD
-    place = position if noise.positions is None else noise.positions[:, None].long() + position
+    start = first.new_zeros(1) if noise.positions is None else noise.positions[:, None].long()
+    place, second = (start + position, second) if stream == Stream.TARGET else (position, second ^ _mix(start))
     number = torch.arange(requests, device=seed.device)[:, None] if noise.seeds is None else 0
     for word in (place * len(Stream) + int(stream), number):
         first = _mix(first + constants.GOLDEN_RATIO + _mix(second ^ word))
