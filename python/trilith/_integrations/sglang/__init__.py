@@ -1,4 +1,6 @@
-"""Serving NSA through SGLang. Of these modules, only `steps` imports without it."""
+"""Serving through SGLang. Of these modules, only those named `steps` import without it.
 
-BACKEND = "trilith"  # as `--attention-backend` takes it
-ARCHITECTURE = "NSAForCausalLM"  # as the config.json of a checkpoint names it
+`nsa` adds an attention backend and a model. `linear` and `dspark` stand in for SGLang's own kernels.
+"""
+
+BACKEND = "trilith"  # as `--attention-backend` and `--linear-attn-backend` take it

@@ -3,63 +3,52 @@
 from collections.abc import Callable
 from typing import Any
 
-from sglang.srt.arg_groups.choices import add_attention_backend_choices
-from sglang.srt.arg_groups.model_override_base import (
-    attention_backends_of,
-    model_config_of,
-    register_model_override,
-    resolving_view,
-)
+from sglang.srt.arg_groups.choices import add_linear_attn_kernel_backend_choices
 from sglang.srt.arg_groups.resolution_hooks import register_resolution_hook
-from sglang.srt.layers.attention.attention_registry import register_attention_backend
+from sglang.srt.layers.attention.linear.utils import LinearAttnBackends, LinearAttnKernelBackend
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
-from transformers import AutoConfig
+from sglang.srt.runtime_context import get_exec
 
-from trilith._integrations.sglang import ARCHITECTURE, BACKEND
-from trilith._integrations.sglang.config import NSAConfig
-from trilith._integrations.sglang.refusals import check_backends, check_model, check_options
+from trilith._integrations.sglang import BACKEND, options
+from trilith._integrations.sglang.nsa import plugin as nsa
+
+_DELTA_RULE_BACKENDS = ("KDAAttnBackend", "GDNAttnBackend")
 
 
 def register() -> None:
-    add_attention_backend_choices([BACKEND])
-    register_attention_backend(BACKEND)(_create_backend)
-    AutoConfig.register(NSAConfig.model_type, NSAConfig, exist_ok=True)
-    register_model_override(ARCHITECTURE)(_defaults)
-    register_resolution_hook("handle_other_validations")(_validate)
-    # Importing SGLang's registry imports every model that it has, so ours joins only when one is looked up.
-    HookRegistry.register("sglang.srt.model_loader.utils.get_model_architecture", _offer_model, HookType.BEFORE)
+    nsa.register()
+    add_linear_attn_kernel_backend_choices([BACKEND])
+    register_resolution_hook("handle_missing_default_values")(options.choose)
+    register_resolution_hook("handle_deterministic_inference")(options.check_early)
+    register_resolution_hook("handle_other_validations")(options.check_late)
+    for target, hook in {
+        "layers.attention.linear.selection.select_linear_attn_backends": _select_kernels,
+        "layers.attention.attention_registry._create_linear_attention_backend": _create_backend,
+        "speculative.spec_info.SpeculativeAlgorithm.create_worker": _worker_class,
+    }.items():
+        HookRegistry.register(f"sglang.srt.{target}", hook, HookType.AROUND)
 
 
-def _create_backend(runner: Any) -> Any:
-    from trilith._integrations.sglang.backend import create_backend
-
-    return create_backend(runner)
-
-
-def _defaults(server_args: Any, config: NSAConfig) -> dict[str, object]:
-    """The record holds what the user asked for, so these also replace a platform's defaults."""
-    defaults = {"attention_backend": BACKEND, "page_size": config.block_size}
-    return {name: value for name, value in defaults.items() if getattr(server_args, name) is None}
+def _select_kernels(select: Callable[..., Any], *, launch: Any, **facts: Any) -> Any:
+    """SGLang would verify with Triton in place of a kernel that it does not know."""
+    if launch.decode_backend != BACKEND:
+        return select(launch=launch, **facts)
+    custom = LinearAttnKernelBackend.CUSTOM
+    return LinearAttnBackends(decode=custom, prefill=custom, verify=custom)
 
 
-def _validate(server_args: Any, previous: Callable[[Any], None]) -> None:
-    previous(server_args)
-    options, model = resolving_view(server_args), model_config_of(server_args)
-    if BACKEND in (backends := attention_backends_of(options)) or _is_ours(model):
-        check_backends(backends)
-        check_options(options)
-    if _is_ours(model):
-        check_model(options, model.hf_config)
+def _create_backend(create: Callable[..., Any], runner: Any, usual: type) -> Any:
+    if not (options.is_chosen(get_exec().mamba) and usual.__name__ in _DELTA_RULE_BACKENDS):
+        return create(runner, usual)
+    from trilith._integrations.sglang.linear.backend import LinearBackend
+
+    return LinearBackend(runner, is_kda=usual.__name__ == "KDAAttnBackend")
 
 
-def _offer_model(model_config: Any) -> None:
-    if _is_ours(model_config):
-        from sglang.srt.models.registry import ModelRegistry
+def _worker_class(usual: Callable[..., Any], algorithm: Any, server_args: Any) -> Any:
+    worker = usual(algorithm, server_args)
+    if not (algorithm.is_dspark() and options.is_chosen(get_exec().mamba)):
+        return worker
+    from trilith._integrations.sglang.dspark.worker import in_place_of
 
-        from trilith._integrations.sglang.model import NSAForCausalLM
-
-        ModelRegistry.models.setdefault(ARCHITECTURE, NSAForCausalLM)
-
-
-def _is_ours(model_config: Any) -> bool:
-    return ARCHITECTURE in (model_config.hf_config.architectures or ())
+    return in_place_of(worker)

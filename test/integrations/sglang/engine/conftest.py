@@ -4,6 +4,17 @@ import multiprocessing
 import traceback
 
 import pytest
+import sglang.srt.models.registry  # noqa: F401  It imports every model, which takes seconds: once is enough.
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "short: among the few tests of the engine that .ci/run includes")
+
+
+@pytest.fixture(autouse=True)
+def meet_through_a_file(tmp_path, monkeypatch):
+    """The ranks would otherwise meet at a port, which another process may take first."""
+    monkeypatch.setenv("SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE", (tmp_path / "rendezvous").as_uri())
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,4 +1,4 @@
-"""SGLang's scheduler, with its own pools, radix cache and model runner, stepped by hand in a process of its own."""
+"""SGLang's scheduler, with its own pools, radix cache and model runner, in the test's own process."""
 
 from array import array
 
@@ -31,14 +31,14 @@ def resolved(checkpoint, **options):
 
 class Server:
     def __init__(self, checkpoint, **options):
-        arguments = resolved(checkpoint, disable_overlap_schedule=True, **options)
+        arguments = resolved(checkpoint, **{"disable_overlap_schedule": True} | options)
         publish(arguments, role="scheduler", ranks=SpawnRanks(world_rank=0, dp_rank=None, gpu_id=0))
         self.scheduler = Scheduler(arguments, PortArgs.init_new(arguments))
         self.runner = self.scheduler.tp_worker.model_runner
         self.requests, self.logits = {}, {}  # by name; the logits then by position
 
-    def submit(self, name, prompt, new_tokens):
-        sampling = SamplingParams(max_new_tokens=new_tokens, temperature=0)
+    def submit(self, name, prompt, new_tokens, **sampling):
+        sampling = SamplingParams(max_new_tokens=new_tokens, **{"temperature": 0} | sampling)
         sampling.normalize(None)
         absent = dict.fromkeys(("input_text", "input_embeds", "mm_inputs", "token_type_ids", "token_ids_logprob"))
         unwanted = {"return_logprob": False, "logprob_start_len": -1, "top_logprobs_num": 0, "stream": False}

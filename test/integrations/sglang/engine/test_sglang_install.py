@@ -14,6 +14,8 @@ from test.lowering.simt_writing import compile_simt
 from test.lowering.test_instructions import _cases, _source, grid
 from trilith.dialect.targets import TARGETS
 
+pytestmark = pytest.mark.short
+
 
 def needs(package, extra=""):
     every = map(Requirement, requires(package))

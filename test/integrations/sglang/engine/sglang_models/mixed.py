@@ -2,7 +2,7 @@
 
 from sglang.srt.layers.radix_attention import RadixAttention
 
-from trilith._integrations.sglang.model import NSAForCausalLM
+from trilith._integrations.sglang.nsa.model import NSAForCausalLM
 
 
 class UngatedAttention(RadixAttention):

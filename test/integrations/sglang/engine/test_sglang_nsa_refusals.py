@@ -11,7 +11,7 @@ from server import Server, resolved
 from sglang.srt.arg_groups.model_override_base import resolving_view
 from sglang.srt.server_args import ServerArgs
 
-from trilith._integrations.sglang.refusals import _FIXED_OPTIONS
+from trilith._integrations.sglang.nsa.refusals import _FIXED_OPTIONS
 from trilith.sglang import SparseAttention
 
 OPTIONS = [

@@ -12,9 +12,10 @@ from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool
 from torch import Tensor
 
 from trilith._integrations.sglang import BACKEND
-from trilith._integrations.sglang.attention import SparseAttention
-from trilith._integrations.sglang.refusals import check_page_size, refusal
-from trilith._integrations.sglang.steps import Decode, Extend, Pages
+from trilith._integrations.sglang.nsa.attention import SparseAttention
+from trilith._integrations.sglang.nsa.refusals import check_page_size
+from trilith._integrations.sglang.nsa.steps import Decode, Extend, Pages
+from trilith._integrations.sglang.refusals import refusal
 
 _DENSE_VARIABLE = "TRILITH_DENSE_BACKEND"
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from server import Server
 
 import trilith
-from trilith._integrations.sglang.steps import Decode
+from trilith._integrations.sglang.nsa.steps import Decode
 from trilith._torch.accuracy import relative_error
 
 EVERY_KIND = {"prompt", "gathered prefix", "paged prefix", "decode"}
@@ -110,6 +110,7 @@ def test_a_checkpoint_that_fla_saved_gives_its_logits():
         assert relative_error(server.logits[str(length)][length - 1], run["logits"][length - 1]) <= 2e-5
 
 
+@pytest.mark.short
 def test_dense_layers_keep_a_backend_of_sglang(tmp_path):
     model = PlainModel(layers=3, dense_layers=[1])
     server = Server(model.save(tmp_path), attention_backend="trilith", page_size=16)

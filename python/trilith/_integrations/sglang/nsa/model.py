@@ -19,8 +19,8 @@ from sglang.srt.model_loader.weight_utils import default_weight_loader
 from sglang.srt.runtime_context import get_model, get_parallel
 from torch import Tensor, nn
 
-from trilith._integrations.sglang.attention import SparseAttention
-from trilith._integrations.sglang.config import NSAConfig
+from trilith._integrations.sglang.nsa.attention import SparseAttention
+from trilith._integrations.sglang.nsa.config import NSAConfig
 
 # The projections that run as one, and the name that SGLang gives each part.
 _FUSED: dict[str, dict[str, str | int]] = {

@@ -6,8 +6,8 @@ from sglang.srt.layers.radix_attention import RadixAttention
 from sglang.srt.runtime_context import attention_backends
 from torch import Tensor
 
-from trilith._integrations.sglang.refusals import check_backends
-from trilith._integrations.sglang.steps import Sparsity
+from trilith._integrations.sglang.nsa.refusals import check_backends
+from trilith._integrations.sglang.nsa.steps import Sparsity
 from trilith._torch.checks import finite_number, integer, mismatch
 
 

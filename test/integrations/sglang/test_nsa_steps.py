@@ -1,11 +1,12 @@
-"""The steps of the SGLang backend on a pool laid out as SGLang's, which need no SGLang and so can run on any GPU."""
+"""The steps of NSA's backend on a pool laid out as SGLang's, which need no SGLang and so can run on any GPU."""
 
 from functools import partial
 
 import pytest
 import torch
 
-from trilith._integrations.sglang.steps import Decode, Extend, Pages, Sparsity
+from test.integrations.sglang.graphs import DEVICES, captured
+from trilith._integrations.sglang.nsa.steps import Decode, Extend, Pages, Sparsity
 from trilith._torch.accuracy import TOLERANCES, relative_error
 from trilith.nsa import parallel_nsa
 
@@ -51,19 +52,11 @@ class Engine:
         return step.attend(*(each[requests, lengths - 1] for each in self.inputs), self.pages, SPARSITY)
 
 
-def captured(function):
-    function()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        output = function()
-    return lambda: graph.replay() or output
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", DEVICES)
 def test_each_kind_of_step_gives_the_rows_of_one_pass(device):
     engine = Engine(device)
     requests, lengths, new_slots = (engine.tensor([fill] * 3) for fill in (0, 1, 0))
-    decode = partial(engine.decode, requests, lengths, new_slots)
-    decode = captured(decode) if device == "cuda" else decode
+    decode = captured(partial(engine.decode, requests, lengths, new_slots), device)
 
     assert engine.extend((1, 0, 150)).key_slots is None
     assert engine.extend((2, 128, 170), (1, 150, 189)).key_slots is not None

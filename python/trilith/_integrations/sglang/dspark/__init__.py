@@ -1,0 +1,1 @@
+"""Drafting, scheduling and verification in a round of DSpark."""
