@@ -24,7 +24,15 @@ typedef struct {
   // Only a specialized launcher has these. They are what `accept_inputs` found in its examples.
   int64_t *known;  // the slots, and then how many bytes each input lay past an aligned address
   const int64_t *first_allocation;
+  PyObject *neighbours;  // bytes that hold a Neighbours for each pair of inputs that must share no memory, or null
 } Launcher;
+
+// Two inputs are apart if the one ends before the other starts, or if they lie as the examples did.
+typedef struct {
+  int64_t first, second;
+  int64_t first_bytes, second_bytes;
+  int64_t distance;  // from the first example to the second
+} Neighbours;
 
 // The state of one call. It lives on the stack, so that threads may share a launcher.
 typedef struct {
@@ -142,13 +150,25 @@ static bool accept_inputs(Call *call, PyObject *inputs) {
   return accept_sizes(call);
 }
 
+static bool lie_apart(const Call *call) {
+  PyObject *bytes = call->launcher->neighbours;
+  if (!bytes) return true;
+  const Neighbours *pair = (const Neighbours *)PyBytes_AS_STRING(bytes);
+  for (const Neighbours *end = pair + (size_t)PyBytes_GET_SIZE(bytes) / sizeof *pair; pair < end; pair++) {
+    int64_t distance = (int64_t)(call->addresses[pair->second] - call->addresses[pair->first]);
+    if (-pair->second_bytes < distance && distance < pair->first_bytes && distance != pair->distance) return false;
+  }
+  return true;
+}
+
 // The caller vouches for all but the addresses.
 static bool accept_like_examples(Call *call, PyObject *inputs, int64_t slot_count) {
   const int64_t *offsets = call->launcher->known + slot_count;
-  for (Py_ssize_t number = 0; number < PyTuple_GET_SIZE(inputs); number++) {
+  for (Py_ssize_t number = 0; number < PyTuple_GET_SIZE(inputs); number++)
     if (!add_buffer(call, PyTuple_GET_ITEM(inputs, number))) return false;
+  if (!lie_apart(call)) return false;
+  for (Py_ssize_t number = 0; number < call->buffer_count; number++)
     if ((call->addresses[number] -= (uint64_t)offsets[number]) % ALIGNMENT) return false;
-  }
   call->slots = call->launcher->known;
   call->slot_count = slot_count;
   call->next = call->launcher->first_allocation;
@@ -380,6 +400,13 @@ static PyObject *launcher_specialized(PyObject *self, PyObject *examples) {
   return with_inputs(self, examples, specialize);
 }
 
+static PyObject *launcher_keep_apart(PyObject *self, PyObject *arguments) {
+  PyObject *neighbours;
+  if (!PyArg_ParseTuple(arguments, "S", &neighbours)) return NULL;
+  Py_XSETREF(((Launcher *)self)->neighbours, Py_NewRef(neighbours));
+  Py_RETURN_NONE;
+}
+
 static PyObject *launcher_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
   PyObject *device, *torch_device, *words, *dtypes, *allocate, *current_device, *current_stream;
   if (!PyArg_ParseTuple(arguments, "O!OSO!OOO", &DeviceType, &device, &torch_device, &words, &PyTuple_Type, &dtypes,
@@ -406,6 +433,7 @@ static void launcher_free(PyObject *self) {
   Py_DECREF(launcher->allocate);
   Py_DECREF(launcher->current_device);
   Py_DECREF(launcher->current_stream);
+  Py_XDECREF(launcher->neighbours);
   PyMem_Free(launcher->known);
   Py_TYPE(self)->tp_free(self);
 }
@@ -413,6 +441,8 @@ static void launcher_free(PyObject *self) {
 static PyMethodDef launcher_methods[] = {
     {"specialized", launcher_specialized, METH_VARARGS,
      "specialized(*examples): a launcher that trusts its inputs to have their device, dtypes, shapes and strides."},
+    {"keep_apart", launcher_keep_apart, METH_VARARGS,
+     "keep_apart(neighbours): a specialized launcher then declines inputs that may share memory."},
     {0},
 };
 

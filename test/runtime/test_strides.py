@@ -7,7 +7,10 @@ import trilith
 from test import slices
 from test.backends import misaligned, permuted, strided
 from test.runtime.stand_in_gpu import OnFirstGpu
+from trilith._driver.updating import UpdatingCall
 from trilith._runtime import program_from_ir
+from trilith._torch.call_guard import CallGuard
+from trilith.kda._drafts import TREE_PARENTS
 
 LAYOUTS = (
     *(torch.clone, misaligned, permuted, strided),
@@ -59,6 +62,19 @@ def test_a_specialized_launcher_declines_another_offset(machine):
     program(x)
     for example, other in [(x, misaligned(x)), (misaligned(x), x)]:
         assert program._specialized([example])(other) is None
+
+
+def test_a_repeated_call_copies_an_input_that_has_come_to_share_memory_with_out(machine):
+    rows = torch.zeros(8, 2, 4, dtype=torch.int32).as_subclass(OnFirstGpu)
+    links, between, apart, shifted = rows[1:3, 0], rows[1:3, 1], rows[5:7, 1], rows[2:4, 0]
+    call = machine.expect(UpdatingCall(TREE_PARENTS, dict(first_child=links, next_sibling=links, out=between), "sm_80"))
+    guard = CallGuard((links, links, between), "sm_80", call)
+    for out in (between, between, apart, links, apart, shifted, between):
+        guard.run((links, links, out))
+        assert (machine.seen[-1].parameters[0] == links.data_ptr()) == (out is between or out is apart)
+    guard._program = None  # Those that lie as before, or far apart, keep the short way.
+    for out in (between, apart):
+        guard.run((links, links, out))
 
 
 def test_a_saved_program_reads_in_place(tmp_path):

@@ -8,7 +8,7 @@ from torch import Tensor
 from trilith._driver.builder import _AdaptedProgram, compile_call
 from trilith._driver.strides import is_shifted
 from trilith._runtime import Program
-from trilith._runtime.arguments import set_apart, sharing
+from trilith._runtime.arguments import neighbours, set_apart, sharing
 from trilith._torch.operator import Fields, Operator
 
 
@@ -25,7 +25,11 @@ class UpdatingCall(_AdaptedProgram):
         return self._program_for(inputs)(*set_apart(self._names, inputs, self._updates))
 
     def _specialized(self, examples: Sequence[Tensor]) -> Any:
-        return None if sharing(examples, self._updates) else self._program_for(examples)._specialized(examples)
+        """A later call may have its `out` where this one has an input, so the launcher watches the addresses."""
+        launcher = None if sharing(examples, self._updates) else self._program_for(examples)._specialized(examples)
+        if launcher:
+            launcher.keep_apart(neighbours(examples, self._updates))
+        return launcher
 
     def _program_for(self, inputs: Sequence[Tensor]) -> Program:
         if (shifts := self._shifts(inputs)) not in self._by_shifts:

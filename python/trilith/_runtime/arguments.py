@@ -1,5 +1,6 @@
 """A call's tensors: checking them against a plan, giving them the layout that kernels assume, and making the others."""
 
+from array import array
 from collections.abc import Collection, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -74,6 +75,13 @@ def sharing(inputs: Sequence[Tensor], updated: Iterable[int]) -> list[tuple[int,
     storages = [tensor.untyped_storage().data_ptr() for tensor in inputs]
     pairs = [(own, other) for own in updated for other, each in enumerate(storages) if each == storages[own]]
     return [(a, b) for a, b in pairs if a != b and np.shares_memory(_footprint(inputs[a]), _footprint(inputs[b]))]
+
+
+def neighbours(examples: Sequence[Tensor], updated: Iterable[int]) -> bytes:
+    """What a launcher needs to see that inputs like these share no memory either. See launcher/plan.c."""
+    sizes, starts = [reach(each) * each.element_size() for each in examples], [each.data_ptr() for each in examples]
+    pairs = [(a, b) for a in updated for b, size in enumerate(sizes) if a != b and sizes[a] and size]
+    return array("q", [word for a, b in pairs for word in (a, b, sizes[a], sizes[b], starts[b] - starts[a])]).tobytes()
 
 
 def _shared(updated: str, other: str) -> ValueError:
