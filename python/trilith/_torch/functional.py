@@ -13,6 +13,7 @@ from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from trilith._torch.operator import Operator
+from trilith._torch.updated_views import views_in_place
 
 
 def give_functional_form(operator: Operator, library: Any) -> None:
@@ -32,7 +33,8 @@ def without_placeholders(operator: Operator, kernel: Callable[..., Any]) -> Call
 
 def _functionalize(operator: Operator, mode: Any, op: Any, types: Any, arguments: Any, keywords: Any) -> Any:
     if not torch.compiler.is_exporting():
-        return mode.__torch_dispatch__(op, types, arguments, keywords)
+        with views_in_place([arguments[at] for at in operator.updated_positions if arguments[at] is not None]):
+            return mode.__torch_dispatch__(op, types, arguments, keywords)
     from torch._export import config
 
     with mode:
