@@ -104,9 +104,9 @@ def chunk_kda(
         "split": _arguments.splits(split_sequences, v),
         "output_final_state": _arguments.wants_state(output_final_state),
     }
-    serving = ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out
+    serving = _prefill.fields(ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out)
     if return_intermediate_states or _prefill.is_asked(serving):
-        return _prefill.call(_operators.PREFILLS, fields, serving, null_slot, return_intermediate_states)
+        return _prefill.call(_operators.PREFILLS, fields | serving, null_slot, return_intermediate_states)
     operator = _operators.SAVING_CHUNK if _flag("disable_recompute", disable_recompute) else _operators.CHUNK
     return _arguments.output_and_state(_invoke(operator, fields))
 

@@ -72,7 +72,7 @@ def causal_conv1d(
         "snapshot_offsets": snapshot_offsets,
         "snapshot_indices": snapshot_indices,
     }
-    if _prefill.is_asked(serving.values()):
+    if _prefill.is_asked(serving):
         fields = {**CONVOLVE_PREFILL.defaults, **fields, **serving, "null_slot": null_slot}
         y, final_state = update(CONVOLVE_PREFILL, *fields.values()), initial_state
     else:
