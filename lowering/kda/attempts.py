@@ -35,6 +35,10 @@ class Attempt:
     def is_on_trial(self) -> bool:
         return self.sizes is not None and not self.in_units
 
+    @property
+    def is_second(self) -> bool:
+        return self.sizes is not None and self.in_units
+
     @contextmanager
     def kernel(self, host: Host, name: str, workgroup: Workgroup, slices: Expr) -> Iterator[KernelScope]:
         with (

@@ -6,7 +6,7 @@ from a copied tile, so nothing on the serial path goes through shared memory.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -26,7 +26,6 @@ from trilith.language.tiles import (
     reduce,
     rematerialize,
     reshape,
-    schedule_barrier,
     transpose,
     uniform,
     unsigned,
@@ -37,6 +36,7 @@ from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit, solve
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.handover import Handover
+from trilith.lowering.kda.products import Products, Tile
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import Feeds, in_rows, shared, transposed_in_rows
@@ -105,6 +105,21 @@ class StateBox:
         self._box.store((in_rows if self._v_first else transposed_in_rows)(tile.to(self._element)))
 
 
+@dataclass(frozen=True)
+class Chunk:
+    """The tiles of a scan's operands, with a row for each token from `row` on. A scan opens only those that it has."""
+
+    row: Expr
+    values: Tile  # or the output's gradient
+    queries: Mapping[int, Tile]  # by the first channel of each part of the state
+    read_keys: Mapping[int, Tile]
+    write_keys: Mapping[int, Tile]
+    scores: Tile
+    solver: Tile
+    remainder: Tile
+    inverse: Tile
+
+
 class Carried:
     """The slice of the kernel's item, in parts of the key width. `op` has the operands that `kda.prepare` gives."""
 
@@ -115,6 +130,7 @@ class Carried:
         self._element, self._feeds = op.read_keys.type.element_type, Feeds()
         self._shape, key_width = (self._schedule.values, self._schedule.channels), op.read_keys.type.shape[3]
         self._parts = {channel: Variable(full(self._shape, 0.0)) for channel in range(0, key_width, self._shape[1])}
+        self._products = Products(self._schedule, self._schedule.overlaps_at(key_width))
         self._next_decays: Variable | None = None
         self.size: Expr | None = None  # after a scan on trial: the mean magnitude of the state, as a tile
         self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
@@ -218,19 +234,20 @@ class Carried:
         return self._buffer(self._op.decays).box(place, [1, 1, self._shape[1]])
 
     def _to_carry(self, first_row: Expr) -> list[Variable]:
-        """The parts and, beside a producer, the decays that are needed next, if those are sure to be there."""
-        if not self._schedule.workgroup.producer_registers or self._handover:
+        """The parts and, beside a producer, the decays that are needed next.
+
+        Those may not be there yet if they are handed over, and a second attempt has no registers for them.
+        """
+        if not self._schedule.workgroup.producer_registers or self._handover or self._attempt.is_second:
             return [*self._parts.values()]
         self._next_decays = Variable(self._decay_box(first_row, 0).load())
         return [*self._parts.values(), self._next_decays]
 
-    def _decayed(self, row: Expr, channel: int, next_row: Expr) -> Expr:
-        """A part of the state. With no producer, decays that come early wait in shared memory."""
-        part, following = self._parts[channel], channel + self._shape[1]
-        if (decays := self._next_decays) is not None:
-            decayed = part * decays
-            decays.set(self._decay_box(*((row, following) if following in self._parts else (next_row, 0))).load())
-            return decayed
+    def _decayed(self, row: Expr, channel: int) -> Expr:
+        """A part of the state. Decays that come early wait in registers, or else in shared memory."""
+        part = self._parts[channel]
+        if self._next_decays is not None:
+            return part * self._next_decays
         box = self._decay_box(row, channel)
         if not self._schedule.depth:
             return part * box.load()
@@ -239,31 +256,42 @@ class Carried:
         with self._feeds.of("decays", self._schedule.depth, box, shape).opened(box) as copy:
             return part * (copy.load() if shape is None else reshape(copy.load(), (1, self._shape[1])))
 
-    def _settle(self, product: Expr) -> Expr:
-        if self._schedule.serial:
-            schedule_barrier(product)
-        return product
+    def _decays_after(self, row: Expr, channel: int, step: int) -> Callable[[], None]:
+        """What to call once a part has decayed. It loads those that are needed next, if they wait in registers."""
 
-    def _open(self, name: str, row: Expr, channel: int = 0) -> Shared:
-        """A tile of the operand `name`, which stays in shared memory until it is closed."""
-        operand = getattr(self._op, name)
-        if name in ("v", "d_output"):
-            box = self.rows(operand, row)
-            return self._feeds.of(name, self._schedule.depth, box).open(box)
-        if self._handover and (name, channel) == ("read_keys", 0):  # a chunk's first tile
+        def load() -> None:
+            if self._next_decays is not None:
+                following = channel + self._shape[1]
+                place = (row, following) if following in self._parts else (row + step, 0)
+                self._next_decays.set(self._decay_box(*place).load())
+
+        return load
+
+    def _chunk(self, row: Expr) -> Chunk:
+        if self._handover:
             self._handover.wait(self._kernel, self.slice.whole, row, self.slice.head)
-        columns = CHUNK if name in ("scores", "solver", "remainder", "inverse") else self._shape[1]
-        box = self.slice.span.box(self._buffer(operand, 2), self.slice.head, channel, columns, row)
-        tile = self._feeds.of(name, self._schedule.depth, box).open(box)
-        if self._handover and self._handover.has_one_reader and self._slices.rows <= self._shape[0]:
-            box.discard()
-        return tile
+        queries, read_keys, write_keys = (
+            {channel: self._tile(name, row, channel, self._shape[1]) for channel in self._parts}
+            for name in ("queries", "read_keys", "write_keys")
+        )
+        values = self._tile("v" if "v" in self._op.declared else "d_output", row, None, self._shape[0])
+        pairs = (self._tile(name, row, 0, CHUNK) for name in ("scores", "solver", "remainder", "inverse"))
+        return Chunk(row, values, queries, read_keys, write_keys, *pairs)
 
-    def _close(self, *names: str) -> None:
-        for name in names:
-            self._feeds[name].close()
+    def _tile(self, name: str, row: Expr, column: int | None, columns: int) -> Tile:
+        """With no `column`, it has the slice's values. Any other has been prepared."""
 
-    @contextmanager
-    def _opened(self, name: str, row: Expr, channel: int = 0) -> Iterator[Shared]:
-        yield self._open(name, row, channel)
-        self._close(name)
+        def open_() -> Shared:
+            buffer, start = self._buffer(getattr(self._op, name), 2), self.slice.value if column is None else column
+            box = self.slice.span.box(buffer, self.slice.head, start, columns, row)
+            copy = self._feeds.of(name, self._schedule.depth, box).open(box)
+            if column is not None and self._is_sole_reader:
+                box.discard()
+            return copy
+
+        return Tile(open_, lambda: self._feeds[name].close())
+
+    @property
+    def _is_sole_reader(self) -> bool:
+        """Of tiles that are handed over."""
+        return self._handover is not None and self._handover.has_one_reader and self._slices.rows <= self._shape[0]

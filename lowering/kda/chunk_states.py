@@ -19,17 +19,16 @@ class ChunkStates:
             count += maximum(chunks.sequences - 1, 0)
         self.buffer = allocate(op.chunk_states.type, [size(op.v, 0), count])
 
-    def begin(self, kernel: KernelScope, state: Carried) -> Callable[[Expr, int, Expr], None]:
+    def begin(self, kernel: KernelScope, state: Carried) -> Callable[[Expr], None]:
         """Stores a sequence's initial state, and gives the sink for the later ones."""
         span, whole = state.slice.span, state.slice.whole
         first = self._first_number(kernel, whole)
         with when((span.first == whole.first) & (span.first < span.stop)):
-            for channel, part in state.parts.items():
-                self._store(kernel, state, first, channel, part)
+            self._store(kernel, state, first)
         shift, stop = uniform(first + 1 - whole.first // CHUNK), uniform(whole.stop)
 
-        def store(row: Expr, channel: int, part: Expr) -> None:
-            self._store(kernel, state, where(row + CHUNK < stop, shift + row // CHUNK, NO_SLOT), channel, part)
+        def store(row: Expr) -> None:
+            self._store(kernel, state, where(row + CHUNK < stop, shift + row // CHUNK, NO_SLOT))
 
         return store
 
@@ -53,8 +52,9 @@ class ChunkStates:
             total.set(total + _count(self._chunks.sequence(kernel, earlier)))
         return total
 
-    def _store(self, kernel: KernelScope, state: Carried, number: Expr, channel: int, part: Expr) -> None:
-        self._box(kernel, state, number, channel).store_in_rows(part)
+    def _store(self, kernel: KernelScope, state: Carried, number: Expr) -> None:
+        for channel, part in state.parts.items():
+            self._box(kernel, state, number, channel).store_in_rows(part)
 
     def _box(self, kernel: KernelScope, state: Carried, number: Expr, channel: int) -> StateBox:
         place = number, state.slice.head, state.slice.value, channel

@@ -68,7 +68,7 @@ def _prepare(chunk: Channels, top_strengths: Value | None) -> None:
     sums = None if is_one_step else _summed_pairs(chunk)
     betas = chunk.scalars(op.beta)
     scores, overlaps = sums or _pairs(chunk)
-    if is_one_step and fits_halves(op) and not chunk.multiply.method.asynchronous:
+    if is_one_step and fits_halves(op) and chunk.schedule.holds_operands:
         rematerialize()  # or earlier addresses would stay in the registers that the inverse needs
     strengths = shared(strength(betas, op.beta_form))
     chunk.store("scores", in_rows(scores.to(element)))

@@ -4,10 +4,11 @@ from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import log2
 from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop, when, where
-from trilith.language.tiles import Multiplier, Shared, full, rematerialize
+from trilith.language.tiles import Shared, full, rematerialize
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.decay import SQUARE, Decays, columns_before, middle, row_numbers
 from trilith.lowering.kda.inputs import squares
+from trilith.lowering.kda.schedules import PrepareSchedule
 from trilith.lowering.kda.staging import in_rows, shared
 from trilith.lowering.kda.triangles import below_diagonal
 
@@ -25,7 +26,7 @@ def by_rounds(channels: Channels) -> tuple[Expr, Expr]:
     rematerialize()  # here and below, or the addresses and masks of all the steps would be held at once
     channels.store("write_keys", keys * in_rows(decays.factors(channels.tokens).to(element)))
     rematerialize()
-    pairs = _Pairs(channels.multiply, q, k, decays)
+    pairs = _Pairs(channels.schedule, q, k, decays)
     rematerialize()
     return below_diagonal(pairs.scores.to(pairs.overlaps.element), inclusive=True), pairs.overlaps
 
@@ -41,12 +42,13 @@ class _Pairs:
     What ends up above the diagonal, and on that of `overlaps`, means nothing.
     """
 
-    def __init__(self, multiply: Multiplier, q: Shared, k: Shared, decays: Decays) -> None:
+    def __init__(self, schedule: PrepareSchedule, q: Shared, k: Shared, decays: Decays) -> None:
+        multiply = schedule.multiply
         self._multiply, self._q, self._k, self._decays = multiply, q, k, decays
         # Rounding the scores early, and taking one product at a time, leave registers for a third workgroup.
         self.scores, self.overlaps = Variable(multiply(q, k.T).wait().to(q.element)), Variable(full(SQUARE, 0.0))
         with loop(0, log2(CHUNK), carry=[self.scores, self.overlaps]) as power:
-            if not multiply.method.asynchronous and q.shape[1] > CHUNK:
+            if schedule.holds_operands and q.shape[1] > CHUNK:
                 rematerialize()  # or the addresses of all the operands' fragments would be held through the loop
             width = lift(1) << power
             with when(width < decays.tokens, carry=[self.scores, self.overlaps]):

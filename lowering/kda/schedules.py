@@ -20,6 +20,7 @@ class PrepareSchedule:
     multiply: Multiplier
     channels: int  # of the key width, at a time
     scores_in_shared: bool = False  # whether their sum over tiles of up to 64 channels is kept out of registers
+    holds_operands: bool = False  # whether the products take them in registers, which leaves none for old addresses
     scans_beside: int = 0  # if not 0, the scan shares the launch, with this many workgroups until all is prepared
 
 
@@ -30,6 +31,11 @@ class ScanSchedule:
     channels: int  # of the key width, in one part of the state
     depth: int  # of the rings; with 0, each tile is copied when it is needed
     serial: bool = False  # whether a product ends before the next one's tile is loaded, which would take registers
+    overlapping: bool = False  # whether a product runs on beside the next, and beside other work
+
+    def overlaps_at(self, key_width: int) -> bool:
+        """Each operand has one tile open at a time, so the state must be one part."""
+        return self.overlapping and key_width <= self.channels
 
     @property
     def values(self) -> int:
@@ -75,12 +81,13 @@ def crowds_registers(key_width: int) -> bool:
 @tunable
 def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
     multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
+    holds = not multiply.method.asynchronous
     if key_width <= channels:
         because("A head fits one tile of channels. Four warps share the rows of a chunk.")
-        return PrepareSchedule(Workgroup(4, resident=3 if multiply.method.asynchronous else 2), multiply, channels)
+        return PrepareSchedule(Workgroup(4, resident=2 if holds else 3), multiply, channels, holds_operands=holds)
     because("A head needs several tiles of channels, which are small since their sums take registers too.")
     channels = max(channels // 2, 32)
-    return PrepareSchedule(Workgroup(4, resident=2), multiply, channels, channels > 32 and target.lanes == 32)
+    return PrepareSchedule(Workgroup(4, resident=2), multiply, channels, channels > 32 and target.lanes == 32, holds)
 
 
 @tunable
@@ -96,7 +103,9 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int,
             return ScanSchedule(workgroup, multiply, 32, 3)
         if beside:
             because("Beside `kda_prepare` a second one holds more values, so that fewer multiprocessors scan.")
-        return ScanSchedule(replace(workgroup, warps=8) if beside else workgroup, multiply, channels, 2)
+        return ScanSchedule(
+            replace(workgroup, warps=8) if beside else workgroup, multiply, channels, 2, overlapping=True
+        )
     # Those that share a head's values all read the same keys and queries, so one L2 cache should serve them.
     workgroup = Workgroup(4, neighbours=-(-value_width // (4 * WARP_ROWS)))
     if is_crowded or not (is_aligned and element_info(element).native_mma):

@@ -1,12 +1,15 @@
 """The state's gradient on its way from a sequence's last chunk to its first."""
 
+from collections.abc import Mapping
+
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import f32
-from trilith.language.arithmetic import Expr, Variable, absolute, ceil_div, lift, loop, maximum, minimum
+from trilith.language.arithmetic import Expr, Variable, absolute, lift, loop, maximum, minimum
 from trilith.language.tiles import Shared, full, reduce, rematerialize, schedule_barrier
-from trilith.lowering.kda.carried import Carried
+from trilith.lowering.kda.carried import Carried, Chunk
 from trilith.lowering.kda.chunk_units import RowUnits, query_unit
+from trilith.lowering.kda.products import Tile
 from trilith.lowering.kda.schedules import crowds_registers
 from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 from trilith.lowering.kda.units import Unit, peak, unit_for_f16
@@ -25,33 +28,60 @@ class Gradient(Carried):
         self, d_states: Value | None = None, d_residuals: Value | None = None, units: RowUnits | None = None
     ) -> None:
         """Stores the gradient at each chunk's end, and that of its residuals, if it is given their buffers."""
-        overlaps = self._schedule.multiply.method.asynchronous and not self._is_crowded
         self._peaks = [Variable(full((self._shape[0], 1), 0.0))] if self._attempt.is_on_trial else []
         with self._scanning() as span:
-            last = span.first + (ceil_div(maximum(span.stop - span.first, 0), CHUNK) - 1) * CHUNK
+            last = span.first + (span.chunk_count - 1) * CHUNK
             with loop(0 - last, 1 - span.first, CHUNK, carry=[*self._to_carry(last), *self._peaks]) as negated:
                 if not self._schedule.workgroup.producer_registers:
                     rematerialize()  # or the addresses of all the copies would be held through the loop
-                row = 0 - negated
-                d_output, unit = self._d_output(row)
-                if units:
-                    self.store_units(units, row, unit)
-                d_updates = self._d_updates(d_output, d_states, row)
-                if overlaps and d_residuals is not None:
-                    self._finish_overlapped(d_updates, d_output, d_residuals, row)
-                else:
-                    self._finish_serially(d_updates, d_output, d_residuals, row)
-                for part in self._parts.values():
-                    part.set(unit * part)
+                self._step(self._chunk(0 - negated), d_states, d_residuals, units)
 
-    def _d_output(self, row: Expr) -> tuple[Expr | Shared, Unit]:
+    def _step(self, chunk: Chunk, d_states: Value | None, d_residuals: Value | None, units: RowUnits | None) -> None:
+        """The formulas of `kda.scan_backward`, transposed."""
+        row, product, element = chunk.row, self._products, self._element
+        d_output, unit = self._d_output(chunk)
+        if units:
+            self.store_units(units, row, unit)
+        d_updates = product(d_output, chunk.scores).wait()
+        for channel, part in self._parts.items():
+            adding = product.start(rounded := part.to(element), chunk.write_keys[channel].T, d_updates)
+            if d_states is not None:
+                self.box(d_states, True, self.slice.span.number_at(row), channel).store(in_rows(rounded))
+            part.set(self._decayed(row, channel))
+            self._decays_after(row, channel, -CHUNK)()
+            d_updates = adding.wait()
+            if self._is_crowded or not self._schedule.depth:
+                schedule_barrier(part, d_updates)
+        d_updates = d_updates.to(element)
+
+        if not product.overlap:  # which frees the registers of the output's gradient
+            self._add(d_output, chunk.queries)
+        inverted = None if d_residuals is None else product(d_updates, chunk.inverse)
+        solved = product(d_updates, chunk.solver)
+        residuals = inverted.wait().to(element) if inverted else None
+        d_recalled = (0.0 - self._solver_unit(row) * solved.wait()).to(element)
+        if residuals is not None:
+            product.meanwhile(self._store_residuals, d_residuals, row, residuals)
+        if product.overlap:
+            self._add(d_output, chunk.queries)
+        self._add(d_recalled, chunk.read_keys)
+        for part in self._parts.values():
+            part.set(unit * part)
+
+    def _add(self, left: Expr | Shared, right: Mapping[int, Tile]) -> None:
+        for channel, part in self._parts.items():
+            part.set(self._products(left, right[channel], part).wait())
+
+    def _d_output(self, chunk: Chunk) -> tuple[Expr | Shared, Unit]:
         """Also gives the one unit of all the chunk's work, and brings the parts to it."""
-        norm = self._query_norm(row)
-        with self._opened("d_output", row) as copy:
-            if not self._attempt.in_units:
-                return copy.T.load() if self._schedule.depth else copy.T, Unit()  # Only a ring wants its room back.
-            d_output = copy.T.load().to(f32())
-        norm = lift(1.0) if norm is None else norm
+        norm, copy = self._query_norm(chunk.row), chunk.values.open().T
+        if not (self._attempt.in_units or self._schedule.depth):  # Only a ring wants its room back.
+            return copy, Unit()
+        loaded = copy.load()
+        chunk.values.close()
+        if not self._attempt.in_units:
+            return loaded, Unit()
+        d_output, norm = loaded.to(f32()), lift(1.0) if norm is None else norm
         of_queries, held, arriving = query_unit(norm), peak(*self._parts.values()), peak(d_output)
         most = maximum(held, maximum(arriving * norm, of_queries * arriving))
         unit = unit_for_f16(maximum(held, arriving * (norm * _SPREAD)), most)
@@ -69,55 +99,3 @@ class Gradient(Carried):
 
     def _mean_magnitudes(self) -> Expr:
         return super()._mean_magnitudes() + self._peaks[0] * 0.0  # which is NaN for an infinite peak
-
-    def _d_updates(self, d_output: Expr | Shared, d_states: Value | None, row: Expr) -> Expr:
-        """Each part of the gradient is stored, and then decays, under its product."""
-        multiply = self._schedule.multiply
-        with self._opened("scores", row) as scores:
-            d_updates = self._settle(multiply(d_output, scores).wait())
-        for channel, part in self._parts.items():
-            rounded = part.to(self._element)
-            with self._opened("write_keys", row, channel) as keys:
-                pending = multiply(rounded, keys.T, d_updates)
-                if d_states is not None:
-                    self.box(d_states, True, self.slice.span.number_at(row), channel).store(in_rows(rounded))
-                part.set(self._decayed(row, channel, row - CHUNK))
-                d_updates = pending.wait()
-            if self._is_crowded or not self._schedule.depth:
-                schedule_barrier(part, d_updates)
-        return d_updates.to(self._element)
-
-    def _finish_overlapped(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Value, row: Expr) -> None:
-        """Both products with `d_updates` run together, and the residuals leave during the next."""
-        multiply, element = self._schedule.multiply, self._element
-        with self._opened("inverse", row) as inverse, self._opened("solver", row) as solver:
-            products = multiply(d_updates, inverse), multiply(d_updates, solver)
-            residuals = products[0].wait().to(element)
-            d_recalled = (0.0 - self._solver_unit(row) * products[1].wait()).to(element)
-        for channel, part in self._parts.items():
-            with self._opened("queries", row, channel) as queries:
-                pending = multiply(d_output, queries, part)
-                if channel == 0:
-                    self._store_residuals(d_residuals, row, residuals)
-                part.set(pending.wait())
-            self._add(d_recalled, "read_keys", row, channel)
-
-    def _finish_serially(self, d_updates: Expr, d_output: Expr | Shared, d_residuals: Value | None, row: Expr) -> None:
-        """Holds one product's result at a time, beside a state that may fill half of the registers."""
-        multiply, element = self._schedule.multiply, self._element
-        for channel in self._parts:
-            self._add(d_output, "queries", row, channel)
-        if d_residuals is not None:
-            with self._opened("inverse", row) as inverse:
-                residuals = self._settle(multiply(d_updates, inverse).wait())
-                self._store_residuals(d_residuals, row, residuals.to(element))
-        with self._opened("solver", row) as solver:
-            d_recalled = (0.0 - self._solver_unit(row) * self._settle(multiply(d_updates, solver).wait())).to(element)
-        for channel in self._parts:
-            self._add(d_recalled, "read_keys", row, channel)
-
-    def _add(self, left: Expr | Shared, name: str, row: Expr, channel: int) -> None:
-        part = self._parts[channel]
-        with self._opened(name, row, channel) as right:
-            part.set(self._schedule.multiply(left, right, part).wait())
-        self._settle(part)
