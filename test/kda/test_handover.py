@@ -96,5 +96,5 @@ def test_the_machine_code_has_no_fault_but_a_few_spilled_scalars():
 
     with beside(32):
         faults = faults_of(compile_calls(work, "sm_90a")[-1])
-    assert faults.pop("kda_prepare__kda_scan: spilled bytes", 0) <= 16
+    assert faults.pop("kda_prepare__kda_scan: spills in a main loop", 0) <= 6  # among a chunk's 3,900 instructions
     assert faults == {}

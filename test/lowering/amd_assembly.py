@@ -4,10 +4,13 @@ import re
 
 import networkx
 
+from test.lowering.loops import innermost_loops
 from trilith.lowering.amd.assembly import basic_blocks
 
+_DIRECT_LOAD = r"(?m) lds$|^global_load_lds"
 
-def _flow(assembly):
+
+def flow(assembly):
     """A graph of the basic blocks, by their numbers, with an edge to each that may run next."""
     graph = networkx.DiGraph()
     for number, (instructions, successors) in enumerate(basic_blocks(assembly)):
@@ -22,17 +25,7 @@ def mnemonics(assembly):
 
 def prefetching_loops(assembly):
     """The text of each innermost loop among those that both multiply and load straight into LDS."""
-    graph = _flow(assembly)
-
-    def within(nodes):
-        for loop in networkx.strongly_connected_components(graph.subgraph(nodes)):
-            text = "\n".join(graph.nodes[number]["text"] for number in sorted(loop))
-            repeats = len(loop) > 1 or graph.has_edge(*loop, *loop)
-            if repeats and "v_mfma" in text and re.search(r"(?m) lds$|^global_load_lds", text):
-                entries = {number for number in loop if not loop.issuperset(graph.predecessors(number))}
-                yield from list(within(loop - entries)) or [text]
-
-    return list(within(graph.nodes))
+    return innermost_loops(flow(assembly), lambda text: "v_mfma" in text and re.search(_DIRECT_LOAD, text))
 
 
 def counted_waits(text):

@@ -7,7 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from test.lowering.amd_assembly import counted_waits, prefetching_loops
+from test.lowering.amd_assembly import counted_waits, flow, prefetching_loops
+from test.lowering.loops import main_loops
+from test.lowering.sass import sass_flow
 from trilith._emulator.banks import count_conflicts
 from trilith._runtime import Program, cache
 from trilith.dialect import tile
@@ -24,6 +26,7 @@ from trilith.passes.rewriting import is_loop
 from trilith.passes.tile.shared_memory import moves_of
 
 SHARED_KB = {"sm_90a": 227, "sm_80": 99, "sm_75": 64, "gfx950": 160}
+MOST_SPILLED_BYTES = 256
 MATRIX_INSTRUCTIONS = {"wgmma": "wgmma.mma_async", "m16n8k": "mma.sync", "mfma": "v_mfma_f32"}
 
 needs_ptxas = pytest.mark.skipif(find_ptxas() is None, reason="needs ptxas")
@@ -71,10 +74,18 @@ def ptxas_report(ptx, target):
     return PtxasReport(**cache.fetch(key, lambda: vars(replace(run_ptxas(ptx, target), cubin=None))))
 
 
+def spill_faults(spilled, read_flow):
+    """A few bytes outside the main loops cost less than most ways to avoid them."""
+    loops = "\n".join(main_loops(read_flow())) if spilled else ""
+    return {
+        "spills in a main loop": len(re.findall(r"\b(?:STL|LDL|scratch_)", loops)),
+        "spilled bytes too many": max(spilled - MOST_SPILLED_BYTES, 0),
+    }
+
+
 def nvidia_faults(kernel, code, target):
     report = ptxas_report(code.assembly, target)
-    return {
-        "spilled bytes": max(report.spill_bytes, report.stack_bytes),
+    return spill_faults(max(report.spill_bytes, report.stack_bytes), lambda: sass_flow(code.assembly, target)) | {
         "serialised wgmma": len(report.serialised),
         "accesses ahead of the wait": accesses_ahead_of_the_wait(kernel, code.assembly) if target == "sm_90a" else 0,
     }
@@ -84,8 +95,7 @@ def amd_faults(kernel, code):
     """LLVM may tighten a counted wait or add its own, and says nothing when it does."""
     waits = [counted_waits(loop) for loop in prefetching_loops(code.assembly)]
     asked = {op.pending for op in ops_of(kernel, tile.CopyWait) if any(map(is_loop, ancestors(op)))} - {0}
-    return {
-        "spilled bytes": code.spill_bytes,
+    return spill_faults(code.spill_bytes, lambda: flow(code.assembly)) | {
         "loops that drain their prefetch": sum(0 in each for each in waits),
         "packed float32 instructions": len(re.findall(r"v_pk_\w+_f32", code.assembly)),
         "counted waits lost": len(asked - set().union(*waits)),

@@ -29,7 +29,7 @@ from trilith.dialect.parsing import parse_verified
 from trilith.dialect.plan import Reshape
 from trilith.dialect.structure import ops_of, producer, target_of, users, walk
 from trilith.language.arithmetic import Variable, loop
-from trilith.language.tiles import Multiplier, Ring, full
+from trilith.language.tiles import Multiplier, Ring, full, schedule_barrier
 from trilith.lowering.host import Workgroup
 
 pytestmark = pytest.mark.slow
@@ -41,6 +41,7 @@ WITHOUT_PRODUCTS = (
     "kda_drafts",
     "kda_norm",
 )
+TOO_MANY = "spilled bytes too many"
 WITH_WGMMA = ("nsa_prefill", "nsa_training", "kda_training", "gdn_training", "markov", "speculation")
 
 # What gfx950's schedules count on, by kernel: the shape of its MFMA, and the waves that a CU has room for.
@@ -114,6 +115,26 @@ def test_the_faults_of_a_bad_kernel_are_found(monkeypatch, tmp_path):
     arrays = np.zeros((32, 32), np.float32), np.zeros((32, 64), np.float16)
     faults = faults_of(trilith.compile(write(body, "gfx950", arrays, Workgroup(1), 1)))
     assert set(faults) == {"body: loops that drain their prefetch", "body: scalar products", "body: bank conflicts"}
+
+
+@needs_ptxas
+@pytest.mark.parametrize(
+    ("rows", "steps", "kinds"),
+    [(64, 1, []), (128, 1, [TOO_MANY]), (64, None, ["spills in a main loop", TOO_MANY])],
+)
+def test_a_spill_counts_if_it_is_large_or_in_a_loop(rows, steps, kinds):
+    """With so many workgroups resident, a thread has 64 registers."""
+
+    def body(item, result, source):
+        with loop(0, steps or source.size(0), carry=[total := Variable(full((rows, 128), 0.0))]) as row:
+            total.set(total + source.box([row, 0], [rows, 128]).load())
+            schedule_barrier(total)
+        result.box([0, 0], [rows, 128]).store(total)
+
+    array = np.zeros((rows, 128), np.float32)
+    program = trilith.compile(write(body, "sm_80", [array, array], Workgroup(4, resident=8), 1))
+    assert program.kernels[0].spill_bytes > 0
+    assert list(faults_of(program)) == [f"body: {kind}" for kind in kinds]
 
 
 def test_selection_waits_before_it_touches_what_the_scan_writes():
