@@ -68,18 +68,18 @@ class StateSlices:
     @property
     def count(self) -> Expr:
         pieces = self.pieces.sequences if isinstance(self.pieces, Chunks) else self.pieces.count
-        return pieces * (self.heads * self._tiles)
+        return pieces * (self.heads * self.per_head)
 
     def at(self, kernel: KernelScope, item: Expr) -> StateSlice:
-        number, head = item // (self.heads * self._tiles), item // self._tiles % self.heads
+        number, head = item // (self.heads * self.per_head), item // self.per_head % self.heads
         if isinstance(self.pieces, Chunks):
             span = whole = self.pieces.sequence(kernel, number)
         else:
             span, whole = self.pieces.segment(kernel, number)
-        return StateSlice(number, span, whole, head, item % self._tiles * self.schedule.values)
+        return StateSlice(number, span, whole, head, item % self.per_head * self.schedule.values)
 
     @property
-    def _tiles(self) -> int:
+    def per_head(self) -> int:
         return -(-self.rows // self.schedule.values)
 
 
@@ -136,7 +136,7 @@ class Carried:
         self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
         self._top_strengths = beside(host, kernel, op.solver)
         self._firsts = FirstDecays.beside(host, op.decays)
-        self._handover = Handover.beside(host, op.decays) if isinstance(op, Scanning) else None
+        self._handover = Handover.of(host, op.decays) if isinstance(op, Scanning) else None
         self.slice = slices.at(kernel, kernel.item)
 
     @property
@@ -198,7 +198,7 @@ class Carried:
         if self._op.cu_seqlens is not None:
             self.slice = replace(self.slice, span=self.slice.span.warp_uniform())
         if self._handover:
-            self._kernel.start_beside(self._handover.scans)
+            self._kernel.start_beside(self._handover.scans * self._slices.per_head)
         yield self.slice.span
         self.move_to(self._slices)
         if self._attempt.is_on_trial:
@@ -279,19 +279,14 @@ class Carried:
         return Chunk(row, values, queries, read_keys, write_keys, *pairs)
 
     def _tile(self, name: str, row: Expr, column: int | None, columns: int) -> Tile:
-        """With no `column`, it has the slice's values. Any other has been prepared."""
+        """With no `column`, it has the slice's values."""
 
         def open_() -> Shared:
-            buffer, start = self._buffer(getattr(self._op, name), 2), self.slice.value if column is None else column
-            box = self.slice.span.box(buffer, self.slice.head, start, columns, row)
+            operand, start = getattr(self._op, name), self.slice.value if column is None else column
+            box = self.slice.span.box(self._buffer(operand, 2), self.slice.head, start, columns, row)
             copy = self._feeds.of(name, self._schedule.depth, box).open(box)
-            if column is not None and self._is_sole_reader:
+            if self._handover and operand in self._handover.read_once and self._slices.per_head == 1:
                 box.discard()
             return copy
 
         return Tile(open_, lambda: self._feeds[name].close())
-
-    @property
-    def _is_sole_reader(self) -> bool:
-        """Of tiles that are handed over."""
-        return self._handover is not None and self._handover.has_one_reader and self._slices.rows <= self._shape[0]

@@ -5,6 +5,7 @@ sequence's start to its end, and then those of the next heads. Every preparing w
 no chunk, so no boundaries can make a scan wait for ever.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trilith.dialect import kda
@@ -21,23 +22,24 @@ from trilith.lowering.kda.chunks import Chunks, Span
 class Handover:
     chunks: Chunks
     heads: int
-    scans: int  # workgroups that scan while others prepare
+    scans: int  # heads that are scanned while others are prepared
     flags: Flags
-    has_one_reader: bool  # of the prepared tiles, among the ops
+    read_once: frozenset[Value]  # the buffers of prepared tiles that only one operand of one op takes
 
     @classmethod
-    def for_prepare(cls, op: kda.Prepare, host: Host, chunks: Chunks, scans: int) -> "Handover | None":
+    def for_prepare(cls, op: kda.Prepare, host: Host, scans: int, buffers: Iterable[Value | None]) -> "Handover | None":
         """A split scan wants all its chunks at once, and one in f16 may want them again."""
-        readers = {user for result in op.results for user in users(result)}
+        readers = users(op.decays)
         is_split = any(isinstance(each, kda.SegmentStarts) for each in readers)
         is_scanned = any(isinstance(each, kda.Scanning) for each in readers) and not is_split
         if not (scans and is_scanned) or element_info(op.q.type).lacks_range:
             return None
-        heads = op.decays.type.shape[1]
-        return cls(chunks, heads, scans, Flags(host, "kda_lower_flags", chunks.count * heads), len(readers) == 1)
+        chunks, heads = Chunks(op.q, op.cu_seqlens), op.decays.type.shape[1]
+        read_once = (each for each, result in zip(buffers, op.results, strict=True) if len(list(result.uses)) == 1)
+        return cls(chunks, heads, scans, Flags(host, "kda_lower_flags", chunks.count * heads), frozenset(read_once))
 
     @classmethod
-    def beside(cls, host: Host, decays: Value) -> "Handover | None":
+    def of(cls, host: Host, decays: Value) -> "Handover | None":
         return host.once((cls, decays), lambda: None)
 
     def attach(self, host: Host, decays: Value) -> None:
@@ -51,7 +53,7 @@ class Handover:
         return self.chunks.chunk(kernel, number), group * self._together + kernel.item % self._together
 
     def wait(self, kernel: KernelScope, whole: Span, row: Expr, head: Expr) -> None:
-        """For the workgroup that prepares the sequence's chunk at `row`."""
+        """For the workgroup that prepares the sequence's chunk at `row`. This inverts `place`."""
         turn = head // self._together * whole.chunk_count + (whole.number_at(row) - whole.number)
         item = whole.number * self.heads + turn * self._together + head % self._together
         self.flags.wait(kernel, item)

@@ -42,7 +42,7 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
         top_strengths = allocate_beside(host, chunks, heads, results["solver"])
         if firsts := FirstDecays.for_prepare(op, chunks):
             firsts.attach(host, results["decays"])
-    if handover := Handover.for_prepare(op, host, chunks, schedule.scans_beside):
+    if handover := Handover.for_prepare(op, host, schedule.scans_beside, results.values()):
         handover.attach(host, results["decays"])
 
     with host.kernel("kda_prepare", schedule.workgroup, chunks.count * heads) as kernel:

@@ -35,7 +35,7 @@ class _Results(NamedTuple):
 
 
 def schedule_of(op: kda.Scanning | kda.SegmentStarts, host: Host) -> ScanSchedule:
-    widths, beside = (op.read_keys.type.shape[3], op.v.type.shape[3]), Handover.beside(host, op.decays) is not None
+    widths, beside = (op.read_keys.type.shape[3], op.v.type.shape[3]), Handover.of(host, op.decays) is not None
     return for_scan(host.target, op.v.type.element_type, *widths, beside)
 
 

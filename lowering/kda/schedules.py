@@ -21,7 +21,7 @@ class PrepareSchedule:
     channels: int  # of the key width, at a time
     scores_in_shared: bool = False  # whether their sum over tiles of up to 64 channels is kept out of registers
     holds_operands: bool = False  # whether the products take them in registers, which leaves none for old addresses
-    scans_beside: int = 0  # if not 0, the scan shares the launch, with this many workgroups until all is prepared
+    scans_beside: int = 0  # if not 0, the scan shares the launch, on so many heads at once until all is prepared
 
 
 @dataclass(frozen=True)
