@@ -33,9 +33,7 @@ class Field(Generic[T]):
     public: str | None = None  # the argument's name in calls from Python, if it is another
     only: Literal["ir", "call"] | None = None  # "ir" for what only passes use, and "call" for what the IR does not keep
     default: T | Formula[T] | None = None
-    added: bool = (
-        False  # after a release. It follows the op's other fields, and leaves tuned schedules valid if unused.
-    )
+    added: bool = False  # after a release. It follows the other fields and, if unused, leaves tuned schedules valid.
 
     def __get__(self, op: object, owner: type | None = None) -> T:
         """Python asks only for a field that `op` was not given."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, pairwise
 from math import prod
 from typing import Any, TypeVar
@@ -106,12 +105,18 @@ class KernelScope:
     def __init__(self, block: ir.Block, host_point: ir.InsertionPoint) -> None:
         self._block, self._host_point = block, host_point
         self.passed: list[Value] = []
+        self._reused: dict[object, Any] | None = None
 
     def reuse_arguments(self) -> None:
         """For a body that asks for the same buffers and numbers in many places: each becomes one argument."""
-        number = self.number
-        by_value = cache(lambda value: number(Expr(value)))
-        vars(self).update(buffer=cache(self.buffer), number=lambda each: by_value(each.value))
+        self._reused = {}
+
+    def _once(self, make: Callable[..., T], *key: Any) -> T:
+        made = {} if self._reused is None else self._reused
+        if key not in made:
+            made[key] = make(*key)
+        found: T = made[key]
+        return found
 
     def _argument(self, value: Value, type_: ir.Type) -> Value:
         self.passed.append(value)
@@ -119,6 +124,9 @@ class KernelScope:
 
     def buffer(self, value: Value, *merge: int) -> Buffer:
         """`merge` gives the lengths of the groups of leading axes that become one axis each."""
+        return self._once(self._buffer, value, *merge)
+
+    def _buffer(self, value: Value, *merge: int) -> Buffer:
         if not merge:
             return Buffer(self._argument(value, value.type))
         groups = (*merge, *[1] * (value.type.rank - sum(merge)))
@@ -137,9 +145,12 @@ class KernelScope:
 
     def number(self, value: Expr) -> Expr:
         """What the host knows of its sign, the kernel knows too."""
-        argument = Expr(self._argument(value.value, integer(32)))
+        return self._once(self._number, value.value)
+
+    def _number(self, value: Value) -> Expr:
+        argument = Expr(self._argument(value, integer(32)))
         with ir.InsertionPoint.at_block_begin(self._block):
-            return unsigned(argument) if is_unsigned(value.value) else argument
+            return unsigned(argument) if is_unsigned(value) else argument
 
 
 class Host:
