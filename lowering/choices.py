@@ -44,7 +44,7 @@ class _Chooser:
     op: Any
     module: ir.Operation
     overrides: Overrides
-    made: dict[int, Choice] = dataclasses.field(default_factory=dict)  # by the number of the next kernel
+    made: dict[int, Choice | None] = dataclasses.field(default_factory=dict)  # by the number of the next kernel
     reasons: list[str] | None = None  # while a schedule's function runs
 
     def choose(self, function: str, schedule: S, reasons: list[str]) -> S:
@@ -97,6 +97,12 @@ def because(reason: str) -> None:
         chooser.reasons.append(reason)
 
 
+def end_schedule() -> None:
+    """The op's further kernels do not follow the schedule that it has chosen."""
+    if chooser := _chooser.get():
+        chooser.made[len(_kernels(chooser.module))] = None
+
+
 @contextmanager
 def stated_reasons() -> Iterator[dict[str, list[str]]]:
     """Gathers those of the ops that are lowered in this block, by site."""
@@ -115,13 +121,15 @@ def choosing(op: Any, module: ir.Operation) -> Iterator[None]:
     try:
         yield
     except (ArithmeticError, AssertionError, LookupError, ValueError) as error:
-        if not any(choice.overridden for choice in chooser.made.values()):
+        if not any(choice and choice.overridden for choice in chooser.made.values()):
             raise
         raise PassError(op, f"cannot be written with its overridden schedule: {error}") from error
     finally:
         _chooser.reset(token)
     for start, stop in pairwise([*chooser.made, len(_kernels(module))]):
-        site, settings, overridden = chooser.made[start]
+        if (choice := chooser.made[start]) is None:
+            continue
+        site, settings, overridden = choice
         report = _attribute({"site": site, "settings": settings, "overridden": " ".join(overridden)})
         # Beside its products, an op may launch small kernels that make tables and follow no schedule.
         kernels = _kernels(module)[start:stop]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
+from trilith.dialect.spec import Declaration
 from trilith.language.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
 from trilith.language.tiles import Box, Buffer, full, uniform, unsigned
 from trilith.lowering.cuts import boundary, last_at_most
@@ -61,6 +62,12 @@ class Chunks:
             runtime_assert(
                 size(initial_state, 0) == self.sequences, "'initial_state' must have one state for each sequence"
             )
+
+    def assert_entries(self, op: Declaration, *names: str) -> None:
+        """For those of the named operands that `op` has."""
+        for name in names:
+            if (given := op.fields().get(name)) is not None:
+                runtime_assert(size(given, 0) == self.sequences, f"'{name}' must have an entry for each sequence")
 
     def sequence(self, kernel: KernelScope, sequence: Expr) -> Span:
         length = kernel.number(self._length)

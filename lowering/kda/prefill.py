@@ -31,11 +31,8 @@ from trilith.lowering.rules import lowers
 
 @lowers(kda.PrefillStarts)
 def prefill_starts(op: kda.PrefillStarts, host: Host) -> list[Value]:
-    pool, summaries, firsts = (
-        Pool(op, Chunks(op.v, op.cu_seqlens)),
-        summarize(op, host),
-        FirstDecays.beside(host, op.decays),
-    )
+    pool, firsts = Pool(op, Chunks(op.v, op.cu_seqlens)), FirstDecays.beside(host, op.decays)
+    summaries = summarize(op, host)
     return [summaries.chain(host, op.initial_state, op.state_v_first, firsts, lambda *at: Slots(pool, *at).source)]
 
 

@@ -6,23 +6,21 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.language.arithmetic import Expr, lift, where
 from trilith.language.tiles import as_index
-from trilith.lowering.host import KernelScope, runtime_assert, size
+from trilith.lowering.host import KernelScope, size
 from trilith.lowering.kda.chunks import Chunks, Span
-from trilith.lowering.kda.slots import NO_SLOT
+from trilith.lowering.kda.slots import NO_SLOT, last_slot, slot_of
 
 
 class Pool:
     """The host's side. It measures the buffers of states, since a producer may not touch one that its kernel writes."""
 
     def __init__(self, op: kda.Resuming, chunks: Chunks) -> None:
-        given = {name: value for name, value in op.fields().items() if value is not None}
-        self.op, self.snapshots = op, given.get("snapshots", op.initial_state)
-        self.has_snapshots_inside = "snapshots" not in given
+        self.op, apart = op, op.fields().get("snapshots")
+        self.has_snapshots_inside, self.snapshots = apart is None, op.initial_state if apart is None else apart
         self.counts = {states: size(states, 0) for states in (op.initial_state, self.snapshots) if states is not None}
-        names = [name for name in ("slots", "has_initial_state", "snapshot_offsets") if name in given][:1]  # All agree.
-        names += ["initial_state"] * ("slots" not in given) + ["snapshots"] * ("snapshot_slots" not in given)
-        for name in filter(given.__contains__, names):
-            runtime_assert(size(given[name], 0) == chunks.sequences, f"'{name}' must have an entry for each sequence")
+        chunks.assert_entries(op, "initial_state" if op.slots is None else "slots", "snapshot_offsets")
+        if apart is not None and op.snapshot_slots is None:
+            chunks.assert_entries(op, "snapshots")
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,7 @@ class Slots:
 
     @property
     def last(self) -> Expr:
-        """A sequence without tokens leaves a pool alone."""
-        return self.own if self._op.slots is None else where(self.whole.first < self.whole.stop, self.own, NO_SLOT)
+        return last_slot(self._op, self.whole, self.own)
 
     @property
     def snapshot(self) -> Expr:
@@ -71,8 +68,8 @@ class Slots:
     def _among(self, states: Value, slots: Value | None) -> Expr:
         if slots is None:
             return self.whole.sequence
-        slot, count = as_index(self._read(slots)), self.kernel.number(self.pool.counts[states])
-        return where((slot >= 0) & (slot < count) & (slot != self._op.null_slot), slot, NO_SLOT)
+        count = self.kernel.number(self.pool.counts[states])
+        return slot_of(self._op, slots, self.kernel.buffer, self.whole.sequence, count)
 
     def _read(self, vector: Value) -> Expr:
         return self.kernel.buffer(vector).read(self.whole.sequence)

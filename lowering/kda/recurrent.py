@@ -15,7 +15,7 @@ from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, exp2, fma, lift, loop, when, where
 from trilith.language.tiles import Box, full, reduce, transpose
 from trilith.lowering.donation import destination, take_over
-from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
+from trilith.lowering.host import Host, KernelScope, allocate, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, normalized, strength
 from trilith.lowering.kda.schedules import for_recurrent
@@ -30,7 +30,7 @@ def recurrent(op: kda.Recurrent, host: Host) -> list[Value]:
     if op.slots is None:
         chunks.assert_state_count(op.initial_state)
     else:
-        runtime_assert(size(op.slots, 0) == chunks.sequences, "'slots' must have an entry for each sequence")
+        chunks.assert_entries(op, "slots")
     if op.slots is not None or isinstance(op, kda.RecurrentUpdate):
         final_state = take_over(op, "initial_state", host)
     else:

@@ -1,4 +1,4 @@
-"""Where decoding finds a sequence's state, and where it leaves it."""
+"""Which numbers name a state of a pool, and where decoding finds a sequence's state and leaves it."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -15,6 +15,11 @@ NO_SLOT = -1  # a box there reads as zeros and is never written
 Buffers: TypeAlias = Callable[[Value], Buffer]
 
 
+def slot_of(op: Declaration, slots: Value | None, buffer: Buffers, sequence: Expr, count: Expr) -> Expr:
+    """The sequence's entry in `slots`, or NO_SLOT if that names none of `count` states. Without them, its number."""
+    return sequence if slots is None else _checked(op, buffer(slots).read(sequence), count)
+
+
 def first_slot(op: kda.Recurrent, buffer: Buffers, sequence: Expr) -> Expr:
     if op.slots is None:
         return sequence
@@ -25,22 +30,21 @@ def first_slot(op: kda.Recurrent, buffer: Buffers, sequence: Expr) -> Expr:
         slot = slots.read(sequence, 0)
     else:
         slot = slots.read(sequence, clamp(as_index(buffer(op.accepted).read(sequence)), 1, slots.size(1)) - 1)
-    return checked(op, buffer(op.initial_state), slot)
+    return _checked(op, slot, buffer(op.initial_state).size(0))
 
 
 def token_slot(op: kda.Recurrent, buffer: Buffers, sequence: Expr, first: Expr, token: Expr) -> Expr:
     """For the state after a draft token."""
     slots = buffer(op.slots)
-    slot = checked(op, buffer(op.initial_state), slots.read(sequence, token))
+    slot = _checked(op, slots.read(sequence, token), buffer(op.initial_state).size(0))
     return where((first != NO_SLOT) & (token < slots.size(1)), slot, NO_SLOT)
 
 
-def last_slot(op: kda.Recurrent, span: Span, first: Expr) -> Expr:
+def last_slot(op: Declaration, span: Span, first: Expr) -> Expr:
     """A sequence without tokens leaves a pool alone."""
     return first if op.slots is None else where(span.stop > span.first, first, NO_SLOT)
 
 
-def checked(op: Declaration, pool: Buffer, slot: Expr) -> Expr:
-    """A number from the op's `slots`, or NO_SLOT if it names no state."""
+def _checked(op: Declaration, slot: Expr, count: Expr) -> Expr:
     slot = as_index(slot)
-    return where((slot >= 0) & (slot < pool.size(0)) & (slot != op.null_slot), slot, NO_SLOT)
+    return where((slot >= 0) & (slot < count) & (slot != op.null_slot), slot, NO_SLOT)

@@ -10,9 +10,13 @@ from test.backends import EMULATORS, GPUS, REFERENCE, assert_close, bits, in_flo
 from test.kda.cases import TOLERANCES, Case, chunked
 from test.kda.convolution_cases import Convolution
 from test.lowering.headline import KDA_FLAGS, compile_calls
-from test.lowering.machine_faults import faults_of, needs_ptxas
+from test.lowering.machine_faults import faults_of, module_of, needs_ptxas
 from trilith._torch.accuracy import relative_error
+from trilith.dialect import tile
+from trilith.dialect.context import mlir_context
+from trilith.dialect.structure import ops_of
 from trilith.kda import causal_conv1d, chunk_kda
+from trilith.lowering.choices import choices_of
 
 TOKENS = ("q", "k", "v", "g", "beta")
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -222,6 +226,8 @@ def test_resuming_from_a_snapshot_gives_the_bits_of_the_unbroken_run(backend, ca
     resumed = backend.run(chunked, **rows_from(inputs, 64) | {"initial_state": snapshots})
     assert torch.equal(bits(resumed[0].cpu()), bits(output[:, 64:]))
     assert torch.equal(bits(resumed[1].cpu()), bits(final_state))
+    if case.dtype != F16:
+        assert torch.equal(bits(backend.run(chunked, **inputs)[0].cpu()), bits(output))
 
 
 @on(EMULATORS[0], *GPUS)
@@ -265,11 +271,13 @@ def test_bad_arguments_are_named(changes, message, monkeypatch):
         chunk_kda(**SMALL.inputs() | changes)
 
 
-def test_the_pool_may_be_named_as_the_snapshots_buffer():
+def test_the_pool_may_be_named_as_the_snapshots_buffer_but_a_part_of_it_may_not():
     inputs = SMALL.inputs()
     pool = inputs["initial_state"].clone()
     chunk_kda(**inputs | {"initial_state": pool, "snapshots": pool})
     assert torch.equal(pool, serve(REFERENCE, inputs)[1])
+    with pytest.raises(ValueError, match="initial_state: found memory that snapshots shares"):
+        chunk_kda(**inputs | {"initial_state": pool, "snapshots": pool[1:]})
 
 
 BOUNDS = (2, 40, 40, 42, 60, 61, 70)
@@ -308,6 +316,17 @@ def test_the_convolution_prefills_on_a_pool(backend, case):
     assert_close(y.cpu(), expected_y.view(y.shape))
     assert not y.cpu()[expected_y.view(y.shape) == 0].any()
     assert torch.equal(pool.cpu(), expected.mT)
+
+
+def test_the_convolutions_schedule_is_noted_on_the_kernel_that_follows_it():
+    def workload(empty):
+        slots = empty(1, dtype=torch.int32)
+        causal_conv1d(empty(1, 8, 8), empty(8, 2), initial_state=empty(2, 8, 1), conv_state_indices=slots)
+
+    [program] = compile_calls(workload, "sm_80")
+    with mlir_context():
+        module = module_of(program._program, "tile")
+        assert [each.sym_name for each in ops_of(module, tile.Kernel) if choices_of(each)] == ["kda_convolve_tokens"]
 
 
 @pytest.mark.slow

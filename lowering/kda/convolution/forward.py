@@ -1,11 +1,14 @@
 """The convolution of whole sequences, and their final states, which may go to the slots of a pool."""
 
+from functools import partial
+
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Variable, where
+from trilith.lowering.choices import end_schedule
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.chunks import Chunks
@@ -20,30 +23,21 @@ from trilith.lowering.rules import lowers
 
 @lowers(kda.Convolve)
 def convolve(op: kda.Convolve, host: Host) -> list[Value]:
-    Chunks(op.x, op.cu_seqlens).assert_state_count(op.initial_state)
-    final_state = _final_state(op, host) if users(op.final_state) else op.final_state
+    chunks, final_state = Chunks(op.x, op.cu_seqlens), op.final_state
+    chunks.assert_state_count(op.initial_state)
+    if users(final_state):
+        final_state = allocate(final_state.type, [chunks.sequences])
+        _store_states("kda_convolve_state", op, host, final_state)
     return [_outputs(op, host), final_state]
 
 
 @lowers(kda.ConvolvePrefill)
 def convolve_prefill(op: kda.ConvolvePrefill, host: Host) -> list[Value]:
     """The states are written by a later launch than the outputs, which read them."""
-    chunks, (_, channels, length) = Chunks(op.x, op.cu_seqlens), op.initial_state.type.shape
-    pool, states = Pool(op, chunks), take_over(op, "initial_state", host)
-    y, schedule = _outputs(op, host, pool), for_states(host.target, channels, length)
-    tiles = -(-channels // schedule.width)
-    if length:
-        with host.kernel("kda_convolve_slots", schedule.workgroup, chunks.sequences * tiles) as kernel:
-            kernel.reuse_arguments()
-            whole, channel = chunks.sequence(kernel, kernel.item // tiles), kernel.item % tiles * schedule.width
-            slots = Slots(pool, kernel, whole)
-            strip, ends = Strip(kernel, whole, channel, schedule.width, slots.source), [(whole.stop, slots.last)]
-            if op.snapshot_offsets is not None:  # It goes first, since it may read the slot.
-                row = slots.snapshot_row(1)
-                ends.insert(0, (row, where(row < 0, NO_SLOT, slots.snapshot)))
-            for row, slot in ends:
-                box = Strip(kernel, whole, channel, schedule.width, slot).columns(states, 0, next_power_of_two(length))
-                store_rows(strip.inputs_before(op, row, length), box, across=True)
+    pool, states = Pool(op, Chunks(op.x, op.cu_seqlens)), take_over(op, "initial_state", host)
+    y = _outputs(op, host, pool)
+    end_schedule()
+    _store_states("kda_convolve_slots", op, host, states, pool)
     return [y, states]
 
 
@@ -74,14 +68,22 @@ def _outputs(op: kda.Convolve | kda.ConvolvePrefill, host: Host, pool: Pool | No
     return y
 
 
-def _final_state(op: kda.Convolve, host: Host) -> Value:
-    chunks, (_, channels, length) = Chunks(op.x, op.cu_seqlens), op.final_state.type.shape
-    schedule, states = for_states(host.target, channels, length), allocate(op.final_state.type, [chunks.sequences])
+def _store_states(name: str, op: kda.Convolving, host: Host, states: Value, pool: Pool | None = None) -> None:
+    """Each sequence's last one and, in a pool, its snapshot."""
+    chunks, (_, channels, length) = Chunks(op.x, op.cu_seqlens), states.type.shape
+    if not length:
+        return
+    schedule = for_states(host.target, channels, length)
     tiles = -(-channels // schedule.width)
-    if length:
-        with host.kernel("kda_convolve_state", schedule.workgroup, chunks.sequences * tiles) as kernel:
-            whole = chunks.sequence(kernel, kernel.item // tiles)
-            strip = Strip(kernel, whole, kernel.item % tiles * schedule.width, schedule.width)
-            box = strip.columns(states, 0, next_power_of_two(length))
-            store_rows(strip.inputs_before(op, whole.stop, length), box, across=True)
-    return states
+    with host.kernel(name, schedule.workgroup, chunks.sequences * tiles) as kernel:
+        kernel.reuse_arguments()
+        whole, channel = chunks.sequence(kernel, kernel.item // tiles), kernel.item % tiles * schedule.width
+        slots = Slots(pool, kernel, whole) if pool else None
+        strip_at = partial(Strip, kernel, whole, channel, schedule.width)
+        strip, ends = strip_at(slots.source if slots else None), [(whole.stop, slots.last if slots else None)]
+        if slots and op.snapshot_offsets is not None:  # It goes first, since it may read the slot.
+            row = slots.snapshot_row(1)
+            ends.insert(0, (row, where(row < 0, NO_SLOT, slots.snapshot)))
+        for row, slot in ends:
+            box = strip_at(slot).columns(states, 0, next_power_of_two(length))
+            store_rows(strip.inputs_before(op, row, length), box, across=True)

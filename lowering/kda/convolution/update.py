@@ -10,12 +10,12 @@ from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, clamp, loop, where
 from trilith.language.tiles import Box, Buffer, as_index, stripe, transpose
 from trilith.lowering.donation import destination, take_over
-from trilith.lowering.host import Host, runtime_assert, size
+from trilith.lowering.host import Host, size
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.convolution.schedules import for_states
 from trilith.lowering.kda.convolution.stretches import clear_rows
 from trilith.lowering.kda.convolution.taps import Taps, advance, rows_of, store_rows
-from trilith.lowering.kda.slots import NO_SLOT, checked
+from trilith.lowering.kda.slots import NO_SLOT, slot_of
 from trilith.lowering.rules import lowers
 
 
@@ -25,14 +25,12 @@ def convolve_update(op: kda.ConvolveUpdate, host: Host) -> list[Value]:
     schedule = for_states(host.target, channels, length)
     width, tiles = schedule.width, -(-channels // schedule.width)
     y, cache = destination(op, op.y, [size(op.x, 0), size(op.x, 1)], host), take_over(op, "cache", host)
-    for name in ("cache" if op.slots is None else "slots", "accepted"):
-        if (given := getattr(op, name)) is not None:
-            runtime_assert(size(given, 0) == chunks.sequences, f"'{name}' must have an entry for each sequence")
+    chunks.assert_entries(op, "cache" if op.slots is None else "slots", "accepted")
 
     with host.kernel("kda_convolve_update", schedule.workgroup, chunks.sequences * tiles) as kernel:
         span, channel = chunks.sequence(kernel, kernel.item // tiles), kernel.item % tiles * width
         x, out, states = kernel.buffer(op.x, 2), kernel.buffer(y, 2), kernel.buffer(cache)
-        slot = span.sequence if op.slots is None else checked(op, states, kernel.buffer(op.slots).read(span.sequence))
+        slot = slot_of(op, op.slots, kernel.buffer, span.sequence, states.size(0))
         slot = where(span.stop > span.first, slot, NO_SLOT)
         taps = Taps(kernel, op, channel, width)
         if op.accepted is None:

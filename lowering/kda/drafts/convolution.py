@@ -14,7 +14,7 @@ from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.convolution.taps import Taps
 from trilith.lowering.kda.convolution.update import clear_outside
 from trilith.lowering.kda.drafts.schedules import for_convolution
-from trilith.lowering.kda.drafts.sequences import Drafts, assert_entries
+from trilith.lowering.kda.drafts.sequences import Drafts
 from trilith.lowering.kda.drafts.windows import FORMS, State, Windows
 from trilith.lowering.rules import lowers
 
@@ -25,7 +25,7 @@ def convolve_drafts(op: kda.ConvolveDrafts, host: Host) -> list[Value]:
     schedule = for_convolution(host.target, op.draft_count, length, op.form, op.parents is not None)
     width, tiles = schedule.width, -(-channels // schedule.width)
     y, states = destination(op, op.y, [size(op.x, 0), size(op.x, 1)], host), take_over(op, "states", host)
-    assert_entries(op, chunks)
+    chunks.assert_entries(op, "cache" if op.slots is None else "slots", "rows", "parents")
 
     with host.kernel("kda_convolve_drafts", schedule.workgroup, chunks.sequences * tiles) as kernel:
         admit_next()

@@ -20,7 +20,7 @@ from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, KernelScope, size
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.drafts.schedules import RecurrentSchedule, for_recurrent_drafts
-from trilith.lowering.kda.drafts.sequences import ROOT, Drafts, assert_entries
+from trilith.lowering.kda.drafts.sequences import ROOT, Drafts
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, strength
 from trilith.lowering.kda.staging import in_rows, shared, transposed_in_rows
 from trilith.lowering.kda.state_parts import StateOrder
@@ -34,7 +34,7 @@ def recurrent_drafts(op: kda.RecurrentDrafts, host: Host) -> list[Value]:
     schedule = for_recurrent_drafts(host.target, *sizes, op.state_v_first)
     output, tiles = destination(op, op.output, [size(op.v, 0), size(op.v, 1)], host), -(-width // schedule.values)
     states = take_over(op, "states", host)
-    assert_entries(op, chunks)
+    chunks.assert_entries(op, "initial_state" if op.slots is None else "slots", "rows", "parents")
 
     with host.kernel("kda_recurrent_drafts", schedule.workgroup, chunks.sequences * (heads * tiles)) as kernel:
         admit_next()

@@ -6,17 +6,11 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.language.arithmetic import Expr, Operand, compare, where
 from trilith.language.tiles import Box, as_index
-from trilith.lowering.host import KernelScope, runtime_assert, size
+from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunks import Chunks
-from trilith.lowering.kda.slots import NO_SLOT, checked
+from trilith.lowering.kda.slots import NO_SLOT, slot_of
 
 ROOT = -1  # the parent that stands for the pool's state
-
-
-def assert_entries(op: kda.Drafting, chunks: Chunks) -> None:
-    for name in (op.pool_name if op.slots is None else "slots", "rows", "parents"):
-        if (given := getattr(op, name)) is not None:
-            runtime_assert(size(given, 0) == chunks.sequences, f"'{name}' must have an entry for each sequence")
 
 
 class Drafts:
@@ -25,8 +19,7 @@ class Drafts:
     def __init__(self, op: kda.Drafting, kernel: KernelScope, chunks: Chunks, number: Expr) -> None:
         self._op, self.buffer, self.span = op, cache(kernel.buffer), chunks.sequence(kernel, number)
         self.length = self.span.stop - self.span.first
-        pool = self.buffer(getattr(op, op.pool_name))
-        slot = number if op.slots is None else checked(op, pool, self.buffer(op.slots).read(number))
+        slot = slot_of(op, op.slots, self.buffer, number, self.buffer(getattr(op, op.pool_name)).size(0))
         row = number if op.rows is None else as_index(self.buffer(op.rows).read(number))
         self.is_real = (slot != NO_SLOT) & compare("below", row, self.buffer(op.states).size(0))
         self.slot, self.row = (where(self.is_real, each, NO_SLOT) for each in (slot, row))

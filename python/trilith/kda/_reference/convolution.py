@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trilith._torch.precision import wide_type, widen
+from trilith.kda._reference.slots import slot_in
 
 
 def outputs_of(inputs: Tensor, weight: Tensor, bias: Tensor | None, silu: bool) -> Tensor:
@@ -71,9 +72,8 @@ def convolve_update(
     y, taps, room = x.new_zeros(x.shape), weight.shape[1], cache.shape[2]
     x, residual = x.clone(), None if residual is None else residual.clone()  # They may lie in the cache.
     for number, place in enumerate(sequences_of(x, cu_seqlens)):
-        slot = number if conv_state_indices is None else int(conv_state_indices[number])
-        is_padding = conv_state_indices is not None and (slot == null_slot or not 0 <= slot < len(cache))
-        if is_padding or not len(tokens := widen(x[place])):
+        slot = slot_in(cache, conv_state_indices, number, null_slot)
+        if slot is None or not len(tokens := widen(x[place])):
             continue
         dropped, held = len(tokens), room
         if num_accepted_tokens is not None:

@@ -10,6 +10,7 @@ from trilith._runtime.arguments import set_apart
 from trilith._torch.precision import wide_type, widen
 from trilith.kda._reference.convolution import outputs_of, sequences_of
 from trilith.kda._reference.forward import step, transformed
+from trilith.kda._reference.slots import slot_in
 
 
 def _walk(
@@ -29,8 +30,8 @@ def _walk(
     given = [pool, states, output if out is None else out]
     pool = set_apart(["the pool", "intermediate_states", "out"], given, [1, 2])[0]
     for number, (batch, span) in enumerate(sequences_of(like, cu_seqlens)):
-        slot, row = (number if each is None else int(each[number]) for each in (slots, intermediate_state_indices))
-        if not (0 <= slot < len(pool) and 0 <= row < len(states)) or (slots is not None and slot == null_slot):
+        slot, row = slot_in(pool, slots, number, null_slot), slot_in(states, intermediate_state_indices, number, -1)
+        if slot is None or row is None:
             continue
         links, after = [] if parents is None else parents[number].tolist(), list[Tensor]()
         for token, place in enumerate(range(span.start, span.stop)):

@@ -10,6 +10,7 @@ from torch.nn.functional import softplus
 from trilith._torch.declared import DECLARED
 from trilith._torch.precision import wide_type, widen
 from trilith.dialect.kda import BETA_FACTORS, NORM_EPSILON, SavingChunk
+from trilith.kda._reference.slots import rows_of
 
 
 def normalized(x: Tensor) -> Tensor:
@@ -112,15 +113,12 @@ def pooled(
     """The output, and the pool `initial_state`, which is updated in place."""
     v, pool = inputs["v"], initial_state.mT if state_v_first else initial_state
     tokens = [each.flatten(0, 1) for each in transformed(**inputs)]
-    output, length = v.new_zeros(v.shape), v.shape[1]
-    edges = (
-        [length * each for each in range(len(v) + 1)] if cu_seqlens is None else cu_seqlens.clamp(0, length).tolist()
-    )
+    output = v.new_zeros(v.shape)
 
     def is_real(slot: int) -> bool:
         return 0 <= slot < len(pool) and slot != null_slot
 
-    for number, (start, end) in enumerate(pairwise(edges)):
+    for number, (start, end) in enumerate(rows_of(v, cu_seqlens)):
         if draft_state_indices is not None:
             slots = draft_state_indices[number].tolist()
         else:

@@ -1,21 +1,15 @@
 """Prefill on a pool, with snapshots, in plain PyTorch: a sequence at a time, and token by token."""
 
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from trilith._runtime.arguments import set_apart
 from trilith.dialect.kda import CHUNK
 from trilith.kda._reference import convolution
 from trilith.kda._reference.forward import step, transformed
-
-
-def slot_in(pool: Tensor, indices: Tensor | None, number: int, null_slot: int) -> int | None:
-    """That of a sequence, or None if it is padding."""
-    if indices is None:
-        return number
-    return slot if 0 <= (slot := int(indices[number])) < len(pool) and slot != null_slot else None
+from trilith.kda._reference.slots import rows_of, slot_in
 
 
 @torch.no_grad()
@@ -39,23 +33,24 @@ def prefill(
     """The results that the call asks for, and then the tensors that it updates."""
     v, tokens = inputs["v"], [each.flatten(0, 1).clone() for each in transformed(**inputs)]
     (batch, length, heads, width), key_width = v.shape, inputs["k"].shape[3]
-    edges = _edges(v, cu_seqlens)
-    shape, count = (heads, *((width, key_width) if state_v_first else (key_width, width))), len(edges) - 1
+    sequences, pool = rows_of(v, cu_seqlens), None if ssm_state_indices is None else initial_state
+    named = (("initial_state", pool), ("snapshots", snapshots), ("out", out))
+    updated = {name: each for name, each in named if each is not None}
+    set_apart(list(updated), list(updated.values()), range(len(updated)))
+    shape, count = (heads, *((width, key_width) if state_v_first else (key_width, width))), len(sequences)
     most_chunks = -(-length // CHUNK) + (0 if cu_seqlens is None else max(count - 1, 0))
     output, listed = v.new_zeros(v.shape), v.new_zeros(batch, most_chunks * return_intermediate_states, *shape)
-    is_pooled, rows_to_list = ssm_state_indices is not None, iter(listed.flatten(0, 1))
-    finals = initial_state if is_pooled and initial_state is not None else tokens[0].new_zeros(count, *shape)
+    is_pooled, rows_to_list = pool is not None, iter(listed.flatten(0, 1))
+    finals = tokens[0].new_zeros(count, *shape) if pool is None else pool
     sources = initial_state if is_pooled or initial_state is None else initial_state.clone()
     kept = finals if snapshots is None else snapshots
 
     def stored(state: Tensor) -> Tensor:
         return state.mT if state_v_first else state
 
-    for number, (start, stop) in enumerate(pairwise(edges)):
-        slot, state = (
-            slot_in(finals, ssm_state_indices, number, null_slot),
-            tokens[0].new_zeros(heads, key_width, width),
-        )
+    for number, (start, stop) in enumerate(sequences):
+        slot = slot_in(finals, ssm_state_indices, number, null_slot)
+        state = tokens[0].new_zeros(heads, key_width, width)
         if slot is not None and sources is not None and (has_initial_state is None or has_initial_state[number]):
             state = stored(sources[slot]).to(state.dtype, copy=True)
         states = {0: state}
@@ -95,7 +90,7 @@ def convolve(
     """The output, and the pool `initial_state`, which is updated in place."""
     y, pool, held = x.new_zeros(x.shape), initial_state, initial_state.shape[2]
     x, residual = x.clone(), None if residual is None else residual.clone()  # They may lie in the pool.
-    for number, (start, stop) in enumerate(pairwise(_edges(x, cu_seqlens))):
+    for number, (start, stop) in enumerate(rows_of(x, cu_seqlens)):
         if (slot := slot_in(pool, conv_state_indices, number, null_slot)) is None:
             continue
         tokens, added = (each if each is None else each.flatten(0, 1)[None, start:stop] for each in (x, residual))
@@ -111,9 +106,3 @@ def convolve(
         if start < stop:
             pool[slot] = inputs[:, stop - start :]
     return y, pool
-
-
-def _edges(tokens: Tensor, cu_seqlens: Tensor | None) -> list[int]:
-    """Of the sequences, among all the rows of a batch."""
-    batch, length = tokens.shape[:2]
-    return [length * row for row in range(batch + 1)] if cu_seqlens is None else cu_seqlens.clamp(0, length).tolist()
