@@ -10,6 +10,7 @@ from sglang.kernels.ops.speculative import cache_locs
 from sglang.srt.arg_groups import mamba_hook, speculative_hook
 from sglang.srt.arg_groups.choices import DRAFT_ATTENTION_BACKEND_CHOICES, add_attention_backend_choices
 from sglang.srt.layers.attention.attention_registry import register_attention_backend
+from sglang.srt.utils import device
 
 
 def register():
@@ -19,6 +20,7 @@ def register():
     torch.Tensor.pin_memory = torch.Tensor.clone
     torch.Tensor.record_stream = lambda tensor, stream: None
     torch.cuda.Stream = torch.cpu.Stream
+    device.get_free_cpu_memory = lambda: 2**36  # It counts other processes, and a container's cached files, as used.
     cache_locs._is_cuda = True
     mamba_hook._platform_supports_mamba_cache_extra_buffer = lambda: True
     speculative_hook._handle_dspark = as_if_on_a_gpu(speculative_hook._handle_dspark)

@@ -23,7 +23,6 @@ OPTIONS = {
     "max_mamba_cache_size": 40,
     "max_total_tokens": 2048,
     "mamba_track_interval": 64,
-    "random_seed": 0,
 }
 
 _SHARED = prompt(200, 0)

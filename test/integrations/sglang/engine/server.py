@@ -18,6 +18,12 @@ OPTIONS = {
     "max_total_tokens": 1024,
     "max_running_requests": 8,
     "log_level": "error",
+    # By default these follow the machine's memory, its load or chance.
+    "mem_fraction_static": 0.8,
+    "chunked_prefill_size": 4096,
+    "watchdog_timeout": 86_400,
+    "random_seed": 0,
+    "nccl_port": 29_500,  # Nothing listens there, since the ranks meet through a file.
 }
 
 load_plugins()
