@@ -11,6 +11,7 @@ from trilith._integrations.sglang import BACKEND
 from trilith._integrations.sglang.refusals import FixedOption, check_fixed, flag_of, refusal
 
 FLAG = "--linear-attn-backend"
+DELTA_RULE_BACKENDS = ("KDAAttnBackend", "GDNAttnBackend")  # those of SGLang's classes that are replaced
 _PHASES = tuple(f"linear_attn_{phase}_backend" for phase in ("prefill", "decode", "verify"))
 
 _OWN_KERNELS = "it runs kernels of its own in place of trilith's"
@@ -78,9 +79,11 @@ def nothing_to_replace() -> ValueError:
 
 
 def _has_linear_layers(server_args: Any) -> bool:
-    from sglang.srt.configs.hybrid_arch import hybrid_gdn_config, hybrid_kda_config
+    from sglang.srt.configs.hybrid_arch import hybrid_gdn_config, hybrid_kda_config, linear_attn_model_spec
 
     model = model_config_of(server_args)
+    if registered := linear_attn_model_spec(model):  # Such a model, as GigaChat is, names its backend itself.
+        return registered.backend_class_name.rpartition(".")[2] in DELTA_RULE_BACKENDS
     return bool(hybrid_kda_config(model) or hybrid_gdn_config(model))
 
 

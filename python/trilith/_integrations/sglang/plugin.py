@@ -12,8 +12,6 @@ from sglang.srt.runtime_context import get_exec
 from trilith._integrations.sglang import BACKEND, options
 from trilith._integrations.sglang.nsa import plugin as nsa
 
-_DELTA_RULE_BACKENDS = ("KDAAttnBackend", "GDNAttnBackend")
-
 
 def register() -> None:
     nsa.register()
@@ -38,7 +36,7 @@ def _select_kernels(select: Callable[..., Any], *, launch: Any, **facts: Any) ->
 
 
 def _create_backend(create: Callable[..., Any], runner: Any, usual: type) -> Any:
-    if not (options.is_chosen(get_exec().mamba) and usual.__name__ in _DELTA_RULE_BACKENDS):
+    if not (options.is_chosen(get_exec().mamba) and usual.__name__ in options.DELTA_RULE_BACKENDS):
         return create(runner, usual)
     from trilith._integrations.sglang.linear.backend import LinearBackend
 

@@ -163,10 +163,10 @@ def save(name, folder, **changes):
     return {}, lambda tokens: model(torch.tensor([tokens]), use_cache=False).logits[0]
 
 
-def save_draft(folder, head="vanilla"):
+def save_draft(folder, head="vanilla", **changes):
     """Returns the server's options for a DSpark draft of `DRAFTS` tokens."""
     folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(_DRAFT | {"markov_head_type": head}))
+    (folder / "config.json").write_text(json.dumps(_DRAFT | {"markov_head_type": head} | changes))
     loader.initialize_dummy_weights = randomize
     return {
         "speculative_algorithm": "DSPARK",

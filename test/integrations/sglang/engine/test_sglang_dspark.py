@@ -10,6 +10,7 @@ from hybrid_models import DRAFTS, VOCABULARY, save_draft
 from hybrid_server import TRAFFIC, HybridServer, no_compiling
 from plain_model import prompt
 from recorded_graphs import capture
+from sglang.kernels.ops.speculative.dspark.dspark_accept import AcceptGreedy
 from sglang.kernels.ops.speculative.dspark.dspark_schedule import schedule_verify_lens_topk
 from sglang.srt.models import dspark as heads
 from sglang.srt.runtime_context import get_schedule
@@ -213,6 +214,19 @@ def test_each_round_drafts_from_new_noise():
     noise, twin = (DraftNoise(draft_noise_key(0), torch.zeros(1, dtype=torch.long)) for _ in range(2))
     first, second, on_another_rank = (hooks.draft(noise=each, **arguments)[0] for each in (noise, noise, twin))
     assert torch.equal(first, on_another_rank) and not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("limits", [None, torch.tensor([4, 1, 2, 3, 4, 2])])
+def test_a_graph_of_the_target_accepts_what_sglang_would(tmp_path, limits):
+    logits = torch.randn(6 * 4, 5, generator=torch.Generator().manual_seed(0))
+    candidates = logits.argmax(1).view(6, 4).roll(1, 1)
+    candidates[[0, 3, 5], [2, 1, 3]] += 1
+    arguments = {"candidates": candidates, "target_logits": logits, "cutoff_verify_lens": limits}
+    expected = AcceptGreedy.execute(**arguments, verify_num_draft_tokens=4)
+    HybridServer("Qwen3", tmp_path, **save_draft(tmp_path / "draft"))
+    with watch("verify") as verify:
+        found = AcceptGreedy.execute(**arguments, verify_num_draft_tokens=4)
+    assert verify.called and [each.tolist() for each in found] == [each.tolist() for each in expected]
 
 
 @pytest.mark.parametrize("budget", [0, 1, 17, 100])

@@ -8,11 +8,12 @@ from hybrid_models import HYBRIDS
 from hybrid_server import TRAFFIC, HybridServer, no_compiling
 from plain_model import prompt
 from recorded_graphs import capture, capture_prefill
-from sglang.srt.layers.radix_linear_attention import RadixLinearAttention
+from sglang.srt.layers.radix_linear_attention import RadixLinearAttention, _linear_attention_with_output_impl
 from sglang.srt.runtime_context import get_schedule
 
 import trilith
 from trilith import kda
+from trilith._integrations.sglang.linear.warm_up import WarmUp
 
 FAMILIES = ["Kimi-Linear", "Qwen3.5"]
 
@@ -102,11 +103,28 @@ def linear_modules(server):
     return [module for module in modules if isinstance(getattr(module, "attn", None), RadixLinearAttention)]
 
 
-def test_qwen_hands_over_whole_projections_under_cuda(tmp_path, monkeypatch):
-    server = HybridServer("Qwen3.5", tmp_path)
-    monkeypatch.setattr("sglang.srt.models.qwen3_5._gdn_decode_fused_proj_conv", True)
-    server.serve({0: TRAFFIC[0]})
-    server.assert_plain_logits()
+@pytest.mark.slow
+def test_qwen_hands_over_slices_and_whole_projections_under_cuda(tmp_path, monkeypatch):
+    """Its two projections are one up to 1024 tokens, and here have rows that are not aligned."""
+    from sglang.srt.models import qwen3_5
+
+    def project(module, hidden):
+        qkvz, ba = module.in_proj_qkvz(hidden)[0], module.in_proj_ba(hidden)[0]
+        if len(hidden) > 64:
+            return qkvz, ba
+        return torch.cat([qkvz, ba, ba[:, :2]], 1)[:, :-2].split([qkvz.shape[1], ba.shape[1]], 1)
+
+    def forward(module, hidden, batch, usual=qwen3_5.Qwen3_5GatedDeltaNet.forward):
+        with patch.multiple(qwen3_5, _is_cuda=True, _gdn_decode_fused_proj_conv=True, _GDN_FUSED_QKVZBA_RATIOS=[2]):
+            return usual(module, hidden, batch)
+
+    monkeypatch.setattr(qwen3_5.Qwen3_5GatedDeltaNet, "_forward_input_proj", project)
+    monkeypatch.setattr(qwen3_5.Qwen3_5GatedDeltaNet, "forward", forward)
+    with trilith.emulate("sm_90a"):
+        server = HybridServer("Qwen3.5", tmp_path, dtype="float16")
+        with no_compiling():
+            server.serve({turn: [(str(turn), prompt(size, turn), 3)] for turn, size in enumerate((70, 5, 1))})
+    server.assert_plain_logits(0.01)
 
 
 @pytest.mark.parametrize("model", ["Kimi K3", "GLM"])
@@ -119,6 +137,13 @@ def test_the_norm_that_a_model_hands_over_under_cuda(tmp_path, model):
     assert [module.attn._k3_onorm_consumed for module in linear_modules(server)] == [True, True]
     server.assert_plain_logits()
 
+    with patch.object(kda, "decode_step", side_effect=kda.decode_step) as step:
+        backend = server.runner.attn_backend.linear_attn_backend
+        backend._warm_up = WarmUp(server.runner)
+        with torch.no_grad():
+            backend._warm_up._compile()
+    assert {"norm_gate" in call.kwargs for call in step.call_args_list} == {True, False}
+
 
 def test_the_last_product_of_a_gate_that_kimi_k3_hands_over_on_gfx950(tmp_path):
     server = HybridServer("Kimi K3", tmp_path)
@@ -129,6 +154,14 @@ def test_the_last_product_of_a_gate_that_kimi_k3_hands_over_on_gfx950(tmp_path):
     server.assert_plain_logits()
 
 
+def as_at_a_break_in_a_graph(layer, batch, mixed_qkv, a, b):
+    """There, and in a padded batch, SGLang brings the output's memory."""
+    output = mixed_qkv.new_empty(1, len(mixed_qkv), layer.num_v_heads, layer.head_v_dim)
+    batch.global_num_token_non_padded_cpu = len(mixed_qkv)
+    _linear_attention_with_output_impl(mixed_qkv, a, b, output, layer, batch)
+    return output
+
+
 @pytest.mark.parametrize(
     "model", [pytest.param("Kimi-Linear", marks=pytest.mark.short), pytest.param("Qwen3.5", marks=pytest.mark.slow)]
 )
@@ -137,7 +170,9 @@ def test_on_the_emulated_kernels_which_start_up_has_compiled(tmp_path, model):
     with trilith.emulate("sm_90a") as run:
         server = HybridServer(model, tmp_path, dtype="float16")
         with no_compiling():
-            server.serve({0: [("first", shared, 4)], 1: [("short", prompt(2, 1), 2)], 6: [("next", shared[:65], 2)]})
+            server.serve({0: [("first", shared, 4)], 1: [("short", prompt(2, 1), 2)]})
+            with patch.object(RadixLinearAttention, "forward", as_at_a_break_in_a_graph):
+                server.serve({0: [("next", shared[:65], 1)]})
     assert server.cached() == {"next": 64} and any("mma" in mnemonic for mnemonic in run.instructions)
     server.assert_plain_logits(0.01)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from types import SimpleNamespace
 
 import pytest
 from hybrid_models import save, save_draft
@@ -9,9 +10,10 @@ from hybrid_server import OPTIONS, HybridServer
 from plain_model import PlainModel
 from server import resolved
 from sglang.srt.arg_groups.model_override_base import resolving_view
+from sglang.srt.configs.gigachat35 import GigaChat35Config
 from sglang.srt.models.dspark import VanillaMarkov
 from sglang.srt.server_args import ServerArgs
-from sglang.srt.speculative.dspark_components import dspark_draft, dspark_verify
+from sglang.srt.speculative.dspark_components import dspark_draft, dspark_verify, dspark_worker_v2
 
 from trilith._integrations.sglang import options
 from trilith._integrations.sglang.refusals import flag_of
@@ -86,6 +88,25 @@ def test_a_head_that_changes_its_logits_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(VanillaMarkov, "step_softcap", 30.0)
     with pytest.raises(ValueError, match=r"--linear-attn-backend: found trilith.*VanillaMarkov is not a plain"):
         HybridServer("Qwen3.5", tmp_path, **save_draft(tmp_path / "draft"))
+
+
+def test_a_head_that_corrects_only_some_logits_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="Markov head corrects 40 of its 48 logits"):
+        HybridServer("Qwen3", tmp_path, **save_draft(tmp_path / "draft", vocab_size=40))
+
+
+def test_a_server_that_only_prefills_needs_no_markov_head(tmp_path, monkeypatch):
+    monkeypatch.setattr(dspark_worker_v2, "get_disagg", lambda: SimpleNamespace(disaggregation_mode="prefill"))
+    server = HybridServer("Qwen3", tmp_path, **save_draft(tmp_path / "draft"))
+    assert server.scheduler.draft_worker.draft_model.markov_head is None
+
+
+def test_a_model_that_registers_its_own_linear_layers_is_checked_too(tmp_path):
+    linear = {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_conv_kernel_dim": 4}
+    linear |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+    GigaChat35Config(architectures=["GigaChat35ForCausalLM"], **linear).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="--enable-mis: found True"):
+        resolved(str(tmp_path), **OPTIONS, enable_mis=True)
 
 
 def test_a_model_with_nothing_to_replace_is_refused(tmp_path):

@@ -32,7 +32,7 @@ def draft(
     greedy_draft: bool = False,
     **_: Any,
 ) -> tuple[Tensor, Tensor | None]:
-    """Every rank drafts the whole block, from the same noise, and all keep the first rank's tokens."""
+    """Every rank drafts the whole block from the same noise, since by default SGLang broadcasts no tokens."""
     keywords: dict[str, Any] = {}
     if not greedy_draft:
         keywords |= {"temperature": step_temperatures, "seed": noise.offset.add_(1) ^ noise.key, "return_logits": True}

@@ -20,20 +20,25 @@ from trilith._integrations.sglang.refusals import refusal
 
 def in_place_of(worker: type) -> type:
     if worker is not DSparkWorkerV2:
-        raise refusal(FLAG, BACKEND, "the flag to be left out", f"{worker.__name__} has rounds of its own")
+        raise _refusal(f"{worker.__name__} has rounds of its own")
     return Worker
+
+
+def _refusal(reason: str) -> ValueError:
+    return refusal(FLAG, BACKEND, "the flag to be left out", reason)
 
 
 class Worker(DSparkWorkerV2):
     def __init__(self, **arguments: Any) -> None:
         with envs.SGLANG_DSPARK_OPT_MARKOV_W2_TP_SHARD.override(False):
             super().__init__(**arguments)
-        if not self._hosts_draft:
+        if not self._runs_rounds():
             return
-        head = self.draft_model.markov_head
+        head, columns = self.draft_model.markov_head, self.draft_model.lm_head.org_vocab_size
         if not hooks.can_draft_with(head):
-            reason = f"the draft's {type(head).__name__} is not a plain, gated or rnn Markov head"
-            raise refusal(FLAG, BACKEND, "the flag to be left out", reason)
+            raise _refusal(f"the draft's {type(head).__name__} is not a plain, gated or rnn Markov head")
+        if head.vocab_size != columns:
+            raise _refusal(f"the draft's Markov head corrects {head.vocab_size} of its {columns} logits")
         head.step_logits_dtype = lambda _: torch.float32  # Rounded logits are not those that a draft was drawn from.
         for target, hook in hooks.REPLACEMENTS.items():
             HookRegistry.register(target, hook, HookType.REPLACE)
@@ -42,10 +47,14 @@ class Worker(DSparkWorkerV2):
 
     def init_cuda_graphs(self) -> None:
         super().init_cuda_graphs()
-        if self._hosts_draft and not self._is_pd_prefill:
+        if self._runs_rounds():
             began = time.perf_counter()
             self._compile()
             rank0_log(f"{BACKEND} compiled DSpark's steps in {time.perf_counter() - began:.1f} s.")
+
+    def _runs_rounds(self) -> bool:
+        """Only the last stage of a pipeline has the draft, and a server that only prefills drops its Markov head."""
+        return self._hosts_draft and not self._is_pd_prefill
 
     def _compile(self) -> None:
         """Runs a round for each kind of batch, so that no request waits for a compile."""

@@ -109,17 +109,22 @@ class LinearBackend(MambaAttnBackendBase):
     def forward_decode(self, layer: Any, forward_batch: Any, mixed_qkv: Any, a: Tensor, b: Tensor, **_: Any) -> Any:
         cache, slots = self.state_layer_cache(layer.layer_id), self.forward_metadata.mamba_cache_indices
         tokens, output_gate = handoffs.tokens_of(layer, mixed_qkv, a, b)
-        output = Decode(slots).run(self._layer(layer, cache), tokens, handoffs.take_norm(layer))
+        step, parameters = Decode(slots), self._layer(layer, cache)
+        self._warm_up.rehearse_decode(step, parameters, tokens)
+        output = step.run(parameters, tokens, handoffs.take_norm(layer))
         self._track_mamba_state_decode(forward_batch, cache.conv[0], cache.temporal, slots, layer.layer_id)
         return output if output_gate is None else (output, output_gate)
 
     def forward_extend(self, layer: Any, forward_batch: Any, mixed_qkv: Any, a: Tensor, b: Tensor, **rest: Any) -> Any:
         cache, (tokens, _) = self.state_layer_cache(layer.layer_id), handoffs.tokens_of(layer, mixed_qkv, a, b)
+        if not len(mixed_qkv):  # An idle data-parallel rank verifies a batch of no requests.
+            return mixed_qkv.new_empty(1, 0, layer.num_v_heads, layer.head_v_dim)
+        parameters = self._layer(layer, cache)
         if forward_batch.forward_mode.is_target_verify():
-            return self._verify(self._layer(layer, cache), tokens, cache, forward_batch)
+            return self._verify(parameters, tokens, cache, forward_batch)
         assert self._prefill is not None
-        self._warm_up.try_long_batch(self._prefill, self._layer(layer, cache), tokens)
-        return self._prefill.run(self._layer(layer, cache), tokens, rest.get("linear_attn_output"))
+        self._warm_up.rehearse_prefill(self._prefill, parameters, tokens)
+        return self._prefill.run(parameters, tokens, rest.get("linear_attn_output"))
 
     def _verify(self, layer: Layer, tokens: Tokens, cache: Any, batch: Any) -> Tensor:
         metadata = self.forward_metadata
@@ -133,9 +138,12 @@ class LinearBackend(MambaAttnBackendBase):
         )
         parents = None
         if metadata.retrieve_next_token is not None:
-            parents = tree_parents(metadata.retrieve_next_token[:count], metadata.retrieve_next_sibling[:count])
+            links = metadata.retrieve_next_token, metadata.retrieve_next_sibling
+            parents = tree_parents(*(each[:count].int() for each in links))  # in the type that a graph's tables have
         step = Verify(slots, metadata.query_start_loc[: count + 1], rows[:count], parents)
-        return step.run(layer, tokens, self._states(cache.intermediate_conv_window[0], cache.intermediate_ssm))
+        drafts = self._states(cache.intermediate_conv_window[0], cache.intermediate_ssm)
+        self._warm_up.rehearse_verify(step, layer, tokens, drafts)
+        return step.run(layer, tokens, drafts)
 
     def _layer(self, layer: Any, cache: Any) -> Layer:
         parameters = layer.conv_weights, layer.bias, layer.activation, layer.A_log, layer.dt_bias, layer.lower_bound

@@ -104,9 +104,10 @@ class Prefill(NamedTuple):
         arguments = layer.convolution(self.slots, self.boundaries) | snapshots
         qkv = kda.causal_conv1d(tokens.qkv[None], initial_state=layer.pools.convolution, **arguments)[0][0]
         arguments = layer.recurrence(tokens._replace(qkv=qkv), self.slots, self.boundaries) | snapshots
-        recur = kda.chunk_kda if layer.is_kda else kda.chunk_gated_delta_rule
-        output: Tensor = recur(**arguments, out=out)[0]
-        return output
+        if out is None:  # The engine gives one only at times, and a call without it would be another program.
+            out = qkv.new_empty(arguments["v"].shape)
+        (kda.chunk_kda if layer.is_kda else kda.chunk_gated_delta_rule)(**arguments, out=out)
+        return out
 
 
 class Decode(NamedTuple):

@@ -14,14 +14,16 @@ from sglang.srt.utils.log_utils import rank0_log
 from torch import Tensor
 
 from trilith._integrations.sglang import BACKEND
-from trilith._integrations.sglang.linear.steps import Layer, Prefill, Tokens
+from trilith._integrations.sglang.linear.steps import Decode, Layer, Prefill, States, Tokens, Verify
+from trilith._runtime.arguments import ALIGNMENT
 
 _LONG = 2048  # From this many tokens on, a layer of few heads splits its sequences, with other kernels.
 
 
 class WarmUp:
     def __init__(self, runner: Any) -> None:
-        self._runner, self._wants_long_batch = runner, False
+        self._runner, self._is_running = runner, False
+        self._rehearsed: set[tuple[object, ...]] = set()
 
     def schedule(self) -> None:
         """It follows the capture of the graphs, which compiles what they record."""
@@ -33,21 +35,47 @@ class WarmUp:
 
         self._runner.init_cuda_graphs = capture_and_compile
 
-    def try_long_batch(self, step: Prefill, layer: Layer, tokens: Tokens) -> None:
-        """Once, during the warm-up. In the whole model, a long dummy batch could overrun the experts' buffers."""
-        if self._wants_long_batch:
-            self._wants_long_batch = False
-            step._replace(boundaries=torch.zeros_like(step.boundaries)).run(layer, Tokens(*map(_lengthened, tokens)))
+    # The layers call these with each batch. In the warm-up, they add the programs that other batches would need.
+
+    def rehearse_prefill(self, step: Prefill, layer: Layer, tokens: Tokens) -> None:
+        """In the whole model, a long dummy batch could overrun the experts' buffers."""
+        if self._is_new(step, tokens):
+            empty = step._replace(boundaries=torch.zeros_like(step.boundaries))
+            empty.run(layer, _first_of(tokens))
+            # Qwen3.5 gives a long batch's qkv a projection of its own, whose rows are aligned even if these are not.
+            empty.run(layer, Tokens(_lengthened(tokens.qkv, ALIGNMENT), *map(_lengthened, tokens[1:])))
+
+    def rehearse_decode(self, step: Decode, layer: Layer, tokens: Tokens) -> None:
+        """GLM hands over its norm only in small batches."""
+        if self._is_new(step, tokens):
+            step.run(layer, tokens)
+
+    def rehearse_verify(self, step: Verify, layer: Layer, tokens: Tokens, drafts: States) -> None:
+        """A budget can leave a batch with one token."""
+        if self._is_new(step, tokens):
+            step._replace(boundaries=torch.zeros_like(step.boundaries)).run(layer, _first_of(tokens), drafts)
+
+    def _is_new(self, step: object, tokens: Tokens) -> bool:
+        if not self._is_running or len(tokens.qkv) < 2:
+            return False
+        layout = type(step), *(each.stride() for each in tokens)
+        is_new = layout not in self._rehearsed
+        self._rehearsed.add(layout)
+        return is_new
 
     def _compile(self) -> None:
         began, runner, role = time.perf_counter(), self._runner, get_disagg().disaggregation_mode
-        has_graphs = runner.decode_cuda_graph_runner not in (None, runner.eager_runner)
-        for requests in 1, 2:  # A slice of one token is contiguous, unlike one of two.
-            if role != "decode":
-                self._wants_long_batch = requests > 1
-                self._run(requests, ForwardMode.EXTEND)
-            if role != "prefill" and runner.is_generation and not has_graphs:
-                self._run(requests, ForwardMode.DECODE)  # With drafts, SGLang verifies instead.
+        modes = [] if role == "decode" else [ForwardMode.EXTEND]
+        if role != "prefill" and runner.is_generation:
+            if runner.spec_algorithm.is_none():
+                modes.append(ForwardMode.DECODE)
+            elif runner.decode_cuda_graph_runner in (None, runner.eager_runner):
+                modes.append(ForwardMode.TARGET_VERIFY)
+        self._is_running = True
+        for mode in modes:
+            for requests in 1, 2:  # A slice of one token is contiguous, unlike one of two.
+                self._run(requests, mode)
+        self._is_running = False
         rank0_log(f"{BACKEND} compiled the linear layers in {time.perf_counter() - began:.1f} s.")
 
     def _run(self, requests: int, mode: Any) -> None:
@@ -59,8 +87,13 @@ class WarmUp:
             runner._dummy_run(requests, forward_mode_override=mode, buffers=buffers, extend_num_tokens_per_req=length)
 
 
-def _lengthened(tokens: Tensor) -> Tensor:
-    """Zeros, laid out as the tokens are."""
-    start = int(tokens.storage_offset())
-    memory = tokens.new_zeros(start + _LONG * tokens.stride(0))
-    return memory.as_strided((_LONG, tokens.shape[1]), tokens.stride(), start)
+def _first_of(tokens: Tokens) -> Tokens:
+    """SGLang cuts a padded batch down to its real tokens."""
+    return Tokens(*(each[:1] for each in tokens))
+
+
+def _lengthened(tokens: Tensor, multiple: int = 1) -> Tensor:
+    """Zeros, laid out as the tokens are, but with the stride of their rows rounded up to that multiple."""
+    start, stride = int(tokens.storage_offset()), tokens.stride(0) + -tokens.stride(0) % multiple
+    memory = tokens.new_zeros(start + _LONG * stride)
+    return memory.as_strided((_LONG, tokens.shape[1]), (stride, tokens.stride(1)), start)
