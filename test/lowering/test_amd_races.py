@@ -92,7 +92,7 @@ def rare_calls(empty):
     operators = {operator.name: op for op, operator in OPERATORS.items()}
     base, table, projection = empty(2, 3, 136), empty(136, 32), empty(32, 136)
     sampling = empty(2, dtype=torch.float32), empty(1, dtype=torch.int64)
-    operators[NOMINATE.name](base, table[:2], projection, *sampling, 1, 136, 300, True)
+    operators[NOMINATE.name](base, table[:2], projection, *sampling, 1, 136, None, None, 300, True)
     Padding(*[empty(2, 3, dtype=torch.int64)] * 3).back(base)
 
 

@@ -57,6 +57,14 @@ def atomic_add(w):
     w.give(simt.AtomicAdd, w.load(1, "i32"), w.source, w.offset + 64, w.mask, result="vector<1xi32>")
 
 
+def flags(w):
+    emit(simt.FlagWait, w.source, w.offset + 64, w.mask)
+    emit(simt.GlobalProxyFence)
+    emit(simt.Discard, w.source, w.offset + 128, w.mask)
+    emit(simt.TeamBarrier, w.thread // 128 + 1, threads=128)
+    emit(simt.FlagRaise, w.result, w.offset + 64, w.mask)
+
+
 def grid_order(w):
     emit(simt.GridWait)
     emit(simt.LaunchDependents)
@@ -209,6 +217,9 @@ def _nvidia_cases(target):
 
 
 def _hopper_cases():
+    waiting = r"@%p\d+ ld.acquire.gpu.global.b32 flag, \[%rd\d+\+64\]; setp.eq.b32 low, flag, 0; @low bra retry"
+    others = ["fence.proxy.async.global;", r"@%p\d+ discard.global.L2 .*\+128\], 128;", r"bar.sync %r\d+, 128;"]
+    yield "flags", flags, [waiting, *others, r"@%p\d+ st.release.gpu.global.b32 .*\+64\], 1;"]
     for rank in range(1, 6):
         yield f"tensor-copy-{rank}", tensor_copy(rank), [f"cp.async.bulk.tensor.{rank}d", "cvta.param"]
     fences = ["fence.mbarrier_init", "fence.proxy.async"]
