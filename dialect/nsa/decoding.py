@@ -7,6 +7,8 @@ those are its last, and are one batch element of the op's rows, or one packed se
 A row whose position would be negative is padding, and so a length of 0 makes a whole request padding. Attention gives
 NaN for a request whose length is negative or more than the table can hold, and for a row that needs a page outside the
 cache. A token that has no place in the cache is not written.
+
+With `batch_invariant`, the order of an op's sums depends only on a token's position.
 """
 
 from dataclasses import replace
@@ -23,6 +25,7 @@ _REQUESTS = Axis("request count", dynamic=True, least=0)
 _TABLE_WIDTH = Axis("table width", dynamic=True, least=0)
 _PAGE_SIZE, _PAGE_BLOCKS = Axis("page size"), Axis("page block count")
 _TABLE, _LENGTHS = Tensor((_REQUESTS, _TABLE_WIDTH), INTEGERS), Tensor((_REQUESTS,), INTEGERS)
+_INVARIANT = Flag(default=False, added=True)
 
 
 def _caches(like: str) -> list[Tensor]:
@@ -88,6 +91,7 @@ class Append(Paged, name="nsa.append", torch="nsa_append", reference="decoding:a
     k, v = Tensor((*GROUPS, K)), Tensor((*GROUPS, V), like="k")
     key_pages, value_pages, pooled_keys, pooled_values = _caches("k")
     page_table, lengths, cu_seqlens = _TABLE, _LENGTHS, base.PACKING
+    batch_invariant = _INVARIANT
     new_key_pages, new_value_pages, new_pooled_keys, new_pooled_values = (Updated(like=name) for name in CACHES)
 
     def check_values(self) -> None:
@@ -107,6 +111,7 @@ class PagedAttention(
     cu_seqlens = base.PACKING
     slots, window, scale = Count(1), Count(0, public="window_size"), base.SCALE
     return_block_indices = Flag(default=False, only="call")
+    batch_invariant = _INVARIANT
     output, indices = base.OUTPUT, replace(base.CHOSEN, when="return_block_indices")
 
     def check(self) -> None:

@@ -367,6 +367,8 @@ _PACKABLE = [
 CALLS = [
     *_PACKABLE,
     *(replace(call, packed=True) for call in _PACKABLE),
+    _op(nsa.append_to_pages, _with(partial(_paged, appending=True), batch_invariant=True), "-invariant"),
+    _op(nsa.paged_nsa, _with(partial(_paged, appending=False), batch_invariant=True), "-invariant"),
     _op(nsa.branch_gates, lambda size: {"logits": _nsa(size)["q"][..., :3].clone()}, trains=True),
     _op(nsa.gated_combine, _terms, trains=True),
     _op(kda.fused_recurrent_gated_delta_rule, partial(_kda, head_gate=True)),

@@ -225,7 +225,7 @@ def test_reduce_overhead_replays_cuda_graphs(name):
     assert get_manager(torch.cuda.current_device(), create_if_none_exists=False) is not None
 
 
-@over([call for call in CALLS if call.is_op and call.name != "append_to_pages"])  # which returns nothing
+@over([call for call in CALLS if call.is_op and not call.name.startswith("append_to")])  # which return nothing
 def test_an_op_on_tensors_compiles_to_kernels_alone(call, monkeypatch):
     """One stray use of a tensor would send it through IREE, and a CUDA graph could no longer capture it."""
     numbers = {"temperature": torch.ones(2), "seed": torch.ones(1).long(), "budget": torch.ones(1).int()}

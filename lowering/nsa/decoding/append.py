@@ -1,7 +1,8 @@
 """Writing new tokens to the cache, in place.
 
 One warp serves one block that takes new tokens, for a range of its heads' columns. It pools the block from the
-older rows in the cache and the new rows in its own registers, so no warp waits for another.
+older rows in the cache and the new rows in its own registers, so no warp waits for another. It adds the first old
+row to the first new one, and so on, unless the op is batch-invariant: then each row keeps its place in the block.
 """
 
 from trilith.dialect.definition import Value
@@ -10,7 +11,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.nsa.decoding import CACHES, Append
 from trilith.dialect.scalars import element_bytes
 from trilith.language.arithmetic import Expr, Variable, ceil_div, clamp, loop, maximum, minimum, when, where
-from trilith.language.tiles import full, reduce, unsigned
+from trilith.language.tiles import full, iota, reduce, unsigned
 from trilith.lowering.cuts import last_at_most
 from trilith.lowering.donation import take_over
 from trilith.lowering.host import Host, Workgroup, size
@@ -68,7 +69,13 @@ def append(op: Append, host: Host) -> list[Value]:
                 old = cache.box([block_row + row, column], [rows, columns], old_rows).load()
                 fresh = source.box([source_row + row, column], [rows, columns], new_rows).load()
                 cache.box([new_row + row, column], [rows, columns], {0: block_row + (stop - start)}).store(fresh)
-                total.set(total + reduce(old.to(f32) + fresh.to(f32), "sum", axis=0))
+                if op.batch_invariant:
+                    place = row - (first_new - start)  # among the new rows
+                    placed = source.box([source_row + place, column], [rows, columns], new_rows).load()
+                    terms = where(place + iota((rows, 1), 0) < 0, old, placed).to(f32)
+                else:
+                    terms = old.to(f32) + fresh.to(f32)
+                total.set(total + reduce(terms, "sum", axis=0))
             with when(completes):
                 means.box([entry, column], [1, columns]).store((total / float(block_size)).to(means.element))
 

@@ -5,7 +5,9 @@
    workgroups attend to the window. They start as `scan` ends, and keep memory busy until the ranking is done.
 3. `merge`: joins the splits and applies the gates.
 
-Split counts are formulas of the tensors' shapes alone, so a captured graph serves any lengths.
+Split counts are formulas of the tensors' shapes alone, so a captured graph serves any lengths. Split n takes every
+tile whose number is n modulo the count, and one without tiles changes no bit of the merge. So a fixed count is
+batch-invariant, even if it is cut to the tiles that the table can hold.
 """
 
 from trilith.dialect.composite import tensor_type
@@ -20,7 +22,7 @@ from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.partials import Partials, merge
 from trilith.lowering.nsa.decoding.ranking import Ranked, Ranking
 from trilith.lowering.nsa.decoding.requests import capacity, check_requests
-from trilith.lowering.nsa.decoding.schedules import fit
+from trilith.lowering.nsa.decoding.schedules import FEW_SPLITS, fit, untuned
 from trilith.lowering.nsa.decoding.walk import Route, Walker, head_tiles
 from trilith.lowering.rules import lowers
 from trilith.passes.base import PassError
@@ -49,7 +51,7 @@ class _Step:
             raise PassError(op, f"takes head widths up to {_WIDEST}, found {max(key_width, value_width)}")
         self._op, self._host = op, host
         self._heads = Heads(op.q.type.element_type, queries, groups, key_width, value_width)
-        self.schedule = fit(host.target, self._heads)
+        self.schedule = (untuned if op.batch_invariant else fit)(host.target, self._heads)
         self._rows = size(op.q, 0) * size(op.q, 1)
         self._units = self._rows * (groups * head_tiles(self._heads))
         self._parts = -(-op.block_size // self.schedule.tuning.keys)  # the tiles of one block
@@ -60,6 +62,8 @@ class _Step:
         return multiprocessors() * resident // maximum(self._units, 1)
 
     def _splits(self, wanted: Expr, tiles: Expr) -> Expr:
+        if self._op.batch_invariant:
+            return clamp(tiles, 1, FEW_SPLITS)
         return clamp(minimum(wanted, tiles), 1, self.schedule.tuning.splits)
 
     def scan(self) -> tuple[Partials, Value]:

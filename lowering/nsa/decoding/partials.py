@@ -12,10 +12,10 @@ from trilith.language.arithmetic import LOG2_E, Expr, Operand, exp2, log, maximu
 from trilith.language.tiles import iota, reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, size
 from trilith.lowering.nsa.branch import Heads
-from trilith.lowering.nsa.decoding.schedules import Tuning
+from trilith.lowering.nsa.decoding.schedules import FEW_SPLITS, Tuning
 from trilith.lowering.nsa.softmax import HIDDEN
 
-_FEW_SPLITS, _MOST_COLUMNS = 4, 128  # of a warp that merges
+_MOST_COLUMNS = 128  # of a warp that merges
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def merge(host: Host, tuning: Tuning, branches: Sequence[tuple[Partials, Value |
     """Each branch comes with its gate. A warp serves a range of one head's columns, a long one if splits are few."""
     _, _, heads, width = output.type.shape
     deep = tuning.splits, min(next_power_of_two(width), tuning.merged_columns)
-    wide = _FEW_SPLITS, min(next_power_of_two(width), _MOST_COLUMNS)
+    wide = FEW_SPLITS, min(next_power_of_two(width), _MOST_COLUMNS)
     most = functools.reduce(maximum, (partials.splits for partials, _ in branches))
     column_tiles = where(most <= wide[0], index(-(-width // wide[1])), index(-(-width // deep[1])))
     items = size(output, 0) * size(output, 1) * heads * column_tiles

@@ -30,6 +30,7 @@ class Tuning:
 
 
 TUNING = Tuning()
+FEW_SPLITS = 4  # Up to this many, a merge adds in one order. A batch-invariant branch takes this many.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Schedule:
 
 @tunable
 def fit(target: Target, heads: Heads) -> Schedule:
+    return untuned(target, heads)
+
+
+def untuned(target: Target, heads: Heads) -> Schedule:
+    """Tuning may give packed and plain calls different tiles, and so different bits. No override reaches this one."""
     tuning, columns = TUNING, INSTRUCTIONS[target.warp_mma].n
     key_width, value_width = padded_widths(target, heads)
     keys, row_bytes = tuning.keys, (key_width + value_width) * element_bytes(heads.element)

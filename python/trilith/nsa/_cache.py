@@ -86,9 +86,9 @@ class PagedCache:
         """The cache as `append_to_pages` and `paged_nsa` take it."""
         return self.key_pages, self.value_pages, self.pooled_keys, self.pooled_values, self.page_table, self.lengths
 
-    def append(self, k: Tensor, v: Tensor) -> None:
+    def append(self, k: Tensor, v: Tensor, *, batch_invariant: bool = False) -> None:
         """Adds [batch, Tq, Hk, D] tokens to the end of each request. A call that raises leaves the cache as it was."""
-        self._append(k, v)
+        self._append(k, v, batch_invariant=batch_invariant)
 
     def attend(
         self,
@@ -100,10 +100,12 @@ class PagedCache:
         block_counts: int = 16,
         window_size: int = 0,
         scale: float | None = None,
+        batch_invariant: bool = False,
     ) -> Tensor:
         """`paged_nsa` for the last Tq tokens of each request."""
         sizes = {"block_counts": block_counts, "window_size": window_size, "scale": scale}
-        output = self._attend(Step(self.page_table, self.lengths), q, (g_cmp, g_slc, g_swa), **sizes)
+        step = Step(self.page_table, self.lengths)
+        output = self._attend(step, q, (g_cmp, g_slc, g_swa), **sizes, batch_invariant=batch_invariant)
         return self._refusing_backward(output) if self._origins.requires_grad else output
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
@@ -148,7 +150,7 @@ class PagedCache:
         self.key_pages, self.value_pages, self.pooled_keys, self.pooled_values = moved
         self.page_table = _own_pages(len(table), pages, table.device)
 
-    def _append(self, k: Tensor, v: Tensor, counts: Tensor | None = None, afresh: bool = False) -> Step:
+    def _append(self, k: Tensor, v: Tensor, counts: Tensor | None = None, afresh: bool = False, **options: Any) -> Step:
         """With `counts`, only that many leading rows of a request are tokens."""
         if tensor("k", k).dim() != 4:
             raise ValueError(mismatch("k", f"shape {list(k.shape)}", "[batch, length, key head count, key width]"))
@@ -162,7 +164,7 @@ class PagedCache:
             grown = held + counts * (held >= 0)
             step = Step.padded(self.page_table, grown, counts, k.shape[1])
         cache = (*self.tensors[:4], step.page_table, step.lengths)
-        append_to_pages(step.rows(k), step.rows(v), *cache, self.block_size, cu_seqlens=step.cu_seqlens)
+        append_to_pages(step.rows(k), step.rows(v), *cache, self.block_size, cu_seqlens=step.cu_seqlens, **options)
         self.lengths.copy_(grown)
         self._is_new = False
         return step

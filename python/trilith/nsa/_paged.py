@@ -22,6 +22,7 @@ def append_to_pages(
     block_size: int = 64,
     *,
     cu_seqlens: Tensor | None = None,
+    batch_invariant: bool = False,
 ) -> None:
     """Writes each request's newest tokens to its pages, and pools the blocks that they complete, all in place.
 
@@ -36,10 +37,10 @@ def append_to_pages(
         lengths: [requests], the tokens of each request, counting the new ones. 0 marks padding.
         block_size: tokens in a block.
         cu_seqlens: [requests + 1], if the requests' new tokens are packed into a batch of 1.
+        batch_invariant: give a block's mean the same bits, however its tokens were shared out among calls.
     """
-    update(
-        APPEND, k, v, key_pages, value_pages, pooled_keys, pooled_values, page_table, lengths, cu_seqlens, block_size
-    )
+    cache = (key_pages, value_pages, pooled_keys, pooled_values, page_table, lengths)
+    update(APPEND, k, v, *cache, cu_seqlens, block_size, batch_invariant)
 
 
 @overload
@@ -61,6 +62,7 @@ def paged_nsa(
     scale: float | None = ...,
     cu_seqlens: Tensor | None = ...,
     return_block_indices: Literal[False] = ...,
+    batch_invariant: bool = ...,
 ) -> Tensor: ...
 
 
@@ -83,6 +85,7 @@ def paged_nsa(
     scale: float | None = ...,
     cu_seqlens: Tensor | None = ...,
     return_block_indices: Literal[True],
+    batch_invariant: bool = ...,
 ) -> tuple[Tensor, Tensor]: ...
 
 
@@ -104,14 +107,16 @@ def paged_nsa(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     return_block_indices: bool = False,
+    batch_invariant: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`parallel_nsa` for each request's last Tq tokens, whose keys and values `append_to_pages` has written.
 
     `q` is [B, Tq, Hq, Dk]. The cache and `cu_seqlens` are as in `append_to_pages`, and the rest as in `parallel_nsa`.
+    With `batch_invariant`, a token's output and blocks depend only on its own inputs and on its request's cache.
     """
     cache = (key_pages, value_pages, pooled_keys, pooled_values, page_table, lengths)
     options = (cu_seqlens, block_size, integer("block_counts", block_counts, 1), window_size, scale)
-    results = call(PAGED_ATTENTION, q, *cache, g_cmp, g_slc, g_swa, *options, return_block_indices)
+    results = call(PAGED_ATTENTION, q, *cache, g_cmp, g_slc, g_swa, *options, return_block_indices, batch_invariant)
     if return_block_indices:
         return results[0], results[1]
     output: Tensor = results if isinstance(results, Tensor) else results[0]

@@ -34,6 +34,11 @@ class _Request:
     def write(self, cache: Tensor, start: int, rows: Tensor) -> None:
         cache[self._places(cache, start, start + rows.shape[1])] = rows[0]
 
+    def token_by_token(self) -> Iterator["_Request"]:
+        batch, rows = self.rows
+        for length, row in enumerate(range(rows.start, rows.stop), self.kept + 1):
+            yield _Request(self.pages, length, (batch, slice(row, row + 1)))
+
 
 def check_requests(new: Tensor, key_pages: Tensor, table: Tensor, lengths: Tensor, cu_seqlens: Tensor | None) -> None:
     try:
@@ -42,14 +47,20 @@ def check_requests(new: Tensor, key_pages: Tensor, table: Tensor, lengths: Tenso
         raise ValueError(mismatch(error.field, error.found, error.expected)) from None
 
 
-def _requests(new: Tensor, page_table: Tensor, lengths: Tensor, cu_seqlens: Tensor | None) -> Iterator[_Request]:
-    """Those that have new tokens. Their lengths and pages have been checked."""
+def _requests(
+    new: Tensor, page_table: Tensor, lengths: Tensor, cu_seqlens: Tensor | None, batch_invariant: bool = False
+) -> Iterator[_Request]:
+    """Those that have new tokens. Their lengths and pages have been checked.
+
+    The order of torch's sums depends on the shapes, so a batch-invariant call takes one token at a time.
+    """
     packed = spans(cu_seqlens, new.shape[1])
     for number, length in enumerate(lengths.tolist()):
         batch, span = (number, packed[0]) if cu_seqlens is None else (0, packed[number])
         if span and length > 0:
             rows = slice(max(span.start, span.stop - length), span.stop)
-            yield _Request(page_table[number], length, (slice(batch, batch + 1), rows))
+            request = _Request(page_table[number], length, (slice(batch, batch + 1), rows))
+            yield from request.token_by_token() if batch_invariant else [request]
 
 
 @torch.no_grad()
@@ -64,9 +75,10 @@ def append(
     lengths: Tensor,
     block_size: int,
     cu_seqlens: Tensor | None = None,
+    batch_invariant: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     check_requests(k, key_pages, page_table, lengths, cu_seqlens)
-    for request in _requests(k, page_table, lengths, cu_seqlens):
+    for request in _requests(k, page_table, lengths, cu_seqlens, batch_invariant):
         first, stop = request.kept // block_size, request.length // block_size
         for new, pages, pooled in ((k, key_pages, pooled_keys), (v, value_pages, pooled_values)):
             request.write(pages, request.kept, new[request.rows])
@@ -92,20 +104,22 @@ def paged_attention(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     return_block_indices: bool = False,
+    batch_invariant: bool = False,
 ) -> list[Tensor]:
     check_requests(q, key_pages, page_table, lengths, cu_seqlens)
     output = q.new_zeros(*q.shape[:3], value_pages.shape[3])
     indices = q.new_full((*q.shape[:2], key_pages.shape[2], slots), -1, dtype=torch.int32)
-    for request in _requests(q, page_table, lengths, cu_seqlens):
+    for request in _requests(q, page_table, lengths, cu_seqlens, batch_invariant):
         rows, length = request.rows, request.length
+        x = q[rows].clone(memory_format=torch.contiguous_format)  # A product's order may depend on its alignment.
         k, v = (request.read(cache, 0, length) for cache in (key_pages, value_pages))
         keys, values = (request.read(cache, 0, length // block_size) for cache in (pooled_keys, pooled_values))
-        compressed, lse = nsa.compressed_attention(q[rows], keys, values, length, block_size, scale)
-        indices[rows] = lists = nsa.select_blocks(q[rows], keys, lse, length, slots, block_size, scale=scale)
-        branches = [compressed, nsa.selected_attention(q[rows], k, v, lists, block_size, scale=scale)[0]]
+        compressed, lse = nsa.compressed_attention(x, keys, values, length, block_size, scale)
+        indices[rows] = lists = nsa.select_blocks(x, keys, lse, length, slots, block_size, scale=scale)
+        branches = [compressed, nsa.selected_attention(x, k, v, lists, block_size, scale=scale)[0]]
         gates = [g_cmp[rows], q.new_ones(()) if g_slc is None else g_slc[rows]]
         if window_size > 0 and g_swa is not None:
-            branches.append(nsa.window_attention(q[rows], k, v, window_size, scale)[0])
+            branches.append(nsa.window_attention(x, k, v, window_size, scale)[0])
             gates.append(g_swa[rows])
         output[rows] = nsa.gated_combine(branches, gates)
     return [output, indices] if return_block_indices else [output]
