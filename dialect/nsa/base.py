@@ -72,6 +72,13 @@ def check_window_gate(op: Declaration) -> None:
     expect(op.window == 0 or op.g_swa is not None, "g_swa", None, f"a gate for the window of {op.window} keys")
 
 
+def check_nesting(length: int, stride: int, block_size: int) -> None:
+    """For entries of that length and stride, by which blocks are ranked."""
+    expect(length <= block_size, "entry_length", length, f"at most block_size, which is {block_size}")
+    expected = f"a divisor of entry_length {length} and block_size {block_size}"
+    expect(length % stride == block_size % stride == 0, "stride", stride, expected)
+
+
 def slots_of(op: Declaration, result: str) -> int:
     """For an op whose IR states the number of slots only in the type of a result."""
     shape = op.shape(result)
@@ -138,13 +145,6 @@ class Compressed(Scoring):
         expect(self.stride <= length, "stride", self.stride, f"at most the entry length {length}")
         if self.cu_entries is not None:
             expect(self.cu_seqlens_q is not None, "cu_seqlens_q", None, "the tokens' boundaries beside cu_entries")
-
-    def check_nesting(self) -> None:
-        """For an op that ranks blocks by their entries."""
-        length, stride, block_size = self.entry_length, self.stride, self.block_size
-        expect(length <= block_size, "entry_length", length, f"at most block_size, which is {block_size}")
-        expected = f"a divisor of entry_length {length} and block_size {block_size}"
-        expect(length % stride == block_size % stride == 0, "stride", stride, expected)
 
     def check_call(self) -> None:
         super().check_call()

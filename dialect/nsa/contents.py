@@ -1,5 +1,6 @@
 """Rules on the contents of a call's tensors. They read them on the host."""
 
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -81,6 +82,29 @@ def check_unshared(key_pages: Any, table: Any, totals: Any, new_counts: list[int
     if len(shared := table[written][uses[table[written]] > 1]):
         found = f"page {int(shared[0])} at {(in_use & (table == shared[0])).nonzero().tolist()}"
         raise MismatchError("page_table", found, "a page that takes new tokens to be listed once")
+
+
+def new_entries(
+    rows: int, given: int, totals: Any, cu_seqlens: Any, cu_entries: Any, entry_length: int, stride: int
+) -> list[range]:
+    """For each request, which of the `given` entries are those that end among its new tokens."""
+    if cu_seqlens is None:
+        counts, spans = [rows] * len(totals), [range(given)] * len(totals)
+    else:
+        counts = [len(span) for span in _spans(cu_seqlens.tolist(), rows)]
+        starts = accumulate((-(-count // stride) for count in counts), initial=0)
+        spans = _spans(starts if cu_entries is None else cu_entries.tolist(), given)
+    found = []
+    for request, (length, count, span) in enumerate(zip(totals.tolist(), counts, spans, strict=True)):
+        before, after = (max(0, (tokens - entry_length) // stride + 1) for tokens in (length - count, length))
+        expected = f"at least the {after - before} that end among its new tokens"
+        expect(len(span) >= after - before, "k_cmp", f"{len(span)} entries for request {request}", expected)
+        found.append(span[: after - before])
+    return found
+
+
+def _spans(boundaries: Iterable[int], total: int) -> list[range]:
+    return [range(*pair) for pair in pairwise(min(max(each, 0), total) for each in boundaries)]
 
 
 def _page_starts(table: Any, page_size: int) -> Any:

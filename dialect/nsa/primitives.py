@@ -85,7 +85,7 @@ class SelectBlocks(Compressed, name="nsa.select_blocks", torch="nsa_select_block
 
     def check(self) -> None:
         super().check()
-        self.check_nesting()
+        base.check_nesting(self.entry_length, self.stride, self.block_size)
 
 
 class OverLists(base.Scoring):

@@ -33,4 +33,4 @@ class ImportanceBackward(Compressed, name="nsa.importance_backward"):
 
     def check(self) -> None:
         super().check()
-        self.check_nesting()
+        base.check_nesting(self.entry_length, self.stride, self.block_size)

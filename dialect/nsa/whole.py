@@ -104,7 +104,7 @@ class General(Whole, Compressed):
 
     def check(self) -> None:
         super().check()
-        self.check_nesting()
+        base.check_nesting(self.entry_length, self.stride, self.block_size)
         own = [self.is_given(name) for name in ("k_cmp", "v_cmp", "k_swa", "v_swa")]
         if any(own):
             complete = all(own) and self.compresses and self.has_window

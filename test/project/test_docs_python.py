@@ -78,7 +78,12 @@ def test_the_signatures_of_the_decoding_page():
     def parameters(function):
         return [(each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()]
 
-    written = re.findall(r"(\w+)\((.*?)\)", *blocks("docs/nsa-decoding.md", "text"), re.DOTALL)
-    assert [name for name, _ in written] == ["append_to_pages", "paged_nsa"]
+    written = re.findall(r"(\w+)\((.*?)\)", "".join(blocks("docs/nsa-decoding.md", "text")), re.DOTALL)
+    assert [name for name, _ in written] == [
+        "append_to_pages",
+        "paged_nsa",
+        "append_to_general_pages",
+        "paged_general_nsa",
+    ]
     for name, arguments in written:
         assert parameters(eval(f"(lambda {arguments}: None)")) == parameters(getattr(nsa, name))

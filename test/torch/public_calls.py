@@ -18,7 +18,9 @@ from test.kda.convolution_cases import Convolution
 from test.kda.step_cases import draw_step
 from test.nsa import cases as nsa_cases
 from test.nsa import paged_cases
+from test.nsa.general_paged_cases import NEW, GeneralCase, GeneralProblem
 from trilith import dspark, kda, nsa
+from trilith.dialect.nsa.decoding import GENERAL_CACHES
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def trainable(arguments, leaf=lambda tensor: tensor.detach().requires_grad_()):
     """But for caches and pools: torch lets nothing update a leaf that needs a gradient."""
     if not isinstance(arguments, dict):
         return tree_map_only(torch.Tensor, lambda each: leaf(each) if each.is_floating_point() else each, arguments)
-    kept = (*_CACHE, "cache", "state", "conv_state", "intermediate_states", "snapshots", "out")
+    kept = (*_CACHE, *GENERAL_CACHES, "cache", "state", "conv_state", "intermediate_states", "snapshots", "out")
     kept += ("initial_state",) * ("ssm_state_indices" in arguments or "conv_state_indices" in arguments)
     return {name: value if name in kept else trainable(value, leaf) for name, value in arguments.items()}
 
@@ -71,7 +73,7 @@ def step(call, function, arguments):
 
 def place(arguments, device):
     for value in arguments.values():
-        if isinstance(value, nsa.PagedCache):
+        if isinstance(value, nsa.PagedCache | nsa.GeneralPagedCache):
             vars(value).update(place(vars(value), device))
     moved = tree_map_only(torch.Tensor, lambda each: each.to(device), arguments)
     return tree_map_only(torch.nn.Module, lambda each: each.to(device), moved)
@@ -153,6 +155,28 @@ def _cached(size):
 def _decode_with_cache(cache, q, k, v, g_cmp):
     cache.append(k, v)
     return cache.attend(q, g_cmp, block_counts=4), cache.lengths.clone()
+
+
+def _general_paged(size, appending):
+    problem = GeneralProblem(GeneralCase("", size.lengths, tuple(range(2, size.batch + 2)) if size.packed else 2))
+    if not appending:
+        problem.append()
+    found = problem.append_arguments() if appending else problem.attention_arguments()
+    return tree_map_only(torch.Tensor, torch.nan_to_num, found)
+
+
+def _general_cached(size):
+    sizes = {"block_size": 16, "entry_length": 8, "stride": 4, "dtype": torch.float16}
+    cache, found = nsa.GeneralPagedCache(size.batch, size.length + 1, 2, 16, **sizes), _nsa(size, entries=(8, 4))
+    for each in cache.tensors[:6]:
+        each.zero_()
+    cache.append(*(found[name] for name in NEW))
+    return {"cache": cache} | {name: found[name][:, :1].clone() for name in ("q", *NEW, *nsa_cases.GATES)}
+
+
+def _decode_with_general_cache(cache, q, g_cmp, g_slc, g_swa, **new):
+    cache.append(**new)
+    return cache.attend(q, g_cmp, g_slc, g_swa, block_counts=4, batch_invariant=True), cache.lengths.clone()
 
 
 def _kda(size, **options):
@@ -352,6 +376,8 @@ _PACKABLE = [
     _op(nsa.rotate, _rotation, trains=True),
     _op(nsa.append_to_pages, partial(_paged, appending=True)),
     _op(nsa.paged_nsa, partial(_paged, appending=False)),
+    _op(nsa.append_to_general_pages, partial(_general_paged, appending=True)),
+    _op(nsa.paged_general_nsa, partial(_general_paged, appending=False)),
     _op(kda.chunk_kda, partial(_kda, gate="bounded", fused=True), trains=True),
     _op(kda.fused_recurrent_kda, _kda),
     _op(kda.fused_recurrent_kda, _kda_pooled, "-pooled"),
@@ -400,6 +426,7 @@ CALLS = [
     Call("gdn-layer-padded", (kda.GatedDeltaNet,), _apply, partial(_layer, _GDN_LAYER, padded=True), trains=True),
     Call("nsa-layer-generating", (nsa.NativeSparseAttention,), _generate, _generation),
     Call("paged-cache", (nsa.PagedCache,), _decode_with_cache, _cached),
+    Call("general-paged-cache", (nsa.GeneralPagedCache,), _decode_with_general_cache, _general_cached),
     Call("dspark-modules", (dspark.DSparkMarkovHead, dspark.DSparkScheduler), _round, _modules),
 ]
 
@@ -414,6 +441,7 @@ OTHER_RESULTS = [
     ),
     _op(nsa.general_nsa, _with(partial(_nsa, entries=(8, 4)), return_block_indices=True), "-lists", trains=True),
     _op(nsa.paged_nsa, _with(partial(_paged, appending=False), return_block_indices=True), "-lists"),
+    _op(nsa.paged_general_nsa, _with(partial(_general_paged, appending=False), return_block_indices=True), "-lists"),
     _op(nsa.gated_combine, lambda size: {name: each[:1] for name, each in _terms(size).items()}, "-one", trains=True),
     _op(kda.chunk_kda, _with(_stateless, output_final_state=False), "-output", trains=True),
     _op(

@@ -19,7 +19,7 @@ FAULT = 9  # an exit status
 NSA = {"batch": 1, "tokens": 1200, "heads": 16, "groups": 1}
 # The tuned widths, with ragged lengths and few enough heads for racecheck.
 FAMILIES = {
-    "nsa": (["nsa-training", "nsa-decode"], NSA),
+    "nsa": (["nsa-training", "nsa-decode", "nsa-general-decode"], NSA),
     "nsa-variants": (["nsa", "nsa-general", "nsa-primitives"], NSA | {"tokens": 600, "blocks": 6}),
     "kda": ([name for name in ENTRIES if name.startswith(("kda", "gdn"))], {"heads": 2}),
     "dspark": ([name for name in ENTRIES if not name.startswith(("nsa", "kda", "gdn"))], {"vocabulary": 4000}),

@@ -5,10 +5,26 @@ is quadratic, so the search goes down a tree of maxima: the n best leaves lie un
 """
 
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.mlir import ir
 from trilith.dialect.nsa import FORCED_BLOCKS
 from trilith.dialect.scalars import integer
-from trilith.language.arithmetic import LOG2_E, Expr, Variable, clamp, exp2, loop, minimum, when, where
+from trilith.language.arithmetic import (
+    LOG2_E,
+    Expr,
+    Operand,
+    Variable,
+    clamp,
+    exp2,
+    fma,
+    lift,
+    loop,
+    maximum,
+    minimum,
+    when,
+    where,
+)
 from trilith.language.tiles import Buffer, Shared, full, iota, part, reduce, rematerialize, reshape
+from trilith.lowering.nsa.decoding.entries import Entries
 from trilith.lowering.nsa.decoding.partials import whole_lse
 from trilith.lowering.nsa.decoding.schedules import Schedule
 
@@ -53,7 +69,10 @@ def _ranked(column: Expr, threads: int) -> tuple[Expr, Expr]:
 class Ranking:
     """`logits` is [rows, tiles, heads, keys], in base 2. `lse` is that of the compressed branch's splits."""
 
-    def __init__(self, schedule: Schedule, logits: Buffer, lse: Buffer, row: Expr, head: Expr, heads: int) -> None:
+    def __init__(
+        self, schedule: Schedule, entries: Entries, logits: Buffer, lse: Buffer, row: Expr, head: Expr, heads: int
+    ) -> None:
+        self._entries = entries
         self._tuning, self._threads = schedule.tuning, schedule.tuning.warps * schedule.lanes
         self._logits, self._lse, self._row, self._head, self._heads = logits, lse, row, head, heads
 
@@ -67,8 +86,9 @@ class Ranking:
         kept = max(next_power_of_two(count), _FEWEST_KEPT)
         round_blocks = max(self._threads * _RUN * next_power_of_two(self._tuning.ranked_tiles), kept)
         best, shape = Shared.allocate((2 * kept, 1), integer(64)), (round_blocks // _RUN, _RUN)
-        with loop(0, own - 1, round_blocks) as first:
-            importance = self._importance(first, round_blocks)
+        carried = Variable(0.0)
+        with loop(0, own - 1, round_blocks, carry=[carried] if self._entries.strides > 1 else []) as first:
+            importance = self._importance(first, round_blocks, carried)
             rematerialize()  # The logits leave no registers for the search's addresses.
             blocks = first + iota(shape, 0) * _RUN + iota(shape, 1)
             keys = _keys(importance, blocks, (blocks > 0) & (blocks < own - 1))
@@ -93,19 +113,38 @@ class Ranking:
         parent = _block_of(leaders.lookup(places // children)) // (leaves // nodes * children)
         return stored.lookup(parent * children + places % children)
 
-    def _importance(self, first: Expr, round_blocks: int) -> Expr:
-        """The group's summed probabilities. What lies past the visible blocks was never written, and is junk."""
+    def _importance(self, first: Expr, round_blocks: int, carried: Variable) -> Expr:
+        """An entry counts for a block by the strides that they share. `carried` is from the block before `first`."""
+        entries, shape, f32 = self._entries, (round_blocks // _RUN, _RUN), ir.F32Type.get()
+        if entries.per_block == 1:
+            return self._probabilities(first, round_blocks, 0)
+        kept, passed = Variable(full(shape, 0.0)), Variable(full(shape, 0.0))  # for a block, and for the next
+        with loop(0, entries.per_block, carry=[kept, passed]) as offset:
+            mass = self._probabilities(first, round_blocks, entries.place(offset, self._logits.size(1)))
+            beyond = maximum(offset + (entries.strides - entries.per_block), 0)
+            kept.set(fma(mass, (entries.strides - beyond).to(f32), kept))
+            passed.set(fma(mass, beyond.to(f32), passed))
+        if entries.strides == 1:
+            return kept.snapshot()
+        places, column = iota(shape, 0) * _RUN + iota(shape, 1), _shared(reshape(passed, (round_blocks, 1)))
+        importance = kept + where(places == 0, carried, column.lookup(places + (round_blocks - 1)))
+        carried.set(column.lookup(lift(round_blocks - 1)))
+        return importance
+
+    def _probabilities(self, first: Expr, round_blocks: int, first_tile: Operand) -> Expr:
+        """The group's, summed, of one entry in each block. What lies past the visible ones is junk."""
         keys, at_once = self._tuning.keys, min(self._heads, _HEADS_AT_ONCE)
         extents, shape = [1, round_blocks // keys, 1, keys], (round_blocks // _RUN, _RUN)
         padded, total = next_power_of_two(at_once), Variable(full(shape, 0.0))
         with loop(0, self._heads, at_once, carry=[total]) as member:
             head = self._head + member
-            boxes = (self._logits.box([self._row, first // keys, head + step, 0], extents) for step in range(at_once))
+            tile = first // keys + first_tile
+            boxes = (self._logits.box([self._row, tile, head + step, 0], extents) for step in range(at_once))
             logits = [box.load(shape) for box in boxes]
             splits = self._lse.box([self._row, head, 0], [1, padded, self._tuning.splits]).load()
             shifts = _shared(whole_lse(splits, self._lse.size(2)) * LOG2_E).load()  # All threads need all of them.
-            for step, tile in enumerate(logits):
-                added = total + exp2(tile - part(shifts, (step, 0), (1, 1)))
+            for step, own in enumerate(logits):
+                added = total + exp2(own - part(shifts, (step, 0), (1, 1)))
                 total.set(where(member + step < self._heads, added, total) if self._heads % at_once else added)
         return total.snapshot()
 

@@ -45,6 +45,10 @@ class Requests:
     def first_row(self, request: Expr) -> Expr:
         return request * self._rows if self._boundaries is None else boundary(self._boundaries, request, self._rows)
 
+    def request_of(self, row: Expr) -> Expr:
+        """A row outside every packed request gets one that does not hold it."""
+        return row // self._rows if self._boundaries is None else last_at_most(row, self.count, self.first_row)
+
     def length(self, request: Expr) -> Expr:
         """As it is given, and so perhaps negative or above `capacity`."""
         return as_index(self._lengths.read(request))
@@ -54,7 +58,7 @@ class Requests:
 
         If the table cannot hold the request, each of its rows is a first token whose page is missing.
         """
-        request = row // self._rows if self._boundaries is None else last_at_most(row, self.count, self.first_row)
+        request = self.request_of(row)
         start, end, length = self.first_row(request), self.first_row(request + 1), self.length(request)
         fits = compare("below", length, self.capacity + 1)
         position = where(fits, maximum(length - (end - row), -1), 0)

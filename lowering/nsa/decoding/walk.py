@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.nsa.decoding import PagedAttention
+from trilith.dialect.nsa.decoding import Paged
 from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
 from trilith.language.tiles import Box, Buffer, Shared, iota
@@ -28,6 +28,7 @@ class Route:
     values: Value
     tiles: Expr
     span: Callable[[Expr], tuple[Expr, Expr]]  # of a tile, or a column of them: its first key, and the visible end
+    step: int = 1  # from one key of a tile to the next
 
 
 def head_tiles(heads: Heads) -> int:
@@ -38,7 +39,7 @@ def head_tiles(heads: Heads) -> int:
 class Walker:
     """Serves one token and up to 16 heads of one group. `unit` numbers those choices."""
 
-    def __init__(self, kernel: KernelScope, op: PagedAttention, heads: Heads, schedule: Schedule, unit: Expr) -> None:
+    def __init__(self, kernel: KernelScope, op: Paged, heads: Heads, schedule: Schedule, unit: Expr) -> None:
         self._kernel, self._heads, self._schedule, self._scale = kernel, heads, schedule, op.scale
         self._requests, tiles = Requests(kernel, op), head_tiles(heads)
         self.row, self.group = unit // (heads.groups * tiles), unit // tiles % heads.groups
@@ -98,6 +99,6 @@ class Walker:
         tuning, rows_a_page = self._schedule.tuning, route.keys.type.shape[1]
         places = iota((tuning.listed_tiles * tuning.keys, 1), 0)
         start, stop = route.span(first + places // tuning.keys * splits)
-        numbers = start + places % tuning.keys
+        numbers = start + places % tuning.keys * route.step
         pages = self._requests.pages(self._request, numbers // rows_a_page)
         return where(numbers < stop, cache_rows(pages, self._page_count, numbers % rows_a_page, rows_a_page), -1)

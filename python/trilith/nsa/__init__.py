@@ -13,20 +13,24 @@ from torch import Tensor
 from trilith._torch.calls import call as _call
 from trilith.nsa import _arguments, _operators
 from trilith.nsa._arguments import Boundaries as _Boundaries
-from trilith.nsa._cache import PagedCache
+from trilith.nsa._cache import GeneralPagedCache, PagedCache
+from trilith.nsa._general_paged import append_to_general_pages, paged_general_nsa
 from trilith.nsa._inputs import branch_gates, rotate
 from trilith.nsa._layer import NativeSparseAttention
 from trilith.nsa._paged import append_to_pages, paged_nsa
 
 __all__ = [
+    "GeneralPagedCache",
     "NativeSparseAttention",
     "PagedCache",
+    "append_to_general_pages",
     "append_to_pages",
     "branch_gates",
     "compress",
     "compressed_attention",
     "gated_combine",
     "general_nsa",
+    "paged_general_nsa",
     "paged_nsa",
     "parallel_nsa",
     "rotate",

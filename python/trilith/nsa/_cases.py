@@ -181,6 +181,47 @@ def _decode(
     return Problem(run, judge, Work({f"nsa_decode_{name}": each for name, each in flops.items()}, touched))
 
 
+def _general_decode(
+    draw: Draw, batch: int, tokens: int, heads: int, groups: int, width: int, block: int, blocks: int, window: int
+) -> Problem:
+    """As `_decode`. The last token may complete an entry."""
+    length, stride, pages = _PAPER["entry_length"], _PAPER["stride"], -(-tokens // block)
+    table = draw.order(batch * pages).view(batch, pages)
+    lengths = torch.full((batch,), tokens, dtype=torch.int32, device=draw.device)
+    names = ("k", "v", "k_cmp", "v_cmp", "k_swa", "v_swa")
+    steps = {name: 1 if name in _BY_KEY else stride for name in names}  # the tokens for each row of a page
+    stored = {name: draw.normal(batch * pages, block // step, groups, width) for name, step in steps.items()}
+    x, new = (
+        queries_and_gates(draw, batch, 1, heads, width),
+        {name: draw.normal(batch, 1, groups, width) for name in names},
+    )
+    cache: dict[str, Any] = dict(zip(ops.GENERAL_CACHES, stored.values(), strict=True))
+    cache |= {"page_table": table, "lengths": lengths} | _PAPER
+    options: dict[str, Any] = {"block_counts": blocks, "block_size": block, "window_size": window} | x
+
+    def run() -> Tensors:
+        nsa.append_to_general_pages(**cache | new)
+        output, lists = nsa.paged_general_nsa(**cache, **options, return_block_indices=True)
+        return {"o": output, "lists": lists}
+
+    def judge(found: Tensors) -> Errors:
+        held = {name: stored[name][table].flatten(1, 2)[:, : tokens // step] for name, step in steps.items()}
+        written = [name for name in names if name in _BY_KEY or (tokens >= length and tokens % stride == 0)]
+        appended = max(relative_error(held[name][:, -1:], new[name]) for name in written)
+        held |= {name: held[name][:, length // stride - 1 :] for name in names if name not in _BY_KEY}
+        return _judge(x | held, block, window, found) | {"appended": Error(appended, 0)}
+
+    keys = {"scan": tokens // stride, "select": min(blocks * block, tokens), "window": min(window, tokens)}
+    touched = {
+        ("*append*", "*_pages"): 1 / tokens,
+        ("*select*", "*_pages"): keys["select"] / tokens,
+        ("*window*", "*_swa_pages"): keys["window"] / tokens,
+        ("*", "key_pages"): 0,  # The others take them only for their number.
+    }
+    flops = {f"nsa_decode_{name}": 4 * batch * heads * width * each for name, each in keys.items()}
+    return Problem(run, judge, Work(flops, touched))
+
+
 def _layer_inputs(draw: Draw, batch: int, tokens: int, heads: int, width: int) -> Problem:
     def forward(x: Tensors) -> Tensors:
         gates = dict(zip(_GATES, nsa.branch_gates(x["logits"]), strict=True))
@@ -244,5 +285,14 @@ ENTRIES = (
         emulated=_SMALL | {"batch": 2, "tokens": 320},
         functions=("append_to_pages", "paged_nsa"),
         tuning_turn=3,
+    ),
+    Entry(
+        "nsa-general-decode",
+        "append_to_general_pages and paged_general_nsa",
+        _general_decode,
+        {"batch": 8, "tokens": 65536, **_HEADS},
+        checked={"batch": 3, "tokens": 4096},
+        emulated=_SMALL | {"batch": 2, "tokens": 320},
+        functions=("append_to_general_pages", "paged_general_nsa"),
     ),
 )

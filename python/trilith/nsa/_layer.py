@@ -10,9 +10,10 @@ from trilith._torch.cache import AnyCache, Cache, Owner, claim, held_states
 from trilith._torch.calls import call
 from trilith._torch.checks import integer, mismatch
 from trilith._torch.layers import check_inputs
-from trilith.nsa._cache import PagedCache, is_recording
+from trilith.nsa._cache import PagedCache
 from trilith.nsa._inputs import branch_gates, rotate
 from trilith.nsa._operators import ATTENTION
+from trilith.nsa._page_owner import is_recording
 
 _STATE = "recurrent_state"  # FLA's Cache would take an `attn_state` for tensors, and join them.
 
