@@ -191,16 +191,14 @@ def _general_decode(
     names = ("k", "v", "k_cmp", "v_cmp", "k_swa", "v_swa")
     steps = {name: 1 if name in _BY_KEY else stride for name in names}  # the tokens for each row of a page
     stored = {name: draw.normal(batch * pages, block // step, groups, width) for name, step in steps.items()}
-    x, new = (
-        queries_and_gates(draw, batch, 1, heads, width),
-        {name: draw.normal(batch, 1, groups, width) for name in names},
-    )
+    x = queries_and_gates(draw, batch, 1, heads, width)
+    new: dict[str, Any] = {name: draw.normal(batch, 1, groups, width) for name in names}
     cache: dict[str, Any] = dict(zip(ops.GENERAL_CACHES, stored.values(), strict=True))
     cache |= {"page_table": table, "lengths": lengths} | _PAPER
     options: dict[str, Any] = {"block_counts": blocks, "block_size": block, "window_size": window} | x
 
     def run() -> Tensors:
-        nsa.append_to_general_pages(**cache | new)
+        nsa.append_to_general_pages(**cache, **new)
         output, lists = nsa.paged_general_nsa(**cache, **options, return_block_indices=True)
         return {"o": output, "lists": lists}
 
