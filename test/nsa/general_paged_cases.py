@@ -46,8 +46,9 @@ class GeneralProblem:
         self.counts = case.new if self.packed else (case.new,) * len(case.lengths)
         self.kept = [max(length - count, 0) for length, count in zip(case.lengths, self.counts, strict=True)]
         (heads, groups), self.page_size = case.heads, case.block_size * case.page_blocks
-        self.histories = {"q": normal(case.lengths, heads, case.widths[0])}
-        self.histories |= {gate: [each.sigmoid() for each in normal(case.lengths, heads)] for gate in GATES}
+        queries = [length - kept for length, kept in zip(case.lengths, self.kept, strict=True)]
+        self.histories = {"q": normal(queries, heads, case.widths[0])}
+        self.histories |= {gate: [each.sigmoid() for each in normal(queries, heads)] for gate in GATES}
         for name in NEW:
             self.histories[name] = normal(self._rows(name, case.lengths), groups, case.widths[name[0] == "v"])
         pages = len(case.lengths) * (-(-max(case.lengths) // self.page_size) + 1)
@@ -120,9 +121,7 @@ class GeneralProblem:
             assert (found[:, :padding] == 0).all() and (chosen[:, :padding] == -1).all()
             if length == kept:
                 continue
-            x = in_float64(
-                {name: each[number][:, 0 if name in NEW else kept :] for name, each in self.histories.items()}
-            )
+            x = in_float64({name: each[number] for name, each in self.histories.items()})
             chosen, sizes = chosen[:, padding:], {"block_size": case.block_size, "scale": case.scale} | case.entry_shape
             assert selection_error(chosen, x["q"], x["k_cmp"], length, **sizes) <= TOLERANCES[case.dtype]
             expected, _ = reference.attention(**x, **sizes, window_size=case.window, block_indices=chosen)

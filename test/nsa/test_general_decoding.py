@@ -14,6 +14,7 @@ from trilith import nsa
 
 _MODEL = {"heads": (64, 4), "widths": (192, 128), "block_size": 64, "entries": (32, 16), "slots": 16, "window": 512}
 STEP = GeneralCase("drafts", (150, 96, 7, 2, 0), new=5)
+HISTORY = GeneralCase("history", (30,), 30, heads=(2, 1), block_size=4, entries=(4, 2), window=9, dtype=torch.float32)
 
 CASES = [
     GeneralCase("paper", (1312,), **_MODEL | {"heads": (16, 1)}, dtype=torch.bfloat16),
@@ -47,20 +48,48 @@ def test_an_entry_counts_for_both_of_its_blocks(backend):
     assert lists.flatten().tolist() == [0, 299, 300, 1023, 1024, 1098, 1099]
 
 
+def history(backend, max_length):
+    """A sequence, its prefill and an empty cache. In float32, where no rounding is coarse enough to change a list."""
+    x = {name: each[0] for name, each in GeneralProblem(HISTORY).histories.items()}
+    cache = nsa.GeneralPagedCache(1, max_length, 1, 16, block_size=4, **HISTORY.entry_shape, device=backend.device)
+    return backend.place(x), nsa.general_nsa(**in_float64(x), **HISTORY.options), cache
+
+
+@on(REFERENCE, GPUS[0])
+def test_one_graph_serves_steps_with_and_without_an_entry(backend):
+    """The reference runs the same step, without the graph."""
+    x, expected, cache = history(backend, max_length=30)
+    fixed, outputs = {name: each[:, :1].clone() for name, each in x.items()}, []
+
+    def step():
+        cache.append(*(fixed[name] for name in NEW))
+        rows = (fixed[name] for name in ("q", "g_cmp", "g_slc", "g_swa"))
+        outputs.append(cache.attend(*rows, block_counts=HISTORY.slots, window_size=HISTORY.window))
+
+    if backend.kind == "gpu":
+        with backend.selected():
+            step()  # Compiling and loading must come before the capture.
+            cache.reset()
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                step()
+    for position in range(30):
+        for name, each in fixed.items():
+            row = max(position // 2 - 1, 0) if name in ("k_cmp", "v_cmp") else position
+            each.copy_(x[name][:, row : row + 1])
+        graph.replay() if backend.kind == "gpu" else step()
+        assert_close(outputs[-1], expected[:, position : position + 1])
+
+
 @on(REFERENCE, EMULATORS[1], *GPUS)
 def test_a_cache_that_grows_and_rolls_back_matches_the_prefill_and_repeats_its_bits(backend):
-    """In float32, where no rounding is coarse enough to change a list."""
-    case = GeneralCase("history", (30,), heads=(2, 1), block_size=4, entries=(4, 2), window=9, dtype=torch.float32)
-    x = {name: each[0] for name, each in GeneralProblem(case, backend.device).histories.items()}
-    expected = nsa.general_nsa(**in_float64({name: each.cpu() for name, each in x.items()}), **case.options)
-    cache = nsa.GeneralPagedCache(1, None, 1, 16, block_size=4, entry_length=4, stride=2, device=backend.device)
+    x, expected, cache = history(backend, max_length=None)
 
     def step(start, stop, rejected=0):
         spans = dict.fromkeys(("k_cmp", "v_cmp"), slice(max(start // 2 - 1, 0), max(stop // 2 - 1, 0)))
         new = {name: each[:, spans.get(name, slice(start, stop))] for name, each in x.items()}
         new = {name: torch.cat([each, 1 - x[name][:, :rejected]], 1) for name, each in new.items()}
         cache.append(*(new.pop(name) for name in NEW))
-        output = cache.attend(**new, block_counts=case.slots, window_size=case.window, batch_invariant=True)
+        output = cache.attend(**new, block_counts=HISTORY.slots, window_size=HISTORY.window, batch_invariant=True)
         cache.lengths -= rejected
         return output[:, : stop - start]
 
