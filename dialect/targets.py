@@ -20,6 +20,8 @@ class Target:
     matrix_loads: tuple[str, ...]
     matrix_stores: tuple[str, ...] = ()
     warp_reductions: bool = False  # one instruction combines an integer from every lane
+    ballots: bool = False  # a comparison gives a scalar with a bit for each lane, so a warp votes at no cost
+    priorities: bool = False  # a warp may ask its scheduler to serve it before the others
     wide_mma: str | None = None  # a second instruction for one warp, whose larger tile reads B half as often
     warpgroup_mma: str | None = None  # one that several warps issue together
     warp_roles: bool = False  # a warpgroup can fill the rings, and give its registers to the others
@@ -61,6 +63,8 @@ TARGETS = {
             _CDNA4,
             transport="lds",
             matrix_loads=("ds_read_b64_tr_b16",),
+            ballots=True,
+            priorities=True,
             wide_mma="mfma_32x32x16",
             f32_mma="mfma_16x16x4",
             l2_caches=8,

@@ -328,3 +328,18 @@ class Multiplier:
         result = _tensor((a.shape[0], b.shape[1]), ir.F32Type.get())
         initial = None if accumulator is None else accumulator.value
         return Pending(tile.Mma(a.value, b.value, initial, self.instruction, self.column_warps, result).result)
+
+
+@dataclass(frozen=True)
+class PriorityMultiplier(Multiplier):
+    """Staggers the warps of a scheduler: one that multiplies goes first, and the others' softmax fills its gaps."""
+
+    priority: int = 1
+
+    def __call__(self, a: Expr | Shared, b: Expr | Shared, accumulator: Expr | Pending | None = None) -> Pending:
+        if not self.priority:
+            return super().__call__(a, b, accumulator)
+        tile.SetPriority(self.priority)
+        product = super().__call__(a, b, accumulator)
+        tile.SetPriority(0)
+        return product

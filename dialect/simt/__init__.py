@@ -14,6 +14,7 @@ from trilith.dialect.simt.copies import (
     GatherToShared,
     LoadToShared,
     LoadWait,
+    SizedLoadToShared,
     TensorCopy,
 )
 from trilith.dialect.simt.flags import Discard, FlagRaise, FlagWait, GlobalProxyFence
@@ -48,10 +49,12 @@ from trilith.dialect.simt.threads import (
     BlockId,
     Elect,
     ScheduleBarrier,
+    SetPriority,
     SetRegisters,
     ShuffleXor,
     ThreadId,
     Uniform,
+    Vote,
     WarpReduce,
 )
 from trilith.dialect.simt.upstream import UPSTREAM_OPS
@@ -61,7 +64,7 @@ __all__ = [
     "BufferLoad", "BufferStore", "Discard", "Elect", "FlagRaise", "FlagWait", "GatherToShared", "GlobalProxyFence",
     "GridWait", "Kernel", "LaunchDependents", "Load", "LoadToShared", "LoadWait", "MatrixLoad", "MatrixStore",
     "MbarrierArrive", "MbarrierExpect", "MbarrierInit", "MbarrierInitFence", "MbarrierWait", "Mma", "ProxyFence",
-    "ScheduleBarrier", "SetRegisters", "SharedAddress", "SharedLoad", "SharedStore", "ShuffleXor", "Simt", "Store",
-    "TeamBarrier", "TensorCopy", "ThreadId", "Uniform", "WarpBarrier", "WarpReduce", "WarpgroupCommit",
-    "WarpgroupFence", "WarpgroupMma", "WarpgroupWait",
+    "ScheduleBarrier", "SetPriority", "SetRegisters", "SharedAddress", "SharedLoad", "SharedStore", "ShuffleXor",
+    "Simt", "SizedLoadToShared", "Store", "TeamBarrier", "TensorCopy", "ThreadId", "Uniform", "Vote", "WarpBarrier",
+    "WarpReduce", "WarpgroupCommit", "WarpgroupFence", "WarpgroupMma", "WarpgroupWait",
 ]  # fmt: skip

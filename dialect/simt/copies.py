@@ -8,6 +8,7 @@ from trilith.dialect.simt.kernel import Simt, ThreadOp, TmaOp
 from trilith.dialect.simt.types import BUFFER, TENSOR_MAP, require_range, require_types, spelling
 from trilith.dialect.targets import Target
 
+IMMEDIATES = 4096  # what the offset field of a buffer instruction can count
 _MOST_PENDING = 63  # what either vendor's wait instruction can count
 
 
@@ -66,6 +67,29 @@ class LoadToShared(
 
     def check(self) -> None:
         require_types(self, address="i32", buffer=BUFFER, base="i64", offset="i32")
+
+
+class SizedLoadToShared(
+    _DirectLoadOp,
+    dialect=Simt,
+    name="sized_load_to_shared",
+    effects=Effects(reads="buffer", writes="address", starts=True),
+):
+    """As `load_to_shared`, but the resource spans only a uniform `size` bytes. A lane past those writes zeros too.
+
+    `immediate` is added to both `offset` and `address`, so loads that differ in it need no new value in M0.
+    """
+
+    address: Value
+    buffer: Value
+    base: Value
+    offset: Value
+    size: Value
+    immediate: int
+
+    def check(self) -> None:
+        require_types(self, address="i32", buffer=BUFFER, base="i64", offset="i32", size="i32")
+        require_range(self, "immediate", 0, IMMEDIATES - 1)
 
 
 class GatherToShared(

@@ -86,6 +86,33 @@ class WarpReduce(ThreadOp, dialect=Simt, name="warp_reduce", effects=Effects(syn
         require_types(self, result=spelling(self.value.type))
 
 
+class Vote(ThreadOp, dialect=Simt, name="vote", effects=Effects(synchronizes=Scope.WARP)):
+    """Whether an i1 is true in any lane of the warp."""
+
+    value: Value
+    result: Result
+
+    @staticmethod
+    def exists_on(target: Target) -> bool:
+        return target.ballots
+
+    def check(self) -> None:
+        require_types(self, value="i1", result="i1")
+
+
+class SetPriority(ThreadOp, dialect=Simt, name="set_priority", effects=Effects(synchronizes=Scope.THREAD)):
+    """s_setprio: of the waves that are ready to issue, a SIMD takes the one with the highest `level`, from 0 to 3."""
+
+    level: int
+
+    @staticmethod
+    def exists_on(target: Target) -> bool:
+        return target.priorities
+
+    def check(self) -> None:
+        require_range(self, "level", 0, 3)
+
+
 class SetRegisters(WarpgroupOp, dialect=Simt, name="set_registers", effects=Effects(synchronizes=Scope.WORKGROUP)):
     """setmaxnreg, for a whole warpgroup."""
 

@@ -21,7 +21,7 @@ from trilith.dialect.tile.compute import (
     storage_of,
 )
 from trilith.dialect.tile.flags import AwaitFlag, Discard, RaiseFlag, Ticket
-from trilith.dialect.tile.hints import Rematerialize, ScheduleBarrier, Uniform, Unsigned
+from trilith.dialect.tile.hints import Rematerialize, ScheduleBarrier, SetPriority, Uniform, Unsigned
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Merge, Size, Store, StoreOp, View, view_of
 from trilith.dialect.tile.overlap import AdmitNext, AwaitPrevious
@@ -110,6 +110,7 @@ __all__ = [
     "Scan",
     "Scatter",
     "ScheduleBarrier",
+    "SetPriority",
     "Size",
     "Slice",
     "Slot",

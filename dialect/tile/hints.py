@@ -27,6 +27,15 @@ class ScheduleBarrier(KernelOp, dialect=Tile, name="schedule_barrier", effects=E
         require(str(element_type(self.value)) == "f32", f"needs a tile of f32, found {self.value.type}")
 
 
+class SetPriority(KernelOp, dialect=Tile, name="set_priority", effects=Effects(synchronizes=Scope.THREAD)):
+    """From here on the warp is served before those of a lower `level`, if the chip has priorities. It starts at 0."""
+
+    level: int
+
+    def check(self) -> None:
+        require(0 <= self.level <= 3, f"level must be 0 to 3, found {self.level}")
+
+
 class Uniform(KernelOp, dialect=Tile, name="uniform", pure=True):
     """The same scalar, held once for its whole warp.
 

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
+from trilith.dialect.structure import name_of
 from trilith.lowering.llvm.builder import attribute, integer_attribute, pointer
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
 from trilith.lowering.llvm.registers import bytes_of
 
 RULES, PORTABLE_RULES = Rules(), Rules()
+
+_DirectLoad: TypeAlias = simt.LoadToShared | simt.SizedLoadToShared
 
 COPY_BYTES = 16
 _RESOURCE_ADDRESS_SPACE = 8
@@ -19,6 +23,8 @@ _RESOURCE_BYTES = 2**31
 _RESOURCE_FLAGS = 7 << 12 | 4 << 15  # A raw buffer ignores its number and data formats, but they must not be zero.
 RELAXED, _ACQUIRE, _RELEASE = 2, 4, 5  # LLVM's orderings
 ATOMIC_ADD = 1
+_INDEX_TYPES = ("vector<1xi32>", "vector<1xi64>")
+_BETWEEN_GATHERS = ("arith.", "vector.", "simt.shared_load")  # what works out their addresses
 
 
 def _scopes(own: str, other: str) -> dict[str, ir.Attribute]:
@@ -72,19 +78,32 @@ def _masked_load(kernel: KernelBuilder, op: simt.Load, type_: ir.Type, offset: V
     return loaded[0]
 
 
+def _or_zeros(kernel: KernelBuilder, op: simt.Load | simt.GatherToShared) -> Value:
+    """The address to read, which for a masked lane is that of constant zeros."""
+    wanted = kernel.offset_pointer(kernel.registers.scalar(op.buffer), kernel.registers.scalar(op.offset))
+    return kernel.value("llvm.select", wanted.type, kernel.registers.scalar(op.mask), wanted, kernel.zeros())
+
+
 @RULES.lowers("simt.load")
 def _load(kernel: KernelBuilder, op: simt.Load) -> None:
-    loaded = _masked_load(kernel, op, _access_type(op.result), kernel.registers.scalar(op.offset))
+    """An index takes no branch, so LLVM can merge the reads that several copies make of one entry of a list."""
+    type_, is_masked = _access_type(op.result), not kernel.known(kernel.registers.scalar(op.mask))
+    if is_masked and op.buffer in kernel.read_only and str(op.result.type) in _INDEX_TYPES:
+        address = _or_zeros(kernel, op)
+        loaded = kernel.value("llvm.load", type_, address, **_aligned(op.result), invariant=ir.UnitAttr.get())
+    else:
+        loaded = _masked_load(kernel, op, type_, kernel.registers.scalar(op.offset))
     kernel.registers.set_words(op.result, _unpack(kernel, loaded))
 
 
 @PORTABLE_RULES.lowers("simt.load")
 def _load_whole_words(kernel: KernelBuilder, op: simt.Load) -> None:
     """A buffer starts on a word, so the word around any of its bytes lies in the same page as that byte."""
-    if bytes_of(op.result.type) >= 4:
-        _load(kernel, op)
-        return
     offset = kernel.registers.scalar(op.offset)
+    if bytes_of(op.result.type) >= 4:
+        loaded = _masked_load(kernel, op, _access_type(op.result), offset)
+        kernel.registers.set_words(op.result, _unpack(kernel, loaded))
+        return
     word = _masked_load(kernel, op, kernel.i32, kernel.with_constant("llvm.and", offset, -4))
     byte = kernel.with_constant("llvm.and", kernel.resize(offset, kernel.i32), 3)
     shifted = kernel.value("llvm.lshr", kernel.i32, word, kernel.with_constant("llvm.shl", byte, 3))
@@ -140,16 +159,18 @@ def _fence(kernel: KernelBuilder, ordering: int) -> None:
     kernel.effect("llvm.fence", ordering=integer_attribute(ordering, 64), syncscope=ir.StringAttr.get("wavefront"))
 
 
-def _resource(kernel: KernelBuilder, op: simt.BufferLoad | simt.BufferStore | simt.LoadToShared) -> Value:
-    registers = kernel.registers
+def _resource(kernel: KernelBuilder, op: simt.BufferLoad | simt.BufferStore | _DirectLoad) -> Value:
+    registers, size = kernel.registers, kernel.integer(_RESOURCE_BYTES, kernel.i64)
     # Given a resource that it cannot prove uniform, LLVM would loop over the lanes.
+    if isinstance(op, simt.SizedLoadToShared):
+        size = kernel.resize(kernel.value("rocdl.readfirstlane", kernel.i32, registers.scalar(op.size)), kernel.i64)
     base = kernel.value("rocdl.readfirstlane", kernel.i64, registers.scalar(op.base))
     return kernel.value(
         "rocdl.make.buffer.rsrc",
         pointer(_RESOURCE_ADDRESS_SPACE),
         kernel.offset_pointer(registers.scalar(op.buffer), base),
         kernel.integer(0, integer(16)),
-        kernel.integer(_RESOURCE_BYTES, kernel.i64),
+        size,
         kernel.integer(_RESOURCE_FLAGS),
     )
 
@@ -167,27 +188,30 @@ def _buffer_store(kernel: KernelBuilder, op: simt.BufferStore) -> None:
     kernel.effect("rocdl.raw.ptr.buffer.store", _pack(kernel, op.value), *operands)
 
 
-@RULES.lowers("simt.load_to_shared")
-def _load_to_shared(kernel: KernelBuilder, op: simt.LoadToShared) -> None:
+@RULES.lowers("simt.load_to_shared", "simt.sized_load_to_shared")
+def _load_to_shared(kernel: KernelBuilder, op: _DirectLoad) -> None:
     registers, zero, resource = kernel.registers, kernel.integer(0), _resource(kernel, op)
     # LLVM would sink earlier loads below this one and into a loop's preheader, and then drain all in each iteration.
     _fence(kernel, _RELEASE)
-    # The instruction's own offsets stay zero: one escapes the range check, and the other moves the LDS side too.
+    # The scalar offset stays zero, since it may escape the range check.
     operands = [_at(kernel, kernel.shared, op.address), kernel.integer(COPY_BYTES), registers.scalar(op.offset)]
-    kernel.effect("rocdl.raw.ptr.buffer.load.lds", resource, *operands, zero, zero, **_scopes("direct", "ordinary"))
+    operands += [zero, kernel.integer(op.immediate if isinstance(op, simt.SizedLoadToShared) else 0)]
+    kernel.effect("rocdl.raw.ptr.buffer.load.lds", resource, *operands, **_scopes("direct", "ordinary"))
 
 
 @RULES.lowers("simt.gather_to_shared")
 def _gather_to_shared(kernel: KernelBuilder, op: simt.GatherToShared) -> None:
     """A masked lane reads constant zeros. An inactive one would write nothing, and might change the count."""
-    registers = kernel.registers
-    wanted = kernel.offset_pointer(registers.scalar(op.buffer), registers.scalar(op.offset))
-    source = kernel.value("llvm.select", wanted.type, registers.scalar(op.mask), wanted, kernel.zeros())
+    kernel.deferred.append((_or_zeros(kernel, op), _at(kernel, kernel.shared, op.address)))
+    following = next((each for each in kernel.ahead if not name_of(each).startswith(_BETWEEN_GATHERS)), None)
+    if isinstance(following, simt.GatherToShared):  # A run of them starts together, and shares its waits.
+        return
+    loads, kernel.deferred = kernel.deferred, []
     fields = {"size": integer_attribute(COPY_BYTES), "offset": integer_attribute(0)}
     _fence(kernel, _RELEASE)
-    address = _at(kernel, kernel.shared, op.address)
     with _with_no_lds_access_in_flight(kernel):
-        kernel.effect("rocdl.global.load.lds", source, address, **fields, **_scopes("direct", "ordinary"))
+        for source, address in loads:
+            kernel.effect("rocdl.global.load.lds", source, address, **fields, **_scopes("direct", "ordinary"))
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from trilith.dialect import simt
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_of
-from trilith.dialect.structure import name_of
-from trilith.lowering.llvm.arithmetic import map_scalars
+from trilith.dialect.structure import name_of, producer
+from trilith.lowering.llvm.arithmetic import float_op, map_scalars
 from trilith.lowering.llvm.builder import attribute, integer_attribute, pointer, struct
 from trilith.lowering.llvm.kernel import KernelBuilder, Rules
 
@@ -14,6 +14,7 @@ RULES, PORTABLE_RULES = Rules(), Rules()
 DISPATCH_POINTER = "llvm.amdgcn.dispatch.ptr"
 KEEP, OBSCURE = "v", "=v,0"  # the constraints of assembly that reads a register, and of one that may also change it
 _CONSTANT_ADDRESS_SPACE = 4
+_NOT_EQUAL = 1
 _GRID_SIZE_OFFSET = 12  # of grid_size_x in HSA's dispatch packet
 
 # The DPP controls that read lane `lane ^ mask`: three quad_perm, row_half_mirror, row_ror:8 and row_mirror.
@@ -43,6 +44,18 @@ def _block_count(kernel: KernelBuilder, op: simt.BlockCount) -> None:
 @RULES.lowers("simt.uniform")
 def _uniform(kernel: KernelBuilder, op: simt.Uniform) -> None:
     kernel.registers[op.result] = [kernel.value("rocdl.readfirstlane", kernel.i32, kernel.registers.scalar(op.value))]
+
+
+@RULES.lowers("simt.vote")
+def _vote(kernel: KernelBuilder, op: simt.Vote) -> None:
+    lanes = kernel.value("rocdl.ballot", kernel.i64, kernel.registers.scalar(op.value))
+    none, differs = kernel.integer(0, kernel.i64), integer_attribute(_NOT_EQUAL, 64)
+    kernel.registers[op.result] = [kernel.value("llvm.icmp", kernel.i1, lanes, none, predicate=differs)]
+
+
+@RULES.lowers("simt.set_priority")
+def _set_priority(kernel: KernelBuilder, op: simt.SetPriority) -> None:
+    kernel.effect("rocdl.s.setprio", priority=integer_attribute(op.level, 16))
 
 
 @RULES.lowers("simt.schedule_barrier")
@@ -82,13 +95,39 @@ def _permute(kernel: KernelBuilder, op: simt.ShuffleXor) -> None:
     kernel.registers.set_words(op.result, words)
 
 
-def _swap_rows(kernel: KernelBuilder, word: Value, distance: int) -> Value:
-    """A swap of two copies leaves each lane its own word and its partner's. The xor of all three is the partner's."""
+def _with_partner(kernel: KernelBuilder, word: Value, distance: int) -> list[Value]:
+    """A swap of two copies leaves each lane its own word and its partner's, the lower lane's first."""
     types, off = [kernel.i32] * 2, ir.BoolAttr.get(False)
     both = kernel.value(f"rocdl.permlane{distance}.swap", struct(types), word, word, fi=off, boundControl=off)
-    for copy in kernel.fields(both, types):
+    return kernel.fields(both, types)
+
+
+def _swap_rows(kernel: KernelBuilder, word: Value, distance: int) -> Value:
+    """The xor of all three is the partner's."""
+    for copy in _with_partner(kernel, word, distance):
         word = kernel.value("llvm.xor", kernel.i32, word, copy)
     return word
+
+
+_COMMUTATIVE = {"arith.addf": "llvm.fadd", "arith.maxnumf": "llvm.intr.maxnum"}
+
+
+@RULES.lowers(*_COMMUTATIVE)
+def _combine(kernel: KernelBuilder, op: ir.OpView) -> None:
+    """A step of a reduction need not know which of the two words is the partner's."""
+    own, exchange = op.operands[0], producer(op.operands[1])
+    swaps = isinstance(exchange, simt.ShuffleXor) and exchange.value == own and exchange.mask in (16, 32)
+    if not swaps or element_of(own.type) != kernel.f32:
+        float_op(kernel, op)
+        return
+    pairs = [_with_partner(kernel, word, exchange.mask) for word in kernel.registers.words(own)]
+    kernel.registers[op.result] = [
+        kernel.value(_COMMUTATIVE[name_of(op)], kernel.f32, *(kernel.bitcast(word, kernel.f32) for word in pair))
+        for pair in pairs
+    ]
+
+
+PORTABLE_RULES.lowers(*_COMMUTATIVE)(float_op)
 
 
 def _exchange_in_row(kernel: KernelBuilder, word: Value, mask: int) -> Value:

@@ -1,15 +1,17 @@
 """The two products of attention, for a tile of queries that meets tile after tile of keys."""
 
+from copy import copy
+from dataclasses import replace
 from functools import partial
 
 from trilith.dialect.nsa import Scoring
-from trilith.language.arithmetic import Variable, loop, when
-from trilith.language.tiles import Pending
+from trilith.language.arithmetic import Expr, Variable, loop, when
+from trilith.language.tiles import Pending, Ring, Shared
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.key_ranges import KeyRange
 from trilith.lowering.nsa.schedules import Schedule
-from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
-from trilith.lowering.nsa.streams import stream
+from trilith.lowering.nsa.softmax import HIDDEN, LazySoftmax, OnlineSoftmax
+from trilith.lowering.nsa.streams import stream, transposed
 from trilith.lowering.nsa.walks import KeyTile, KeyTiles, Place, Resident
 
 
@@ -17,47 +19,64 @@ class Attention:
     def __init__(self, kernel: KernelScope, op: Scoring, schedule: Schedule, place: Place) -> None:
         self._schedule, self._place, self._scale = schedule, place, op.scale
         self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
-        self.keys = stream(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
+        self._keys = stream(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
         self._values = stream(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
         self.query = Resident(kernel.buffer(op.q, 2), place.rows, schedule.key_width, schedule.query_slots)
 
     def softmax(self) -> OnlineSoftmax:
-        return OnlineSoftmax(self._schedule.rows, self._schedule.value_width, self._scale)
+        kind = LazySoftmax if self._schedule.rescales_lazily else OnlineSoftmax
+        return kind(self._schedule.rows, self._schedule.value_width, self._scale)
 
-    def start_scores(self, tile: KeyTile) -> Pending:
-        """The caller releases `keys` once it has waited."""
-        tile.fill(self.keys, self._k, self._schedule.key_width)
-        return self._schedule.multiply(self.query.tile, self.keys.consume().T)
+    def sparing_registers(self) -> "Attention":
+        """For a second softmax, whose sums leave no room to read ahead."""
+        twin = copy(self)
+        twin._schedule = replace(self._schedule, reads_ahead=False)
+        return twin
+
+    def _operand(self, ring: Ring) -> Expr | Shared:
+        return ring.take() if self._schedule.reads_ahead else ring.consume()
+
+    def _finish(self, product: Pending, ring: Ring) -> Expr:
+        result = product.wait()
+        if not self._schedule.reads_ahead:
+            ring.release()
+        return result
+
+    def products(self, tile: KeyTile) -> Expr:
+        """Of the queries and these keys, neither scaled nor masked."""
+        return self._finish(self._start_scores(tile), self._keys)
+
+    def _start_scores(self, tile: KeyTile) -> Pending:
+        tile.fill(self._keys, self._k, self._schedule.key_width)
+        return self._schedule.multiply(self.query.tile, transposed(self._operand(self._keys)))
 
     def _finish_scores(self, softmax: OnlineSoftmax, tile: KeyTile, products: Pending) -> Variable:
-        scores = softmax.scores(products.wait())
-        self.keys.release()
+        scores = softmax.scores(self._finish(products, self._keys))
         tile.hide(scores, HIDDEN)
         return scores
 
     def _start_sum(self, softmax: OnlineSoftmax, tile: KeyTile, weights: Variable) -> Pending:
         tile.fill(self._values, self._v, self._schedule.value_width)
-        return self._schedule.multiply(weights, self._values.consume(), softmax.weighted)
+        return self._schedule.multiply(weights, self._operand(self._values), softmax.weighted)
 
     def _finish_sum(self, softmax: OnlineSoftmax, total: Pending) -> None:
-        softmax.weighted.set(total.wait())
-        self._values.release()
+        softmax.weighted.set(self._finish(total, self._values))
 
     def _weights(self, softmax: OnlineSoftmax, tile: KeyTile) -> Variable:
-        return Variable(softmax.weights(self._finish_scores(softmax, tile, self.start_scores(tile)), self._v.element))
+        return Variable(softmax.weights(self._finish_scores(softmax, tile, self._start_scores(tile)), self._v.element))
 
     def step(self, softmax: OnlineSoftmax, tile: KeyTile) -> None:
         if tile.wanted is None:
             self._finish_sum(softmax, self._start_sum(softmax, tile, self._weights(softmax, tile)))
             return
-        tile.fill(self.keys, self._k, self._schedule.key_width)
+        tile.fill(self._keys, self._k, self._schedule.key_width)
         tile.fill(self._values, self._v, self._schedule.value_width)
-        keys, values, multiply = self.keys.consume(), self._values.consume(), self._schedule.multiply
+        keys, values, multiply = self._keys.consume(), self._values.consume(), self._schedule.multiply
         with when(tile.wanted, carry=softmax.state):
             scores = softmax.scores(multiply(self.query.tile, keys.T).wait())
             tile.hide(scores, HIDDEN)
             softmax.weighted.set(multiply(softmax.weights(scores, self._v.element), values, softmax.weighted).wait())
-        self.keys.release()
+        self._keys.release()
         self._values.release()
 
     def pass_over(self, softmax: OnlineSoftmax, key_range: KeyRange) -> None:
@@ -84,10 +103,10 @@ class Attention:
         with loop(
             key_tiles.start + key_tiles.keys, key_tiles.tail, key_tiles.keys, carry=[weights, *softmax.state]
         ) as key:
-            products = self.start_scores(key_tiles.tile(key))
+            products = self._start_scores(key_tiles.tile(key))
             total = self._start_sum(softmax, key_tiles.tile(key - key_tiles.keys), weights)
             fresh, decay = softmax.update(self._finish_scores(softmax, key_tiles.tile(key), products))
             self._finish_sum(softmax, total)
-            softmax.weighted.set(softmax.weighted * decay)
+            softmax.rescale(decay)
             weights.set(fresh.to(weights.element))
         self._finish_sum(softmax, self._start_sum(softmax, key_tiles.tile(key_tiles.tail - key_tiles.keys), weights))

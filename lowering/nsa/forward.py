@@ -55,7 +55,7 @@ def local_attention(op: nsa.LocalAttention, host: Host) -> list[Value]:
         attention.pass_over(window, near)
 
         forced = window.fork()
-        attention.pass_over(forced, first_block)
+        attention.sparing_registers().pass_over(forced, first_block)
         store_sum(place.rows, kernel.buffer(forced_output, 2), forced.weighted, forced.normaliser(), None, None)
         place.rows.scalars(kernel.buffer(forced_lse, 2)).store(forced.lse())
 

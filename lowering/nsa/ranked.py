@@ -34,8 +34,7 @@ def ranked_attention(op: nsa.RankedAttention, host: Host) -> list[Value]:
             stop = maximum(span.last_position, 0) // op.block_size - 1
             prefilter = TopKPrefilter(top, (rows.tokens, schedule.keys), rows.heads)
             with loop(1, stop, schedule.keys, carry=prefilter.state) as block:
-                scores = attention.start_scores(KeyTile(place, block, schedule.keys, None, lambda *_: None)).wait()
-                attention.keys.release()
+                scores = attention.products(KeyTile(place, block, schedule.keys, None, lambda *_: None))
                 prefilter.add(fold(exp2(fma(scores, op.scale * LOG2_E, shift)), rows.heads), block)
             prefilter.drain()
         attention.query.release()

@@ -7,7 +7,7 @@ from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
-from trilith.language.tiles import Multiplier
+from trilith.language.tiles import Multiplier, PriorityMultiplier
 from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import ALL_NEIGHBOURS, Workgroup
 from trilith.lowering.nsa.branch import Heads
@@ -48,6 +48,8 @@ class Schedule:
     merges_lists: bool = False  # whether a tile's tokens go down the union of their lists of blocks
     warp_rows: int = WARP_ROWS
     stores_afresh: bool = False  # whether the result's addresses are worked out again, for want of registers
+    rescales_lazily: bool = False  # whether the sums are rescaled only once a row's maximum has grown by much
+    reads_ahead: bool = False  # whether a tile moves to registers, and frees its slot, before it is multiplied
 
     @property
     def rows(self) -> int:
@@ -77,6 +79,7 @@ class KeySchedule:
     value_width: int
     keys_in_registers: bool = False  # and their values too; otherwise each product reads them from shared memory
     list_in_shared: bool = False  # whether a list of the queries is copied there before they are gathered
+    reads_ahead: bool = False  # whether the queries move to registers ahead of each pair of products
 
     @property
     def keys(self) -> int:
@@ -136,6 +139,11 @@ def _is_narrow(target: Target, heads: Heads) -> bool:
 
 def _by_warpgroups(target: Target, heads: Heads) -> bool:
     return suits_warpgroups(target, heads.element, heads.key_width, heads.value_width)
+
+
+def _holds_fragments(target: Target, heads: Heads) -> bool:
+    """Whether a warp has registers to spare for whole tiles: it has 64 lanes, and its copies pass no register."""
+    return target.transport == "lds" and _is_narrow(target, heads) and not _is_general(target, heads)
 
 
 def _is_staged(target: Target) -> bool:
@@ -199,8 +207,10 @@ def _sweeping(target: Target, heads: Heads, most_keys: int, in_shared: bool = Fa
     if not (target.wide_mma and _is_narrow(target, heads) and schedule.depth > 1):
         return schedule
     because("Twice the rows halve a query's reads of shared memory, and two warps a scheduler still fit in registers.")
-    workgroup, multiply = replace(schedule.workgroup, resident=2), wide_multiplier(target, heads.element)
-    return replace(schedule, workgroup=workgroup, multiply=multiply, warp_rows=2 * WARP_ROWS)
+    because("A warp reads a whole tile ahead, and goes first while it multiplies, so that the two take turns.")
+    workgroup = replace(schedule.workgroup, resident=2)
+    multiply = PriorityMultiplier(wide_multiplier(target, heads.element).instruction)
+    return replace(schedule, workgroup=workgroup, multiply=multiply, warp_rows=2 * WARP_ROWS, reads_ahead=True)
 
 
 @tunable
@@ -215,7 +225,8 @@ def for_sweep(target: Target, heads: Heads, sums: int = 1) -> Schedule:
             because("The sums take half of the registers, so the queries of all four warps stay in shared memory.")
             return replace(_by_warps(target, heads, 4, 16 if _is_staged(target) else 32, 1), query_slots=1)
         keys = 64 if narrow and not tight else 32 if narrow_values else 16
-        return _sweeping(target, heads, keys, in_shared=tight and _is_staged(target))
+        schedule = _sweeping(target, heads, keys, in_shared=tight and _is_staged(target))
+        return replace(schedule, rescales_lazily=_holds_fragments(target, heads))
     if not narrow:
         because("Wide heads leave two warpgroups room for tiles of 64 keys, which a producer streams past them.")
         # Wide values leave no registers for a second tile of scores, nor for what a loop over the items would keep.
@@ -262,6 +273,12 @@ def _listing(target: Target, heads: Heads, most_keys: int, most_depth: int, in_s
     return replace(schedule, workgroup=replace(schedule.workgroup, neighbours=ALL_NEIGHBOURS))
 
 
+def _listing_ahead(target: Target, heads: Heads) -> Schedule:
+    schedule = _listing(target, heads, 32, 1)
+    because("A tile moves to registers as it lands, so one slot a ring will do, and a scheduler has two warps or more.")
+    return replace(schedule, reads_ahead=True)
+
+
 def _merging(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule | None:
     """Warps that share a ring can each go at their own pace only if a producer fills it."""
     tokens, uneven = divmod(_TWO_WARPGROUPS.warps * WARP_ROWS, heads.group_size)
@@ -285,9 +302,10 @@ def for_selection(target: Target, heads: Heads, block_size: int, slots: int) -> 
     narrow = _is_narrow(target, heads)
     if not narrow and target.lanes == 32:  # Its sums take half of a warp's registers.
         return _listing(target, heads, 16, 1, in_shared=True)
+    if _holds_fragments(target, heads):
+        return replace(_listing_ahead(target, heads), rescales_lazily=True)
     keys = min(padded(block_size, target), 64 if target.transport == "tma" else 32)
-    # The gather bounds it. With two slots a ring, three of a warp's four tiles are on their way during each product.
-    return _listing(target, heads, keys, 2 if narrow and target.transport == "lds" else 1)
+    return _listing(target, heads, keys, 1)
 
 
 @tunable
@@ -295,6 +313,8 @@ def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots:
     narrow = _is_narrow(target, heads)
     if narrow and (merging := _merging(target, heads, block_size, slots)):
         return merging
+    if _holds_fragments(target, heads):
+        return _listing_ahead(target, heads)
     most_keys = 32 if narrow and target.transport == "tma" else 8 if _is_crowded(target, heads) else 16
     keys = min(padded(block_size, target), most_keys)
     return _listing(target, heads, keys, 2, in_shared=not narrow)
@@ -315,7 +335,12 @@ def _keys_by_warps(target: Target, heads: Heads, most_keys: int) -> KeySchedule:
     # A wide warp's lanes each hold half as much of a tile, which leaves registers for the keys.
     held = target.lanes > 32 and element_info(heads.element).native_mma and _is_narrow(target, heads)
     multiply = warp_multiplier(target, heads.element)
-    return KeySchedule(Workgroup(warps), multiply, rows, depth, *padded_widths(target, heads), keys_in_registers=held)
+    schedule = KeySchedule(Workgroup(warps), multiply, rows, depth, *padded_widths(target, heads), held)
+    if warps < 4 or not _holds_fragments(target, heads):  # Fewer would each hold the addresses of more copies.
+        return schedule
+    because("Two warps a scheduler leave registers to read all the fragments of two products before they start.")
+    workgroup = Workgroup(warps, resident=2)
+    return replace(schedule, workgroup=workgroup, multiply=PriorityMultiplier(multiply.instruction), reads_ahead=True)
 
 
 @tunable

@@ -2,12 +2,17 @@
 
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
-from trilith.language.tiles import Box, Ring
+from trilith.language.arithmetic import Expr
+from trilith.language.tiles import Box, Ring, Shared, transpose
 
 
 def stream(depth: int, shape: Shape, element: ir.Type) -> Ring:
     """With a depth of 0 each tile is fetched when it is needed, and so never waits in registers beside the last."""
     return Ring(depth, shape, element) if depth else _LateRing(1, shape, element)
+
+
+def transposed(tile: Expr | Shared) -> Expr | Shared:
+    return tile.T if isinstance(tile, Shared) else transpose(tile)
 
 
 class _LateRing(Ring):

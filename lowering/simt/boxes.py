@@ -155,12 +155,31 @@ class BoxAccess:
         # With the step added last, a thread keeps one offset in a register, and not one for each access.
         return where(valid, start.to(integer(32)), _OUT_OF_RANGE) + lift(step).to(integer(32))
 
-    def _locate(self, index: int) -> tuple[Expr, Expr | int, Expr]:
+    def valid_bytes(self) -> Expr | None:
+        """For a compact box, an offset from `base` that just the rows past its edge reach, if there is one.
+
+        A resource of that size checks the first axis, so a loop along it keeps each thread's offsets as they are.
+        """
+        rows, (height, *extents), (pitch, *strides) = self._rooms.get(0), self._extents, self._strides
+        spans = [(extent - 1) * stride for extent, stride in zip(extents, strides, strict=True) if extent > 1]
+        if not isinstance(rows, Room) or height == 1 or not isinstance(pitch, int):
+            return None
+        nested = all(isinstance(each, int) and each >= 0 for each in spans) and sum(spans) < pitch
+        # A clamp would become v_med3_i32, and take this off the scalar unit.
+        return where(rows.left > 0, minimum(rows.left, height) * pitch, 0) if nested else None
+
+    def in_sized_resource(self, index: int) -> tuple[Expr, int]:
+        """As `in_resource`, for one of `valid_bytes`: the thread's own part of the offset, and the constant part."""
+        start, step, valid = self._locate(index, first_checked=1)
+        assert isinstance(step, int)
+        return where(valid, start.to(integer(32)), _OUT_OF_RANGE), step
+
+    def _locate(self, index: int, first_checked: int = 0) -> tuple[Expr, Expr | int, Expr]:
         """The thread's own offset in the box, a step from there that all threads share, and the validity."""
         xor_bits = index & self._threads.support  # Other bits add where they would XOR, and so become immediates.
         own, start, rooms = self._start(xor_bits)
         steps = self._coordinates(index ^ xor_bits)
-        conditions = [each.holds(steps[axis]) for axis, each in rooms.items()]
+        conditions = [each.holds(steps[axis]) for axis, each in rooms.items() if axis >= first_checked]
         if self._view.rows is not None:
             self.read_list([index])
             row, valid = self._rows[self._coordinates(index)[0]]

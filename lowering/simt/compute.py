@@ -161,6 +161,9 @@ def _reduce(op: tile.Reduce, thread: Thread) -> Expr:
 
 @rule(tile.Bound)
 def _bound(op: tile.Bound, thread: Thread) -> Expr:
+    if thread.target.ballots and op.result.type == integer(1):
+        flags = (element_at(thread[op.source], place) for place in range(register_layout(op.source).count))
+        return Expr(simt.Vote(reduce(or_, flags).value, integer(1)).result)
     vector, _ = _within_thread(op, -1, maximum if op.result.type == integer(32) else or_, thread)
     vector = vector.to(integer(32))
     lane_bits = [lane_bit for lane_bit, basis in enumerate(register_layout(op.source).lanes) if basis]

@@ -7,6 +7,7 @@ from trilith.dialect import simt, tile
 from trilith.dialect.layout import LinearMap, log2
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.scalars import element_bytes
+from trilith.dialect.simt.copies import IMMEDIATES
 from trilith.dialect.tile.copies import is_compact, is_folded, is_plain, tensor_box
 from trilith.dialect.tile.types import bytes_of, shared_layout
 from trilith.language.arithmetic import Expr, clamp, lift
@@ -62,8 +63,16 @@ def _async_copy(op: tile.AsyncCopy, thread: Thread) -> None:
     first = thread[op.destination] + (thread.warp * lanes if direct else thread.number) * VECTOR_BYTES
     indices = span(chunks[log2(threads) :])
     box.read_list(indices)
+    size = box.valid_bytes() if direct and is_compact(view) else None
     for number, index in enumerate(indices):
-        address = first + number * threads * VECTOR_BYTES
+        place = number * threads * VECTOR_BYTES
+        if size is not None:
+            own, step = box.in_sized_resource(index)
+            immediate = place % IMMEDIATES if place % IMMEDIATES <= step else 0  # No valid offset may turn negative.
+            address, offset = first + (place - immediate), own + (step - immediate)
+            simt.SizedLoadToShared(address.value, box.pointer, box.base.value, offset.value, size.value, immediate)
+            continue
+        address = first + place
         if direct and is_compact(view):
             simt.LoadToShared(address.value, box.pointer, box.base.value, box.in_resource(index).value)
         else:

@@ -137,6 +137,12 @@ def _schedule_barrier(op: tile.ScheduleBarrier, thread: Thread) -> None:
     simt.ScheduleBarrier(thread[op.value].value)
 
 
+@rule(tile.SetPriority)
+def _set_priority(op: tile.SetPriority, thread: Thread) -> None:
+    if thread.target.priorities:
+        simt.SetPriority(op.level)
+
+
 @rule(tile.ProgramId)
 def _program_id(op: tile.ProgramId, thread: Thread) -> Expr:
     return Expr(simt.BlockId(integer(32)).result)

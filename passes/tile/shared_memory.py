@@ -112,4 +112,7 @@ def _in_order_of_use(value: Value) -> RegisterLayout:
     for user in users(value):
         if isinstance(user, tile.Mma) and user.a == value and not user.method.takes_f32:
             return user.product.a(user.k_order())
+        # ldmatrix fills whole registers, but CDNA's transposed read would leave halves of them to be permuted.
+        if isinstance(user, tile.Mma) and user.b == value and not user.method.takes_f32 and target_of(user).lanes > 32:
+            return user.product.b(user.k_order())
     return register_layout(value)

@@ -242,6 +242,28 @@ def test_a_direct_load_and_a_transposed_read():
     np.testing.assert_array_equal(result, np.pad(source[8:], (0, 64)).reshape(4, 4, 16).transpose(0, 2, 1))
 
 
+def test_a_direct_load_adds_its_immediate_to_both_sides_and_stops_at_its_size():
+    def body(source, result):
+        lane = thread_id()
+        emit(simt.SizedLoadToShared, 0, source, constant(16, "i64"), lane * 16, 96, immediate=32)
+        emit(simt.LoadWait, pending=0)
+        barrier(64)
+        write(emit(simt.SharedLoad, lane * 16 + 32, result=vector(4, "i32")), result, lane * 16)
+
+    source, result = np.arange(1, 301, dtype=np.int32), np.full(256, -1, np.int32)
+    run(body, source, result, target="gfx950", threads=64)
+    np.testing.assert_array_equal(result, np.pad(source[12:28], (0, 240)))
+
+
+def test_a_vote_is_of_one_wave():
+    def body(result):
+        lane = thread_id()
+        write(emit(simt.Vote, (lane ^ 70) < 1, result=scalar("i1")).cast("extui", "i32"), result, lane * 4)
+
+    run(body, result := np.full(128, -1, np.int32), target="gfx950", threads=128)
+    assert result.tolist() == [0] * 64 + [1] * 64
+
+
 def test_instructions_count_once_a_warp_and_bytes_once_a_lane():
     def body(buffer):
         def move(_):

@@ -138,6 +138,23 @@ def load_to_shared(w):
     w.give(simt.SharedLoad, w.address)
 
 
+def sized_loads(w):
+    for immediate in (0, 1024):
+        emit(simt.SizedLoadToShared, 0, w.source, w.size.wide(), w.address, w.size, immediate=immediate)
+    emit(simt.LoadWait, pending=0)
+    w.give(simt.SharedLoad, w.address)
+
+
+def vote(w):
+    emit(simt.SetPriority, level=2)
+    w.keep(emit(simt.Vote, w.mask, result=scalar("i1")).cast("extui", "i32"))
+
+
+def partners_sum(w):
+    value = w.load(1, "f32")
+    w.keep(value + emit(simt.ShuffleXor, value, mask=16, result=value.type))
+
+
 def gather_to_shared(w):
     emit(simt.GatherToShared, w.size * 1024, w.source, w.offset, w.mask)
     emit(simt.LoadWait, pending=37)
@@ -267,6 +284,13 @@ def _amd_cases():
     # LLVM must add no wait of its own between the counted one and the read.
     counted = r"(?s)buffer_load_dwordx4 [^\n]* lds.*vmcnt\(37\)((?!vmcnt).)*ds_read_b32"
     yield "direct-load", load_to_shared, [counted]
+    yield "sized-loads", sized_loads, [r"offen lds((?!m0)[\s\S])*offen offset:1024 lds"]
+    yield "vote", vote, ["s_setprio 2", r"s_cmp_(lg|eq)_u64"]
+    yield (
+        "partners-sum",
+        partners_sum,
+        [r"v_permlane16_swap_b32\w* (v\d+), (v\d+)[\s\S]*v_add_f32\w* v\d+, (\1, \2|\2, \1)"],
+    )
     counted = r"(?s)zeros.*global_load_lds_dwordx4.*vmcnt\(37\)((?!vmcnt).)*ds_read_b32"
     yield "direct-gather", gather_to_shared, [counted]
     # The two are declared not to alias, so only the wait keeps LLVM from reusing the first read.

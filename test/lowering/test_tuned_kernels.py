@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import trilith
-from test.lowering.amd_assembly import prefetching_loops
+from test.lowering.amd_assembly import prefetching_loops, usual_steps
 from test.lowering.headline import WORKLOADS, programs
 from test.lowering.machine_faults import (
     MATRIX_INSTRUCTIONS,
@@ -44,12 +44,15 @@ WITHOUT_PRODUCTS = (
 TOO_MANY = "spilled bytes too many"
 WITH_WGMMA = ("nsa_prefill", "nsa_training", "kda_training", "gdn_training", "markov", "speculation")
 
-# What gfx950's schedules count on, by kernel: the shape of its MFMA, and the waves that a CU has room for.
+# What gfx950's schedules count on, by kernel: the shape of its MFMA, and the most that a step of a main loop may have
+# of instructions for each MFMA and of full LDS drains. A step is counted with no mask and no rescaling.
 MI350_PLANS = {
-    **dict.fromkeys(("nsa_ranked", "nsa_local", "nsa_compressed_dq", "nsa_window_dq"), ("32x32x16", 8)),
-    **dict.fromkeys(("nsa_selected", "nsa_selected_dq"), ("16x16x32", 4)),
-    **dict.fromkeys(("nsa_compressed_dkv", "nsa_window_dkv", "nsa_selected_dkv"), ("16x16x32", 12)),
+    **dict.fromkeys(("nsa_ranked", "nsa_local", "nsa_compressed_dq", "nsa_window_dq"), ("32x32x16", 10, 4)),
+    **dict.fromkeys(("nsa_selected", "nsa_selected_dq"), ("16x16x32", 10, 5)),
+    **dict.fromkeys(("nsa_compressed_dkv", "nsa_window_dkv"), ("16x16x32", 10, 3)),
+    "nsa_selected_dkv": ("16x16x32", 10, 7),
 }
+MI350_WAVES = 8  # in a CU, which is two on each SIMD
 
 
 def rows():
@@ -59,7 +62,7 @@ def rows():
             yield pytest.param(target, workload, marks=needs_assembler(target))
 
 
-def departures_from_plan(kernel, code, shape, waves):
+def departures_from_plan(kernel, code, shape, instructions, drains):
     found = occupancy(chip_for("gfx950"), kernel.all_warps * 64, code.registers, code.shared_bytes).warps
     others = set(re.findall(r"v_mfma_f32_(\d+x\d+x\d+)", code.assembly)) - {shape}
     loops = "\n".join(prefetching_loops(code.assembly))
@@ -67,9 +70,15 @@ def departures_from_plan(kernel, code, shape, waves):
     exchanges = (
         re.findall(r"_dpp|v_permlane|ds_swizzle|ds_bpermute", loops) if code.name.endswith(("_dq", "_dkv")) else []
     )
+    # The loop that ranks blocks has one product, and mostly sorts.
+    steps = [step for step in usual_steps(code.assembly) if "ds_read_b64_tr_b16" in step]
     return {
+        "instructions too many": sum(
+            max(len(step.splitlines()) - instructions * step.count("v_mfma"), 0) for step in steps
+        ),
+        "full LDS drains too many": sum(max(step.count("lgkmcnt(0)") - drains, 0) for step in steps),
         "other shapes of MFMA": len(others),
-        "waves too few": max(waves - found, 0),
+        "waves too few": max(MI350_WAVES - found, 0),
         "no loop with direct loads and transposed reads": int("ds_read_b64_tr_b16" not in loops),
         "exchanges between lanes": len(exchanges),
     }

@@ -76,6 +76,11 @@ def test_version_1_applies_to_the_kernels_that_have_not_changed(path, op, fields
     assert not fields or all(error.passes for error in case.errors().values())
 
 
+def test_version_1_applies_to_no_kernel_of_gfx950():
+    site = "nsa.for_sweep/nsa.local_attention/0"
+    assert [older_files.has_its_first_kernels(site, target) for target in ("sm_80", "gfx950")] == [True, False]
+
+
 # Threads, shared bytes and simt ops, from the release that wrote version 1.
 FIRST_KERNELS = {
     "dspark.for_markov/dspark.markov_logits/2820d03d0ec1": (128, 16384, 67),

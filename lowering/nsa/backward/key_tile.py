@@ -11,7 +11,7 @@ from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, maximum
-from trilith.language.tiles import Buffer, Ring, Shared, convert, full, transpose, unsigned
+from trilith.language.tiles import Buffer, Multiplier, Ring, Shared, convert, full, transpose, unsigned
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads
@@ -23,11 +23,12 @@ from trilith.lowering.nsa.streams import stream
 class QueryTile:
     first: Expr  # row of q, or place in a list of rows
     tokens: int
-    packed: Shared
+    packed: Expr | Shared
 
     def statistics(self) -> Statistics:
-        """Read afresh at each use, since holding them all would take 64 registers."""
-        return Statistics.unpack(transpose(self.packed.load()), axis=0)
+        """From shared memory they are read afresh at each use, since holding them all would take 64 registers."""
+        packed = self.packed.load() if isinstance(self.packed, Shared) else self.packed
+        return Statistics.unpack(transpose(packed), axis=0)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,66 @@ class Audience:
     rows: Buffer | Shared | None = None
 
 
+@dataclass(frozen=True)
+class _Sums:
+    """The gradients so far, and the rings from which they take each tile of queries."""
+
+    multiply: Multiplier
+    scale: float
+    audience: Audience
+    own: dict[str, Expr | Shared]  # the keys and their values
+    totals: dict[str, Variable]
+    queries: Ring
+    d_outputs: Ring
+    packed: Ring
+
+    def add(self, token: Expr, tokens: int) -> None:
+        """Each product reads its tile in shared memory, as soon as that has arrived."""
+        query = self.queries.consume()
+        scores = self.multiply(self.own["k"], query.T)
+        d_output = self.d_outputs.consume()
+        pending = self.multiply(self.own["v"], d_output.T) if "k" in self.totals else None
+        tile = QueryTile(token, tokens, self.packed.consume())
+        early = tile.statistics()
+        probabilities = early.probabilities(scores.wait(), self.scale)
+        self.audience.hide(probabilities, tile)
+
+        d_probabilities = None if pending is None else pending.wait()
+        # With no product between them, LLVM would merge two reads, and lose the alias scopes that spare it a wait.
+        late, factors = early if pending is None else tile.statistics(), {}
+        if "v" in self.totals:
+            factors["v"] = (probabilities * late.gate).to(query.element), d_output
+        if d_probabilities is not None:
+            factors["k"] = late.score_gradients(probabilities, d_probabilities).to(query.element), query
+        sums = {name: self.multiply(*pair, self.totals[name]) for name, pair in factors.items()}
+        self.packed.release()
+        for name, ring in (("v", self.d_outputs), ("k", self.queries)):
+            if name in sums:
+                self.totals[name].set(sums[name].wait())
+            ring.release()
+
+    def add_from_registers(self, token: Expr, tokens: int) -> None:
+        """For both gradients. Each pair of products has its fragments read ahead, so a step waits for two bursts."""
+        query, d_output, packed = self.queries.consume(), self.d_outputs.consume(), self.packed.consume()
+        columns = {"k": transpose(query.load()), "v": transpose(d_output.load())}
+        tile = QueryTile(token, tokens, packed.load())
+        scores, d_probabilities = (self.multiply(self.own[name], columns[name]).wait() for name in "kv")
+        statistics = tile.statistics()
+        probabilities = statistics.probabilities(scores, self.scale)
+        self.audience.hide(probabilities, tile)
+
+        rows = {"v": d_output.load(), "k": query.load()}
+        weights = {
+            "v": probabilities * statistics.gate,
+            "k": statistics.score_gradients(probabilities, d_probabilities),
+        }
+        weights = {name: each.to(query.element) for name, each in weights.items()}
+        for ring in (self.packed, self.d_outputs, self.queries):
+            ring.release()
+        for name in "vk":
+            self.totals[name].set(self.multiply(weights[name], rows[name], self.totals[name]).wait())
+
+
 def key_gradients(
     kernel: KernelScope,
     op: nsa.BranchBackward,
@@ -50,7 +111,7 @@ def key_gradients(
     audience: Audience,
 ) -> dict[str, Expr]:
     """dk, dv or both, as `wanted` is "k", "v" or "kv", of the keys from `corner`: a row of k, and a group."""
-    heads, multiply, widths = Heads.of(op), schedule.multiply, {"k": schedule.key_width, "v": schedule.value_width}
+    heads, widths = Heads.of(op), {"k": schedule.key_width, "v": schedule.value_width}
     tile_heads = gcd(heads.group_size, schedule.rows)
     tokens, head_tiles = schedule.rows // tile_heads, heads.group_size // tile_heads
 
@@ -68,6 +129,7 @@ def key_gradients(
     queries, d_outputs = (stream(schedule.depth, (schedule.rows, widths[name]), heads.element) for name in "kv")
     packed = stream(schedule.depth, (schedule.rows, FIELDS), ir.F32Type.get())
     totals = {name: Variable(full((schedule.keys, widths[name]), 0.0)) for name in wanted}
+    sums = _Sums(schedule.multiply, op.scale, audience, own, totals, queries, d_outputs, packed)
 
     steps = ceil_div(maximum(audience.stop - audience.first, 0), tokens) * head_tiles
     with loop(0, steps, carry=list(totals.values())) as step:
@@ -79,29 +141,7 @@ def key_gradients(
             ring.fill(kernel.buffer(source, 2).listed_box(audience.rows, [token, head, 0], extents, limits))
         extents = [tokens, tile_heads * FIELDS]
         packed.fill(kernel.buffer(statistics, 2, 2).listed_box(audience.rows, [token, head * FIELDS], extents, limits))
-
-        query = queries.consume()
-        scores = multiply(own["k"], query.T)
-        d_output = d_outputs.consume()
-        pending = multiply(own["v"], d_output.T) if "k" in wanted else None
-        tile = QueryTile(token, tokens, packed.consume())
-        early = tile.statistics()
-        probabilities = early.probabilities(scores.wait(), op.scale)
-        audience.hide(probabilities, tile)
-
-        d_probabilities = None if pending is None else pending.wait()
-        # With no product between them, LLVM would merge two reads, and lose the alias scopes that spare it a wait.
-        late, factors = early if pending is None else tile.statistics(), {}
-        if "v" in wanted:
-            factors["v"] = (probabilities * late.gate).to(heads.element), d_output
-        if d_probabilities is not None:
-            factors["k"] = late.score_gradients(probabilities, d_probabilities).to(heads.element), query
-        sums = {name: multiply(*pair, totals[name]) for name, pair in factors.items()}
-        packed.release()
-        for name, ring in (("v", d_outputs), ("k", queries)):
-            if name in sums:
-                totals[name].set(sums[name].wait())
-            ring.release()
+        (sums.add_from_registers if schedule.reads_ahead and wanted == "kv" else sums.add)(token, tokens)
     for ring in held.values():
         ring.release()
     return {name: total * op.scale if name == "k" else total for name, total in totals.items()}

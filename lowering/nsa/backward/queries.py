@@ -3,7 +3,7 @@
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.language.arithmetic import Expr, Variable, when
-from trilith.language.tiles import Shared, full, rematerialize
+from trilith.language.tiles import Shared, full, rematerialize, transpose
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
@@ -33,6 +33,13 @@ class QueryGradient:
         multiply = self._schedule.multiply
         tile.fill(self._values, self._v, self._schedule.value_width)
         tile.fill(self._keys, self._k, self._schedule.key_width)
+        if tile.wanted is None and self._schedule.reads_ahead:
+            d_probabilities = multiply(self._d_output.tile, transpose(self._values.take())).wait()
+            keys = self._keys.consume()
+            for_scores, for_sum = transpose(keys.load()), keys.load()  # Each product has fragments of its own.
+            self._keys.release()
+            self._add(tile, for_sum, multiply(self._query.tile, for_scores).wait(), d_probabilities)
+            return
         values = self._values.consume()
         if tile.wanted is None:
             pending, keys = multiply(self._d_output.tile, values.T), self._keys.consume()
@@ -51,7 +58,7 @@ class QueryGradient:
             self._values.release()
         self._keys.release()
 
-    def _add(self, tile: KeyTile, keys: Shared, scores: Expr, d_probabilities: Expr) -> None:
+    def _add(self, tile: KeyTile, keys: Expr | Shared, scores: Expr, d_probabilities: Expr) -> None:
         probabilities = self._statistics.probabilities(scores, self._op.scale)
         d_scores = Variable(self._statistics.score_gradients(probabilities, d_probabilities))
         tile.hide(d_scores, 0.0)

@@ -43,9 +43,11 @@ _AMD = {
     "simt.uniform": "v_readfirstlane_b32",
     "simt.atomic_add": "global_atomic_add",
     "simt.load_to_shared": "buffer_load_dwordx4",
+    "simt.sized_load_to_shared": "buffer_load_dwordx4",
     "simt.gather_to_shared": "global_load_lds_dwordx4",
     "simt.load_wait": "s_waitcnt",
     "simt.barrier": "s_barrier",
+    "simt.set_priority": "s_setprio",
 }
 
 _SIZES = (1, 2, 4, 8, 16)

@@ -26,8 +26,9 @@ def tuned_entries(stored: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def has_its_first_kernels(site: str) -> bool:
-    return site.partition("/")[0] in UNCHANGED_SINCE_VERSION_1
+def has_its_first_kernels(site: str, target: str) -> bool:
+    """All of gfx950's have other copies, and NSA's other loops."""
+    return target != "gfx950" and site.partition("/")[0] in UNCHANGED_SINCE_VERSION_1
 
 
 def may_start_early(kernel: Kernel) -> bool:

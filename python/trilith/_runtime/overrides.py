@@ -48,7 +48,7 @@ def tuned_program(key: Hashable, build: Callable[[], str], target: str, device: 
     if not (stored := tuned.for_device(chosen, target)):
         return usual
     sites = variants.sites({})
-    schedules = [each for each in stored if each.site in sites and _was_tuned_for(each, *sites[each.site])]
+    schedules = [each for each in stored if each.site in sites and _was_tuned_for(each, target, *sites[each.site])]
     try:
         while True:  # A body may have changed just on the path that a tuned schedule takes.
             sites = variants.sites(overrides := {each.site: each.changes for each in schedules})
@@ -64,8 +64,9 @@ def tuned_program(key: Hashable, build: Callable[[], str], target: str, device: 
     return program
 
 
-def _was_tuned_for(schedule: TunedSchedule, digest: str, fields: list[str]) -> bool:
-    is_same = older_files.has_its_first_kernels(schedule.site) if schedule.usual is None else schedule.usual == digest
+def _was_tuned_for(schedule: TunedSchedule, target: str, digest: str, fields: list[str]) -> bool:
+    is_first = older_files.has_its_first_kernels(schedule.site, target)
+    is_same = is_first if schedule.usual is None else schedule.usual == digest
     return is_same and schedule.changes.keys() <= set(fields)
 
 

@@ -37,12 +37,16 @@ def _wait(node: Node) -> Step:
     return lambda group: group.batch.copies.wait(group.thread_set, pending)
 
 
-@RULES.runs("simt.load_to_shared")
+@RULES.runs("simt.load_to_shared", "simt.sized_load_to_shared")
 def _load_to_shared(node: Node) -> Step:
-    address, buffer, base, offset = node.operands
+    (address, buffer, base, offset, *sizes), immediate = node.operands, node.attributes.get("immediate", 0)
 
     def step(group: LockstepGroup) -> None:
-        _load_directly(group, node, address, buffer, *in_resource(group, base, offset))
+        offsets, wanted = in_resource(group, base, offset)
+        for size in sizes:
+            group.thread_set.require_uniform(group.registers[size], "size")
+            wanted = wanted & (group.each(offset) < group.registers[size] - immediate)
+        _load_directly(group, node, group.registers[address] + immediate, buffer, offsets + immediate, wanted)
 
     return step
 
@@ -50,11 +54,15 @@ def _load_to_shared(node: Node) -> Step:
 @RULES.runs("simt.gather_to_shared")
 def _gather_to_shared(node: Node) -> Step:
     address, buffer, offset, mask = node.operands
-    return lambda group: _load_directly(group, node, address, buffer, group.each(offset), group.each(mask))
+
+    def step(group: LockstepGroup) -> None:
+        _load_directly(group, node, group.registers[address], buffer, group.each(offset), group.each(mask))
+
+    return step
 
 
-def _load_directly(group: LockstepGroup, node: Node, address: int, buffer: int, offsets: Array, wanted: Array) -> None:
-    thread_set, start = group.thread_set, group.registers[address]
+def _load_directly(group: LockstepGroup, node: Node, start: Array, buffer: int, offsets: Array, wanted: Array) -> None:
+    thread_set = group.thread_set
     thread_set.require_uniform(start, "shared address")
     data = fetch(group, node, buffer, offsets, CHUNK, wanted)
     target = touch(group, thread_set, start + thread_set.threads % thread_set.lanes * CHUNK, CHUNK, writes=True)

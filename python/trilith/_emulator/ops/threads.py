@@ -42,8 +42,8 @@ def _uniform(node: Node) -> Step:
     return step
 
 
-@RULES.runs("simt.schedule_barrier")
-def _schedule_barrier(node: Node) -> Step:
+@RULES.runs("simt.schedule_barrier", "simt.set_priority")
+def _hint(node: Node) -> Step:
     return lambda group: None
 
 
@@ -68,6 +68,18 @@ def _shuffle_xor(node: Node) -> Step:
         thread_set = group.thread_set
         thread_set.require_whole_warps()
         group.registers[result] = group.each(source).take(partners[: thread_set.size], axis=-1)
+
+    return step
+
+
+@RULES.runs("simt.vote")
+def _vote(node: Node) -> Step:
+    (source,), (result,) = node.operands, node.results
+
+    def step(group: LockstepGroup) -> None:
+        group.thread_set.require_whole_warps()
+        lanes = group.thread_set.lanes
+        group.registers[result] = compact(group.each(source).reshape(-1, lanes).any(axis=-1).repeat(lanes))
 
     return step
 

@@ -34,6 +34,8 @@ _STEPS: dict[str, Callable[[Any], list[Any]]] = {
     **dict.fromkeys(("resident", "scanning_workgroups", "selecting_workgroups"), _counted),
     **dict.fromkeys(("splits", "ranked_tiles", "merged_columns"), _scaled),
     **dict.fromkeys(("software_pipelined", "prefetch_addend", "persistent"), lambda flag: [not flag]),
+    **dict.fromkeys(("rescales_lazily", "reads_ahead"), lambda flag: [not flag]),
+    "priority": lambda level: [0 if level else 1],
     "query_slots": _counted,
     "neighbours": lambda run: [1, min(8 * run, ALL_NEIGHBOURS)],
     "warp_rows": lambda rows: [16, 32],
