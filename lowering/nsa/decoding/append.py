@@ -70,9 +70,10 @@ def append(op: Append, host: Host) -> list[Value]:
                 fresh = source.box([source_row + row, column], [rows, columns], new_rows).load()
                 cache.box([new_row + row, column], [rows, columns], {0: block_row + (stop - start)}).store(fresh)
                 if op.batch_invariant:
-                    place = row - (first_new - start)  # among the new rows
-                    placed = source.box([source_row + place, column], [rows, columns], new_rows).load()
-                    terms = where(place + iota((rows, 1), 0) < 0, old, placed).to(f32)
+                    tokens = start + row + iota((rows, 1), 0)
+                    is_new = (first_new <= tokens) & (tokens < stop)
+                    placed = source.gather(where(is_new, source_row + (tokens - first_new), -1), column, columns)
+                    terms = where(is_new, placed, old).to(f32)
                 else:
                     terms = old.to(f32) + fresh.to(f32)
                 total.set(total + reduce(terms, "sum", axis=0))
