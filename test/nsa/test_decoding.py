@@ -150,6 +150,17 @@ def test_rows_past_the_last_boundary_are_padding(backend):
     assert (lists[:, 2:] == -1).all()
 
 
+@on(REFERENCE, EMULATORS[0], GPUS[0])
+def test_padding_gives_zeros_whatever_it_holds(backend):
+    cache = nsa.PagedCache(2, 16, 1, 16, block_size=16, device=backend.device)
+    x = torch.ones(2, 1, 1, 16, device=backend.device)
+    with backend.selected():
+        cache.append(x, x)
+        cache.lengths[1], x[1] = 0, torch.nan
+        output = cache.attend(x, x[..., 0], None, x[..., 0], window_size=4)
+    assert output.flatten(1).tolist() == [[2.0] * 16, [0.0] * 16]  # the selection and the window each give 1
+
+
 @pytest.mark.parametrize(("batch", "new", "capacity"), [(0, 1, 16), (2, 0, 16), (2, 0, 0)])
 @on(REFERENCE, EMULATORS[0], GPUS[0])
 def test_empty_tensors(backend, batch, new, capacity):

@@ -71,12 +71,13 @@ def merge(host: Host, tuning: Tuning, branches: Sequence[tuple[Partials, Value |
 
 
 def _gated_sum(loaded: Sequence[tuple[Expr, Expr, Operand]]) -> Expr:
-    terms = []
+    """Padding has no key in any branch, and gives zeros whatever its gates hold."""
+    terms, totals = [], []
     for attention, lse, gate in loaded:
         weights, _ = _weights(lse, axis=0)
-        total = reduce(weights, "sum", axis=0)
+        totals.append(total := reduce(weights, "sum", axis=0))
         terms.append(attention * (weights * (where(total == 0.0, 0.0, 1.0 / total) * gate)))
-    return reduce(sum(terms[1:], terms[0]), "sum", axis=0)
+    return where(sum(totals[1:], totals[0]) == 0.0, 0.0, reduce(sum(terms[1:], terms[0]), "sum", axis=0))
 
 
 class _Reader:
