@@ -12,7 +12,7 @@ from trilith.dialect.effects import Effects
 from trilith.dialect.mlir import ext, ir
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.strides import is_aligned, is_strided, merged_type
-from trilith.dialect.structure import name_of, producer
+from trilith.dialect.structure import name_of, producer, users
 
 
 class Plan(ext.Dialect, name="plan"):  # type: ignore[call-arg]
@@ -35,6 +35,21 @@ class Multiprocessors(Op, dialect=Plan, name="multiprocessors", pure=True):
 
     def check(self) -> None:
         _require_indices([self.result], "the result")
+
+
+class Turn(Op, dialect=Plan, name="turn", pure=True):
+    """Each run of consecutive launches that take a turn of the same `count` is a loop, which runs so many times.
+
+    The turn is 0 the first time, then 1 and so on. Only launches may use it, as an argument.
+    """
+
+    count: Value
+    result: Result
+
+    def check(self) -> None:
+        _require_indices([self.count, self.result], "the count and the result")
+        others = [name_of(op) for op in users(self.result) if not name_of(op).endswith(".launch")]
+        require(not others, f"may only be an argument of launches, found a use by {', '.join(others)}")
 
 
 class Reshape(Op, dialect=Plan, name="reshape", pure=True):

@@ -8,8 +8,8 @@
 #include "driver.h"
 #include "formulas.h"
 
-enum { NONE = -1, STRIDED = -2, ALIGNMENT = 16, ARENA_ALIGNMENT = 512 };
-enum { POINTER, INTEGER, TENSOR_MAP };
+enum { NONE = -1, STRIDED = -2, LOOP = -3, ALIGNMENT = 16, ARENA_ALIGNMENT = 512 };
+enum { POINTER, INTEGER, TENSOR_MAP, TURN };
 
 static struct {
   PyObject *device, *dtype, *shape, *is_contiguous, *stride, *data_ptr, *view;
@@ -44,6 +44,7 @@ typedef struct {
   uint64_t *addresses;
   Py_ssize_t buffer_count;
   int64_t most_parameters;  // of any kernel
+  int32_t turn;             // of the loop at hand
 } Call;
 
 typedef union {
@@ -272,6 +273,9 @@ static bool read_parameter(Call *call, Parameter *parameter) {
     case INTEGER:
       parameter->integer = (int32_t)read_slot(call);  // The plan's steps have checked that it fits.
       return true;
+    case TURN:
+      parameter->integer = call->turn;
+      return true;
     default:
       return read_tensor_map(call, &parameter->map);
   }
@@ -298,6 +302,17 @@ static bool launch_kernel(Call *call, void *stream) {
   return device_launch(call->launcher->device, &launch, stream, pointers);
 }
 
+static bool launch_loop(Call *call, void *stream) {
+  call->next++;  // LOOP
+  int64_t turns = read_slot(call), length = read_word(call);
+  const int64_t *body = call->next, *end = body + length;
+  for (call->turn = 0; call->turn < turns; call->turn++)
+    for (call->next = body; call->next < end;)
+      if (!launch_kernel(call, stream)) return false;
+  call->next = end;
+  return true;
+}
+
 static bool launch_kernels(Call *call) {
   const Device *device = call->launcher->device;
   int64_t stream = take_integer(PyObject_CallFunction(call->launcher->current_stream, "i", device->index));
@@ -305,7 +320,7 @@ static bool launch_kernels(Call *call) {
   if (stream == -1 || !device_enter(device, &pushed)) return false;
   bool launched = true;
   for (int64_t count = read_word(call); launched && count > 0; count--)
-    launched = launch_kernel(call, (void *)stream);
+    launched = (*call->next == LOOP ? launch_loop : launch_kernel)(call, (void *)stream);
   device_leave(device, pushed);
   return launched;
 }

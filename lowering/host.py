@@ -61,6 +61,11 @@ def multiprocessors() -> Expr:
     return Expr(plan.Multiprocessors(ir.IndexType.get()).result)
 
 
+def turns(count: Expr) -> Expr:
+    """The kernels that take this number run `count` times over, one after another. See `plan.Turn`."""
+    return Expr(plan.Turn(count.value, ir.IndexType.get()).result)
+
+
 def _merged(buffer: Value, groups: Sequence[int]) -> Value:
     """`buffer` with its axes merged, in groups of these lengths."""
     dynamic = [axes for axes in grouped(groups) if any(map(buffer.type.is_dynamic_dim, axes))]

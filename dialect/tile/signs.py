@@ -8,7 +8,8 @@ from trilith.dialect.structure import constant_of, name_of, producer
 from trilith.dialect.tile.memory import View
 
 _UNSIGNED = (
-    *("tile.unsigned", "tile.program_id", "tile.program_count", "tile.size", "memref.dim", "plan.multiprocessors"),
+    *("tile.unsigned", "tile.program_id", "tile.program_count", "tile.size", "memref.dim"),
+    *("plan.multiprocessors", "plan.turn"),
     *("arith.divui", "arith.remui", "arith.shrui", "arith.extui"),
 )
 _IF_OPERANDS_ARE = ("arith.addi", "arith.muli", "arith.shli", "arith.minsi", "arith.ori", "arith.xori", "tile.uniform")

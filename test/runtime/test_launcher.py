@@ -46,6 +46,18 @@ def test_one_call_issues_the_whole_plan(machine, target):
         assert second == ("add", blocks, 64, 0, machine.streams[0], [workspace, y.data_ptr(), result.data_ptr(), count])
 
 
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_launches_that_take_a_turn_run_as_a_loop(machine, count):
+    turn = '%turn = "plan.turn"(%rows) : (index) -> index\n%two = arith.constant 2 : index'
+    loop = [programs.launch_add(blocks, "%x", "%y", "%sum", "%turn") for blocks in ("%c1", "%c0", "%two")]
+    before = "\n".join([turn, f"%sum = memref.alloc(%rows) : {programs.ROWS}", *loop])
+    program = machine.expect(program_from_ir(programs.with_grid(blocks="%c1", before=before)))
+    program(rows(count), rows(count))
+    expected = [*((blocks, turn) for turn in range(count) for blocks in (1, 2)), (1, 0)]
+    assert [(launch.blocks, launch.parameters[-1]) for launch in machine.seen] == expected
+    assert [(each.grid[0], each.arguments[-1]) for each in program.launches(rows(count), rows(count))] == expected
+
+
 @pytest.mark.parametrize(("count", "allocations"), [(33, [(33, 4), (2048,)]), (2**19 + 1, [(2**19 + 1, 4)] * 3)])
 def test_small_workspaces_share_an_allocation(machine, count, allocations):
     names = "%x", "%a", "%b"

@@ -12,7 +12,7 @@ from trilith.dialect import tile
 from trilith.dialect.definition import Symbol, Value
 from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
-from trilith.dialect.plan import allocation_of
+from trilith.dialect.plan import Turn, allocation_of
 from trilith.dialect.structure import ops_of, outer_ops_of, producer, unused_symbol
 from trilith.passes.base import Pass
 from trilith.passes.dataflow import restore_order
@@ -52,11 +52,15 @@ class _Step:
     def may_be_anchor(self) -> bool:
         """All its warps must run the same code."""
         kernel = self.launched.kernel
-        return not kernel.producer_registers and tile.teams_of(kernel) == [kernel]
+        return not (kernel.producer_registers or self._repeats) and tile.teams_of(kernel) == [kernel]
 
     @cached_property
     def may_be_guest(self) -> bool:
-        return may_be_rowwise(self.launched.kernel)
+        return not self._repeats and may_be_rowwise(self.launched.kernel)
+
+    @property
+    def _repeats(self) -> bool:
+        return any(isinstance(producer(each), Turn) for each in self.launch.arguments)
 
 
 class _Plan:

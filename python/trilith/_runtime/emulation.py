@@ -12,7 +12,7 @@ from torch import Tensor
 from trilith import _emulator
 from trilith._emulator.storing import restore
 from trilith._runtime.arguments import allocations, elements_past_alignment, reach, results_among
-from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
+from trilith._runtime.plan import Integer, Parameter, Plan, Pointer, Turn
 from trilith._runtime.targeting import current_statistics
 
 
@@ -26,10 +26,9 @@ class EmulatedPlan:
         tensors = [*inputs, *map(_poison, allocations(self._plan, slots, "cpu"))]
         buffers = [_bytes_of(tensor) for tensor in tensors]
         statistics = current_statistics() or _emulator.Statistics()
-        for launch in self._plan.launches:
-            if blocks := slots[launch.blocks]:
-                arguments = [_argument(parameter, buffers, slots) for parameter in launch.parameters]
-                self._kernels[launch.kernel].run(blocks, arguments, statistics)
+        for launch, turn in self._plan.issued(slots):
+            arguments = [_argument(parameter, buffers, slots, turn) for parameter in launch.parameters]
+            self._kernels[launch.kernel].run(slots[launch.blocks], arguments, statistics)
         return results_among(tensors, self._plan, slots)
 
 
@@ -46,12 +45,14 @@ def _bytes_of(tensor: Tensor) -> NDArray[np.uint8]:
 
 
 def _argument(
-    parameter: Parameter, buffers: Sequence[NDArray[np.uint8]], slots: Sequence[int]
+    parameter: Parameter, buffers: Sequence[NDArray[np.uint8]], slots: Sequence[int], turn: int
 ) -> NDArray[np.uint8] | int | _emulator.TensorMap:
     if isinstance(parameter, Pointer):
         return buffers[parameter.buffer]
     if isinstance(parameter, Integer):
         return slots[parameter.slot]
+    if isinstance(parameter, Turn):
+        return turn
     buffer, element_bytes, sizes, strides, box, swizzle = parameter
     sizes, strides = tuple(slots[size] for size in sizes), tuple(slots[stride] for stride in strides)
     return _emulator.TensorMap(buffers[buffer], element_bytes, sizes, strides, box, swizzle)

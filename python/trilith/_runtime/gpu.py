@@ -12,7 +12,7 @@ import torch
 from trilith._runtime.arguments import torch_dtype
 from trilith._runtime.kernel import Kernel
 from trilith._runtime.older_files import may_start_early, refuse_races
-from trilith._runtime.plan import Argument, Integer, Parameter, Plan, Pointer
+from trilith._runtime.plan import Argument, Integer, Launch, Parameter, Plan, Pointer, Turn
 from trilith.dialect.targets import ALL_TARGETS
 
 try:
@@ -23,7 +23,8 @@ except ModuleNotFoundError:
 _CUDA_LIBRARY = "libcuda.so.1"
 _NONE = -1  # for a dynamic size, and for the rank of a result that needs no view
 _STRIDED = -2  # ahead of such an argument's words
-_POINTER, _INTEGER, _TENSOR_MAP = range(3)
+_LOOP = -3  # in place of a kernel, ahead of the launches that repeat
+_POINTER, _INTEGER, _TENSOR_MAP, _TURN = range(4)
 # Workspaces up to this size share one allocation. Larger ones would gain no time, and need a large free block.
 _SMALL_BYTES = 8 << 20
 
@@ -93,15 +94,20 @@ def _words(plan: Plan, kernels: Mapping[str, Kernel], gpu: Gpu) -> Iterator[int]
     returned = {result.buffer for result in plan.results}
     for buffer, (dtype, shape) in enumerate(plan.allocations, len(plan.arguments)):
         yield from (0 if buffer in returned else torch_dtype(dtype).itemsize, *_counted(shape))
-    yield len(plan.launches)
-    for name, blocks, threads, shared_bytes, parameters in plan.launches:
-        kernel = kernels[name]
-        yield from (gpu.function(kernel), may_start_early(kernel), blocks, threads, gpu.dynamic_bytes(shared_bytes))
-        yield from _counted([word for parameter in parameters for word in _parameter_words(parameter)])
+    yield sum(1 if turn else len(launches) for turn, launches in plan.stretches())
+    for turn, launches in plan.stretches():
+        words = [word for launch in launches for word in _launch_words(launch, kernels[launch.kernel], gpu)]
+        yield from (_LOOP, turn.turns, *_counted(words)) if turn else words
     yield len(plan.results)
     for buffer, view in plan.results:
         yield buffer
         yield from [_NONE] if view is None else _counted(view)
+
+
+def _launch_words(launch: Launch, kernel: Kernel, gpu: Gpu) -> Sequence[int]:
+    _, blocks, threads, shared_bytes, parameters = launch
+    passed = _counted([word for parameter in parameters for word in _parameter_words(parameter)])
+    return gpu.function(kernel), may_start_early(kernel), blocks, threads, gpu.dynamic_bytes(shared_bytes), *passed
 
 
 def _argument_words(argument: Argument) -> Sequence[int]:
@@ -117,6 +123,8 @@ def _parameter_words(parameter: Parameter) -> Sequence[int]:
         return _POINTER, parameter.buffer
     if isinstance(parameter, Integer):
         return _INTEGER, parameter.slot
+    if isinstance(parameter, Turn):
+        return (_TURN,)
     buffer, element_bytes, sizes, strides, box, swizzle = parameter
     return _TENSOR_MAP, buffer, element_bytes, swizzle, *_counted(sizes), *strides, *box
 

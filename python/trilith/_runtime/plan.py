@@ -5,9 +5,9 @@ multiprocessor count, then the result of each step. Buffers are numbered too: th
 """
 
 import operator
-from collections.abc import Callable, Sequence
-from itertools import starmap
-from typing import Any, NamedTuple, Self, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, starmap
+from typing import Any, NamedTuple, Self, TypeAlias, get_args
 
 Slot: TypeAlias = int
 Slots: TypeAlias = tuple[Slot, ...]
@@ -49,6 +49,12 @@ class Integer(NamedTuple):
     slot: Slot
 
 
+class Turn(NamedTuple):
+    """The number of the turn at hand. Consecutive launches that take it run as a loop."""
+
+    turns: Slot
+
+
 class TensorMap(NamedTuple):
     """The fields of `plan.encode_tensor_map`."""
 
@@ -60,7 +66,7 @@ class TensorMap(NamedTuple):
     swizzle: int
 
 
-Parameter: TypeAlias = Pointer | Integer | TensorMap
+Parameter: TypeAlias = Pointer | Integer | Turn | TensorMap
 
 
 class Launch(NamedTuple):
@@ -69,6 +75,10 @@ class Launch(NamedTuple):
     threads: int
     shared_bytes: int
     parameters: tuple[Parameter, ...]
+
+    @property
+    def turn(self) -> Turn | None:
+        return next((each for each in self.parameters if isinstance(each, Turn)), None)
 
 
 class Result(NamedTuple):
@@ -104,6 +114,16 @@ class Plan(NamedTuple):
         ]
         return [self.arguments, self.steps, self.messages, self.allocations, launches, self.results]
 
+    def stretches(self) -> list[tuple[Turn | None, list[Launch]]]:
+        """The launches in their order, cut into loops and what lies between those."""
+        return [(turn, list(launches)) for turn, launches in groupby(self.launches, lambda launch: launch.turn)]
+
+    def issued(self, slots: Sequence[int]) -> Iterator[tuple[Launch, int]]:
+        """What a call launches, each with the number of its turn."""
+        for turn, launches in self.stretches():
+            for number in range(slots[turn.turns] if turn else 1):
+                yield from ((launch, number) for launch in launches if slots[launch.blocks])
+
     def evaluate(self, measurements: Sequence[Sequence[int]], multiprocessors: int) -> list[int]:
         """The value of every slot. Sizes that the plan refuses raise a ValueError."""
         slots = [number for each in measurements for number in each] + [multiprocessors]
@@ -126,7 +146,7 @@ def _tuples(data: Any) -> Any:
 
 
 def _parameter(data: tuple[Any, ...]) -> Parameter:
-    kinds: dict[str, Callable[..., Parameter]] = {"Pointer": Pointer, "Integer": Integer, "TensorMap": TensorMap}
+    kinds: dict[str, Callable[..., Parameter]] = {kind.__name__: kind for kind in get_args(Parameter)}
     return kinds[data[0]](*data[1:])
 
 

@@ -16,7 +16,7 @@ from trilith.dialect.errors import CompileError
 from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.parsing import diagnostic_at
-from trilith.dialect.plan import EncodeTensorMap, Launch, Multiprocessors, Offset, Reshape, Stride
+from trilith.dialect.plan import EncodeTensorMap, Launch, Multiprocessors, Offset, Reshape, Stride, Turn
 from trilith.dialect.scalars import element_bytes
 from trilith.dialect.strides import argument_type, free_axes, grouped, is_aligned
 from trilith.dialect.structure import constant_of, name_of, target_of
@@ -28,7 +28,7 @@ _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge
 _SIGNED_TWINS = {"divui": "divsi", "remui": "remsi", "ceildivui": "ceildivsi", "minui": "minsi", "maxui": "maxsi"}
 _SIGNED_TWINS |= {"shrui": "shrsi", "ult": "slt", "ule": "sle", "ugt": "sgt", "uge": "sge"}
 _ON_BOOLEANS = ("andi", "ori", "xori", "eq", "ne")
-_KERNEL_TYPES = {plan.Pointer: "!llvm.ptr<1>", plan.Integer: "i32", plan.TensorMap: "!llvm.ptr"}
+_KERNEL_TYPES = {plan.Pointer: "!llvm.ptr<1>", plan.Integer: "i32", plan.Turn: "i32", plan.TensorMap: "!llvm.ptr"}
 _LARGEST_I32 = 2**31 - 1
 
 
@@ -163,6 +163,7 @@ class _Reader:
         self._slots: dict[Value, Slot] = {}
         self._views = dict(zip(values, self._formulas.views, strict=True))
         self._maps: dict[Value, plan.TensorMap] = {}
+        self._turns: dict[Value, plan.Turn] = {}
 
     def finish(self) -> plan.Plan:
         steps, messages = tuple(self._formulas.steps), tuple(self._formulas.messages)
@@ -175,6 +176,9 @@ class _Reader:
             self._slots[op.results[0]] = self._arithmetic(op, name.removeprefix("arith."))
         elif isinstance(op, Multiprocessors):
             self._slots[op.result] = self._formulas.multiprocessors
+        elif isinstance(op, Turn):
+            self._formulas.limit("the turns of a loop", self._slots[op.count], 0, _LARGEST_I32)
+            self._turns[op.result] = plan.Turn(self._slots[op.count])
         elif name == "memref.dim":
             shape, axis = self._views[op.operands[0]].shape, constant_of(op.operands[1])
             require(axis is not None and 0 <= axis < len(shape), f"needs a constant axis below {len(shape)}")
@@ -266,6 +270,7 @@ class _Reader:
         return formulas.apply("select", is_used, formulas.product(factors), formulas.constant(0))
 
     def _launch(self, op: Launch) -> None:
+        require(op.blocks not in self._turns, "cannot take a turn as its block count")
         formulas, blocks = self._formulas, self._slots[op.blocks]
         # HIP counts a grid's threads, not its blocks, in 32 bits.
         most = _LARGEST_I32 if self._target.vendor == "nvidia" else min(_LARGEST_I32, (2**32 - 1) // op.threads)
@@ -276,12 +281,15 @@ class _Reader:
             for number, value in enumerate(op.arguments)
         )
         self._check_callee(op, [_KERNEL_TYPES[type(parameter)] for parameter in parameters])
+        require(len({each for each in parameters if isinstance(each, plan.Turn)}) < 2, "may take only one turn")
         self._launches.append(plan.Launch(op.kernel, blocks, op.threads, op.shared_bytes, parameters))
 
     def _parameter(self, value: Value, what: str, skipped: Slot) -> plan.Parameter:
         limit = functools.partial(self._formulas.limit, unless=skipped)
         if value in self._views:
             return plan.Pointer(self._views[value].buffer)
+        if value in self._turns:
+            return self._turns[value]
         if value in self._slots:
             limit(what, self._slots[value], -_LARGEST_I32 - 1, _LARGEST_I32)
             return plan.Integer(self._slots[value])

@@ -13,7 +13,7 @@ from torch import Tensor
 from trilith._runtime import archive, cache
 from trilith._runtime.arguments import check_arguments, check_device, measurements, packed
 from trilith._runtime.kernel import Kernel
-from trilith._runtime.plan import Integer, Parameter, Plan, Pointer
+from trilith._runtime.plan import Integer, Parameter, Plan, Pointer, Turn
 from trilith._runtime.targeting import gpu_target
 from trilith.dialect.targets import find_target
 
@@ -115,10 +115,9 @@ class Program:
                 (slots[blocks], 1, 1),
                 (threads, 1, 1),
                 shared_bytes,
-                tuple(self._describe(parameter, slots) for parameter in parameters),
+                tuple(self._describe(parameter, slots, turn) for parameter in parameters),
             )
-            for kernel, blocks, threads, shared_bytes, parameters in self._plan.launches
-            if slots[blocks]
+            for (kernel, blocks, threads, shared_bytes, parameters), turn in self._plan.issued(slots)
         )
 
     def save(self, path: str | os.PathLike[str], *, targets: Iterable[str] | None = None) -> None:
@@ -241,7 +240,9 @@ class Program:
     def _code(self) -> Mapping[str, Any]:
         return cache.Lazy(("llvm", "kernels"), lambda key: self._print(key) if key == "llvm" else self._machine_code())
 
-    def _describe(self, parameter: Parameter, slots: Sequence[int]) -> str | int | TensorMapArgument:
+    def _describe(self, parameter: Parameter, slots: Sequence[int], turn: int) -> str | int | TensorMapArgument:
+        if isinstance(parameter, Turn):
+            return turn
         if isinstance(parameter, Integer):
             return slots[parameter.slot]
         name = self._buffer_name(parameter.buffer)
