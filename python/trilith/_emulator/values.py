@@ -70,6 +70,12 @@ def as_marked(value: Array | Marked) -> Marked:
     return value if isinstance(value, Marked) else Marked(value, np.full((*value.shape[:-1], 1), UNMARKED))
 
 
+def matrix_product(left: Array, right: Array) -> Array:
+    """As on the chips, a row's result is the same wherever the row stands. With BLAS in float32 it would not be."""
+    product: Array = left.astype(np.float64) @ right.astype(np.float64)
+    return product.astype(np.float32)
+
+
 def widen(value: Array) -> Array:
     """Any float as an f32."""
     if value.dtype == BF16:

@@ -7,7 +7,7 @@ from trilith._emulator.fragments import MMA_FRAGMENTS, Fragment, transfer_fragme
 from trilith._emulator.lockstep import LockstepGroup, Rules, Step
 from trilith._emulator.ops.memory import touch
 from trilith._emulator.program import Node
-from trilith._emulator.values import Array, widen
+from trilith._emulator.values import Array, matrix_product, widen
 
 RULES = Rules()
 
@@ -24,7 +24,7 @@ def _mma(node: Node) -> Step:
 
     def step(group: LockstepGroup) -> None:
         group.thread_set.require_whole_warps()
-        product = left.to_matrices(read(group.each(a))) @ right.to_matrices(read(group.each(b)))
+        product = matrix_product(left.to_matrices(read(group.each(a))), right.to_matrices(read(group.each(b))))
         group.registers[result] = total.from_matrices(product) + group.registers[c]
 
     return step

@@ -19,6 +19,7 @@ from trilith._emulator.values import (
     agreed,
     as_marked,
     compact,
+    matrix_product,
     some,
     spread,
     widen,
@@ -101,8 +102,7 @@ def _wgmma(node: Node) -> Step:
             transpose_b,
             now,
         )
-        product: Array = left @ right.T
-        return product
+        return matrix_product(left, right.T)
 
     def step(group: LockstepGroup) -> None:
         group.require_whole_warpgroups()
