@@ -49,7 +49,7 @@ class Rows:
     heads: int
     limits: dict[int, Operand]
 
-    def vectors(self, buffer: Buffer, width: int, start: int = 0) -> Box:
+    def vectors(self, buffer: Buffer, width: int, start: Operand = 0) -> Box:
         return buffer.box([unsigned(self.token), self.head, start], [self.tokens, self.heads, width], self.limits)
 
     def scalars(self, buffer: Buffer) -> Box:

@@ -10,6 +10,7 @@ from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import key_ranges, schedules
 from trilith.lowering.nsa.attention import Attention
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like, check_lengths, store_sum
+from trilith.lowering.nsa.keys_outermost.forward import attend_by_keys
 from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.nsa.unions import selection_walk
 from trilith.lowering.nsa.walks import Sweep
@@ -69,8 +70,11 @@ def local_attention(op: nsa.LocalAttention, host: Host) -> list[Value]:
 def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
     check_lengths(op, size(op.k, 1))
     schedule = schedules.for_selection(host.target, Heads.of(op), op.block_size, op.slots)
-    if op.forced is None and not schedule.merges_lists:  # A union has no repeats, nor has a list from select_blocks.
+    # A union has no repeats, nor has a list from select_blocks.
+    if op.forced is None and (schedule.keys_outermost or not schedule.merges_lists):
         drop_repeats(op, host)
+    if schedule.keys_outermost:
+        return attend_by_keys(op, host, schedule.partials)
     walk, results = selection_walk(host, op, schedule, skip_forced=op.forced is not None), Results.of(op)
     with host.kernel("nsa_selected", schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)

@@ -40,9 +40,17 @@ class Chunk:
     stop: Expr
 
 
-def _integers(*sizes: Expr | int) -> Value:
+def integers(*sizes: Expr | int) -> Value:
     shape = [each if isinstance(each, int) else ir.ShapedType.get_dynamic_size() for each in sizes]
     return allocate(ir.MemRefType.get(shape, integer(32)), [each for each in sizes if isinstance(each, Expr)])
+
+
+def cleared(host: Host, rows: Expr, columns: Expr | int) -> Value:
+    """A matrix of integers that are all zero."""
+    zeros, width = integers(rows, columns), _WARPS * host.target.lanes * _ELEMENTS_A_LANE
+    with host.kernel("nsa_lists_clear", Workgroup(_WARPS), ceil_div(rows * columns, width)) as kernel:
+        kernel.buffer(zeros, 2).box([kernel.item * width], [width]).store(full((1, width), 0))
+    return zeros
 
 
 class InvertedLists:
@@ -60,11 +68,11 @@ class InvertedLists:
         self._runs = (self._queries.count + self._run_length - 1) // self._run_length
         entries = self._queries.count * (self._groups * op.slots)
         self.count = entries // chunk_tokens + minimum(self._lists, entries)
-        self.rows = _integers(entries)
+        self.rows = integers(entries)
 
         # For each list, and for the end: how many rows come before it, and how many chunks.
-        self._rows_before, self._chunks_before = _integers(self._lists + 1, 1), _integers(self._lists + 1)
-        counters = self._zeros()
+        self._rows_before, self._chunks_before = integers(self._lists + 1, 1), integers(self._lists + 1)
+        counters = cleared(host, self._runs, self._lists)
         with self._walk("nsa_lists_count", counters):
             pass
         self._scan_lists(self._scan_runs(counters))
@@ -107,14 +115,6 @@ class InvertedLists:
             output.box(*place).store(total.to(output.element))
         return result
 
-    def _zeros(self) -> Value:
-        """A counter for each run and list."""
-        counters, width = _integers(self._runs, self._lists), _WARPS * self._host.target.lanes * _ELEMENTS_A_LANE
-        items = ceil_div(self._runs * self._lists, width)
-        with self._host.kernel("nsa_lists_clear", Workgroup(_WARPS), items) as kernel:
-            kernel.buffer(counters, 2).box([kernel.item * width], [width]).store(full((1, width), 0))
-        return counters
-
     @contextmanager
     def _walk(self, name: str, counters: Value) -> Iterator[tuple[KernelScope, Expr, Expr, Expr]]:
         """A kernel that counts each row on its lists, with a slot in each lane.
@@ -143,7 +143,7 @@ class InvertedLists:
 
     def _scan_runs(self, counters: Value) -> Value:
         """Leaves in each counter how many rows the earlier runs put on its list, and gives the lists' lengths."""
-        lengths, width = _integers(self._lists), self._host.target.lanes
+        lengths, width = integers(self._lists), self._host.target.lanes
         with self._host.kernel("nsa_lists_scan_runs", Workgroup(warps=1), ceil_div(self._lists, width)) as kernel:
             table, before = kernel.buffer(counters), Variable(full((1, width), 0))
             with loop(0, table.size(0), _SCANNED_RUNS, carry=[before]) as run:

@@ -27,6 +27,8 @@ _NARROW = 128  # up to this head width, there are registers for large tiles
 _LEAST_PLANNED_WIDTH = 64
 _MOST_MERGED_TOKENS = 32  # the bits of a mask
 _MOST_MERGED_BLOCKS = 1024  # what one warp's registers hold
+_MOST_PARTIALS = 32  # of a query, that a thread holds while it merges them
+_USUAL_BLOCK = 64
 _RANKED_TILE_BYTES = 8192  # for warps that load their own operands, and so may hold the whole tile in registers
 _STAGED_BYTES = 256  # what a thread can hold of tiles on their way to shared memory
 
@@ -65,6 +67,34 @@ class Schedule:
         """The short tile that ends a range of at most `longest` keys; 0 if a whole tile is as good."""
         tail = self.keys_for(self.keys // 2 if longest is None else (longest - 1) % self.keys + 1)
         return tail % self.keys
+
+
+@dataclass(frozen=True)
+class PartialSchedule:
+    """For selection with the keys outermost: a whole block stays, and the queries that chose it stream past."""
+
+    workgroup: Workgroup
+    multiply: Multiplier
+    block: int  # padded, as are the widths
+    depth: int  # of the queries' ring
+    key_width: int
+    value_width: int
+    run: int  # of consecutive columns that a product leaves in a thread; with 0, threads exchange them before a store
+    warp_rows: int = WARP_ROWS
+    chunk_rows: int = 1024  # the most that one workgroup takes
+    slab_bytes: int = 900_000_000
+
+    @property
+    def rows(self) -> int:
+        return self.workgroup.warps * self.warp_rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionSchedule(Schedule):
+    """Selection has two bodies. The one with the keys outermost follows `partials` alone."""
+
+    keys_outermost: bool
+    partials: PartialSchedule
 
 
 @dataclass(frozen=True)
@@ -295,8 +325,32 @@ def _merging(target: Target, heads: Heads, block_size: int, slots: int) -> Sched
     return Schedule(workgroup, multiply, keys, depth, *widths, query_slots, merges_lists=True)
 
 
+def _by_keys(target: Target, heads: Heads, block_size: int) -> PartialSchedule:
+    keys, widths = padded(block_size, target), padded_widths(target, heads)
+    multiply = _WGMMA if _by_warpgroups(target, heads) else warp_multiplier(target, heads.element)
+    depth = 1 if target.transport == "registers" or _is_general(target, heads) else 2
+    run = (4 if target.lanes > 32 else 2) if element_info(heads.element).native_mma else 0
+    return PartialSchedule(Workgroup(warps=4), multiply, keys, depth, *widths, run)
+
+
+def _with_keys_outermost(
+    target: Target, heads: Heads, slots: int, by_queries: Schedule, by_keys: PartialSchedule
+) -> SelectionSchedule:
+    """Where a token has a warp to itself, a small group leaves much of each product empty, and still loads it all."""
+    tuned = _is_narrow(target, heads) and not _is_general(target, heads) and by_keys.block == _USUAL_BLOCK
+    small = heads.group_size <= WARP_ROWS // 2 and slots <= _MOST_PARTIALS
+    if chosen := target.transport == "lds" and tuned and small:
+        because("But a group this small takes the keys outermost, which fills the tiles and moves a quarter as much.")
+    return SelectionSchedule(**vars(by_queries), keys_outermost=chosen, partials=by_keys)
+
+
 @tunable
-def for_selection(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
+def for_selection(target: Target, heads: Heads, block_size: int, slots: int) -> SelectionSchedule:
+    by_queries, by_keys = _by_queries(target, heads, block_size, slots), _by_keys(target, heads, block_size)
+    return _with_keys_outermost(target, heads, slots, by_queries, by_keys)
+
+
+def _by_queries(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
     if merging := _merging(target, heads, block_size, slots):
         return merging
     narrow = _is_narrow(target, heads)
@@ -309,7 +363,16 @@ def for_selection(target: Target, heads: Heads, block_size: int, slots: int) -> 
 
 
 @tunable
-def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
+def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots: int) -> SelectionSchedule:
+    by_queries, by_keys = _gradient_by_queries(target, heads, block_size, slots), _by_keys(target, heads, block_size)
+    if _is_staged(target):  # Its shared memory has no room for two whole tiles beside the block.
+        by_keys = replace(by_keys, workgroup=Workgroup(warps=2), depth=0)
+    elif target.transport == "cp.async":
+        by_keys = replace(by_keys, depth=1)
+    return _with_keys_outermost(target, heads, slots, by_queries, by_keys)
+
+
+def _gradient_by_queries(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
     narrow = _is_narrow(target, heads)
     if narrow and (merging := _merging(target, heads, block_size, slots)):
         return merging

@@ -18,6 +18,7 @@ from test.lowering.schedule_calls import (
     Step,
     Use,
 )
+from trilith._tools.kernels import body_that_runs
 from trilith.dialect.context import mlir_context
 from trilith.lowering.choices import settings_of
 
@@ -65,7 +66,8 @@ def shapes(target):
 
 def identities(call, use):
     """Two uses have the same schedule if they agree in either: all settings, or those that do not name a width."""
-    settings = {path: value for path, value in settings_of(use.schedule).items() if not path.endswith(_OF_THE_CALL)}
+    settings = body_that_runs(settings_of(use.schedule))
+    settings = {path: value for path, value in settings.items() if not path.endswith(_OF_THE_CALL)}
     whole = {path: "all" for path in settings if path.endswith(_PARTS_OF_A_WIDTH) and settings[path] >= call.widths[0]}
     site = call.element == "f32", use.op.replace("split_", ""), use.function
     return (*site, *settings.items()), (*site, *(settings | whole).items())

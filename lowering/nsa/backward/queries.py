@@ -6,6 +6,7 @@ from trilith.language.arithmetic import Expr, Variable, when
 from trilith.language.tiles import Shared, full, rematerialize, transpose
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa import schedules
+from trilith.lowering.nsa.backward.query_partials import queries_by_keys
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads, allocate_sum, store_sum
 from trilith.lowering.nsa.key_ranges import KeyRange
@@ -90,6 +91,8 @@ def queries_along(
 
 def queries_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Value) -> Value:
     schedule = schedules.for_selection_gradient(host.target, Heads.of(op), op.block_size, op.slots)
+    if schedule.keys_outermost:
+        return queries_by_keys(op, host, schedule.partials, statistics)
     walk, dq = selection_walk(host, op, schedule), allocate_sum(op, op.dq, op.dq_addend, op.q)
     with host.kernel("nsa_selected_dq", schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)

@@ -77,6 +77,10 @@ class Launch(NamedTuple):
     parameters: tuple[Parameter, ...]
 
     @property
+    def buffers(self) -> list[int]:
+        return list(dict.fromkeys(each.buffer for each in self.parameters if isinstance(each, Pointer | TensorMap)))
+
+    @property
     def turn(self) -> Turn | None:
         return next((each for each in self.parameters if isinstance(each, Turn)), None)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from trilith._runtime import Program
 from trilith._runtime.arguments import measurements, torch_dtype
-from trilith._runtime.plan import Integer
+from trilith._runtime.plan import Plan, Turn
 from trilith._runtime.plan_reader import read_plan
 from trilith._tools.capture import Call
 from trilith.dialect import tile
@@ -44,13 +44,19 @@ def launches_of(call: Call, program: Program, multiprocessors: int) -> list[Laun
     described += [("", dtype, [slots[size] for size in shape]) for dtype, shape in plan.allocations]
     buffers = [(name, prod(shape) * torch_dtype(dtype).itemsize) for name, dtype, shape in described]
     launches = []
-    for kernel, blocks, threads, _, parameters in plan.launches:
-        if slots[blocks]:
-            used = dict.fromkeys(each.buffer for each in parameters if not isinstance(each, Integer))
-            launches.append(
-                Launch(kernel, slots[blocks], threads, *schedules[kernel], [buffers[each] for each in used])
-            )
+    for launch, _ in plan.issued(slots):
+        # A loop's turns each take the whole of its workspace, and a share of any other buffer.
+        turns, own = (slots[launch.turn.turns], _workspace(plan, launch.turn)) if launch.turn else (1, set())
+        used = [(buffers[each][0], buffers[each][1] // (1 if each in own else turns)) for each in launch.buffers]
+        launches.append(Launch(launch.kernel, slots[launch.blocks], launch.threads, *schedules[launch.kernel], used))
     return launches
+
+
+def _workspace(plan: Plan, turn: Turn) -> set[int]:
+    """The buffers that only the launches of this loop know."""
+    known = {each for launch in plan.launches if launch.turn != turn for each in launch.buffers}
+    known |= {*range(len(plan.arguments)), *(result.buffer for result in plan.results)}
+    return {each for launch in plan.launches for each in launch.buffers} - known
 
 
 def _schedule(kernel: tile.Kernel) -> tuple[Choice | None, int, bool]:
@@ -58,10 +64,16 @@ def _schedule(kernel: tile.Kernel) -> tuple[Choice | None, int, bool]:
     return next(iter(choices_of(kernel)), None), tile.teams_of(kernel)[0].warps, bool(ops_of(kernel, tile.Mma))
 
 
+def body_that_runs(settings: Settings) -> Settings:
+    """NSA's selection has two bodies, and the second follows a schedule of its own."""
+    by_keys = settings.get("keys_outermost", False)
+    return {path: each for path, each in settings.items() if path.startswith("partials.") == by_keys}
+
+
 def part_that_runs(settings: Settings, warps: int) -> Settings:
     """Of a site's several schedules for different batch sizes, the one with these warps. Empty if that is not clear."""
     if not any(path.startswith("1.") for path in settings):
-        return settings
+        return body_that_runs(settings)
     prefixes = [path.removesuffix(WARPS) for path in settings if path.endswith(WARPS) and settings[path] == warps]
     return {path: each for path, each in settings.items() if len(prefixes) == 1 and path.startswith(prefixes[0])}
 

@@ -7,7 +7,7 @@ of those, and the trial the rest.
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from trilith._tools.kernels import WARPS, part_that_runs
+from trilith._tools.kernels import WARPS, body_that_runs, part_that_runs
 from trilith.lowering.choices import Settings
 from trilith.lowering.host import ALL_NEIGHBOURS
 
@@ -63,4 +63,5 @@ def _tied(settings: Settings, path: str, new: int) -> Settings:
 def tunable_part(settings: Settings, warps: int) -> Settings:
     """Of several schedules for different batch sizes, a trial runs only the one with these warps, which must stay."""
     part = part_that_runs(settings, warps)
-    return part if part == settings else {path: each for path, each in part.items() if WARPS not in path}
+    is_alone = part == body_that_runs(settings)
+    return part if is_alone else {path: each for path, each in part.items() if WARPS not in path}
