@@ -159,7 +159,21 @@ def test_these_are_all_the_ops_that_update_in_place():
         "kda_separate_step",
         "kda_joined_step",
         "nsa_append",
+        "nsa_general_append",
     }
+
+
+def test_a_graph_appends_to_each_of_the_general_pages():
+    class Appending(nn.Module):
+        def forward(self, new, *cache):
+            nsa.append_to_general_pages(*(new + 1), *cache, entry_length=2, stride=2)
+            return cache[2] * 2
+
+    pages = (half(1, rows, 1, 8) for rows in (4, 4, 2, 2, 4, 4))
+    inputs = half(6, 1, 2, 1, 8), *pages, torch.zeros(1, 1, dtype=torch.int32), torch.tensor([2], dtype=torch.int32)
+    program, exact = trilith.compile(Appending(), *inputs, target=TARGET), [each.clone() for each in inputs]
+    torch.testing.assert_close([program(*inputs), *inputs], [Appending()(*exact), *exact], rtol=0, atol=0)
+    assert torch.equal(inputs[3][0, 0], inputs[0][2, 0, 0] + 1)
 
 
 class Counting(nn.Module):

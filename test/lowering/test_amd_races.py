@@ -12,7 +12,7 @@ from test.lowering import headline
 from test.lowering.machine_faults import machine_code, straddling_boxes
 from test.torch.public_calls import CALLS
 from test.torch.test_every_op import operator_calls
-from trilith import kda, lowering
+from trilith import kda, lowering, nsa
 from trilith._driver import builder
 from trilith._driver.padding import Padding
 from trilith._torch.registration import OPERATORS
@@ -88,6 +88,9 @@ def rare_calls(empty):
     """What reaches the kernels that the public calls do not, at their small sizes."""
     q, v = (empty(1, 4096, heads, 128, requires_grad=True) for heads in (1, 2))
     output, _ = kda.chunk_kda(q, q, v, v, v[..., 0], use_qk_l2norm_in_kernel=True)
+    output.backward(torch.empty_like(output))
+    q, k = (empty(1, 4096, heads, 64, requires_grad=True) for heads in (4, 1))  # a group that has the keys outermost
+    output = nsa.parallel_nsa(q, k, k, block_indices=empty(1, 4096, 1, 4, dtype=torch.int32))
     output.backward(torch.empty_like(output))
     operators = {operator.name: op for op, operator in OPERATORS.items()}
     base, table, projection = empty(2, 3, 136), empty(136, 32), empty(32, 136)
