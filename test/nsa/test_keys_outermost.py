@@ -10,7 +10,20 @@ from test.backends import EMULATORS, GPUS, bits, on, over, parameter
 from test.lowering.headline import compile_calls
 from test.lowering.machine_faults import faults_of, needs_assembler
 from test.nsa import test_gradients, test_hard_gradients, test_hard_inputs, test_properties
-from test.nsa.cases import BF16, FP32, GIVEN, TRAINING, TUNED, WHOLE, Case, run_and_judge, train, train_and_judge
+from test.nsa.cases import (
+    BF16,
+    FP32,
+    GIVEN,
+    TRAINING,
+    TUNED,
+    WHOLE,
+    Case,
+    gradients,
+    run_and_judge,
+    train,
+    train_and_judge,
+    trainable,
+)
 from trilith import nsa
 from trilith._runtime.arguments import allocations, check_arguments
 from trilith._runtime.overrides import overriding
@@ -82,6 +95,19 @@ def test_a_block_on_every_list_is_shared_among_workgroups(backend):
     arguments = replace(LISTED, keys=150, queries=None).arguments()
     arguments["block_indices"][..., 1::2] = 0
     test_gradients.judge(backend, select, arguments)
+
+
+@on(*EMULATORS, *GPUS)
+def test_terms_of_dq_beyond_float16_cancel(backend):
+    """The keys share a channel, in which the two blocks give 2^17 and -2^17. Every step is exact."""
+    q, k, v = torch.zeros(1, 1, 4, 64).half(), torch.zeros(1, 128, 1, 64).half(), torch.ones(1, 128, 1, 64).half()
+    k[..., 0], k[:, :64, :, 1], v[:, 64:] = 256, 1, -1
+    lists = torch.tensor([[[[0, 1]]]], dtype=torch.int32)
+    given = trainable(backend.place({"q": q, "k": k, "v": v, "block_indices": lists, "block_size": 64}))
+    output, _ = backend.run(select, given)
+    expected = torch.zeros_like(q)
+    expected[..., 1] = 512
+    assert torch.equal(gradients(given, [output], [torch.full_like(output, 128)])["q"].cpu(), expected)
 
 
 @on(HOPPER, *GPUS)

@@ -2,6 +2,8 @@
 
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Variable
 from trilith.lowering.host import Host
 from trilith.lowering.nsa.backward.statistics import Statistics
@@ -15,7 +17,8 @@ from trilith.lowering.nsa.schedules import PartialSchedule
 
 def queries_by_keys(op: nsa.SelectedBackward, host: Host, schedule: PartialSchedule, statistics: Value) -> Value:
     heads, width, multiply = Heads.of(op), schedule.key_width, schedule.multiply
-    slabs = Slabs(op, schedule.slab_bytes, width)
+    # What the keys have in common cancels only between blocks, so a term can pass the range of f16 when dq does not.
+    slabs = Slabs(op, schedule.slab_bytes, width, f32() if isinstance(heads.element, ir.F16Type) else heads.element)
     choosers, dq = Choosers(host, op, slabs, schedule.chunk_rows), allocate_sum(op, op.dq, op.dq_addend, op.q)
     partials = Partials(heads, slabs, choosers, width, schedule.run)
 

@@ -17,7 +17,7 @@ from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
 
 def attend_by_keys(op: nsa.SelectedAttention, host: Host, schedule: PartialSchedule) -> Results:
     heads, width, multiply = Heads.of(op), schedule.value_width, schedule.multiply
-    slabs = Slabs(op, schedule.slab_bytes, width, skips_forced=op.forced is not None)
+    slabs = Slabs(op, schedule.slab_bytes, width, heads.element, skips_forced=op.forced is not None)
     choosers, results = Choosers(host, op, slabs, schedule.chunk_rows), Results.of(op)
     partials, partial_lses = Partials(heads, slabs, choosers, width, schedule.run), by_place(slabs, heads, 1, f32())
 

@@ -48,12 +48,12 @@ class Partials:
     def __init__(self, heads: Heads, slabs: Slabs, choosers: Choosers, width: int, run: int) -> None:
         self._heads, self._slabs, self._choosers, self._width, self._run = heads, slabs, choosers, width, run
         self._buffer, self._vector = (
-            by_place(slabs, heads, width, heads.element),
-            VECTOR_BYTES // element_bytes(heads.element),
+            by_place(slabs, heads, width, slabs.element),
+            VECTOR_BYTES // element_bytes(slabs.element),
         )
 
     def store(self, visit: Visit, tile: Expr) -> None:
-        tile = tile.to(self._heads.element)
+        tile = tile.to(self._slabs.element)
         tile = _interleaved(tile, self._run, self._vector // self._run) if self._run else convert(tile)
         visit.places.vectors(visit.kernel.buffer(self._buffer), self._width).store(tile)
 
