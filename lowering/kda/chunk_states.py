@@ -39,7 +39,7 @@ class ChunkStates:
         span, whole = state.slice.span, state.slice.whole
         with when(span.ends(whole)):
             first = self._first_number(kernel, whole)
-            stop, is_last = first + _count(whole), whole.sequence + 1 == kernel.number(self._chunks.sequences)
+            stop, is_last = first + whole.chunk_count, whole.sequence + 1 == kernel.number(self._chunks.sequences)
             end = where(is_last, kernel.buffer(self.buffer, 2).size(0), stop)
             with loop(where(is_padding & (first < stop), first + 1, stop), end) as number:
                 for channel in state.parts:
@@ -49,7 +49,7 @@ class ChunkStates:
         if self._op.cu_seqlens is None:
             return whole.number
         with loop(0, whole.sequence, carry=[total := Variable(0)]) as earlier:
-            total.set(total + _count(self._chunks.sequence(kernel, earlier)))
+            total.set(total + self._chunks.sequence(kernel, earlier).chunk_count)
         return total
 
     def _store(self, kernel: KernelScope, state: Carried, number: Expr) -> None:
@@ -59,7 +59,3 @@ class ChunkStates:
     def _box(self, kernel: KernelScope, state: Carried, number: Expr, channel: int) -> StateBox:
         place = number, state.slice.head, state.slice.value, channel
         return StateBox(kernel.buffer(self.buffer, 2), self._op.state_v_first, place, state.shape)
-
-
-def _count(span: Span) -> Expr:
-    return ceil_div(maximum(span.stop - span.first, 0), CHUNK)

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, minimum, where
 from trilith.language.tiles import as_index, full, iota, reduce, running_sum
+from trilith.lowering.counters import cleared, integers
 from trilith.lowering.cuts import Cut, last_at_most
-from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index
+from trilith.lowering.host import Host, KernelScope, Workgroup, index
 from trilith.lowering.nsa.branch import allocate_sum
 from trilith.lowering.nsa.sequences import Queries
 
@@ -40,19 +39,6 @@ class Chunk:
     stop: Expr
 
 
-def integers(*sizes: Expr | int) -> Value:
-    shape = [each if isinstance(each, int) else ir.ShapedType.get_dynamic_size() for each in sizes]
-    return allocate(ir.MemRefType.get(shape, integer(32)), [each for each in sizes if isinstance(each, Expr)])
-
-
-def cleared(host: Host, rows: Expr, columns: Expr | int) -> Value:
-    """A matrix of integers that are all zero."""
-    zeros, width = integers(rows, columns), _WARPS * host.target.lanes * _ELEMENTS_A_LANE
-    with host.kernel("nsa_lists_clear", Workgroup(_WARPS), ceil_div(rows * columns, width)) as kernel:
-        kernel.buffer(zeros, 2).box([kernel.item * width], [width]).store(full((1, width), 0))
-    return zeros
-
-
 class InvertedLists:
     """`rows` holds the lists end to end, each ascending: group by group, and in each group block by block.
 
@@ -72,7 +58,7 @@ class InvertedLists:
 
         # For each list, and for the end: how many rows come before it, and how many chunks.
         self._rows_before, self._chunks_before = integers(self._lists + 1, 1), integers(self._lists + 1)
-        counters = cleared(host, self._runs, self._lists)
+        counters = cleared(host, "nsa_lists_clear", self._runs, self._lists)
         with self._walk("nsa_lists_count", counters):
             pass
         self._scan_lists(self._scan_runs(counters))

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from trilith.dialect.layout import next_power_of_two
 from trilith.language.arithmetic import Expr, ceil_div, loop, maximum, minimum, where
 from trilith.language.tiles import as_index, bound, iota, unsigned
+from trilith.lowering.counters import cleared, integers
 from trilith.lowering.cuts import Cut
 from trilith.lowering.host import Host, KernelScope, Workgroup, size
 from trilith.lowering.nsa.branch import Heads, Rows
-from trilith.lowering.nsa.inverted import cleared, integers
 from trilith.lowering.nsa.keys_outermost.slabs import Selection, Slabs
 from trilith.lowering.nsa.sequences import Queries
 
@@ -49,8 +49,8 @@ class Choosers:
         self.places = integers(size(op.q, 0) * size(op.q, 1), heads.groups, next_power_of_two(len(slabs.slots)))
 
         # For each group of each slab: a counter for every block, then one of its places and one of its chunks.
-        self._counters = cleared(host, self._sections, self.blocks.count + 2)
-        self._table = cleared(host, self._sections * self.chunks, len(Chunk._fields))
+        self._counters = cleared(host, "nsa_lists_clear", self._sections, self.blocks.count + 2)
+        self._table = cleared(host, "nsa_lists_clear", self._sections * self.chunks, len(Chunk._fields))
         with self._count("nsa_choosers_count"):
             pass
         self._hand_out()
