@@ -33,3 +33,13 @@ def test_a_compiled_call_updates_a_view_where_it_lies(view, given, backend):
         found = compiled(*inputs, memory[given])
     assert torch.equal(found, step(*inputs, expected[given]))
     assert torch.equal(memory, expected)
+
+
+@pytest.mark.slow
+def test_inductor_takes_a_call_that_has_one_result_and_updates_nothing():
+    torch.compiler.reset()
+    with torch.compiler.config.patch(force_disable_caches=True):
+        found = torch.compile(kda.tree_parents, fullgraph=True)(
+            torch.tensor([[1, -1, -1]]), torch.tensor([[-1, 2, -1]])
+        )
+    assert found.tolist() == [[-1, 0, 0]]

@@ -1,7 +1,8 @@
 """The functional form of an op that updates tensors in place: the same op, with those tensors as further results.
 
 torch-mlir cannot import a result that is None. So in an exported graph a *placeholder*, which is an empty vector of
-bools, stands for each such tensor that a call lacks.
+bools, stands for each such tensor that a call lacks. Inductor needs placeholders too, where the functional form would
+have a single result: it takes that for the result itself, and not for a tuple.
 """
 
 from collections.abc import Callable
@@ -32,14 +33,16 @@ def without_placeholders(operator: Operator, kernel: Callable[..., Any]) -> Call
 
 
 def _functionalize(operator: Operator, mode: Any, op: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+    updated = [arguments[at] for at in operator.updated_positions if arguments[at] is not None]
+    if torch.compiler.is_exporting() or (not updated and len(op._schema.returns) == 1):
+        with mode:
+            placeholder = partial(arguments[0].new_empty, 0, dtype=torch.bool)
+            arguments = _replaced(operator, arguments, lambda each: placeholder() if each is None else each)
     if not torch.compiler.is_exporting():
-        with views_in_place([arguments[at] for at in operator.updated_positions if arguments[at] is not None]):
+        with views_in_place(updated):
             return mode.__torch_dispatch__(op, types, arguments, keywords)
     from torch._export import config
 
-    with mode:
-        placeholder = partial(arguments[0].new_empty, 0, dtype=torch.bool)
-        arguments = _replaced(operator, arguments, lambda each: placeholder() if each is None else each)
     settings: Any = config
     with settings.patch(enable_auto_functionalized_v2_for_export=False):
         return mode.__torch_dispatch__(op, types, arguments, keywords)
