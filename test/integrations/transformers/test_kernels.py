@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import trilith
 from test.backends import Backend, on
@@ -58,13 +59,17 @@ def test_generation(backend, model_type, way, launched):
 @on(GPU)
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_bfloat16_is_as_exact_as_transformers_own(backend, model_type):
-    """Padded on the right: for a row whose keys are all masked, 16-bit attention on a GPU differs from the CPU's."""
-    model = tiny.build(model_type).bfloat16()
-    prompts = {name: each.flip(1) for name, each in tiny.prompts(150, 5).items()}
-    exact, theirs = tiny.train(copy.deepcopy(model).float(), **prompts), tiny.train(model, **prompts)
-    ours = patched(backend, model_type, model, tiny.train, **prompts)
-    ours, theirs, exact = (torch.cat([each.cpu().flatten() for each in run.values()]) for run in (ours, theirs, exact))
-    assert relative_error(ours, exact) < 2 * relative_error(theirs, exact)
+    """A padding token may see no key. Only PyTorch's plain attention gives it zeros on a GPU too, as on the CPU."""
+
+    def logits_and_gradients(logits, **gradients):
+        return logits.cpu(), torch.cat([each.cpu().flatten() for each in gradients.values()])
+
+    model, prompts = tiny.build(model_type).bfloat16(), tiny.prompts(150, 5)
+    with sdpa_kernel(SDPBackend.MATH):
+        runs = [tiny.train(each, **prompts) for each in (copy.deepcopy(model).float(), model)]
+        runs.append(patched(backend, model_type, model, tiny.train, **prompts))
+    for exact, theirs, ours in zip(*(logits_and_gradients(**run) for run in runs), strict=True):
+        assert relative_error(ours, exact) < 2 * relative_error(theirs, exact)
 
 
 @on(GPU)
