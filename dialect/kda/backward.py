@@ -66,6 +66,11 @@ class InputsBackward(Transforming, name="kda.inputs_backward"):
     dq, dk, dv, dg, dbeta = (Gradient(like=name) for name in ("q", "k", "v", "g", "beta"))
     d_parameters = Gradients(of=("a_log", "dt_bias"))
 
+    @property
+    def has_safe_gate(self) -> bool:
+        """Whether no log decay is below -5, by the caller's promise or by the gate's own bound."""
+        return bool(self.safe_gate or (self.gate_form == "bounded" and self.lower_bound >= base.SAFE_GATE))
+
 
 def _summed(name: str) -> Result:
     def element(op: Declaration) -> Any:

@@ -90,7 +90,7 @@ class ByChannel(Chunk):
 
     def _summed(self, number: int, log_decays: Expr) -> Expr:
         gates = transpose(log_decays)
-        if not self._op.safe_gate:
+        if not self._op.has_safe_gate:
             gates = where(gates < _FLOOR, _FLOOR, gates)
         if number == 0 and self._undecayed_rows is not None:
             gates = where(iota((1, self._side), 1) < self._undecayed_rows, 0.0, gates)

@@ -88,7 +88,7 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
 @tunable
 def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
     element, key_width, value_width = op.q.type.element_type, op.q.type.shape[3], op.v.type.shape[3]
-    pairs = _for_pairs(target, element, key_width, op.safe_gate and not op.has_head_gate)
+    pairs = _for_pairs(target, element, key_width, op.has_safe_gate and not op.has_head_gate)
     gates_fit = op.has_head_gate or element_bytes(op.g.type) <= 2
     column_warps = max(pairs.channels // kda.CHUNK, 1)
     if suits_warpgroups(target, element, key_width, value_width) and key_width <= _TUNED_WIDTH:
