@@ -23,12 +23,16 @@ def _require_matrices(instruction: str, known: tuple[str, ...], value: Value, ta
 
 
 class Load(ThreadOp, dialect=Simt, name="load", effects=Effects(reads="buffer")):
-    """A vector of 1, 2, 4, 8 or 16 bytes from global memory; zeros, and no access, where `mask` is false."""
+    """A vector of 1, 2, 4, 8 or 16 bytes from global memory; zeros, and no access, where `mask` is false.
+
+    `streaming` is a hint that the caches should evict its line first.
+    """
 
     buffer: Value
     offset: Value
     mask: Value
     result: Result
+    streaming: bool = False
 
     def check(self) -> None:
         require_types(self, buffer=BUFFER, offset="i64", mask="i1")
@@ -36,10 +40,13 @@ class Load(ThreadOp, dialect=Simt, name="load", effects=Effects(reads="buffer"))
 
 
 class Store(ThreadOp, dialect=Simt, name="store", effects=Effects(writes="buffer")):
+    """The counterpart of `load`."""
+
     value: Value
     buffer: Value
     offset: Value
     mask: Value
+    streaming: bool = False
 
     def check(self) -> None:
         require_types(self, buffer=BUFFER, offset="i64", mask="i1")

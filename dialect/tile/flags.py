@@ -14,6 +14,7 @@ from trilith.dialect.tile.structure import Kernel, KernelOp
 from trilith.dialect.tile.types import BoxType, Tile, require_i32, require_kind
 
 LINE_BYTES = 128  # of the L2 cache
+ITEM_COUNTER, FIRST_FLAG = 1, 2  # Places among the flags. The first word counts the tickets.
 
 
 class _FlagOp(KernelOp):

@@ -88,7 +88,7 @@ class View(KernelOp, dialect=Tile, name="view", pure=True):
     memory, which the kernel has worked out. It is read by each op that takes the box.
 
     A `cached_percent` below 100 is a hint for copies by TMA: the L2 cache is to evict all other lines first. The
-    hardware chooses the lines that stay.
+    hardware chooses the lines that stay. With 0, the hint holds for NVIDIA's loads and stores too.
     """
 
     buffer: Value

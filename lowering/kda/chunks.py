@@ -37,6 +37,10 @@ class Span:
         """Of the chunk that starts at `row`. In this form a loop over the chunks holds one number, not two."""
         return self.number - self.first // CHUNK + row // CHUNK
 
+    def chunk(self, number: Expr) -> "Span":
+        first = self.first + maximum(number - self.number, 0) * CHUNK
+        return Span(self.sequence, first, where(number < self.number, first, minimum(first + CHUNK, self.stop)), number)
+
     def warp_uniform(self) -> "Span":
         """A packed sequence's span comes from loads, and so would take registers in every lane."""
         return Span(*map(uniform, (self.sequence, self.first, self.stop, self.number)))
@@ -84,18 +88,12 @@ class Chunks:
         edges = kernel.buffer(self._cu_seqlens)
         return last_at_most(number, edges.size(0), lambda each: boundary(edges, each, length) // CHUNK + each)
 
-    def numbers_around(self, kernel: KernelScope, number: Expr) -> tuple[Expr, Expr]:
-        """The range of the numbers that this one's sequence uses. An unused number is a range by itself."""
-        whole = self.sequence(kernel, self._owner(kernel, number))
-        stop = whole.number + whole.chunk_count
-        is_used = (whole.number <= number) & (number < stop)
-        return where(is_used, whole.number, number), where(is_used, stop, number + 1)
+    def around(self, kernel: KernelScope, number: Expr) -> Span:
+        """The sequence that has this chunk. It has no such chunk if the number is unused."""
+        return self.sequence(kernel, self._owner(kernel, number))
 
     def chunk(self, kernel: KernelScope, number: Expr) -> Span:
-        owner = self._owner(kernel, number)
-        whole = self.sequence(kernel, owner)
-        first = whole.first + maximum(number - whole.number, 0) * CHUNK
-        return Span(owner, first, where(number < whole.number, first, minimum(first + CHUNK, whole.stop)), number)
+        return self.around(kernel, number).chunk(number)
 
     def clear_outside(
         self, kernel: KernelScope, span: Span, buffer: Buffer, head: Expr, column: Operand, columns: int

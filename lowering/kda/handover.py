@@ -12,7 +12,8 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import users
-from trilith.language.arithmetic import Expr
+from trilith.language.arithmetic import Expr, maximum, where
+from trilith.language.tiles import unsigned
 from trilith.lowering.flags import Flags
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.chunks import Chunks, Span
@@ -47,10 +48,15 @@ class Handover:
 
     def place(self, kernel: KernelScope) -> tuple[Span, Expr]:
         """The chunk and the head of a preparing workgroup."""
-        first, stop = self.chunks.numbers_around(kernel, kernel.item // self.heads)
-        turn = (kernel.item - first * self.heads) // self._together
-        group, number = turn // (stop - first), first + turn % (stop - first)
-        return self.chunks.chunk(kernel, number), group * self._together + kernel.item % self._together
+        number = kernel.item // self.heads
+        whole, head = self.chunks.around(kernel, number), kernel.item % self.heads
+        if self._together < self.heads:
+            turn, count = unsigned((kernel.item - whole.number * self.heads) // self._together), whole.chunk_count
+            is_used = (whole.number <= number) & (number < whole.number + count)
+            group = turn // maximum(count, 1)
+            number = where(is_used, whole.number + turn - group * count, number)
+            head = where(is_used, group * self._together + kernel.item % self._together, head)
+        return whole.chunk(number), head
 
     def wait(self, kernel: KernelScope, whole: Span, row: Expr, head: Expr) -> None:
         """For the workgroup that prepares the sequence's chunk at `row`. This inverts `place`."""

@@ -28,7 +28,7 @@ def _load(kernel: KernelBuilder, op: simt.Load) -> None:
     always = kernel.known(kernel.registers.scalar(op.mask))
     words = ptx.writes([kernel.i32] * count) if always else ptx.updates([kernel.integer(0)] * count)
     # Only a non-coherent load may be moved above a store, and so be batched with the loads before that store.
-    space = "global.nc" if op.buffer in kernel.read_only else "global"
+    space = "global" + ".cs" * op.streaming + ".nc" * (op.buffer in kernel.read_only)
     text = f"{ptx.guard(op.mask)}ld.{space}.{_access_type(op.result)} {words}, {ptx.global_(op.buffer, op.offset)};"
     kernel.registers.set_words(op.result, ptx.emit(text))
 
@@ -36,8 +36,8 @@ def _load(kernel: KernelBuilder, op: simt.Load) -> None:
 @RULES.lowers("simt.store")
 def _store(kernel: KernelBuilder, op: simt.Store) -> None:
     ptx = Instruction(kernel)
-    words = ptx.reads(kernel.registers.words(op.value))
-    ptx.emit(f"{ptx.guard(op.mask)}st.global.{_access_type(op.value)} {ptx.global_(op.buffer, op.offset)}, {words};")
+    words, space = ptx.reads(kernel.registers.words(op.value)), "global" + ".cs" * op.streaming
+    ptx.emit(f"{ptx.guard(op.mask)}st.{space}.{_access_type(op.value)} {ptx.global_(op.buffer, op.offset)}, {words};")
 
 
 @RULES.lowers("simt.atomic_add")

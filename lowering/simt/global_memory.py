@@ -66,7 +66,7 @@ def load_global(op: tile.Load, thread: Thread) -> Expr | Registers:
             access = simt.BufferLoad(box.pointer, box.base.value, box.in_resource(run[0]).value, type_)
         else:
             offset, valid = box.element(run[0])
-            access = simt.Load(box.pointer, offset.value, valid.value, type_)
+            access = simt.Load(box.pointer, offset.value, valid.value, type_, view.cached_percent == 0)
         loaded.put(run, Expr(access.result))
     return loaded if is_tile(op.result) else element_at(loaded.take([0]), 0)
 
@@ -80,7 +80,9 @@ def store_global(destination: Value, layout: RegisterLayout, held: Registers, th
             simt.BufferStore(held.take(run).value, box.pointer, box.base.value, box.in_resource(run[0], storing).value)
         else:
             offset, valid = box.element(run[0])
-            simt.Store(held.take(run).value, box.pointer, offset.value, (valid & storing).value)
+            simt.Store(
+                held.take(run).value, box.pointer, offset.value, (valid & storing).value, view.cached_percent == 0
+            )
 
 
 @rule(tile.Gather)

@@ -8,17 +8,22 @@ No workgroup waits for one with a later ticket, so the launch ends however few o
 
 from dataclasses import dataclass
 from itertools import pairwise
+from math import prod
 
 from trilith.dialect import plan, tile
 from trilith.dialect.definition import Value
 from trilith.dialect.function import functions_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
-from trilith.dialect.structure import ops_of, outer_ops_of, unused_symbol
-from trilith.language.arithmetic import Expr, ceil_div, either, loop, maximum, minimum
-from trilith.language.tiles import rematerialize, unsigned
+from trilith.dialect.structure import ops_of, outer_ops_of, target_of, unused_symbol
+from trilith.dialect.tile.flags import ITEM_COUNTER
+from trilith.language.arithmetic import Expr, ceil_div, either, lift, loop, maximum, minimum, when, where
+from trilith.language.tiles import Buffer, Shared, full, iota, rematerialize, uniform, unsigned
 from trilith.passes.base import Pass
 from trilith.passes.rewriting import clone, erase
+
+_SLACK = 2  # A team takes at most so many times its share of the items.
+_STREAMED_ELEMENTS = 1024
 
 
 @dataclass(frozen=True)
@@ -76,13 +81,38 @@ def _kernel(leader: tile.Kernel, follower: tile.Kernel) -> str:
         with leading, leader.location:
             teams = _teams(leader, follower.all_warps // leader.warps, mapping)
             with ir.InsertionPoint(teams.block):
-                first = ticket * teams.count + unsigned(Expr(teams.block.arguments[0]))
-                with loop(first, items, leaders * teams.count) as item:
-                    rematerialize()
-                    _copy_body(leader, mapping, unsigned(item), items)
+                team = ticket * teams.count + unsigned(Expr(teams.block.arguments[0]))
+                _take_items(leader, mapping, team, leaders * teams.count, items)
         with following, ir.InsertionPoint(_teams(follower, 1, mapping).block):
             _copy_body(follower, mapping, unsigned(ticket - leaders), followers)
+    _stream_all_but_the_handover(block, teams)
     return name
+
+
+def _take_items(kernel: tile.Kernel, mapping: dict[Value, Value], team: Expr, teams: Expr, items: Expr) -> None:
+    """After its first item a team draws each from a counter, so that a fast one does not run ahead of the others.
+
+    The last thread draws, while the first is raising the flag.
+    """
+    threads, turns = kernel.warps * target_of(kernel).lanes, _SLACK * ceil_div(items, teams)
+    flags, coming = Buffer(mapping[ops_of(kernel, tile.RaiseFlag)[0].flags]), Shared.allocate((threads, 1), integer(32))
+    coming.store(full(coming.shape, team))
+    with loop(0, turns) as turn:
+        rematerialize()
+        with when((item := unsigned(uniform(coming.lookup(lift(threads - 1))))) < items):
+            _copy_body(kernel, mapping, item, items)
+            draws = (iota(coming.shape, 0) == threads - 1) & (turn + 1 < turns)
+            coming.store(teams + flags.atomic_add(where(draws, ITEM_COUNTER, -1), 1))
+
+
+def _stream_all_but_the_handover(block: ir.Block, leaders: tile.Teams) -> None:
+    """What the leaders store has to stay in the L2 cache until it is read, so other large boxes leave it first."""
+    handed_over = {op.destination for op in ops_of(leaders, tile.Store)} | {
+        op.stride.whole for op in ops_of(leaders, tile.StoreStrided)
+    }
+    for view in ops_of(block, tile.View):
+        if view.result not in handed_over and prod(view.extents) >= _STREAMED_ELEMENTS:
+            view.cached_percent = 0
 
 
 def _teams(kernel: tile.Kernel, count: int, mapping: dict[Value, Value]) -> tile.Teams:

@@ -6,7 +6,7 @@ module attributes {trilith.target = "sm_90a"} {
   "tile.kernel"() ({
   ^bb0(%tiles: memref<?x64xf16>, %flags: memref<?xi32>):
     %zero = arith.constant 0 : i32
-    %one = arith.constant 1 : i32
+    %first = arith.constant 2 : i32
     %rows = arith.constant 64 : i32
     %item = "tile.program_id"() : () -> i32
     %row = arith.muli %item, %rows : i32
@@ -14,7 +14,7 @@ module attributes {trilith.target = "sm_90a"} {
     %box = "tile.view"(%tiles, %row, %zero) {operandSegmentSizes = array<i32: 1, 2, 0, 0>}
       : (memref<?x64xf16>, i32, i32) -> !tile.box<tensor<64x64xf16>>
     "tile.store"(%ones, %box) : (tensor<64x64xf16>, !tile.box<tensor<64x64xf16>>) -> ()
-    %place = arith.addi %item, %one : i32
+    %place = arith.addi %item, %first : i32
     "tile.raise_flag"(%flags, %place) : (memref<?xi32>, i32) -> ()
   }) {sym_name = "make", warps = 4} : () -> ()
 
@@ -22,11 +22,11 @@ module attributes {trilith.target = "sm_90a"} {
   ^bb0(%tiles: memref<?x64xf16>, %flags: memref<?xi32>, %result: memref<?x64xf16>):
     %ring = "tile.ring"() {depth = 2} : () -> !tile.queue<tensor<64x64xf16>>
     %zero = arith.constant 0 : i32
-    %one = arith.constant 1 : i32
+    %first = arith.constant 2 : i32
     %rows = arith.constant 64 : i32
     %item = "tile.program_id"() : () -> i32
     %row = arith.muli %item, %rows : i32
-    %place = arith.addi %item, %one : i32
+    %place = arith.addi %item, %first : i32
     "tile.await_flag"(%flags, %place) : (memref<?xi32>, i32) -> ()
     %from = "tile.view"(%tiles, %row, %zero) {operandSegmentSizes = array<i32: 1, 2, 0, 0>}
       : (memref<?x64xf16>, i32, i32) -> !tile.box<tensor<64x64xf16>>
@@ -66,10 +66,13 @@ module attributes {trilith.target = "sm_90a"} {
 // CHECK:       scf.if
 // CHECK-NEXT:  tile.teams{{.*}} count=3, warps=4
 // CHECK:       scf.for
+// CHECK-NOT:   cached_percent
 // CHECK:       tile.raise_flag
+// CHECK:       tile.atomic_add
 // CHECK:       } else {
 // CHECK-NEXT:  tile.teams{{.*}} count=1, warps=8, producer_registers=24
 // CHECK:       tile.await_flag
+// CHECK-COUNT-2: tile.view{{.*}}cached_percent=0
 // CHECK-LABEL: func.func @joined
 // CHECK:       plan.multiprocessors
 // CHECK:       tile.launch{{.*}}@make__take
@@ -80,6 +83,7 @@ module attributes {trilith.target = "sm_90a"} {
 
 // A barrier stands before the flag. The producer waits for it, and a third role discards each box when it has landed.
 // SCHEDULED-LABEL: tile.kernel @make__take
+// SCHEDULED:      tile.view
 // SCHEDULED:      tile.barrier
 // SCHEDULED-NEXT: tile.raise_flag
 // SCHEDULED:      %[[FULL:.*]] = tile.mbarriers depth=2, arrivals=1,
