@@ -115,6 +115,11 @@ def convert(source: Expr) -> Expr:
     return Expr(tile.Convert(source.value, source.type).result)
 
 
+def coalesce(source: Expr) -> Expr:
+    """Makes global accesses to a product's result wide, with no exchange between warps."""
+    return Expr(tile.Coalesce(source.value, source.type).result)
+
+
 def stripe(source: Expr) -> Expr:
     """Gives each thread whole columns, so that taking rows apart and joining them moves nothing."""
     return Expr(tile.Stripe(source.value, source.type).result)

@@ -110,6 +110,12 @@ class RegisterLayout:
         lanes = [next(spare, basis) if 0 < basis < run else basis for basis in self.lanes]
         return self.of(self.shape, lanes, self.warps)
 
+    def coalesced_in_warps(self, element_bytes: int) -> "RegisterLayout":
+        """Each warp keeps its elements. Its lanes hold neighbouring runs of them, each as long as can be."""
+        own = sorted(basis for basis in self.registers + self.lanes if basis)
+        run = min(log2(VECTOR_BYTES // element_bytes), len(self.registers))
+        return self.of(self.shape, (own[run:] + [0] * len(self.lanes))[: len(self.lanes)], self.warps)
+
     def folded(self, group: int) -> "RegisterLayout":
         """The layout of the sums of each `group` rows. Lanes that the sum frees take elements from registers.
 

@@ -7,6 +7,7 @@ its types, and the ops of `scheduled.py`. Bodies are written with `trilith.langu
 from trilith.dialect.tile.bound import Bound
 from trilith.dialect.tile.compute import (
     Broadcast,
+    Coalesce,
     Concat,
     Convert,
     Fold,
@@ -73,6 +74,7 @@ __all__ = [
     "Barrier",
     "Bound",
     "Broadcast",
+    "Coalesce",
     "Concat",
     "Consume",
     "Convert",

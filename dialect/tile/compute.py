@@ -248,6 +248,20 @@ class Convert(UnaryOp, dialect=Tile, name="convert", pure=True):
             require(direct, f"needs a trip through shared memory\n  from: {source}\n  to:   {result}")
 
 
+class Coalesce(UnaryOp, dialect=Tile, name="coalesce", pure=True):
+    """The same tile, with each warp's part spread over its lanes anew, so that they hold neighbouring runs of a row.
+
+    It makes global accesses to a product's result wide. A trip through shared memory needs no barrier between warps.
+    """
+
+    result: Result
+
+    def check(self) -> None:
+        super().check()
+        self._require_shape(shape_of(self.result) == shape_of(self.source))
+        require(not has_layout(self.result), "has no place once layouts are inferred")
+
+
 class Stripe(UnaryOp, dialect=Tile, name="stripe", pure=True):
     """The same tile, with whole columns in each thread, and neighbouring runs of them in neighbouring threads.
 

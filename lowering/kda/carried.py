@@ -21,6 +21,7 @@ from trilith.language.tiles import (
     Box,
     Buffer,
     Shared,
+    coalesce,
     full,
     iota,
     reduce,
@@ -162,6 +163,10 @@ class Carried:
         """Of a tensor that has the value width, the slice's columns of the chunk at `row`."""
         return self.slice.span.box(self._buffer(tokens, 2), self.slice.head, self.slice.value, self._shape[0], row)
 
+    def store_rows(self, tokens: Value, row: Expr, transposed: Expr) -> None:
+        by_warp = self._schedule.stores_by_warp
+        self.rows(tokens, row).store(coalesce(transpose(transposed)) if by_warp else transposed_in_rows(transposed))
+
     def load(self, states: Value, v_first: bool, number: Expr) -> None:
         for channel, part in self._parts.items():
             part.set(self.box(states, v_first, number, channel).load())
@@ -238,7 +243,12 @@ class Carried:
 
         Those may not be there yet if they are handed over, and a second attempt has no registers for them.
         """
-        if not self._schedule.workgroup.producer_registers or self._handover or self._attempt.is_second:
+        if (
+            not self._schedule.workgroup.producer_registers
+            or self._handover
+            or self._attempt.is_second
+            or self._schedule.decays_in_ring
+        ):
             return [*self._parts.values()]
         self._next_decays = Variable(self._decay_box(first_row, 0).load())
         return [*self._parts.values(), self._next_decays]
@@ -285,7 +295,12 @@ class Carried:
             operand, start = getattr(self._op, name), self.slice.value if column is None else column
             box = self.slice.span.box(self._buffer(operand, 2), self.slice.head, start, columns, row)
             copy = self._feeds.of(name, self._schedule.depth, box).open(box)
-            if self._handover and operand in self._handover.read_once and self._slices.per_head == 1:
+            if (
+                self._handover
+                and operand in self._handover.read_once
+                and self._slices.per_head == 1
+                and self._schedule.discards
+            ):
                 box.discard()
             return copy
 

@@ -6,6 +6,7 @@ knows nothing of it, and the second leg does just what a call that resumes there
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
@@ -24,7 +25,7 @@ from trilith.lowering.kda.overlapped import new_state
 from trilith.lowering.kda.prefill_slots import Pool, Slots
 from trilith.lowering.kda.scan import schedule_of, summarize
 from trilith.lowering.kda.segments import Segments
-from trilith.lowering.kda.staging import shared, transposed_in_rows
+from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.state import Sinks
 from trilith.lowering.rules import lowers
 
@@ -102,7 +103,7 @@ class _Workgroup:
             state.load(op.starts, True, state.slice.number)
         elif op.initial_state is not None:
             state.load(op.initial_state, op.state_v_first, self._slots.source)
-        sinks = Sinks(lambda row, tile: state.rows(self._scan.output, row).store(transposed_in_rows(tile)))
+        sinks = Sinks(partial(state.store_rows, self._scan.output))
         if listed:
             sinks = replace(sinks, leaving=listed.begin(self._kernel, state))
         if op.snapshot_offsets is None:

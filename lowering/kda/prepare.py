@@ -8,7 +8,7 @@ from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import element_info, f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, lift, loop, when, where
-from trilith.language.tiles import Shared, full, iota, rematerialize
+from trilith.language.tiles import Shared, coalesce, full, iota, rematerialize
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.by_head import by_head
 from trilith.lowering.kda.channels import Channels
@@ -21,7 +21,7 @@ from trilith.lowering.kda.handover import Handover
 from trilith.lowering.kda.inputs import strength
 from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
-from trilith.lowering.kda.staging import in_rows, shared
+from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.triangles import below_diagonal, unit_inverse
 from trilith.lowering.kda.units import Unit, peak
 from trilith.lowering.rules import lowers
@@ -71,14 +71,14 @@ def _prepare(chunk: Channels, top_strengths: Value | None) -> None:
     if is_one_step and fits_halves(op) and chunk.schedule.holds_operands:
         rematerialize()  # or earlier addresses would stay in the registers that the inverse needs
     strengths = shared(strength(betas, op.beta_form))
-    chunk.store("scores", in_rows(scores.to(element)))
+    chunk.store("scores", coalesce(scores.to(element)))
     lower = below_diagonal(overlaps * -strengths.T.load())
     inverse = unit_inverse(chunk.multiply, lower, fine_type(element))
     solver = inverse * (_solver_unit(chunk, strengths, top_strengths).inverse * strengths.load())
     remainder = solver - solver.to(element).to(f32())
     for name, tile in (("solver", solver), ("inverse", inverse), ("remainder", remainder)):
         if chunk.results[name] is not None:
-            chunk.store(name, in_rows(tile.to(element)))
+            chunk.store(name, coalesce(tile.to(element)))
 
 
 def _solver_unit(chunk: Channels, strengths: Shared, buffer: Value | None) -> Unit:

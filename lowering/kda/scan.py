@@ -8,6 +8,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, when
+from trilith.language.tiles import coalesce
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import StateSlices
@@ -18,7 +19,6 @@ from trilith.lowering.kda.handover import Handover
 from trilith.lowering.kda.overlapped import new_state
 from trilith.lowering.kda.schedules import ScanSchedule, for_scan
 from trilith.lowering.kda.segments import Segments
-from trilith.lowering.kda.staging import in_rows, transposed_in_rows
 from trilith.lowering.kda.state import Sinks, State
 from trilith.lowering.kda.summaries import Summaries
 from trilith.lowering.kda.units import Unit
@@ -82,18 +82,15 @@ def scan(op: kda.Scan, host: Host) -> list[Value]:
 
 
 def _sinks(state: State, buffers: _Results, units: list[RowUnits]) -> Sinks:
-    def store_rows(result: Value, row: Expr, transposed: Expr) -> None:
-        state.rows(result, row).store(transposed_in_rows(transposed))
-
     def store_state(row: Expr, channel: int, part: Expr) -> None:
-        state.box(buffers.states, True, state.slice.span.number_at(row), channel).store(in_rows(part))
+        state.box(buffers.states, True, state.slice.span.number_at(row), channel).store(coalesce(part))
 
     def store_units(row: Expr, *found: Unit) -> None:
         for buffer, unit in zip(units, found, strict=True):
             state.store_units(buffer, row, unit)
 
     output, updates = (
-        None if each is None else partial(store_rows, each) for each in (buffers.output, buffers.updates)
+        None if each is None else partial(state.store_rows, each) for each in (buffers.output, buffers.updates)
     )
     return Sinks(output, updates, None if buffers.states is None else store_state, store_units if units else None)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
-from trilith.dialect.structure import ancestors, ops_of
+from trilith.dialect.structure import ancestors, ops_of, producer
 from trilith.passes.base import Pass, PassError, mark_stage
 from trilith.passes.rewriting import blocks_of, contains, is_loop
 from trilith.passes.tile.shared_memory import Owner, footprint, moves_of, owner_of, shared_lists, shared_operands
@@ -137,8 +137,10 @@ def _are_apart(first: ir.OpView, second: ir.OpView) -> bool:
 def _warp_parts(op: ir.OpView, shared: Value, owner: Owner) -> object:
     if not isinstance(op, tile.Load | tile.LoadStrided | tile.StoreOp):
         return None
-    bases = moves_of(op)[0].layout.warps
-    return (owner.offset, shared.type, bases) if all(bases) else None
+    layout = moves_of(op)[0].layout
+    while isinstance(view := producer(shared), tile.Transpose):
+        shared, layout = view.source, layout.transposed()
+    return (owner.offset, shared.type, layout.warps) if all(layout.warps) else None
 
 
 def _steps(block: ir.Block, team: tile.Team) -> list[_Step]:
@@ -188,8 +190,8 @@ def _plan(team: tile.Team) -> dict[ir.OpView, _Sync]:
     def first_hazard(syncs: dict[ir.OpView, _Sync]) -> _Hazard | None:
         return next(_follow(steps, [], syncs, fences), None)
 
-    # One thread raises a flag, for the global stores of all.
-    required = dict.fromkeys(ops_of(team, tile.RaiseFlag), _Sync(_Scope.ALL, False))
+    # One thread raises a flag, for the global stores of all. A fence for the next piece of work costs least here.
+    required = dict.fromkeys(ops_of(team, tile.RaiseFlag), _Sync(_Scope.ALL, fences))
     syncs: dict[ir.OpView, _Sync] = dict(required)
     while found := first_hazard(syncs):
         earlier, later = found

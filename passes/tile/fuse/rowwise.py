@@ -24,7 +24,7 @@ from trilith.passes.tile.fuse.sizes import LINEAR
 
 _ALLOWED = (
     *(tile.ProgramId, tile.Size, tile.Unsigned, tile.Uniform, tile.Merge, tile.View, tile.Load, tile.Store),
-    *(tile.Splat, tile.Broadcast, tile.Convert, tile.Stripe, tile.Transpose, tile.Reshape),
+    *(tile.Splat, tile.Broadcast, tile.Coalesce, tile.Convert, tile.Stripe, tile.Transpose, tile.Reshape),
     *(tile.Iota, tile.Reduce, tile.Scan, tile.Pick, tile.Concat, tile.Slice, tile.Fold, tile.Bound, tile.Barrier),
 )
 

@@ -46,6 +46,10 @@ def _swizzled(value: Value) -> ir.Type:
     return shared_contents(SharedLayout.swizzled(shape_of(value), element_bytes(element)), element)
 
 
+def _transposed(shared: Value) -> ir.Type:
+    return SharedType.get(shared_contents(shared_layout(shared).transposed(), element_type(shared)))
+
+
 def _lay_out_shared(op: ir.OpView) -> None:
     match op:
         case tile.Ring():
@@ -55,8 +59,7 @@ def _lay_out_shared(op: ir.OpView) -> None:
         case tile.Produce():
             op.slot.set_type(SharedType.get(_swizzled(op.slot)))
         case tile.Transpose() if is_shared(op.source):
-            transposed = shared_layout(op.source).transposed()
-            op.result.set_type(SharedType.get(shared_contents(transposed, element_type(op.source))))
+            op.result.set_type(_transposed(op.source))
         case _ if is_control_flow(op) and not all(is_tile(value) or _is_scalar(value) for value in op.results):
             raise PassError(op, "can carry only scalars and register tiles")
 
@@ -66,9 +69,12 @@ def _is_scalar(value: Value) -> bool:
 
 
 def _staged(value: Value) -> Value:
-    """A copy of a register tile in shared memory."""
+    """A copy of a register tile in shared memory. A matrix store transposes it at no cost."""
     shared = tile.Alloc(tile.UNPLACED, SharedType.get(_swizzled(value))).result
-    tile.Store(value, shared)
+    if isinstance(source := producer(value), tile.Transpose):
+        tile.Store(source.source, tile.Transpose(shared, _transposed(shared)).result)
+    else:
+        tile.Store(value, shared)
     return shared
 
 
@@ -94,7 +100,7 @@ class _Supplier:
         match op:
             case tile.Mma():
                 self._serve_product(op)
-            case tile.Convert() | tile.Stripe():
+            case tile.Coalesce() | tile.Convert() | tile.Stripe():
                 op.result.replace_all_uses_with(self._get(op.source, register_layout(op.result)))
                 op.operation.erase()
             case tile.NarrowingOp():

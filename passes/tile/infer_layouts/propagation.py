@@ -134,6 +134,10 @@ class Propagation:
                 row = RegisterLayout.coalesced((1, shape[1]), _HALF_BYTES, target_of(op).lanes, tile.warps_of(op))
                 for each in (op.source, op.result):
                     self._offer(Firmness.EXACT, each, row.resized(shape))
+            case tile.Coalesce():
+                self._link(
+                    op.source, op.result, lambda layout: layout.coalesced_in_warps(element_bytes(op.result.type))
+                )
             case tile.Convert():
                 width = element_bytes(op.result.type)
                 for near, far in ((op.source, op.result), (op.result, op.source)):

@@ -61,7 +61,8 @@ module attributes {trilith.target = "sm_80"} {
   // Data that must change warps goes through shared memory.
   // CHECK-LABEL: tile.kernel @staged
   // CHECK: %[[STAGE:.*]] = tile.alloc
-  // CHECK-NEXT: tile.store value=%{{.*}}, destination=%[[STAGE]]
+  // CHECK-NEXT: %[[TURNED:.*]] = tile.transpose source=%[[STAGE]] :
+  // CHECK-NEXT: tile.store value=%t, destination=%[[TURNED]]
   // CHECK-NEXT: tile.load source=%[[STAGE]]
   // CHECK: arith.addf
   "tile.kernel"() ({
