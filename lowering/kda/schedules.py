@@ -33,6 +33,7 @@ class ScanSchedule:
     serial: bool = False  # whether a product ends before the next one's tile is loaded, which would take registers
     overlapping: bool = False  # whether a product runs on beside the next, and beside other work
     stores_by_warp: bool = False
+    stores_late: bool = False
     discards: bool = True
     decays_in_ring: bool = False
 
