@@ -14,8 +14,8 @@ from trilith.dialect.definition import Value
 from trilith.dialect.dspark.constants import Stream
 from trilith.dialect.scalars import element_bytes, f32
 from trilith.dialect.structure import users
-from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, where
-from trilith.language.tiles import Buffer, convert, iota, unsigned
+from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, when, where
+from trilith.language.tiles import Buffer, await_previous, convert, iota, unsigned
 from trilith.lowering.dspark.buffers import workspace
 from trilith.lowering.dspark.correction import Correction, Grid, Share
 from trilith.lowering.dspark.heads import Head, own_rows
@@ -56,7 +56,7 @@ class _Drafter:
             self._truncation = Truncation(op, host, self._written, op.valid_columns, slots=op.length, at_once=1)
             self._drafted = Drafted(op, self._truncation.keys)
         else:
-            self._drafted = PartialArgmax(op, self._grid.streams)
+            self._drafted = PartialArgmax(op, self._grid.streams, schedules[0].streams_at_once)
         self._head = None if op.head == "vanilla" else Head(op, op.hidden_states, op.token_embedding, host)
 
     def launch_position(self, step: Expr) -> None:
@@ -78,6 +78,10 @@ class _Drafter:
         op, rows = self._op, schedule.rows
         with self._host.kernel("draft_step", schedule.workgroup, items) as kernel:
             share, position = self._grid.share(kernel, schedule), kernel.number(step)
+            if schedule.fills_early:
+                with when(position == 0):  # No launch of the draft writes the projection or the base logits.
+                    await_previous(for_producer=True)
+                await_previous()
             base = kernel.buffer(op.base_logits)
             if self._head is None:
                 table, ids = kernel.buffer(op.token_embedding), self._previous(kernel, position, share.row, rows)

@@ -11,7 +11,7 @@ from trilith.lowering.dspark.sampling import column_of
 from trilith.lowering.host import KernelScope, allocate, index, size
 from trilith.lowering.products import WARP_ROWS
 
-_STREAMS_IN_TILE, _TILES_IN_FLIGHT = 4, 12
+_STREAMS_IN_TILE = 4
 
 
 class Drafted:
@@ -42,8 +42,8 @@ class Drafted:
 class PartialArgmax(Drafted):
     """The same from a key for each position, stream and request."""
 
-    def __init__(self, op: dspark.FusedSteps, streams: Expr) -> None:
-        length = op.tokens.type.shape[1]
+    def __init__(self, op: dspark.FusedSteps, streams: Expr, at_once: int) -> None:
+        length, self._at_once = op.tokens.type.shape[1], at_once
         # A static last axis lets the loads be wide.
         sizes = [index(length), streams, ceil_div(size(op.base_logits, 0), WARP_ROWS)]
         super().__init__(op, allocate(tensor_type([length, None, None, WARP_ROWS], integer(64)), sizes))
@@ -58,7 +58,7 @@ class PartialArgmax(Drafted):
         def box(stream: Expr) -> Box:
             return keys.box([position, stream, row // WARP_ROWS, 0], _extents(*shape))
 
-        best, step = Variable(full(shape, constant(0, integer(64)))), _STREAMS_IN_TILE * _TILES_IN_FLIGHT
+        best, step = Variable(full(shape, constant(0, integer(64)))), self._at_once
         with loop(0, keys.size(1), step, carry=[best]) as first:
             for loaded in [box(first + offset).load(shape) for offset in range(0, step, _STREAMS_IN_TILE)]:
                 best.set(maximum(best, loaded))

@@ -40,6 +40,8 @@ class DraftSchedule(Schedule):
 
     alternating: bool = False  # Odd positions run backwards, and so start with what was read last.
     cached_megabytes: int = 0  # Hints keep so much, and have the rest and the base logits evicted first. Only with TMA.
+    fills_early: bool = False  # The producer fills the rings while the position before ends.
+    streams_at_once: int = 48  # whose best tokens are loaded together
 
 
 @tunable
@@ -55,7 +57,11 @@ def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> 
 
 @tunable
 def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[DraftSchedule, ...]:
-    return tuple(DraftSchedule(**vars(each)) for each in _for_product(target, element, rank, vocabulary))
+    plain = tuple(DraftSchedule(**vars(each)) for each in _for_product(target, element, rank, vocabulary))
+    if not plain[0].workgroup.producer_registers:
+        return plain
+    because("A part of the projection stays in the L2 cache from one position to the next.")
+    return (replace(plain[0], alternating=True, cached_megabytes=24),)
 
 
 def _for_product(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:

@@ -40,12 +40,14 @@ def _overlap_launches(body: ir.Block, waits_by_itself: bool, follows_itself: boo
     first = None if waits_by_itself else next(filter(_reaches_global_memory, body.operations), None)
     with ir.InsertionPoint(body if first is None else first):
         simt.GridWait()
-        if follows_itself:
+    for wait in ops_of(body.owner, simt.GridWait) if follows_itself else ():
+        with ir.InsertionPoint.after(wait):
             simt.LaunchDependents()
 
 
 def _reaches_global_memory(op: ir.OpView) -> bool:
-    operands = (value for each in chain([op], walk(op)) for value in each.operands)
+    ordered = (each for each in chain([op], walk(op)) if not isinstance(each, simt.Peek | simt.Prefetch))
+    operands = (value for each in ordered for value in each.operands)
     return any(spelling(value.type) in (BUFFER, TENSOR_MAP) for value in operands)
 
 

@@ -9,7 +9,7 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.structure import producer, target_of, users, walk
 from trilith.dialect.tile.types import BoxType, contents
 from trilith.language.tiles import full, schedule_barrier
-from trilith.passes.rewriting import blocks_of, is_control_flow, is_loop
+from trilith.passes.rewriting import Slice, blocks_of, is_control_flow, is_loop
 from trilith.passes.tile.fuse.launches import Launched
 
 _MOST_REGISTERS = 32  # of a thread, for the loads that move in one stretch of code
@@ -61,10 +61,19 @@ def _hoist(ops: list[ir.OpView], launched: Launched, writers: dict[ir.Operation,
         if is_free and all(each.operation in free for each in sources(op)):
             free[op.operation] = op
     loads = [op for op in free.values() if isinstance(op, tile.Load)]
-    for load in sorted(loads, key=_size):
-        if (room := room - _size(load)) >= 0:
-            move(load)
-    takers = {user.operation for load in loads for user in users(load.result)}
+    addressing = Slice(ops[0].operation.block, loads).ops
+    for size, equals in groupby(sorted(loads, key=_size), _size):  # The parts of a large tile stay together.
+        if (room := room - size * len(group := list(equals))) >= 0:
+            for load in group:
+                move(load)
+    takers = {user.operation for load in loads for user in users(load.result)} - addressing
     if len(loads) > 1 and (first := next((op for op in waiting.values() if op.operation in takers), None)):
-        with ir.InsertionPoint(first), first.location:
-            schedule_barrier(full((1, 1), 0.0))  # or ptxas would wait for some loads before it starts the others
+        _keep_order_at(first)  # or ptxas would wait for some loads before it starts the others
+        large = [load for load in loads if load.operation in waiting]
+        if 0 < len(large) < len(loads) and large[0].operation.is_before_in_block(first):
+            _keep_order_at(large[0])  # Loads arrive in order, so a small one must not stand behind a large one.
+
+
+def _keep_order_at(op: ir.OpView) -> None:
+    with ir.InsertionPoint(op), op.location:
+        schedule_barrier(full((1, 1), 0.0))

@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 from trilith.dialect import tile
 from trilith.dialect.definition import Value
-from trilith.dialect.layout import RegisterLayout
+from trilith.dialect.layout import RegisterLayout, log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes
-from trilith.dialect.structure import name_of, target_of, walk
+from trilith.dialect.structure import name_of, ops_of, target_of, walk
 from trilith.dialect.tile.types import is_tile, shape_of
 from trilith.passes.rewriting import LOOP_BOUNDS, blocks_of, is_control_flow, is_loop, terminator
 
@@ -41,6 +41,18 @@ def default_layout(value: Value, at: ir.OpView) -> RegisterLayout:
     return RegisterLayout.coalesced(shape_of(value), element_bytes(value.type), target_of(at).lanes, tile.warps_of(at))
 
 
+def _reduces_short_row(op: tile.Reduce) -> bool:
+    """One that would span several warps, and yet leave some with only copies."""
+    (rows, columns), lanes = shape_of(op.source), target_of(op).lanes
+    return rows == op.axis == 1 and lanes < columns < lanes * tile.warps_of(op)
+
+
+def _in_each_warp(value: Value, at: ir.OpView) -> RegisterLayout:
+    """Each warp holds all of the tile, so that reducing it takes no barrier."""
+    one = RegisterLayout.coalesced(shape_of(value), element_bytes(value.type), target_of(at).lanes, 1)
+    return RegisterLayout.of(one.shape, one.lanes, [0] * log2(tile.warps_of(at)))
+
+
 class Propagation:
     """`layouts` has every tile of the kernel but the `free` ones.
 
@@ -61,9 +73,10 @@ class Propagation:
                 self._link_op(op)
                 bound += [(result, op) for result in op.results if is_tile(result)]
         self._settle()
-        for value, op in sorted(bound, key=lambda pair: -prod(shape_of(pair[0]))):
+        short = {op.source for op in ops_of(kernel, tile.Reduce) if _reduces_short_row(op)}
+        for value, op in sorted(bound, key=lambda pair: (-prod(shape_of(pair[0])), pair[0] not in short)):
             if value not in self.layouts:
-                self._offer(Firmness.GUESS, value, default_layout(value, op))
+                self._offer(Firmness.GUESS, value, (_in_each_warp if value in short else default_layout)(value, op))
                 self._settle()
 
     def _is_formula(self, op: ir.OpView) -> bool:

@@ -31,6 +31,7 @@ def split_roles(team: tile.Team, uses: list[Use]) -> None:
         for ring, tma in by_tma.items()
     }
     producing = {op.operation for op in ops_of(team, tile.AwaitFlag)}
+    producing |= {op.operation for op in ops_of(team, tile.AwaitPrevious) if op.for_producer}
     sweeping: set[ir.Operation] = set()
     for use in uses:
         _check_self_contained(use.produce)

@@ -298,7 +298,7 @@ module attributes {trilith.target = "sm_90a"} {
   "tile.kernel"() ({
   ^bb0:
     // expected-error @below {{cannot stand in a kernel with a producer}}
-    "tile.await_previous"() : () -> ()
+    "tile.admit_next"() : () -> ()
   }) {sym_name = "k", warps = 4, producer_registers = 40, resident = 1, shared_bytes = 0} : () -> ()
 }
 
