@@ -10,9 +10,9 @@ from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import key_ranges, schedules
 from trilith.lowering.nsa.attention import Attention
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results, allocate_like, check_lengths, store_sum
+from trilith.lowering.nsa.keys_outermost.division import Division
 from trilith.lowering.nsa.keys_outermost.forward import attend_by_keys
 from trilith.lowering.nsa.repeats import drop_repeats
-from trilith.lowering.nsa.unions import selection_walk
 from trilith.lowering.nsa.walks import Sweep
 from trilith.lowering.rules import lowers
 
@@ -73,19 +73,19 @@ def selected_attention(op: nsa.SelectedAttention, host: Host) -> Results:
     # A union has no repeats, nor has a list from select_blocks.
     if op.forced is None and (schedule.keys_outermost or not schedule.merges_lists):
         drop_repeats(op, host)
+    division, results = Division(host, op, schedule, skips_forced=op.forced is not None), Results.of(op)
+    if walk := division.walk:
+        with division.by_queries("nsa_selected", walk) as (kernel, place):
+            epilogue, attention = Epilogue(kernel, op, results, place.rows), Attention(kernel, op, schedule, place)
+            softmax = attention.softmax()
+            if op.forced is not None:
+                forced = convert(place.rows.vectors(kernel.buffer(op.forced, 2), schedule.value_width).load())
+                softmax.resume(forced, place.rows.column(kernel.buffer(op.forced_lse, 2)))
+            walk.visit(kernel, place, partial(attention.step, softmax), softmax.state)
+            attention.query.release()
+            if schedule.stores_afresh:
+                rematerialize()
+            epilogue.finish(softmax)
     if schedule.keys_outermost:
-        return attend_by_keys(op, host, schedule.partials)
-    walk, results = selection_walk(host, op, schedule, skip_forced=op.forced is not None), Results.of(op)
-    with host.kernel("nsa_selected", schedule.workgroup, walk.items) as kernel:
-        place = walk.enter(kernel)
-        epilogue, attention = Epilogue(kernel, op, results, place.rows), Attention(kernel, op, schedule, place)
-        softmax = attention.softmax()
-        if op.forced is not None:
-            forced = convert(place.rows.vectors(kernel.buffer(op.forced, 2), schedule.value_width).load())
-            softmax.resume(forced, place.rows.column(kernel.buffer(op.forced_lse, 2)))
-        walk.visit(kernel, place, partial(attention.step, softmax), softmax.state)
-        attention.query.release()
-        if schedule.stores_afresh:
-            rematerialize()
-        epilogue.finish(softmax)
+        attend_by_keys(op, host, schedule.partials, division, results)
     return results

@@ -29,6 +29,7 @@ _MOST_MERGED_TOKENS = 32  # the bits of a mask
 _MOST_MERGED_BLOCKS = 1024  # what one warp's registers hold
 _MOST_PARTIALS = 32  # of a query, that a thread holds while it merges them
 _USUAL_BLOCK = 64
+_FEW_QUERIES = 2048  # so few that the launches of a second body would show in their time
 _RANKED_TILE_BYTES = 8192  # for warps that load their own operands, and so may hold the whole tile in registers
 _STAGED_BYTES = 256  # what a thread can hold of tiles on their way to shared memory
 
@@ -82,7 +83,12 @@ class PartialSchedule:
     run: int  # of consecutive columns that a product leaves in a thread; with 0, threads exchange them before a store
     warp_rows: int = WARP_ROWS
     chunk_rows: int = 1024  # the most that one workgroup takes
+    visitors: int = 8  # the most workgroups for each multiprocessor that share out one group's chunks
     slab_bytes: int = 900_000_000
+    span_tokens: int = 32  # that take the same body, unless a union has its own number
+    after_queries: int = 0  # A sequence's first so many take the other body. With 0 there is none.
+    after_position: int = 8192  # With unions, so do those before this position,
+    union_blocks: int = 8  # and those that follow a union of at most so many blocks for each slot.
 
     @property
     def rows(self) -> int:
@@ -91,7 +97,7 @@ class PartialSchedule:
 
 @dataclass(frozen=True, kw_only=True)
 class SelectionSchedule(Schedule):
-    """Selection has two bodies. The one with the keys outermost follows `partials` alone."""
+    """Selection has two bodies. The one with the keys outermost follows `partials`, and takes the queries it names."""
 
     keys_outermost: bool
     partials: PartialSchedule
@@ -330,7 +336,8 @@ def _by_keys(target: Target, heads: Heads, block_size: int) -> PartialSchedule:
     multiply = _WGMMA if _by_warpgroups(target, heads) else warp_multiplier(target, heads.element)
     depth = 1 if target.transport == "registers" or _is_general(target, heads) else 2
     run = (4 if target.lanes > 32 else 2) if element_info(heads.element).native_mma else 0
-    return PartialSchedule(Workgroup(warps=4), multiply, keys, depth, *widths, run)
+    after = 0 if target.transport == "lds" else _FEW_QUERIES
+    return PartialSchedule(Workgroup(warps=4), multiply, keys, depth, *widths, run, after_queries=after)
 
 
 def _with_keys_outermost(
@@ -369,6 +376,8 @@ def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots:
         by_keys = replace(by_keys, workgroup=Workgroup(warps=2), depth=0)
     elif target.transport == "cp.async":
         by_keys = replace(by_keys, depth=1)
+    elif _by_warpgroups(target, heads) and _is_narrow(target, heads):
+        by_keys = replace(by_keys, workgroup=Workgroup(warps=4, resident=3), depth=1)
     return _with_keys_outermost(target, heads, slots, by_queries, by_keys)
 
 

@@ -63,6 +63,8 @@ class Span:
     stop: Expr
     position: Expr  # of the first; negative if it comes before the sequence's keys
     keys: Expr  # the row of the sequence's first key, or of its first pooled entry
+    number: Expr  # among all the spans
+    preceding: Expr  # queries in its sequence
 
     @property
     def last_position(self) -> Expr:
@@ -87,7 +89,7 @@ class Queries:
         _, key_length = _rows_of(kernel, piece.sequence, self._key_length, self._cu_seqlens_k)
         keys, _ = _rows_of(kernel, piece.sequence, self._key_rows, self._key_boundaries)
         position = key_length - (piece.end - piece.first)
-        return Span(*warp_uniform(self._cu_seqlens_k, piece.first, piece.stop, position, keys))
+        return Span(*warp_uniform(self._cu_seqlens_k, piece.first, piece.stop, position, keys), number, piece.position)
 
 
 @dataclass(frozen=True)

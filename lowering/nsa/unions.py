@@ -19,15 +19,11 @@ from trilith.lowering.networks import ascending, distances, partners, preceding
 from trilith.lowering.nsa.branch import Heads, Rows
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.sequences import Queries, Span
-from trilith.lowering.nsa.walks import KeyTile, Lists, Place, Step
+from trilith.lowering.nsa.walks import KeyTile, Place, Step
 from trilith.lowering.products import WARP_ROWS
 
 _MASK_BITS = 32
 _NO_BLOCK = 2**31 // _MASK_BITS - 1
-
-
-def selection_walk(host: Host, op: Scoring, schedule: Schedule, skip_forced: bool = False) -> "Lists | Unions":
-    return (Unions if schedule.merges_lists else Lists)(host, op, schedule, skip_forced)
 
 
 def _joined(masks: Expr, blocks: Expr) -> Expr:
@@ -46,10 +42,13 @@ class Unions:
 
     def __init__(self, host: Host, op: Scoring, schedule: Schedule, skip_forced: bool) -> None:
         self._op, self._heads, self._schedule, self._skip_forced = op, Heads.of(op), schedule, skip_forced
-        self._tokens = schedule.rows // self._heads.group_size
-        self._queries = Queries(host, op, self._tokens)
+        self.tokens = schedule.rows // self._heads.group_size
+        self._queries = Queries(host, op, self.tokens)
         self.items = self._queries.count * self._heads.groups
         self._unions = self._merge(host)
+
+    def length(self, kernel: KernelScope, span: Expr, group: Expr) -> Expr:
+        return kernel.buffer(self._unions).read(group * kernel.number(self._queries.count) + span, 0, 0)
 
     def _locate(self, kernel: KernelScope) -> tuple[Span, Expr]:
         """Groups change slowest, so that the keys and values in use at one time fit the L2 cache."""
@@ -58,11 +57,15 @@ class Unions:
 
     def _merge(self, host: Host) -> Value:
         """Sorting brings each block's choosers together, and the first of them writes the pair."""
-        length = self._tokens * self._op.slots + 1
+        length = self.tokens * self._op.slots + 1
         shape = [ir.ShapedType.get_dynamic_size(), length, 2]
         unions = allocate(ir.MemRefType.get(shape, integer(32)), [self.items])
         most = _NO_BLOCK * self._op.block_size
         runtime_assert(size(self._op.k, 1) <= most, f"'k' of {name_of(self._op)} must not be longer than {most}")
+        spans = (2**31 - 1) // (length * 2 * self._heads.groups)
+        runtime_assert(
+            self._queries.count <= spans, f"'q' of {name_of(self._op)} must not pass {spans * self.tokens} rows"
+        )
         with host.kernel("nsa_merge_lists", Workgroup(warps=1), self.items) as kernel:
             choices = ascending(self._choices(kernel))
             blocks, tokens = choices // _MASK_BITS, choices % _MASK_BITS
@@ -76,8 +79,8 @@ class Unions:
     def _choices(self, kernel: KernelScope) -> Expr:
         """One row, with each entry of the span's lists as `block * _MASK_BITS + token`."""
         op, (span, group) = self._op, self._locate(kernel)
-        shape = self._tokens, next_power_of_two(op.slots)
-        lists = Rows(span.first, self._tokens, group, 1, {0: span.stop})
+        shape = self.tokens, next_power_of_two(op.slots)
+        lists = Rows(span.first, self.tokens, group, 1, {0: span.stop})
         blocks = as_index(lists.vectors(kernel.buffer(op.block_indices, 2), shape[1]).load())
         token, slot = iota(shape, 0), iota(shape, 1)
         position = span.position + token
@@ -91,7 +94,7 @@ class Unions:
 
     def enter(self, kernel: KernelScope) -> Place:
         (span, group), heads = self._locate(kernel), self._heads.group_size
-        return Place(span, Rows(span.first, self._tokens, group * heads, heads, {0: span.stop}), group)
+        return Place(span, Rows(span.first, self.tokens, group * heads, heads, {0: span.stop}), group)
 
     def visit(self, kernel: KernelScope, place: Place, step: Step, carry: Sequence[Variable]) -> None:
         block_size, keys, rows, span = self._op.block_size, self._schedule.keys, self._schedule.rows, place.span

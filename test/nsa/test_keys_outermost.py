@@ -35,7 +35,7 @@ LISTED = replace(GIVEN, heads=(4, 1))
 
 
 def by_keys(**fields):
-    settings = {f"partials.{name}": value for name, value in fields.items()}
+    settings = {f"partials.{name}": value for name, value in ({"after_queries": 0} | fields).items()}
     return overriding(dict.fromkeys(SITES, settings | {"keys_outermost": True}))
 
 
@@ -45,7 +45,7 @@ def small_pieces(request):
     with (
         by_keys(slab_bytes=20_000_000)
         if request.node.get_closest_marker("gpu")
-        else by_keys(slab_bytes=90_000, chunk_rows=256)
+        else by_keys(slab_bytes=90_000, chunk_rows=256, span_tokens=16)
     ):
         yield
 
@@ -121,6 +121,38 @@ def test_a_token_has_the_same_bits_in_any_slab_and_place(backend):
         assert torch.equal(bits(later), bits(whole[:, start:]))
 
 
+def both_bodies():
+    """On Hopper a span has 32 tokens, and goes by keys after a union of more than 4 blocks."""
+    return by_keys(after_queries=32, after_position=96, union_blocks=1, slab_bytes=90_000)
+
+
+@on(HOPPER, GPUS[0])
+def test_a_span_goes_by_keys_after_a_long_union(backend):
+    arguments = replace(LISTED, keys=(200, 140), queries=(168, 40)).arguments()
+    arguments["block_indices"][:, 64:96] = torch.arange(4)
+    arguments = backend.place(arguments)
+
+    def attend(arguments):
+        return backend.run(nsa.parallel_nsa, **arguments)[0]
+
+    with overriding({"nsa.for_selection": {"keys_outermost": False}}):
+        by_queries = attend(arguments)
+    with both_bodies():
+        found = run_and_judge(backend, arguments)[0][0]
+        arguments["block_indices"][:, 80:168] = 0
+        with_other_lists = attend(arguments)
+    spans = (found != by_queries).split([32, 32, 32, 32, 32, 8, 32, 8])
+    assert [bool(each.any()) for each in spans] == [False, False, True, False, True, True, False, True]
+    assert all(torch.equal(with_other_lists[rows], found[rows]) for rows in (slice(80), slice(168, None)))
+
+
+@on(HOPPER, *GPUS)
+@pytest.mark.parametrize("heads", [(8, 1), (3, 1)], ids=["unions", "lists"])
+def test_training_with_both_bodies(backend, heads):
+    with both_bodies():
+        test_gradients.judge(backend, select, replace(LISTED, heads=heads, batch=2, keys=131, queries=67).arguments())
+
+
 @on(HOPPER, *GPUS)
 @pytest.mark.parametrize(("batch", "queries"), [(0, 3), (2, 0)])
 def test_no_queries(backend, batch, queries):
@@ -174,23 +206,23 @@ def compiled(target, tokens=65536):
         )
         nsa.selected_attention(*inputs, block_size=64)
 
-    with by_keys():
+    with overriding({site: {"keys_outermost": True} for site in SITES}):
         [program] = compile_calls(call, target)
     return program, inputs
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tokens", "slabs"), [(100, 1), (65536, 10), (2**21, 311)])
-def test_the_partials_take_under_a_gigabyte(tokens, slabs):
+@pytest.mark.parametrize(("tokens", "most"), [(8192, 0), (16384, 1.5e8), (65536, 5.5e8), (8_000_000, 1e9)])
+def test_the_workspace_is_bounded(tokens, most):
+    """Beside it stand the results, the lists without repeats, and their unions."""
     program, inputs = compiled("sm_90a", tokens)
-    turns = [launch for launch in program.launches(*inputs) if launch.kernel == "nsa_selected_partials"]
     slots = program._evaluate(inputs, check_arguments(program._plan.arguments, inputs))
-    floats = [each for each in allocations(program._plan, slots, "meta") if each.is_floating_point()]
-    assert len(turns) == slabs
-    assert 0 < sum(each.nbytes for each in floats if each.dim() == 3 and each.shape[1] == 4) < 1e9
+    rows = tokens, tokens // 32 * 8
+    workspace = [each for each in allocations(program._plan, slots, "meta") if not {*each.shape[:2]} & {*rows}]
+    assert most / 2 <= sum(each.nbytes for each in workspace) <= most
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [pytest.param(name, marks=needs_assembler(name)) for name in TARGETS])
 def test_the_machine_code_has_no_fault(target):
-    assert faults_of(compiled(target)[0], {"nsa_selected_partials", "nsa_selected_merge"}) == {}
+    assert faults_of(compiled(target)[0], {"nsa_selected", "nsa_selected_partials", "nsa_selected_merge"}) == {}

@@ -10,9 +10,9 @@ from trilith.lowering.nsa.backward.query_partials import queries_by_keys
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads, allocate_sum, store_sum
 from trilith.lowering.nsa.key_ranges import KeyRange
+from trilith.lowering.nsa.keys_outermost.division import Division
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.streams import stream
-from trilith.lowering.nsa.unions import selection_walk
 from trilith.lowering.nsa.walks import KeyTile, KeyTiles, Place, Resident, Sweep
 
 
@@ -91,12 +91,12 @@ def queries_along(
 
 def queries_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Value) -> Value:
     schedule = schedules.for_selection_gradient(host.target, Heads.of(op), op.block_size, op.slots)
+    division, dq = Division(host, op, schedule), allocate_sum(op, op.dq, op.dq_addend, op.q)
+    if walk := division.walk:
+        with division.by_queries("nsa_selected_dq", walk) as (kernel, place):
+            gradient = QueryGradient(kernel, op, schedule, place, statistics)
+            walk.visit(kernel, place, gradient.step, [gradient.total])
+            gradient.finish(dq)
     if schedule.keys_outermost:
-        return queries_by_keys(op, host, schedule.partials, statistics)
-    walk, dq = selection_walk(host, op, schedule), allocate_sum(op, op.dq, op.dq_addend, op.q)
-    with host.kernel("nsa_selected_dq", schedule.workgroup, walk.items) as kernel:
-        place = walk.enter(kernel)
-        gradient = QueryGradient(kernel, op, schedule, place, statistics)
-        walk.visit(kernel, place, gradient.step, [gradient.total])
-        gradient.finish(dq)
+        queries_by_keys(op, host, schedule.partials, division, statistics, dq)
     return dq

@@ -8,6 +8,7 @@ from trilith.language.tiles import concat, convert, full, part
 from trilith.lowering.host import Host
 from trilith.lowering.nsa.branch import Epilogue, Heads, Results
 from trilith.lowering.nsa.keys_outermost.choosers import Choosers
+from trilith.lowering.nsa.keys_outermost.division import Division
 from trilith.lowering.nsa.keys_outermost.partials import Partials, by_place
 from trilith.lowering.nsa.keys_outermost.slabs import Slabs
 from trilith.lowering.nsa.keys_outermost.visits import visiting
@@ -15,13 +16,15 @@ from trilith.lowering.nsa.schedules import PartialSchedule
 from trilith.lowering.nsa.softmax import HIDDEN, OnlineSoftmax
 
 
-def attend_by_keys(op: nsa.SelectedAttention, host: Host, schedule: PartialSchedule) -> Results:
+def attend_by_keys(
+    op: nsa.SelectedAttention, host: Host, schedule: PartialSchedule, division: Division, results: Results
+) -> None:
     heads, width, multiply = Heads.of(op), schedule.value_width, schedule.multiply
-    slabs = Slabs(op, schedule.slab_bytes, width, heads.element, skips_forced=op.forced is not None)
-    choosers, results = Choosers(host, op, slabs, schedule.chunk_rows), Results.of(op)
+    slabs = Slabs(op, division, schedule.slab_bytes, width, heads.element)
+    choosers = Choosers(host, op, slabs, schedule.chunk_rows)
     partials, partial_lses = Partials(heads, slabs, choosers, width, schedule.run), by_place(slabs, heads, 1, f32())
 
-    with visiting("nsa_selected_partials", host, op, schedule, slabs, choosers) as visit:
+    with visiting("nsa_selected_partials", host, op, schedule, choosers) as visit:
         queries, softmax = visit.gather(op.q, schedule.key_width), OnlineSoftmax(schedule.rows, width, op.scale)
         scores = softmax.scores(multiply(queries.consume(), visit.keys.T).wait())
         queries.release()
@@ -45,4 +48,3 @@ def attend_by_keys(op: nsa.SelectedAttention, host: Host, schedule: PartialSched
         if op.forced is not None:
             softmax.weighted.set(fma(forced.to(f32()), weights[-1], softmax.weighted))
         epilogue.finish(softmax)
-    return results

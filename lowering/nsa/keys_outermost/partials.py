@@ -8,7 +8,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, f32
-from trilith.language.arithmetic import Expr, ceil_div, fma
+from trilith.language.arithmetic import Expr, ceil_div, fma, loop
 from trilith.language.tiles import concat, convert, full, iota, part, reshape
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate
 from trilith.lowering.nsa.branch import Heads, Rows
@@ -16,7 +16,8 @@ from trilith.lowering.nsa.keys_outermost.choosers import Choosers
 from trilith.lowering.nsa.keys_outermost.slabs import Slabs
 from trilith.lowering.nsa.keys_outermost.visits import Visit
 
-_MERGING = Workgroup(warps=4)
+_MERGING_WARPS = 4
+_MERGED_TILES = 4  # by one workgroup
 
 
 def _interleaved(tile: Expr, run: int, ways: int) -> Expr:
@@ -64,18 +65,23 @@ class Partials:
         The `with` block gets some queries, and for each slot their rows in the workspace: negative for a skipped entry.
         """
         heads, slabs = self._heads, self._slabs
-        count = _MERGING.warps * host.target.lanes * self._vector // self._width
-        tile_heads = gcd(heads.queries, count)
-        tokens, head_tiles = count // tile_heads, heads.queries // tile_heads
-        with host.kernel(name, _MERGING, ceil_div(slabs.tokens, tokens) * head_tiles) as kernel:
-            length, slab, row = kernel.number(slabs.tokens), kernel.number(slabs.turn), iota((count, 1), 0)
-            first = slab * length + kernel.item // head_tiles * tokens
-            rows = Rows(first, tokens, kernel.item % head_tiles * tile_heads, tile_heads, {0: (slab + 1) * length})
-            token, head, table = first + row // tile_heads, rows.head + row % tile_heads, self._choosers.places
-            lists = token * heads.groups + head // heads.group_size
-            together = kernel.buffer(table, 2).gather(lists, 0, table.type.shape[2])
-            places = [part(together, (0, slot), (count, 1)) for slot in range(len(slabs.slots))]
-            yield kernel, rows, [place * heads.group_size + head % heads.group_size for place in places]
+        span_tokens, threads = slabs.division.span_tokens, _MERGING_WARPS * host.target.lanes
+        count = min(threads * self._vector // self._width, span_tokens * gcd(heads.group_size, threads))
+        workgroup = Workgroup(warps=max(count * self._width // (self._vector * host.target.lanes), 1))
+        tile_heads = gcd(heads.group_size, count)
+        tokens, head_tiles = count // tile_heads, heads.group_size // tile_heads
+        parts = max(span_tokens * heads.group_size // (count * _MERGED_TILES), 1)
+        with (
+            host.kernel(name, workgroup, slabs.items * parts) as kernel,
+            slabs.entering(kernel, item := kernel.item // parts) as (span, group),
+            loop(kernel.item % parts, ceil_div(span.stop - span.first, tokens) * head_tiles, parts) as tile,
+        ):
+            token, head, row = tile // head_tiles * tokens, tile % head_tiles * tile_heads, iota((count, 1), 0)
+            rows = Rows(span.first + token, tokens, group * heads.group_size + head, tile_heads, {0: span.stop})
+            lists = item * span_tokens + token + row // tile_heads
+            together = kernel.buffer(self._choosers.places, 2).gather(lists, 0, self._choosers.columns)
+            places = [part(together, (0, slot), (count, 1)) for slot in range(len(slabs.division.slots))]
+            yield kernel, rows, [place * heads.group_size + head + row % tile_heads for place in places]
 
     def load(self, kernel: KernelScope, rows: list[Expr]) -> list[Expr]:
         """For `sum`. A negative row reads as zeros."""

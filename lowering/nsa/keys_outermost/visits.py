@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from math import gcd
 
 from trilith.dialect.definition import Value
-from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, when, where
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, minimum, where
 from trilith.language.tiles import Buffer, Ring, Shared, iota, unsigned
 from trilith.lowering.cuts import Piece
-from trilith.lowering.host import Host, KernelScope
+from trilith.lowering.host import Host, KernelScope, multiprocessors
 from trilith.lowering.nsa.branch import Heads, Rows
 from trilith.lowering.nsa.keys_outermost.choosers import Choosers
-from trilith.lowering.nsa.keys_outermost.slabs import Selection, Slabs
+from trilith.lowering.nsa.keys_outermost.division import Selection
 from trilith.lowering.nsa.schedules import PartialSchedule
 from trilith.lowering.nsa.streams import stream
 
@@ -63,21 +63,22 @@ def _in_shared(column: Expr) -> Shared:
 
 
 @contextmanager
-def visiting(
-    name: str, host: Host, op: Selection, schedule: PartialSchedule, slabs: Slabs, choosers: Choosers
-) -> Iterator[Visit]:
+def visiting(name: str, host: Host, op: Selection, schedule: PartialSchedule, choosers: Choosers) -> Iterator[Visit]:
     """A kernel for each slab, whose loop over a chunk's tiles is the `with` block.
 
-    Groups change slowest, so that the queries in use at one time fit the L2 cache.
+    Groups change slowest, so that the queries in use at one time fit the L2 cache. The host does not know how many
+    chunks there are, so a bounded number of workgroups share out each group's.
     """
-    group_size, items = Heads.of(op).group_size, choosers.chunks * Heads.of(op).groups
+    group_size, groups = Heads.of(op).group_size, Heads.of(op).groups
     heads, most = gcd(group_size, schedule.rows), choosers.chunk_tokens
     tokens, head_tiles = schedule.rows // heads, group_size // heads
-    with host.kernel(name, schedule.workgroup, items) as kernel:
-        slab, group = kernel.number(slabs.turn), kernel.item // kernel.number(choosers.chunks)
-        chunk = choosers.chunk(kernel, slab * kernel.number(items) + kernel.item)
-        with when(chunk.first < chunk.stop):
-            first, count = slab * kernel.number(slabs.places) + chunk.first, chunk.stop - chunk.first
+    visitors = minimum(choosers.most_chunks, multiprocessors() * schedule.visitors)
+    with host.kernel(name, schedule.workgroup, visitors * groups) as kernel:
+        stride = kernel.number(visitors)
+        group = kernel.item // stride
+        with loop(kernel.item % stride, choosers.chunks(kernel, group), stride) as number:
+            chunk = choosers.chunk(kernel, group, number)
+            first, count = chunk.first, chunk.stop - chunk.first
             tables = [each for each in (choosers.rows, choosers.seen) if each is not None]
             rows, *seen = (
                 kernel.buffer(each).box([first], [most], {0: first + count}).load((most, 1)) for each in tables

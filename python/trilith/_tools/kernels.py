@@ -64,16 +64,17 @@ def _schedule(kernel: tile.Kernel) -> tuple[Choice | None, int, bool]:
     return next(iter(choices_of(kernel)), None), tile.teams_of(kernel)[0].warps, bool(ops_of(kernel, tile.Mma))
 
 
-def body_that_runs(settings: Settings) -> Settings:
-    """NSA's selection has two bodies, and the second follows a schedule of its own."""
-    by_keys = settings.get("keys_outermost", False)
+def body_that_runs(settings: Settings, warps: int | None = None) -> Settings:
+    """NSA's selection has a second body, with a schedule of its own. Where both run, a kernel's warps tell which."""
+    is_second = not settings.get("partials.after_queries") or warps == settings[f"partials.{WARPS}"] != settings[WARPS]
+    by_keys = bool(settings.get("keys_outermost")) and is_second
     return {path: each for path, each in settings.items() if path.startswith("partials.") == by_keys}
 
 
 def part_that_runs(settings: Settings, warps: int) -> Settings:
     """Of a site's several schedules for different batch sizes, the one with these warps. Empty if that is not clear."""
     if not any(path.startswith("1.") for path in settings):
-        return body_that_runs(settings)
+        return body_that_runs(settings, warps)
     prefixes = [path.removesuffix(WARPS) for path in settings if path.endswith(WARPS) and settings[path] == warps]
     return {path: each for path, each in settings.items() if len(prefixes) == 1 and path.startswith(prefixes[0])}
 

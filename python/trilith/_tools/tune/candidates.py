@@ -63,5 +63,5 @@ def _tied(settings: Settings, path: str, new: int) -> Settings:
 def tunable_part(settings: Settings, warps: int) -> Settings:
     """Of several schedules for different batch sizes, a trial runs only the one with these warps, which must stay."""
     part = part_that_runs(settings, warps)
-    is_alone = part == body_that_runs(settings)
+    is_alone = part == body_that_runs(settings, warps)
     return part if is_alone else {path: each for path, each in part.items() if WARPS not in path}
