@@ -6,12 +6,12 @@ from functools import partial
 
 from trilith.dialect.nsa import Scoring
 from trilith.language.arithmetic import Expr, Variable, loop, when
-from trilith.language.tiles import Pending, Ring, Shared
+from trilith.language.tiles import Pending
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.key_ranges import KeyRange
+from trilith.lowering.nsa.pieces import Operands, Rings, inner_products
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.softmax import HIDDEN, LazySoftmax, OnlineSoftmax
-from trilith.lowering.nsa.streams import stream, transposed
 from trilith.lowering.nsa.walks import KeyTile, KeyTiles, Place, Resident
 
 
@@ -19,8 +19,8 @@ class Attention:
     def __init__(self, kernel: KernelScope, op: Scoring, schedule: Schedule, place: Place) -> None:
         self._schedule, self._place, self._scale = schedule, place, op.scale
         self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
-        self._keys = stream(schedule.depth, (schedule.keys, schedule.key_width), self._k.element)
-        self._values = stream(schedule.depth, (schedule.keys, schedule.value_width), self._v.element)
+        self._keys = Rings(schedule.depth, schedule.keys, schedule.key_width, self._k.element)
+        self._values = Rings(schedule.depth, schedule.keys, schedule.value_width, self._v.element)
         self.query = Resident(kernel.buffer(op.q, 2), place.rows, schedule.key_width, schedule.query_slots)
 
     def softmax(self) -> OnlineSoftmax:
@@ -33,13 +33,13 @@ class Attention:
         twin._schedule = replace(self._schedule, reads_ahead=False)
         return twin
 
-    def _operand(self, ring: Ring) -> Expr | Shared:
-        return ring.take() if self._schedule.reads_ahead else ring.consume()
+    def _operand(self, rings: Rings) -> Operands:
+        return rings.take() if self._schedule.reads_ahead else rings.consume()
 
-    def _finish(self, product: Pending, ring: Ring) -> Expr:
+    def _finish(self, product: Pending, rings: Rings) -> Expr:
         result = product.wait()
         if not self._schedule.reads_ahead:
-            ring.release()
+            rings.release()
         return result
 
     def products(self, tile: KeyTile) -> Expr:
@@ -47,8 +47,8 @@ class Attention:
         return self._finish(self._start_scores(tile), self._keys)
 
     def _start_scores(self, tile: KeyTile) -> Pending:
-        tile.fill(self._keys, self._k, self._schedule.key_width)
-        return self._schedule.multiply(self.query.tile, transposed(self._operand(self._keys)))
+        tile.fill(self._keys, self._k)
+        return inner_products(self._schedule.multiply, self.query.pieces, self._operand(self._keys))
 
     def _finish_scores(self, softmax: OnlineSoftmax, tile: KeyTile, products: Pending) -> Variable:
         scores = softmax.scores(self._finish(products, self._keys))
@@ -56,8 +56,9 @@ class Attention:
         return scores
 
     def _start_sum(self, softmax: OnlineSoftmax, tile: KeyTile, weights: Variable) -> Pending:
-        tile.fill(self._values, self._v, self._schedule.value_width)
-        return self._schedule.multiply(weights, self._operand(self._values), softmax.weighted)
+        tile.fill(self._values, self._v)
+        [values] = self._operand(self._values)
+        return self._schedule.multiply(weights, values, softmax.weighted)
 
     def _finish_sum(self, softmax: OnlineSoftmax, total: Pending) -> None:
         softmax.weighted.set(self._finish(total, self._values))
@@ -69,11 +70,11 @@ class Attention:
         if tile.wanted is None:
             self._finish_sum(softmax, self._start_sum(softmax, tile, self._weights(softmax, tile)))
             return
-        tile.fill(self._keys, self._k, self._schedule.key_width)
-        tile.fill(self._values, self._v, self._schedule.value_width)
-        keys, values, multiply = self._keys.consume(), self._values.consume(), self._schedule.multiply
+        tile.fill(self._keys, self._k)
+        tile.fill(self._values, self._v)
+        keys, [values], multiply = self._keys.consume(), self._values.consume(), self._schedule.multiply
         with when(tile.wanted, carry=softmax.state):
-            scores = softmax.scores(multiply(self.query.tile, keys.T).wait())
+            scores = softmax.scores(inner_products(multiply, self.query.pieces, keys).wait())
             tile.hide(scores, HIDDEN)
             softmax.weighted.set(multiply(softmax.weights(scores, self._v.element), values, softmax.weighted).wait())
         self._keys.release()

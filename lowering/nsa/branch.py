@@ -87,12 +87,12 @@ class Results(NamedTuple):
 
 
 def store_sum(
-    rows: Rows, result: Buffer, tile: Expr, factor: Operand, addend: Buffer | None, ring: Ring | None
+    rows: Rows, result: Buffer, tile: Expr, factor: Operand, addend: Buffer | None, ring: Ring | None, first: int = 0
 ) -> None:
-    """result = tile * factor + addend. Through a ring, a producer fetches the addend ahead of time."""
+    """result = tile * factor + addend, from column `first`. Through a ring, a producer fetches the addend early."""
     count, width = tile.shape
     columns = _STORED_COLUMNS if width == _WIDEST else width
-    for start in range(0, result.value.type.shape[2], columns):
+    for start in range(first, min(first + width, result.value.type.shape[2]), columns):
         terms = tile if columns == width else part(tile, (0, start), (count, columns))
         if addend is None:
             total = terms * factor

@@ -6,7 +6,6 @@ A tile of keys has one entry from each of its blocks, so the entries of a block 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 from trilith.dialect import nsa
@@ -15,10 +14,11 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, ceil_div, exp2, fma, loop, maximum, where
-from trilith.language.tiles import Buffer, Ring, Shared, fold, full, iota, reduce
+from trilith.language.tiles import Shared, fold, full, iota, reduce
 from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
 from trilith.lowering.networks import preceding
 from trilith.lowering.nsa.branch import Heads, Rows, check_lengths
+from trilith.lowering.nsa.pieces import Rings, inner_products
 from trilith.lowering.nsa.schedules import RankingSchedule, for_ranking
 from trilith.lowering.nsa.sequences import Queries, Span
 from trilith.lowering.nsa.top_blocks import TopBlocks, TopKPrefilter
@@ -61,22 +61,6 @@ def _by_blocks(host: Host, op: nsa.SelectBlocks) -> Value:
     return copy
 
 
-class _Pieces:
-    """Rings for tiles whose width is a sum of powers of two."""
-
-    def __init__(self, depth: int, rows: int, widths: tuple[int, ...], element: ir.Type) -> None:
-        self._widths, self._rings = widths, [Ring(depth, (rows, width), element) for width in widths]
-
-    @contextmanager
-    def held(self, buffer: Buffer, origin: list[Expr], extents: list[int]) -> Iterator[list[Shared]]:
-        """`origin` and `extents` leave out the last axis."""
-        for ring, width, stop in zip(self._rings, self._widths, accumulate(self._widths), strict=True):
-            ring.fill(buffer.box([*origin, stop - width], [*extents, width]))
-        yield [ring.consume() for ring in self._rings]
-        for ring in self._rings:
-            ring.release()
-
-
 class _QueryTile(NamedTuple):
     pieces: list[Shared]
     shift: Expr  # from each row's scaled scores to the logarithms of its probabilities
@@ -108,8 +92,8 @@ class _Scorer:
         self._op, self._schedule, self._span, self._group, self._heads = op, schedule, span, group, Heads.of(op)
         self._ratio = op.block_size // op.stride  # the entries that start in each block
         self._q, self._lse, self._k = (kernel.buffer(each, 2) for each in (op.q, op.lse, entries))
-        self._queries = _Pieces(1, schedule.rows, schedule.widths, self._heads.element)
-        self._keys = _Pieces(schedule.depth, schedule.blocks, schedule.widths, self._heads.element)
+        self._queries = Rings(1, schedule.rows, schedule.key_width, self._heads.element)
+        self._keys = Rings(schedule.depth, schedule.blocks, schedule.key_width, self._heads.element)
 
     def rank(self, prefilter: TopKPrefilter) -> None:
         if self._heads.group_size > self._schedule.heads:
@@ -136,8 +120,11 @@ class _Scorer:
         tokens, heads, group_size = self._schedule.tokens, self._schedule.heads, self._heads.group_size
         rows = Rows(self._span.first, tokens, self._group * group_size + member, heads, {})
         shift = rows.column(self._lse) * -LOG2_E
-        with self._queries.held(self._q, [rows.token, rows.head], [tokens, heads]) as pieces:
-            yield _QueryTile(pieces, shift, iota((tokens * heads, 1), 0) % heads + member < group_size)
+        self._queries.fill(
+            lambda piece: self._q.box([rows.token, rows.head, piece.start], [tokens, heads, piece.width])
+        )
+        yield _QueryTile(self._queries.consume(), shift, iota((tokens * heads, 1), 0) % heads + member < group_size)
+        self._queries.release()
 
     def _add_serially(self, block: Expr, shares: _Shares) -> None:
         with (
@@ -160,8 +147,7 @@ class _Scorer:
     def _scores(self, queries: list[Shared], entry: Expr) -> Expr:
         """Against `entry`, and its like in each block that follows."""
         origin = [entry // self._ratio, entry % self._ratio * self._heads.groups + self._group]
-        with self._keys.held(self._k, origin, [self._schedule.blocks, 1]) as keys:
-            product = self._schedule.multiply(queries[0], keys[0].T)
-            for query, key in zip(queries[1:], keys[1:], strict=True):
-                product = self._schedule.multiply(query, key.T, product)
-            return product.wait()
+        self._keys.fill(lambda piece: self._k.box([*origin, piece.start], [self._schedule.blocks, 1, piece.width]))
+        scores = inner_products(self._schedule.multiply, queries, self._keys.consume()).wait()
+        self._keys.release()
+        return scores

@@ -24,6 +24,7 @@ from trilith.lowering.products import (
 _TWO_WARPGROUPS = Workgroup(warps=8, producer_registers=40, persistent=True)
 _WGMMA = Multiplier("wgmma")
 _NARROW = 128  # up to this head width, there are registers for large tiles
+_TWO_PIECES = 192  # the width of the paper's keys
 _LEAST_PLANNED_WIDTH = 64
 _MOST_MERGED_TOKENS = 32  # the bits of a mask
 _MOST_MERGED_BLOCKS = 1024  # what one warp's registers hold
@@ -124,7 +125,7 @@ class KeySchedule:
     @property
     def passes(self) -> tuple[str, ...]:
         """The gradients that each kernel sums."""
-        return ("kv",) if self.key_width + self.value_width <= 2 * _NARROW else ("k", "v")
+        return ("kv",) if self.key_width + self.value_width <= _TWO_PIECES + _NARROW else ("k", "v")
 
 
 @dataclass(frozen=True)
@@ -145,11 +146,6 @@ class RankingSchedule:
     @property
     def tokens(self) -> int:
         return self.rows // self.heads
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        """Of the pieces that a head is multiplied in."""
-        return tuple(1 << bit for bit in reversed(range(self.key_width.bit_length())) if self.key_width >> bit & 1)
 
 
 def padded_widths(target: Target, heads: Heads) -> tuple[int, int]:
@@ -445,10 +441,10 @@ def for_listed_keys(target: Target, heads: Heads, block_size: int) -> KeySchedul
 def for_ranking(target: Target, heads: Heads) -> RankingSchedule:
     element, width = heads.element, padded(heads.key_width, target)
     tile_heads = min(next_power_of_two(heads.group_size), WARP_ROWS)
-    key_width = 192 if _NARROW < heads.key_width <= 192 else width
+    key_width = _TWO_PIECES if _NARROW < heads.key_width <= _TWO_PIECES else width
     if suits_warpgroups(target, element, heads.key_width):
         because("Four warpgroups, where 112 registers each will do, halve the keys' traffic and hide the exponentials.")
-        warps = 16 if tile_heads == WARP_ROWS and key_width <= 192 else 8
+        warps = 16 if tile_heads == WARP_ROWS and key_width <= _TWO_PIECES else 8
         workgroup, blocks = Workgroup(warps, producer_registers=24, persistent=True), 128 if tile_heads >= 4 else 64
         return RankingSchedule(workgroup, _WGMMA, tile_heads, blocks, key_width, depth=2)
     warps = (4 if element_info(element).native_mma else 2) // (1 if width <= _NARROW else 2)

@@ -22,10 +22,11 @@ from trilith.language.arithmetic import (
     when,
     where,
 )
-from trilith.language.tiles import Buffer, Ring, Shared, as_index, convert, iota, unsigned
+from trilith.language.tiles import Box, Buffer, as_index, convert, iota, unsigned
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa.branch import Heads, Rows
 from trilith.lowering.nsa.key_ranges import KeyRange
+from trilith.lowering.nsa.pieces import Columns, Operands, Rings, pieces_of
 from trilith.lowering.nsa.schedules import Schedule
 from trilith.lowering.nsa.sequences import Queries, Span
 
@@ -48,11 +49,11 @@ class KeyTile:
     hide: Callable[[Variable, float], None]  # sets what a row must not see to the given value
     wanted: Expr | None = None  # whether this warp has a use for the tile, if most have none
 
-    def fill(self, ring: Ring, buffer: Buffer, width: int) -> None:
+    def fill(self, rings: Rings, buffer: Buffer) -> None:
         base = self.place.span.keys
         limits: dict[int, Operand] = {} if self.stop is None else {0: base + self.stop}
-        origins: list[Operand] = [unsigned(base + self.first), self.place.group, 0]
-        ring.fill(buffer.box(origins, [self.keys, 1, width], limits), (self.keys, width))
+        corner = unsigned(base + self.first), self.place.group
+        rings.fill(lambda piece: buffer.box([*corner, piece.start], [self.keys, 1, piece.width], limits), self.keys)
 
 
 Step = Callable[[KeyTile], None]
@@ -62,17 +63,20 @@ class Resident:
     """A tile of queries, or of output gradients, that stays for the whole walk."""
 
     def __init__(self, buffer: Buffer, rows: Rows, width: int, slots: int) -> None:
-        self._ring = Ring(slots, (rows.tokens * rows.heads, width), buffer.element) if slots else None
-        self.tile: Expr | Shared
-        if self._ring is None:
-            self.tile = convert(rows.vectors(buffer, width).load())
+        def box(piece: Columns) -> Box:
+            return rows.vectors(buffer, piece.width, piece.start)
+
+        self._rings = Rings(slots, rows.tokens * rows.heads, width, buffer.element) if slots else None
+        self.pieces: Operands
+        if self._rings is None:
+            self.pieces = [convert(box(piece).load()) for piece in pieces_of(width)]
         else:
-            self._ring.fill(rows.vectors(buffer, width))
-            self.tile = self._ring.consume()
+            self._rings.fill(box)
+            self.pieces = self._rings.consume()
 
     def release(self) -> None:
-        if self._ring is not None:
-            self._ring.release()
+        if self._rings is not None:
+            self._rings.release()
 
 
 class Sweep:

@@ -5,16 +5,18 @@ All products are formed transposed, keys by queries, so that P and dS feed the n
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import gcd
 
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
 from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, maximum
-from trilith.language.tiles import Buffer, Multiplier, Ring, Shared, convert, full, transpose, unsigned
+from trilith.language.tiles import Box, Buffer, Multiplier, Ring, Shared, convert, transpose, unsigned
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads
+from trilith.lowering.nsa.pieces import Columns, Operands, Rings, Sum, inner_products, pieces_of
 from trilith.lowering.nsa.schedules import KeySchedule
 from trilith.lowering.nsa.streams import stream
 
@@ -48,18 +50,18 @@ class _Sums:
     multiply: Multiplier
     scale: float
     audience: Audience
-    own: dict[str, Expr | Shared]  # the keys and their values
-    totals: dict[str, Variable]
-    queries: Ring
-    d_outputs: Ring
+    own: dict[str, Operands]  # the keys and their values
+    totals: dict[str, Sum]
+    queries: Rings
+    d_outputs: Rings
     packed: Ring
 
     def add(self, token: Expr, tokens: int) -> None:
         """Each product reads its tile in shared memory, as soon as that has arrived."""
         query = self.queries.consume()
-        scores = self.multiply(self.own["k"], query.T)
+        scores = inner_products(self.multiply, self.own["k"], query)
         d_output = self.d_outputs.consume()
-        pending = self.multiply(self.own["v"], d_output.T) if "k" in self.totals else None
+        pending = inner_products(self.multiply, self.own["v"], d_output) if "k" in self.totals else None
         tile = QueryTile(token, tokens, self.packed.consume())
         early = tile.statistics()
         probabilities = early.probabilities(scores.wait(), self.scale)
@@ -69,22 +71,22 @@ class _Sums:
         # With no product between them, LLVM would merge two reads, and lose the alias scopes that spare it a wait.
         late, factors = early if pending is None else tile.statistics(), {}
         if "v" in self.totals:
-            factors["v"] = (probabilities * late.gate).to(query.element), d_output
+            factors["v"] = (probabilities * late.gate).to(query[0].element), d_output
         if d_probabilities is not None:
-            factors["k"] = late.score_gradients(probabilities, d_probabilities).to(query.element), query
-        sums = {name: self.multiply(*pair, self.totals[name]) for name, pair in factors.items()}
+            factors["k"] = late.score_gradients(probabilities, d_probabilities).to(query[0].element), query
+        sums = {name: self.totals[name].start(*pair) for name, pair in factors.items()}
         self.packed.release()
         for name, ring in (("v", self.d_outputs), ("k", self.queries)):
             if name in sums:
-                self.totals[name].set(sums[name].wait())
+                self.totals[name].finish(sums[name])
             ring.release()
 
     def add_from_registers(self, token: Expr, tokens: int) -> None:
         """For both gradients. Each pair of products has its fragments read ahead, so a step waits for two bursts."""
-        query, d_output, packed = self.queries.consume(), self.d_outputs.consume(), self.packed.consume()
+        [query], [d_output], packed = self.queries.consume(), self.d_outputs.consume(), self.packed.consume()
         columns = {"k": transpose(query.load()), "v": transpose(d_output.load())}
         tile = QueryTile(token, tokens, packed.load())
-        scores, d_probabilities = (self.multiply(self.own[name], columns[name]).wait() for name in "kv")
+        scores, d_probabilities = (self.multiply(self.own[name][0], columns[name]).wait() for name in "kv")
         statistics = tile.statistics()
         probabilities = statistics.probabilities(scores, self.scale)
         self.audience.hide(probabilities, tile)
@@ -95,10 +97,11 @@ class _Sums:
             "k": statistics.score_gradients(probabilities, d_probabilities),
         }
         weights = {name: each.to(query.element) for name, each in weights.items()}
-        for ring in (self.packed, self.d_outputs, self.queries):
-            ring.release()
+        self.packed.release()
+        self.d_outputs.release()
+        self.queries.release()
         for name in "vk":
-            self.totals[name].set(self.multiply(weights[name], rows[name], self.totals[name]).wait())
+            self.totals[name].finish(self.totals[name].start(weights[name], [rows[name]]))
 
 
 def key_gradients(
@@ -109,39 +112,50 @@ def key_gradients(
     statistics: Value,
     corner: tuple[Expr, Expr],
     audience: Audience,
-) -> dict[str, Expr]:
-    """dk, dv or both, as `wanted` is "k", "v" or "kv", of the keys from `corner`: a row of k, and a group."""
+) -> list[tuple[str, int, Expr]]:
+    """dk, dv or both, as `wanted` is "k", "v" or "kv", of the keys from `corner`: a row of k, and a group.
+
+    Each piece comes with its name and its first column.
+    """
     heads, widths = Heads.of(op), {"k": schedule.key_width, "v": schedule.value_width}
     tile_heads = gcd(heads.group_size, schedule.rows)
     tokens, head_tiles = schedule.rows // tile_heads, heads.group_size // tile_heads
 
-    needed, own = "kv" if "k" in wanted else "k", dict[str, Expr | Shared]()
+    def stationary(buffer: Buffer, piece: Columns) -> Box:
+        return buffer.box([*corner, piece.start], [schedule.keys, 1, piece.width])
+
+    needed, own = "kv" if "k" in wanted else "k", dict[str, Operands]()
     held = {
-        name: Ring(1, (schedule.keys, widths[name]), heads.element) for name in needed if not schedule.keys_in_registers
+        name: Rings(1, schedule.keys, widths[name], heads.element) for name in needed if not schedule.keys_in_registers
     }
     for name in needed:
-        box = kernel.buffer(getattr(op, name), 2).box([*corner, 0], [schedule.keys, 1, widths[name]])
+        box = partial(stationary, kernel.buffer(getattr(op, name), 2))
         if name in held:
             held[name].fill(box)
         else:
-            own[name] = convert(box.load((schedule.keys, widths[name])))
-    own |= {name: ring.consume() for name, ring in held.items()}
-    queries, d_outputs = (stream(schedule.depth, (schedule.rows, widths[name]), heads.element) for name in "kv")
+            own[name] = [convert(box(piece).load()) for piece in pieces_of(widths[name])]
+    own |= {name: rings.consume() for name, rings in held.items()}
+    queries, d_outputs = (Rings(schedule.depth, schedule.rows, widths[name], heads.element) for name in "kv")
     packed = stream(schedule.depth, (schedule.rows, FIELDS), ir.F32Type.get())
-    totals = {name: Variable(full((schedule.keys, widths[name]), 0.0)) for name in wanted}
+    totals = {name: Sum(schedule.multiply, schedule.keys, widths[name]) for name in wanted}
     sums = _Sums(schedule.multiply, op.scale, audience, own, totals, queries, d_outputs, packed)
 
     steps = ceil_div(maximum(audience.stop - audience.first, 0), tokens) * head_tiles
-    with loop(0, steps, carry=list(totals.values())) as step:
+    with loop(0, steps, carry=[each for total in totals.values() for each in total.state]) as step:
         token = unsigned(audience.first + step // head_tiles * tokens)
         head = corner[1] * heads.group_size + step % head_tiles * tile_heads
         limits: dict[int, Operand] = {0: audience.stop}
-        for ring, source, name in ((queries, op.q, "k"), (d_outputs, op.d_output, "v")):
-            extents = [tokens, tile_heads, widths[name]]
-            ring.fill(kernel.buffer(source, 2).listed_box(audience.rows, [token, head, 0], extents, limits))
+
+        def passing(buffer: Buffer, piece: Columns) -> Box:
+            return buffer.listed_box(
+                audience.rows, [token, head, piece.start], [tokens, tile_heads, piece.width], limits
+            )
+
+        queries.fill(partial(passing, kernel.buffer(op.q, 2)))
+        d_outputs.fill(partial(passing, kernel.buffer(op.d_output, 2)))
         extents = [tokens, tile_heads * FIELDS]
         packed.fill(kernel.buffer(statistics, 2, 2).listed_box(audience.rows, [token, head * FIELDS], extents, limits))
         (sums.add_from_registers if schedule.reads_ahead and wanted == "kv" else sums.add)(token, tokens)
-    for ring in held.values():
-        ring.release()
-    return {name: total * op.scale if name == "k" else total for name, total in totals.items()}
+    for rings in held.values():
+        rings.release()
+    return [(name, first, each * op.scale if name == "k" else each) for name in wanted for first, each in totals[name]]

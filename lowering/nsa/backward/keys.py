@@ -96,18 +96,18 @@ def keys_along(
             if pooled:
                 audience = _share_of(audience, split, parts, schedule.rows, op.cu_seqlens_k)
             totals = key_gradients(kernel, op, schedule, wanted, statistics, (span.first, group), audience)
-            for each, total in totals.items():
+            for each, first, total in totals:
                 if not schedule.workgroup.producer_registers:
                     rematerialize()  # Warps that copied their own keys would hold those addresses all through the loop.
                 if pooled:
                     extents = [1, schedule.keys, 1, total.shape[1]]
-                    kernel.buffer(partials[each]).box([split, span.first, group, 0], extents, {1: span.stop}).store(
+                    kernel.buffer(partials[each]).box([split, span.first, group, first], extents, {1: span.stop}).store(
                         total
                     )
                 else:
                     rows = Rows(span.first, schedule.keys, group, 1, {0: span.stop})
                     addend = None if addends[each] is None else kernel.buffer(addends[each], 2)
-                    store_sum(rows, kernel.buffer(results[each], 2), total, 1.0, addend, None)
+                    store_sum(rows, kernel.buffer(results[each], 2), total, 1.0, addend, None, first)
     for each in "kv" if pooled else "":
         _sum_splits(host, partials[each], addends[each], results[each])
     return list(results.values())
@@ -142,6 +142,6 @@ def keys_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Value) -> li
             corner = chunk.first_key + offset, chunk.group
             audience = _listed(chunk, kernel.buffer(lists.rows), offset, op.block_size, held_rows)
             with when(chunk.first < chunk.stop):
-                for each, total in key_gradients(kernel, op, schedule, wanted, statistics, corner, audience).items():
-                    kernel.buffer(partials[each]).box([number, offset, 0], [1, *total.shape]).store(total)
+                for each, first, total in key_gradients(kernel, op, schedule, wanted, statistics, corner, audience):
+                    kernel.buffer(partials[each]).box([number, offset, first], [1, *total.shape]).store(total)
     return [lists.sum_chunks(partials["k"], op.dk_addend, op.k), lists.sum_chunks(partials["v"], op.dv_addend, op.v)]
