@@ -162,6 +162,9 @@ class Expr:
     def __floordiv__(self, other: Operand) -> "Expr":
         return binary("divui", None, self, other)
 
+    def __rfloordiv__(self, other: Operand) -> "Expr":
+        return binary("divui", None, other, self)
+
     def __mod__(self, other: Operand) -> "Expr":
         return binary("remui", None, self, other)
 

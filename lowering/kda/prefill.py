@@ -18,6 +18,7 @@ from trilith.lowering.donation import destination, take_over
 from trilith.lowering.host import Host, KernelScope, allocate, size
 from trilith.lowering.kda.attempts import Attempt, passes
 from trilith.lowering.kda.carried import StateSlice, StateSlices
+from trilith.lowering.kda.chain import chain
 from trilith.lowering.kda.chunk_states import ChunkStates
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.first_decays import FirstDecays
@@ -34,7 +35,7 @@ from trilith.lowering.rules import lowers
 def prefill_starts(op: kda.PrefillStarts, host: Host) -> list[Value]:
     pool, firsts = Pool(op, Chunks(op.v, op.cu_seqlens)), FirstDecays.beside(host, op.decays)
     summaries = summarize(op, host)
-    return [summaries.chain(host, op.initial_state, op.state_v_first, firsts, lambda *at: Slots(pool, *at).source)]
+    return [chain(host, summaries, op.initial_state, op.state_v_first, firsts, lambda *at: Slots(pool, *at).source)]
 
 
 @lowers(kda.PrefillScan)

@@ -12,6 +12,7 @@ from trilith.language.tiles import coalesce
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.carried import StateSlices
+from trilith.lowering.kda.chain import chain
 from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.first_decays import FirstDecays
@@ -98,19 +99,10 @@ def _sinks(state: State, buffers: _Results, units: list[RowUnits]) -> Sinks:
 @lowers(kda.SegmentStarts)
 def segment_starts(op: kda.SegmentStarts, host: Host) -> list[Value]:
     Chunks(op.v, op.cu_seqlens).assert_state_count(op.initial_state)
-    return [summarize(op, host).chain(host, op.initial_state, op.state_v_first, FirstDecays.beside(host, op.decays))]
+    return [chain(host, summarize(op, host), op.initial_state, op.state_v_first, FirstDecays.beside(host, op.decays))]
 
 
 def summarize(op: kda.SegmentStarts, host: Host) -> Summaries:
-    schedule = schedule_of(op, host)
-    summaries = Summaries(schedule, op.v, op.cu_seqlens, op.read_keys.type.shape[3])
-
-    with host.kernel("kda_summarize", schedule.workgroup, summaries.slices.count) as kernel:
-        state = new_state(op, summaries.slices, host, kernel, summaries.attempt)
-        state.set_identity(summaries.first_of_m)
-        state.skip_if(state.slice.span.ends(state.slice.whole))
-        state.scan(Sinks())
-        span, whole = state.slice.span, state.slice.whole
-        with when((span.first < span.stop) & (span.stop < whole.stop)):
-            state.store(summaries.buffer, True, state.slice.number)
+    summaries = Summaries(op, schedule_of(op, host))
+    summaries.find(host, "kda_summarize", new_state, lambda state: state.scan(Sinks()))
     return summaries

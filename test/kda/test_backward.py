@@ -11,7 +11,7 @@ from torch.nn.functional import pad, softplus
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from test.backends import EMULATORS, GPUS, REFERENCE, Backend, bits, in_float64, on, parameter, strided
-from test.kda.cases import Case, chunked
+from test.kda.cases import Case, assert_matches, chunked
 from test.kda.rounding import rounded_gradients
 from trilith._torch.accuracy import relative_error
 from trilith._torch.declared import DECLARED
@@ -38,6 +38,7 @@ SPLIT = Case("split", (0, 530, 5), True, key_width=64, value_width=64, gate=0.00
 SPLIT_BATCH = replace(
     SPLIT, name="split-batch", lengths=(260, 260), packed=False, key_width=72, value_width=24, v_first=True
 )
+ADJOINT = replace(SPLIT, name="adjoint", key_width=72, value_width=24, dtype=torch.bfloat16)
 LONG = Case("long", (2100,), key_width=128, value_width=128, dtype=torch.bfloat16, gate=0.002)
 
 EMULATED = {"sm_90a": TUNED, "sm_75": GROUPED, "gfx950": GIVEN, "sm_80": FLOAT32}
@@ -98,14 +99,15 @@ def test_gradients(backend, case):
 @pytest.mark.parametrize(
     ("backend", "case"),
     [
-        parameter(HOPPER, SPLIT),
-        *(parameter(GPUS[0], case) for case in (SPLIT_BATCH, LONG)),
+        parameter(HOPPER, ADJOINT),
+        *(parameter(GPUS[0], case) for case in (ADJOINT, SPLIT_BATCH, LONG)),
     ],
 )
 def test_a_split_carries_gradients_across_its_segments(backend, case):
     """Little is written and hardly anything decays, so each segment's gradients depend on all the others."""
-    inputs = case.inputs()
-    check(backend, inputs | {"beta": inputs["beta"] / 16})
+    inputs, results = case.inputs(), []
+    check(backend, inputs | {"beta": inputs["beta"] / 16}, see=results.append)
+    assert_matches(*([each.detach().cpu() for each in pair] for pair in results), case.dtype)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from test.backends import EMULATORS, GPUS, REFERENCE, Backend, on, over
 from test.kda.cases import Case, check
 from trilith._torch.accuracy import relative_error
 from trilith.kda import chunk_kda, fused_kda_gate, fused_recurrent_kda
-from trilith.kda._operators import CHUNK
 
 BF16, F32 = torch.bfloat16, torch.float32
 WIDE = {"key_width": 128, "value_width": 128}
@@ -83,20 +82,6 @@ def test_a_separate_gate_is_fused_and_one_program_serves_every_length():
     given = arguments(67, 67)
     assert [launch.kernel for launch in program.launches(*given)] == ["kda_prepare", "kda_scan", "kda_scan_in_units"]
     assert relative_error(program(*given), attend(*(each.double() for each in given))) < 0.005
-
-
-@pytest.mark.parametrize(("batch", "length", "split"), [(1, 4096, True), (1, 500, False), (32, 4096, False)])
-def test_only_long_sequences_with_few_heads_are_split(batch, length, split):
-    class Spy(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, arguments=(), keywords=None):
-            if function is torch.ops.trilith.kda_chunk.default:
-                self.split = dict(zip(CHUNK.parameters, arguments, strict=True))["split"]
-            return function(*arguments, **(keywords or {}))
-
-    x = torch.empty(batch, length, 4, 128, dtype=BF16, device="meta")
-    with Spy() as spy:
-        chunk_kda(x, x, x, x, x[..., 0])
-    assert spy.split is split
 
 
 @on(EMULATORS[1], GPUS[0])

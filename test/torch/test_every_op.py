@@ -118,17 +118,6 @@ def test_a_new_batch_size_or_length_needs_no_new_program(call, monkeypatch):
     assert first and first == programs(2, 64) == programs(5, 131)
 
 
-def test_long_sequences_of_few_heads_are_the_one_size_class():
-    def splits(batch, length, heads):
-        x = torch.empty(batch, length, heads, 128, device="meta")
-        with CallRecorder() as recorder:
-            kda.chunk_kda(x, x, x, x, x[..., 0])
-        return recorder.calls[0][1]["split"]
-
-    assert splits(1, 2048, 10) and splits(2, 10**6, 5)
-    assert not (splits(1, 2047, 10) or splits(1, 2048, 11) or splits(3, 10**6, 5))
-
-
 @over(unpacked)
 def test_inference_mode_changes_no_result(call):
     with torch.no_grad():

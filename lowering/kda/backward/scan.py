@@ -6,12 +6,13 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import users
-from trilith.language.arithmetic import Expr, when
-from trilith.lowering.host import Host, KernelScope, allocate, runtime_assert, size
+from trilith.language.arithmetic import when
+from trilith.lowering.host import Host, allocate, runtime_assert, size
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.backward.gradient import Gradient
 from trilith.lowering.kda.backward.schedules import for_scan
-from trilith.lowering.kda.carried import StateSlice, StateSlices
+from trilith.lowering.kda.carried import StateSlices
+from trilith.lowering.kda.chain import chain
 from trilith.lowering.kda.chunk_units import RowUnits, stay_between_kernels
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.summaries import Summaries
@@ -59,31 +60,17 @@ def scan_backward(op: kda.ScanBackward, host: Host) -> list[Value]:
 def split_scan_backward(op: kda.SplitScanBackward, host: Host) -> list[Value]:
     """A segment takes the gradient from D to D M + Z too. With their numbers mirrored, the same chain serves."""
     scan = _Scan(op, host)
-    summaries = Summaries(scan.schedule, op.d_output, op.cu_seqlens, op.queries.type.shape[3])
-    segments = summaries.segments
-
-    def is_first(kernel: KernelScope, state_slice: StateSlice) -> Expr:
-        return state_slice.number == segments.first_number(kernel, state_slice.whole.sequence)
-
-    with host.kernel("kda_summarize_backward", scan.schedule.workgroup, summaries.slices.count) as kernel:
-        gradient = Gradient(op, summaries.slices, host, kernel, summaries.attempt)
-        gradient.set_identity(summaries.first_of_m)
-        gradient.skip_if(is_first(kernel, gradient.slice))
-        gradient.carry_back()
-        state_slice = gradient.slice
-        with when(
-            (state_slice.whole.first < state_slice.span.first) & (state_slice.span.first < state_slice.span.stop)
-        ):
-            gradient.store(summaries.buffer, True, segments.mirrored(kernel, state_slice.number, state_slice.whole))
-
-    ends, slices = summaries.chain(host, op.d_final_state, op.state_v_first), replace(scan.slices, pieces=segments)
+    summaries = Summaries(op, scan.schedule)
+    summaries.find(host, "kda_summarize_backward", Gradient, Gradient.carry_back)
+    segments, ends = summaries.segments, chain(host, summaries, op.d_final_state, op.state_v_first)
+    slices = replace(scan.slices, pieces=segments)
     for attempt in Attempt.all(op.d_output.type.element_type, slices.count):
         with attempt.kernel(host, "kda_scan_backward", scan.schedule.workgroup, slices.count) as kernel:
             gradient = Gradient(op, slices, host, kernel, attempt)
             gradient.load(ends, True, segments.mirrored(kernel, gradient.slice.number, gradient.slice.whole))
             gradient.carry_back(scan.d_states, scan.d_residuals, scan.units)
             if scan.gives_initial:
-                with when(is_first(kernel, gradient.slice)):
+                with when(gradient.slice.number == segments.first_number(kernel, gradient.slice.whole.sequence)):
                     gradient.decay_by_first_token()
                     gradient.store(scan.d_initial_state, op.state_v_first, gradient.slice.whole.sequence)
     return scan.results(op, host)

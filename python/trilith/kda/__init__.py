@@ -8,7 +8,7 @@ from torch import dtype as _dtype
 from trilith._integrations.fla import replace_ops as _replace_ops
 from trilith._torch.calls import invoke as _invoke
 from trilith._torch.checks import flag as _flag
-from trilith.kda import _arguments, _drafts, _fla, _operators, _prefill, _recurrent
+from trilith.kda import _arguments, _drafts, _fla, _operators, _prefill, _recurrent, _splitting
 from trilith.kda._convolution import causal_conv1d, causal_conv1d_update
 from trilith.kda._drafts import tree_parents
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
@@ -101,7 +101,7 @@ def chunk_kda(
         "beta_form": _arguments.beta_form(use_beta_sigmoid_in_kernel, allow_neg_eigval),
         "state_v_first": _arguments.state_layout(state_v_first, transpose_state_layout),
         "safe_gate": safe_gate,
-        "split": _arguments.splits(split_sequences, v),
+        "split": _splitting.splits(split_sequences, k, v, cu_seqlens),
         "output_final_state": _arguments.wants_state(output_final_state),
     }
     serving = _prefill.fields(ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out)

@@ -8,9 +8,6 @@ from trilith._torch.checks import finite_number, flag, integer, mismatch, tensor
 from trilith._torch.operator import Fields, Results
 from trilith.dialect.kda import CHUNK, INTRA_CHUNK_LENGTHS, SAFE_GATE
 
-_FEW_WORKGROUPS = 20  # with more, scanning every segment twice costs what splitting gains
-_LONG = 2048
-
 
 def wants_state(output_final_state: bool | None) -> bool:
     """FLA's layers pass their `use_cache`, which may be None."""
@@ -69,17 +66,6 @@ def check_chunk_size(chunk_size: int, sizes: tuple[int, ...] = INTRA_CHUNK_LENGT
         raise ValueError(mismatch("chunk_size", chunk_size, f"{CHUNK}, since return_intermediate_states is set"))
     if integer("chunk_size", chunk_size, 1) not in sizes:
         raise ValueError(mismatch("chunk_size", chunk_size, " or ".join(map(str, sizes))))
-
-
-def splits(split_sequences: bool | None, v: Tensor) -> bool:
-    """A traced function must serve every length, so it splits only if it is asked to."""
-    if split_sequences is not None:
-        return flag("split_sequences", split_sequences)
-    if not isinstance(v, Tensor) or v.is_nested or len(shape := v.shape) != 4:  # The op names the fault.
-        return False
-    batch, length, heads, width = shape
-    is_known = type(batch) is int and type(length) is int and type(heads) is int and type(width) is int
-    return is_known and length >= _LONG and batch * heads * -(-width // 64) <= _FEW_WORKGROUPS
 
 
 def check_intra_options(dAqk: object, chunk_indices: object, chunk_size: int, safe_bound: object) -> None:

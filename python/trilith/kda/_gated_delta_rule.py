@@ -8,7 +8,7 @@ from trilith._torch.calls import invoke
 from trilith._torch.checks import flag, mismatch, tensor
 from trilith._torch.operator import Fields
 from trilith._torch.precision import widen
-from trilith.kda import _arguments, _drafts, _operators, _prefill, _recurrent
+from trilith.kda import _arguments, _drafts, _operators, _prefill, _recurrent, _splitting
 
 _CHUNK_SIZES = (16, 32, 64)
 
@@ -69,7 +69,7 @@ def chunk_gated_delta_rule(
         "normalize": flag("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel),
         "beta_form": _arguments.beta_form(use_beta_sigmoid_in_kernel, allow_neg_eigval),
         "state_v_first": _arguments.state_layout(state_v_first, transpose_state_layout),
-        "split": _arguments.splits(split_sequences, v),
+        "split": _splitting.splits(split_sequences, k, v, cu_seqlens),
         "output_final_state": _arguments.wants_state(output_final_state),
     }
     serving = _prefill.fields(ssm_state_indices, has_initial_state, snapshot_offsets, snapshot_indices, snapshots, out)

@@ -10,10 +10,11 @@ from trilith._torch.calls import invoke
 from trilith._torch.checks import mismatch
 from trilith._torch.linears import is_plain, project
 from trilith._torch.operator import Fields
-from trilith.kda._arguments import beta_form, gate, output_and_state, splits
+from trilith.kda._arguments import beta_form, gate, output_and_state
 from trilith.kda._delta_layer import DeltaLayer, GatedNorm, Projected, Recurred
 from trilith.kda._gated_delta_rule import chunk_gated_delta_rule
 from trilith.kda._operators import CHUNK
+from trilith.kda._splitting import splits
 
 
 class KimiDeltaAttention(DeltaLayer):
@@ -63,7 +64,8 @@ class KimiDeltaAttention(DeltaLayer):
         states = {"initial_state": initial_state, "output_final_state": output_final_state, "state_v_first": True}
         options = {"normalize": True, "beta_form": beta_form(True, self.allow_neg_eigval), "safe_gate": self.safe_gate}
         raw_gate = gate(True, self.A_log, self.dt_bias, self.lower_bound)
-        fields = {**tokens, **states, **options, **raw_gate, "split": splits(None, tokens["v"])}
+        split = splits(None, tokens["k"], tokens["v"], tokens.get("cu_seqlens"))
+        fields = {**tokens, **states, **options, **raw_gate, "split": split}
         return output_and_state(invoke(CHUNK, fields))
 
     def _output_gate(self, projected: Tensor, with_bias: bool) -> tuple[Tensor, Tensor | None]:

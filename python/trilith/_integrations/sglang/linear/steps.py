@@ -98,7 +98,7 @@ class Prefill(NamedTuple):
     snapshot_offsets: Tensor | None = None  # after how many of a request's tokens the prefix cache wants its states
     snapshot_slots: Tensor | None = None  # and where
 
-    def run(self, layer: Layer, tokens: Tokens, out: Tensor | None = None) -> Tensor:
+    def run(self, layer: Layer, tokens: Tokens, out: Tensor | None = None, split: bool | None = None) -> Tensor:
         """Like the other steps, it returns [1, tokens, value heads, V]."""
         snapshots: dict[str, Any] = {"snapshot_offsets": self.snapshot_offsets, "snapshot_indices": self.snapshot_slots}
         arguments = layer.convolution(self.slots, self.boundaries) | snapshots
@@ -106,7 +106,7 @@ class Prefill(NamedTuple):
         arguments = layer.recurrence(tokens._replace(qkv=qkv), self.slots, self.boundaries) | snapshots
         if out is None:  # The engine gives one only at times, and a call without it would be another program.
             out = qkv.new_empty(arguments["v"].shape)
-        (kda.chunk_kda if layer.is_kda else kda.chunk_gated_delta_rule)(**arguments, out=out)
+        (kda.chunk_kda if layer.is_kda else kda.chunk_gated_delta_rule)(**arguments, out=out, split_sequences=split)
         return out
 
 

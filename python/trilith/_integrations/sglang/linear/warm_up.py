@@ -16,8 +16,9 @@ from torch import Tensor
 from trilith._integrations.sglang import BACKEND
 from trilith._integrations.sglang.linear.steps import Decode, Layer, Prefill, States, Tokens, Verify
 from trilith._runtime.arguments import ALIGNMENT
+from trilith.kda._splitting import splits
 
-_LONG = 2048  # From this many tokens on, a layer of few heads splits its sequences, with other kernels.
+_LONGEST = 1 << 20  # tokens. A layer of few heads splits long sequences, with other kernels.
 
 
 class WarmUp:
@@ -38,12 +39,12 @@ class WarmUp:
     # The layers call these with each batch. In the warm-up, they add the programs that other batches would need.
 
     def rehearse_prefill(self, step: Prefill, layer: Layer, tokens: Tokens) -> None:
-        """In the whole model, a long dummy batch could overrun the experts' buffers."""
         if self._is_new(step, tokens):
             empty = step._replace(boundaries=torch.zeros_like(step.boundaries))
             empty.run(layer, _first_of(tokens))
             # Qwen3.5 gives a long batch's qkv a projection of its own, whose rows are aligned even if these are not.
-            empty.run(layer, Tokens(_lengthened(tokens.qkv, ALIGNMENT), *map(_lengthened, tokens[1:])))
+            aligned = tokens._replace(qkv=_aligned(tokens.qkv))
+            empty.run(layer, aligned, split=_ever_splits(layer, tokens.qkv.dtype))
 
     def rehearse_decode(self, step: Decode, layer: Layer, tokens: Tokens) -> None:
         """GLM hands over its norm only in small batches."""
@@ -92,8 +93,14 @@ def _first_of(tokens: Tokens) -> Tokens:
     return Tokens(*(each[:1] for each in tokens))
 
 
-def _lengthened(tokens: Tensor, multiple: int = 1) -> Tensor:
-    """Zeros, laid out as the tokens are, but with the stride of their rows rounded up to that multiple."""
-    start, stride = int(tokens.storage_offset()), tokens.stride(0) + -tokens.stride(0) % multiple
-    memory = tokens.new_zeros(start + _LONG * stride)
-    return memory.as_strided((_LONG, tokens.shape[1]), (stride, tokens.stride(1)), start)
+def _aligned(tokens: Tensor) -> Tensor:
+    """Zeros, laid out as the tokens are, but with the stride of their rows rounded up."""
+    start, stride = int(tokens.storage_offset()), tokens.stride(0) + -tokens.stride(0) % ALIGNMENT
+    memory = tokens.new_zeros(start + len(tokens) * stride)
+    return memory.as_strided(tokens.shape, (stride, tokens.stride(1)), start)
+
+
+def _ever_splits(layer: Layer, dtype: torch.dtype) -> bool:
+    heads, *widths = layer.pools.recurrence.shape[1:]
+    v, k = (torch.empty(1, _LONGEST, heads, width, dtype=dtype, device="meta") for width in widths)
+    return splits(None, k, v)
