@@ -23,6 +23,7 @@ class Target:
     ballots: bool = False  # a comparison gives a scalar with a bit for each lane, so a warp votes at no cost
     priorities: bool = False  # a warp may ask its scheduler to serve it before the others
     wide_mma: str | None = None  # a second instruction for one warp, whose larger tile reads B half as often
+    short_mma: str | None = None  # one with half the k, whose B is a single register and so can be part of its A
     warpgroup_mma: str | None = None  # one that several warps issue together
     warp_roles: bool = False  # a warpgroup can fill the rings, and give its registers to the others
     f32_mma: str | None = None  # one whose operands are f32
@@ -56,8 +57,16 @@ _CDNA4 = Target("gfx950", "amd", 64, 160 * 1024, "registers", _BOTH, "mfma_16x16
 TARGETS = {
     target.name: target
     for target in (
-        replace(_HOPPER, warpgroup_mma="wgmma", warp_roles=True, f32_mma=_TF32, dependent_launch=True, flags=True),
-        replace(_AMPERE, f32_mma=_TF32),
+        replace(
+            _HOPPER,
+            short_mma="m16n8k8",
+            warpgroup_mma="wgmma",
+            warp_roles=True,
+            f32_mma=_TF32,
+            dependent_launch=True,
+            flags=True,
+        ),
+        replace(_AMPERE, short_mma="m16n8k8", f32_mma=_TF32),
         Target("sm_75", "nvidia", 32, 64 * 1024, "registers", ("f16",), "m16n8k8", _LDMATRIX),
         replace(
             _CDNA4,

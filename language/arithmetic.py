@@ -269,6 +269,11 @@ def minimum(left: Operand, right: Operand) -> Expr:
     return binary("minsi", "minnumf", left, right)
 
 
+def at_least(value: Expr, floor: Operand) -> Expr:
+    """Of floats. A NaN stays."""
+    return binary(None, "maximumf", value, floor)
+
+
 def clamp(value: Operand, low: Operand, high: Operand) -> Expr:
     return minimum(maximum(value, low), high)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 
 from trilith.dialect import tile
-from trilith.dialect.instructions import METHODS, Method
+from trilith.dialect.instructions import INSTRUCTIONS, METHODS, Method
 from trilith.dialect.layout import Shape
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
@@ -109,6 +109,13 @@ def reshape(source: Expr, shape: Shape) -> Expr:
 
 def transpose(source: Expr) -> Expr:
     return Expr(tile.Transpose(source.value, _tensor(source.shape[::-1], source.element)).result)
+
+
+def repeat_rows(source: Expr, times: int) -> Expr:
+    """Each row so many times in a row."""
+    rows, columns = source.shape
+    column = reshape(transpose(source), (columns * rows, 1))
+    return transpose(reshape(column.broadcast((columns * rows, times)), (columns, rows * times)))
 
 
 def convert(source: Expr) -> Expr:
@@ -340,9 +347,23 @@ class Multiplier:
         return METHODS[self.instruction]
 
     def __call__(self, a: Expr | Shared, b: Expr | Shared, accumulator: Expr | Pending | None = None) -> Pending:
-        result = _tensor((a.shape[0], b.shape[1]), ir.F32Type.get())
-        initial = None if accumulator is None else accumulator.value
-        return Pending(tile.Mma(a.value, b.value, initial, self.instruction, self.column_warps, result).result)
+        return self._start(a, b, accumulator, b.shape[1])
+
+    def blockwise(self, blocks: Expr, b: Expr | Shared, accumulator: Expr | None = None) -> Expr:
+        """For a block-diagonal `a`, given as its `blocks` one below another. Each warp has one."""
+        return self._start(blocks, b, accumulator, b.shape[1], "a").wait()
+
+    def diagonal_blocks(self, a: Expr, b: Expr | Shared) -> Expr:
+        """Those of `a @ b`, one below another. Each warp has one."""
+        warps = a.shape[0] // INSTRUCTIONS[self.instruction].m
+        return self._start(a, b, None, b.shape[1] // warps, "result").wait()
+
+    def _start(
+        self, a: Expr | Shared, b: Expr | Shared, accumulator: Expr | Pending | None, columns: int, diagonal: str = ""
+    ) -> Pending:
+        operands = a.value, b.value, None if accumulator is None else accumulator.value
+        result = _tensor((a.shape[0], columns), ir.F32Type.get())
+        return Pending(tile.Mma(*operands, self.instruction, self.column_warps, diagonal, result).result)
 
 
 @dataclass(frozen=True)

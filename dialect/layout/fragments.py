@@ -27,6 +27,7 @@ class Product:
     """An m x n x k product tiled with one instruction over `warps` warps, of which `column_warps` split n.
 
     `a`, `b` and `c` list a fragment's registers first, so that each instruction takes a run of consecutive registers.
+    With a `stacked_axis`, each warp has a k x n B of its own, and those lie side by side along that axis.
     """
 
     instruction: Instruction
@@ -35,12 +36,18 @@ class Product:
     k: int
     warps: int
     column_warps: int = 1
+    stacked_axis: int | None = None
 
     @property
     def least_shape(self) -> tuple[int, int, int]:
         """What one instruction in each warp covers."""
         row_warps = self.warps // self.column_warps
         return self.instruction.m * row_warps, self.instruction.n * self.column_warps, self.instruction.k
+
+    @property
+    def b_shape(self) -> Shape:
+        down, across = (self.warps if axis == self.stacked_axis else 1 for axis in (0, 1))
+        return self.k * down, self.n * across
 
     def _warps(self, rows: tuple[int, ...] | None, columns: tuple[int, ...] | None) -> tuple[int, ...]:
         """Warps take consecutive fragments of rows, and whole ranges of columns. None: there is no such axis."""
@@ -61,9 +68,12 @@ class Product:
         return _ordered(layout, _bases(self.instruction.a.registers, m=m, k=k))
 
     def b(self, k_order: tuple[int, ...] | None = None) -> RegisterLayout:
-        natural, n = _axes((self.k, self.n))
-        k = tuple(step * self.n for step in k_order) if k_order else natural
-        layout = RegisterLayout.of((self.k, self.n), _bases(self.instruction.b.lanes, n=n, k=k), self._warps(None, n))
+        shape = self.b_shape
+        natural, n = axes = _axes(shape)
+        k = tuple(step * shape[1] for step in k_order) if k_order else natural
+        stacked = self.stacked_axis
+        warps = self._warps(None, n) if stacked is None else axes[stacked][log2((self.k, self.n)[stacked]) :]
+        layout = RegisterLayout.of(shape, _bases(self.instruction.b.lanes, n=n, k=k), warps)
         return _ordered(layout, _bases(self.instruction.b.registers, n=n, k=k))
 
     def k_order_of(self, a: RegisterLayout) -> tuple[int, ...] | None:

@@ -50,8 +50,7 @@ class Mma(ThreadOp, dialect=Simt, name="mma", effects=Effects(synchronizes=Scope
         require_types(self, a=f"vector<{a}x{element}>", b=f"vector<{b}x{element}>", c=sums, result=sums)
 
     def check_within(self, kernel: Kernel, target: Target) -> None:
-        inherited = target.vendor == "nvidia" and self.instruction == "m16n8k8"
-        offered = inherited or self.instruction in (*target.warp_mmas, target.f32_mma)
+        offered = self.instruction in (*target.warp_mmas, target.short_mma, target.f32_mma)
         require(offered, f"has no '{self.instruction}' on {target.name}")
 
 

@@ -12,8 +12,8 @@ UPSTREAM_OPS = SPECIAL_FUNCTIONS | frozenset(
     f"{dialect}.{name}"
     for dialect, names in {
         "arith": "constant addi subi muli divsi divui remsi remui andi ori xori shli shrui shrsi minsi maxsi minui "
-        "maxui cmpi select addf subf mulf divf negf maxnumf minnumf cmpf extf truncf extsi extui trunci sitofp "
-        "uitofp fptosi bitcast",
+        "maxui cmpi select addf subf mulf divf negf maxnumf minnumf maximumf cmpf extf truncf extsi extui trunci "
+        "sitofp uitofp fptosi bitcast",
         "math": "absf fma",
         "vector": "broadcast extract from_elements shuffle",
         "scf": "for if yield",

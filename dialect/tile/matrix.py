@@ -28,6 +28,7 @@ from trilith.dialect.tile.types import (
 )
 
 _FOR_F32 = ("fma", "mma_f32")
+_STACKED_AXES = {"a": 0, "result": 1}  # along which the warps' parts of B lie, by what is block diagonal
 
 
 class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
@@ -36,6 +37,9 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
     `instruction` is one of the target's matrix instructions, for 16-bit operands. For f32 it is "fma",
     which is scalar arithmetic, or "mma_f32", which keeps f32's accuracy on matrix units that take f32 or tf32.
     `column_warps` of the warps split the columns, and the others the rows.
+
+    `block_diagonal` names "a" or "result" as a matrix of which only one block on the diagonal counts for each warp.
+    Its tile holds just those blocks, one below another. No warp then needs anything of another's.
     """
 
     a: Value
@@ -43,6 +47,7 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
     accumulator: Value | None
     instruction: str
     column_warps: int = 1
+    block_diagonal: str = ""
     result: Result
 
     @property
@@ -62,8 +67,8 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
 
     @property
     def product(self) -> Product:
-        (m, k), (_, n) = shape_of(self.a), shape_of(self.b)
-        return Product(INSTRUCTIONS[self.machine_instruction], m, n, k, warps_of(self), self.column_warps)
+        (m, k), (_, n), stacked = shape_of(self.a), shape_of(self.result), _STACKED_AXES.get(self.block_diagonal)
+        return Product(INSTRUCTIONS[self.machine_instruction], m, n, k, warps_of(self), self.column_warps, stacked)
 
     def k_order(self) -> tuple[int, ...] | None:
         return self.product.k_order_of(register_layout(self.a)) if is_tile(self.a) else None
@@ -73,12 +78,16 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
         require_kind(self.b, "b", ir.RankedTensorType, SharedType)
         require_kind(self.result, "the result")
         require_same_element(self.a, self.b)
-        (m, k), (inner, n) = shape_of(self.a), shape_of(self.b)
-        shapes_agree = k == inner and shape_of(self.result) == (m, n) and str(element_type(self.result)) == "f32"
-        require(shapes_agree, f"cannot multiply {m}x{k} by {inner}x{n} into {self.result.type}")
+        (m, k), (inner, n), (rows, columns) = map(shape_of, (self.a, self.b, self.result))
+        blocks = {name: warps_of(self) if name == self.block_diagonal else 1 for name in _STACKED_AXES}
+        shapes_agree = (m, k * blocks["a"], columns * blocks["result"]) == (rows, inner, n)
+        is_f32 = str(element_type(self.result)) == "f32"
+        require(shapes_agree and is_f32, f"cannot multiply {m}x{k} by {inner}x{n} into {self.result.type}")
         if self.accumulator is not None:
             require(self.accumulator.type == self.result.type, "needs an accumulator of the result's type")
         self._check_instruction()
+        if self.block_diagonal:
+            self._check_blocks()
         for use in self.result.uses:
             user = use.owner.opview
             chained = isinstance(user, Mma) and use.operand_number == 2 and user.instruction == self.instruction
@@ -103,7 +112,7 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
     def _check_instruction(self) -> None:
         target, warps = target_of(self), warps_of(self)
         for_f32 = _FOR_F32 if target.f32_mma else _FOR_F32[:1]
-        offered = [*for_f32, *target.warp_mmas, *([target.warpgroup_mma] if target.warpgroup_mma else [])]
+        offered = [*for_f32, *target.warp_mmas, *filter(None, (target.short_mma, target.warpgroup_mma))]
         require(self.instruction in offered, f"on {target.name} takes one of {offered}, found '{self.instruction}'")
         types = ("f32",) if self.method.takes_f32 else target.half_types
         element = str(element_type(self.a))
@@ -117,6 +126,14 @@ class Mma(KernelOp, dialect=Tile, name="mma", effects=Effects(reads="a b")):
         require(all(map(int.__ge__, found, least)), f"needs m, n, k of at least {least}, found {found}")
         if most := self.method.most_columns:
             require(product.n // self.column_warps <= most, f"takes at most {most} columns in a warpgroup")
+
+    def _check_blocks(self) -> None:
+        found, product = self.block_diagonal, self.product
+        require(found in _STACKED_AXES, f"block_diagonal must be 'a' or 'result', found '{found}'")
+        is_alone = not self.method.shared_operands and self.column_warps == 1
+        require(is_alone, "needs warps that each multiply their own registers, to keep to blocks")
+        rows = product.least_shape[0]
+        require(product.m == rows, f"needs {rows} rows to keep to blocks, found {product.m}")
 
     def _check_layouts(self) -> None:
         require_layout(self.result, "the result", self.product.c().canonical())

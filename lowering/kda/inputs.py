@@ -17,7 +17,7 @@ from trilith.language.arithmetic import (
     lift,
     log,
     loop,
-    minimum,
+    maximum,
     sigmoid,
     when,
     where,
@@ -25,15 +25,23 @@ from trilith.language.arithmetic import (
 from trilith.language.tiles import bound, full, reduce
 from trilith.lowering.host import KernelScope
 
-_SERIES_BELOW = 2**-4
 _SHRINK = 2.0**-70  # after which the squares of any row have a finite sum
+# Minimax polynomials for log(1 + x) / x from 0 to 1. Their relative errors are 3e-7 and 7e-5.
+_LOG1P = 1.0, -0.4999818, 0.33284062, -0.24536852, 0.17847163, -0.10902217, 0.044986054, -0.0087787731
+_ROUGH_LOG1P = 1.0, -0.49777434, 0.30922368, -0.16136092, 0.043105007
 
 
-def softplus(x: Expr) -> Expr:
-    """A slow decay is the log of barely more than 1, where the hardware's log has no relative accuracy."""
-    small = exp2(minimum(x, -x) * LOG2_E)
-    series = small * (1.0 + small * (-1 / 2 + small * (1 / 3 + small * (-1 / 4 + small * (1 / 5)))))
-    return where(x < 0.0, 0.0, x) + where(small < _SERIES_BELOW, series, log(1.0 + small))
+def softplus(x: Expr, rough: bool = False, unit: float = 1.0) -> Expr:
+    """Both `x` and the result are in units of 1 / `unit`. A `rough` one serves results of 16 bits.
+
+    A slow decay is the log of barely more than 1, where the hardware's log has no relative accuracy.
+    """
+    small = exp2(abs(x) * (-LOG2_E / unit))
+    *lower, top = (unit * each for each in (_ROUGH_LOG1P if rough else _LOG1P))
+    series = lift(top)
+    for coefficient in reversed(lower):
+        series = series * small + coefficient
+    return series * small + maximum(x, 0.0)
 
 
 def squares(*parts: Expr, factor: float = 1) -> Expr:
@@ -107,11 +115,13 @@ class Gates:
         first = self.head * self.op.g.type.shape[3] + column
         return g.to(f32()) + self.kernel.buffer(self.op.dt_bias).box([first], [g.shape[1]]).load().to(f32())
 
-    def log_decays(self, g: Expr, column: Operand, unit: float = 1.0) -> Expr:
+    def log_decays(self, g: Expr, column: Operand, unit: float = 1.0, rough: bool = False) -> Expr:
         """Natural logs, times `unit`. Rows and columns that only pad `g` do not come out as zeros."""
         if self.op.gate_form == "bounded":
             rate, inverse = self.rate() * -LOG2_E, 1 / (self.least * unit)
             bias = self.biased(full((1, g.shape[1]), -0.0), column) * rate
             return 1.0 / (exp2(g.to(f32()) * rate + bias) * inverse + inverse)
-        x = self.biased(g, column)
-        return softplus(x) * (self.rate() * -unit) if self.op.gate_form == "softplus" else x * unit
+        if self.op.gate_form == "softplus":
+            bias = self.biased(full((1, g.shape[1]), -0.0), column) * LOG2_E
+            return softplus(g.to(f32()) * LOG2_E + bias, rough, LOG2_E) * (self.rate() * (-unit / LOG2_E))
+        return self.biased(g, column) * unit

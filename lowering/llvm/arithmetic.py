@@ -39,6 +39,7 @@ _FLOAT_OPS = {
     "arith.negf": "llvm.fneg",
     "arith.maxnumf": "llvm.intr.maxnum",
     "arith.minnumf": "llvm.intr.minnum",
+    "arith.maximumf": "llvm.intr.maximum",
     "math.absf": "llvm.intr.fabs",
     "math.fma": "llvm.intr.fma",
 }

@@ -28,7 +28,7 @@ _FOLDED = _llvm_ops(
 )
 _PORTABLE = _FOLDED | _llvm_ops(
     "mlir.constant mlir.poison mlir.addressof ptrtoint getelementptr br cond_br return "
-    "intr.smin intr.smax intr.umin intr.umax intr.minnum intr.maxnum intr.fma intr.fabs"
+    "intr.smin intr.smax intr.umin intr.umax intr.minnum intr.maxnum intr.maximum intr.fma intr.fabs"
 )
 # Most of a kernel. A result has the type of an operand or of a part of one, which is checked where it is made.
 _KEEPING_TYPES = _llvm_ops("add sub mul and or xor shl lshr ashr select fadd fsub fmul extractelement extractvalue")

@@ -39,7 +39,7 @@ def _warp_product(op: tile.Mma, initial: Expr, thread: Thread) -> Registers:
     for k in span(order[log2(instruction.k) :]):
         for corner in span(corners):
             row, column = divmod(corner, product.n)
-            pair = a.take(span(a_bases, row * product.k + k)), b.take(span(b_bases, k * product.n + column))
+            pair = a.take(span(a_bases, row * product.k + k)), b.take(span(b_bases, k * b_layout.shape[1] + column))
             own = span(c_bases, corner)
             sums.put(own, multiply_fragments(op.instruction, *pair, sums.take(own)))
     return sums

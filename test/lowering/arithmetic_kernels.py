@@ -10,7 +10,7 @@ LENGTH = 5  # two pairs and a lone element
 SLOT_BYTES = 64  # that each operand and each result has to itself
 INTEGERS = ("i8", "i16", "i32", "i64")
 _INTEGER_OPS = "addi subi muli divsi divui remsi remui andi ori xori shli shrui shrsi minsi maxsi minui maxui"
-_FLOAT_OPS = {"addf": 2, "subf": 2, "mulf": 2, "divf": 2, "negf": 1, "maxnumf": 2, "minnumf": 2}
+_FLOAT_OPS = {"addf": 2, "subf": 2, "mulf": 2, "divf": 2, "negf": 1, "maxnumf": 2, "minnumf": 2, "maximumf": 2}
 
 
 @dataclass(frozen=True)

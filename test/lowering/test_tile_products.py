@@ -8,7 +8,7 @@ from test.lowering.small_kernels import check, integers, on_every_target, on_hop
 from trilith.dialect.mlir import ir
 from trilith.dialect.targets import TARGETS
 from trilith.language.arithmetic import Variable, loop
-from trilith.language.tiles import Multiplier, Shared, full, transpose
+from trilith.language.tiles import Multiplier, Shared, full, repeat_rows, transpose
 
 CDNA = Backend("emulator", "gfx950")
 
@@ -43,6 +43,21 @@ def check_product(backend, multiply, m, n, k, place_a=shared, place_b=shared, dt
 @every_form
 def test_warp_products(backend, place_a, place_b):
     check_product(backend, warp_multiplier(backend), 64, 32, 64, place_a, place_b)
+
+
+@on_every_target
+@pytest.mark.parametrize("place_b", [registers, shared])
+def test_each_warp_keeps_to_its_block_on_the_diagonal(backend, place_b):
+    multiply = warp_multiplier(backend)
+    a, b, factors = (integers(*shape, dtype=np.float16, seed=shape[0]) for shape in ((64, 32), (32, 128), (4, 32)))
+    blocks = (a * factors.repeat(16, 0)).astype(np.float32).reshape(4, 16, 32) @ np.hsplit(b.astype(np.float32), 4)
+
+    def diagonal(a, b, factors):
+        return multiply.diagonal_blocks(a * repeat_rows(factors, 16), place_b(b))
+
+    check(backend, diagonal, blocks.reshape(64, 32), a, b, factors)
+    stacked = a.astype(np.float32).reshape(4, 16, 32) @ b.T.astype(np.float32).reshape(4, 32, 32)
+    check(backend, lambda a, b: multiply.blockwise(a, place_b(b)), stacked.reshape(64, 32), a, b.T.copy())
 
 
 def f32_multiplier(backend, column_warps=1):

@@ -102,6 +102,7 @@ MEANINGS = {
     "absf": np.abs,
     "maxnumf": np.fmax,
     "minnumf": np.fmin,
+    "maximumf": np.maximum,
     "fma": lambda a, b, c: a.astype(np.float64) * b + c,
     "select": np.where,
     "cmpi": compare_integers,
@@ -124,7 +125,7 @@ def operands_for(sample, random):
         operands[1] %= bits(sample.result)
     if name.startswith("cmp"):
         operands[1][0] = operands[0][0]
-    if name in ("cmpf", "maxnumf", "minnumf"):
+    if name in ("cmpf", "maxnumf", "minnumf", "maximumf"):
         operands[1][3] = np.nan
     return operands
 

@@ -68,7 +68,7 @@ module attributes {trilith.target = "sm_80"} {
   "tile.kernel"() ({
     %a = arith.constant dense<0.0> : tensor<16x16xf16>
     %b = arith.constant dense<0.0> : tensor<16x8xf16>
-    // expected-error @below {{on sm_80 takes one of ['fma', 'mma_f32', 'm16n8k16'], found 'wgmma'}}
+    // expected-error @below {{on sm_80 takes one of ['fma', 'mma_f32', 'm16n8k16', 'm16n8k8'], found 'wgmma'}}
     %0 = "tile.mma"(%a, %b) {instruction = "wgmma", column_warps = 1, operandSegmentSizes = array<i32: 1, 1, 0>}
       : (tensor<16x16xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
     %1 = "tile.wait"(%0) : (tensor<16x8xf32>) -> tensor<16x8xf32>
@@ -343,4 +343,17 @@ module attributes {trilith.target = "sm_90a"} {
     // expected-error @below {{must keep the type, found tensor<16x8xf16>}}
     %1 = "tile.wait"(%0) : (tensor<16x8xf32>) -> tensor<16x8xf16>
   }) {sym_name = "k", warps = 1, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
+}
+
+// -----
+
+module attributes {trilith.target = "sm_90a"} {
+  "tile.kernel"() ({
+    %a = arith.constant dense<0.0> : tensor<64x16xf16>
+    %b = arith.constant dense<0.0> : tensor<16x64xf16>
+    // expected-error @below {{needs warps that each multiply their own registers, to keep to blocks}}
+    %0 = "tile.mma"(%a, %b) {instruction = "wgmma", block_diagonal = "result", operandSegmentSizes = array<i32: 1, 1, 0>}
+      : (tensor<64x16xf16>, tensor<16x64xf16>) -> tensor<64x16xf32>
+    %1 = "tile.wait"(%0) : (tensor<64x16xf32>) -> tensor<64x16xf32>
+  }) {sym_name = "k", warps = 4, producer_registers = 0, resident = 1, shared_bytes = 0} : () -> ()
 }

@@ -121,6 +121,7 @@ _FLOAT_OPS: dict[str, Function] = {
     "arith.negf": np.negative,
     "arith.maxnumf": np.fmax,
     "arith.minnumf": np.fmin,
+    "arith.maximumf": np.maximum,
     "math.absf": np.abs,
     "math.exp2": lambda value: _flush(np.exp2(value)),
     "math.log2": lambda value: np.log2(_flush(value)),
