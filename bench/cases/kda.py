@@ -45,7 +45,7 @@ def forward_case(shape: Shape, gates: str, *, with_splits: bool = False) -> Case
         name=f"{family}-forward-{shape.name}-{gates}",
         description=f"{op}, {shape}, {gates} gates",
         inputs=partial(inputs, shape, gates),
-        contenders=(*ours, *peers(_peer, gates, training=False)),
+        contenders=(*ours, *peers(_peer, shape, gates, training=False)),
         timers=(COLD_L2,),
         work=_work(shape, gates),
     )

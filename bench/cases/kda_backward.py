@@ -45,7 +45,7 @@ def training_case(shape: Shape, gates: str, *, with_forward: bool = False) -> Ca
         name=f"{family}-{'step' if with_forward else 'backward'}-{shape.name}-{gates}",
         description=f"{op} {'forward and ' * with_forward}backward, {shape}, {gates} gates",
         inputs=partial(_inputs, shape, gates),
-        contenders=(Contender(TRILITH, partial(trial, trilith_chunks)), *peers(trial, gates, training=True)),
+        contenders=(Contender(TRILITH, partial(trial, trilith_chunks)), *peers(trial, shape, gates, training=True)),
         timers=(COLD_L2,),
         work=Work(
             flops=(12 + 6 * with_forward) * WIDTH**2 * tokens,

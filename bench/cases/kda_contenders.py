@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bench import libraries
 from bench.case import Contender, Trial
-from bench.cases.kda_problem import GATES, TOKEN_INPUTS, WIDTH, Inputs, boundaries
+from bench.cases.kda_problem import FEWEST_HEADS, GATES, TOKEN_INPUTS, WIDTH, Inputs, Shape, boundaries
 from trilith.kda._reference.forward import transformed
 
 
@@ -102,12 +102,14 @@ def _flash_kda(x: Inputs, training: bool) -> Call:
     return Call(run)
 
 
-def peers(trial: Callable[[Bind, Any], Trial], gates: str, *, training: bool) -> list[Contender]:
-    """Those that have this pass for these gates."""
+def peers(trial: Callable[[Bind, Any], Trial], shape: Shape, gates: str, *, training: bool) -> list[Contender]:
+    """Those that have this pass for these gates. FLA compiles for minutes for each count of heads, so some lack it."""
     contenders = []
     is_bounded = GATES[gates].lower_bound is not None
     if is_bounded or GATES[gates].by_head:
         contenders.append(Contender("cuDNN", partial(trial, _cudnn), library=libraries.CUDNN))
+    if shape in FEWEST_HEADS:
+        return contenders
     if is_bounded and not training:
         contenders.append(Contender("FlashKDA", partial(trial, _flash_kda), library=libraries.FLASH_KDA))
     return [*contenders, Contender("FLA", partial(trial, _fla_chunks), slow=True, library=libraries.FLA)]

@@ -63,9 +63,11 @@ class Shape(NamedTuple):
 RAGGED = (311, 1046, 87, 523, 742, 198, 1375, 64, 459, 905, 131, 618, 27, 384, 689, 633)
 _MANY_HEADS = Shape(1, 8192, 64), Shape(8, 1024, 64), Shape(1, 32768, 32)
 _FEW_HEADS = Shape(1, 8192, 12), Shape(1, 2048, 12), Shape(1, 8192, 12, RAGGED)
+FEWEST_HEADS = tuple(shape._replace(heads=heads) for heads in (8, 4) for shape in _FEW_HEADS)
 # What both passes are timed on.
 SHAPES_AND_GATES = (
     *((shape, gates) for gates in ("mixed", "fast") for shape in (*_MANY_HEADS, *_FEW_HEADS)),
+    *((shape, "mixed") for shape in FEWEST_HEADS),
     *((shape, "unbounded") for shape in _MANY_HEADS),
     *((Shape(batch, 8192 // batch, 32, group=2), "head") for batch in (1, 8)),
 )
