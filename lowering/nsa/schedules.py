@@ -54,6 +54,7 @@ class Schedule:
     stores_afresh: bool = False  # whether the result's addresses are worked out again, for want of registers
     rescales_lazily: bool = False  # whether the sums are rescaled only once a row's maximum has grown by much
     reads_ahead: bool = False  # whether a tile moves to registers, and frees its slot, before it is multiplied
+    forms_statistics: bool = False  # whether a kernel for dq works out the rows' statistics, which spares a kernel
 
     @property
     def rows(self) -> int:
