@@ -5,8 +5,7 @@
    workgroups attend to the window. They start as `scan` ends, and keep memory busy until the ranking is done.
 3. `merge`: joins the splits and applies the gates.
 
-The window takes a launch of its own before these if it has keys of its own, as in the paper's variant, or if a
-request's tokens share its loads.
+In the paper's variant the window has keys of its own, and takes a launch of its own before these.
 
 Split counts are formulas of the tensors' shapes alone, so a captured graph serves any lengths. Split n takes every
 tile whose number is n modulo the count, and one without tiles changes no bit of the merge. So a fixed count is
@@ -20,8 +19,7 @@ from trilith.dialect.nsa.decoding import PagedAttention, PagedGeneralAttention
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import LOG2_E, Expr, ceil_div, clamp, maximum, minimum, when, where
 from trilith.language.tiles import admit_next, await_previous
-from trilith.lowering.cuts import Cut
-from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, index, multiprocessors, size
+from trilith.lowering.host import Host, Workgroup, allocate, index, multiprocessors, size
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.entries import Entries
 from trilith.lowering.nsa.decoding.partials import Partials, merge
@@ -36,28 +34,28 @@ _WIDEST = 256
 _LONGEST_WINDOW = 2**30
 
 
-@lowers(PagedAttention, PagedGeneralAttention)
-def paged_attention(op: PagedAttention | PagedGeneralAttention, host: Host) -> tuple[Value, Value]:
+@lowers(PagedAttention)
+def paged_attention(op: PagedAttention, host: Host) -> tuple[Value, Value]:
     check_requests(op)
     step = _Step(op, host)
     output, indices = (allocate(result.type, [size(op.q, 0), size(op.q, 1)]) for result in op.results)
-    window = None
-    if isinstance(op, PagedGeneralAttention):
-        window = step.window(op.k_swa_pages, op.v_swa_pages)
-    elif op.window and step.cut:
-        window = step.window(op.key_pages, op.value_pages)
     compressed, logits = step.scan()
-    selected, beside = step.select(
-        compressed, logits, indices if users(op.indices) else None, 0 if window else op.window
-    )
-    branches = [(compressed, op.g_cmp), (selected, op.g_slc), *([(window or beside, op.g_swa)] if op.window else [])]
+    selected, window = step.select(compressed, logits, indices if users(op.indices) else None, op.window)
+    branches = [(compressed, op.g_cmp), (selected, op.g_slc), *([(window, op.g_swa)] if op.window else [])]
     merge(host, step.schedule.tuning, branches, output)
     return output, indices
 
 
-def _share(resident: int, units: Expr) -> Expr:
-    """How many workgroups each unit can have, if all are to run at once."""
-    return multiprocessors() * resident // maximum(units, 1)
+@lowers(PagedGeneralAttention)
+def paged_general_attention(op: PagedGeneralAttention, host: Host) -> tuple[Value, Value]:
+    check_requests(op)
+    step = _Step(op, host)
+    output, indices = (allocate(result.type, [size(op.q, 0), size(op.q, 1)]) for result in op.results)
+    window = step.window(op.k_swa_pages, op.v_swa_pages)
+    compressed, logits = step.scan()
+    selected, _ = step.select(compressed, logits, indices if users(op.indices) else None, window=0)
+    merge(host, step.schedule.tuning, [(compressed, op.g_cmp), (selected, op.g_slc), (window, op.g_swa)], output)
+    return output, indices
 
 
 class _Step:
@@ -71,42 +69,31 @@ class _Step:
         self.schedule = (untuned if op.batch_invariant else fit)(host.target, self._heads)
         self._rows = size(op.q, 0) * size(op.q, 1)
         self._units = self._rows * (groups * head_tiles(self._heads))
-        tokens = 1 if op.batch_invariant else self.schedule.tuning.shared_tokens
-        self.cut = Cut(op.q, op.cu_seqlens, tokens) if tokens > 1 else None  # into the tokens that share loads
-        self._sweeps = self.cut.count * (groups * head_tiles(self._heads)) if self.cut else self._units
         self._parts = -(-op.block_size // self.schedule.tuning.keys)  # the tiles of one block
+
+    def _share(self, resident: int) -> Expr:
+        """How many workgroups each unit can have, if all are to run at once."""
+        return multiprocessors() * resident // maximum(self._units, 1)
 
     def _splits(self, wanted: Expr, tiles: Expr) -> Expr:
         if self._op.batch_invariant:
             return clamp(tiles, 1, FEW_SPLITS)
         return clamp(minimum(wanted, tiles), 1, self.schedule.tuning.splits)
 
-    def _sweeping(self, resident: int) -> Workgroup:
-        """For a branch whose keys are one range. Tokens that share it hold their queries and sums in more room."""
-        tuning = self.schedule.tuning
-        if self.cut:
-            return Workgroup(tuning.shared_tokens, resident=tuning.scanning_workgroups)
-        return Workgroup(tuning.warps, resident=resident)
-
-    def _sweeper(self, kernel: KernelScope) -> tuple[Expr, Walker]:
-        """The split and the walker. A token's groups run side by side, since their keys are neighbours in memory."""
-        units = kernel.number(self._sweeps)
-        return kernel.item // units, Walker(kernel, self._op, self._heads, self.schedule, kernel.item % units, self.cut)
-
     def window(self, keys: Value, values: Value) -> Partials:
-        op, count, reach = self._op, self.schedule.tuning.keys, min(self._op.window, _LONGEST_WINDOW)
-        workgroup = self._sweeping(self.schedule.tuning.selecting_workgroups)
-        most_tiles = ceil_div(minimum(capacity(op), reach), count)
-        splits = self._splits(_share(workgroup.resident, self._sweeps), most_tiles)
+        op, tuning, reach = self._op, self.schedule.tuning, min(self._op.window, _LONGEST_WINDOW)
+        most_tiles = ceil_div(minimum(capacity(op), reach), tuning.keys)
+        splits = self._splits(self._share(tuning.selecting_workgroups), most_tiles)
         window = Partials.allocate(self._rows, self._heads, splits)
-        with self._host.kernel("nsa_decode_window", workgroup, self._sweeps * splits) as kernel:
-            split, walker = self._sweeper(kernel)
-            oldest, seen = maximum(walker.first_position + 1 - reach, 0), walker.position + 1
-
-            def sees(position: Expr, key: Expr) -> Expr:
-                return (key <= position) & (key > position - reach)
-
-            route = Route(keys, values, ceil_div(seen - oldest, count), lambda n: (oldest + n * count, seen), sees=sees)
+        workgroup = Workgroup(tuning.warps, resident=tuning.selecting_workgroups)
+        with self._host.kernel("nsa_decode_window", workgroup, self._units * splits) as kernel:
+            units = kernel.number(self._units)
+            split, walker = kernel.item // units, Walker(kernel, op, self._heads, self.schedule, kernel.item % units)
+            seen = walker.position + 1
+            oldest = maximum(seen - reach, 0)
+            route = Route(
+                keys, values, ceil_div(seen - oldest, tuning.keys), lambda n: (oldest + n * tuning.keys, seen)
+            )
             walker.leave(walker.walk(route, split, kernel.number(splits)), window, split)
         return window
 
@@ -114,16 +101,19 @@ class _Step:
         op, heads, tuning = self._op, self._heads, self.schedule.tuning
         keys = tuning.keys
         entry_tiles = ceil_div(capacity(op) // op.block_size, keys) * self._entries.per_block
-        splits = self._splits(_share(tuning.scanning_workgroups, self._sweeps), entry_tiles)
+        splits = self._splits(self._share(tuning.scanning_workgroups), entry_tiles)
         compressed = Partials.allocate(self._rows, heads, splits)
         logits_type = tensor_type([None, None, heads.queries, keys], ir.F32Type.get())
         logits = allocate(logits_type, [self._rows, entry_tiles])
 
         # It takes no more registers than a workgroup of `select`, so that one of those fits beside it.
-        workgroup = self._sweeping(max(tuning.scanning_workgroups, tuning.selecting_workgroups))
-        with self._host.kernel("nsa_decode_scan", workgroup, self._sweeps * splits) as kernel:
-            split, walker = self._sweeper(kernel)
-            step, route = kernel.number(splits), self._entries.route(walker.position, keys)
+        workgroup = Workgroup(tuning.warps, resident=max(tuning.scanning_workgroups, tuning.selecting_workgroups))
+        with self._host.kernel("nsa_decode_scan", workgroup, self._units * splits) as kernel:
+            # A token's groups run side by side, since their keys are neighbours in memory.
+            units = kernel.number(self._units)
+            split, walker = kernel.item // units, Walker(kernel, op, heads, self.schedule, kernel.item % units)
+            strides, step = (walker.position + 1) // self._entries.stride, kernel.number(splits)
+            route = self._entries.route(strides, keys)
 
             def on_products(tile: Expr, products: Expr) -> None:
                 with when(tile + step * tuning.last_tiles >= route.tiles):
@@ -142,7 +132,7 @@ class _Step:
         op, heads, tuning = self._op, self._heads, self.schedule.tuning
         block_tiles, reach = index(op.slots * self._parts), min(window, _LONGEST_WINDOW)
         window_tiles = ceil_div(minimum(capacity(op), reach), tuning.keys)
-        share, window_splits = _share(tuning.selecting_workgroups, self._units), index(0)
+        share, window_splits = self._share(tuning.selecting_workgroups), index(0)
         if window:
             window_splits = self._splits(share * window_tiles // (block_tiles + window_tiles), window_tiles)
         block_splits = self._splits(share - window_splits, block_tiles)

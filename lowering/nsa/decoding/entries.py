@@ -26,15 +26,15 @@ class Entries:
             return cls(op.pooled_keys, op.pooled_values, op.block_size)
         return cls(op.k_cmp_pages, op.v_cmp_pages, op.stride, op.block_size // op.stride, op.entry_length // op.stride)
 
-    def route(self, position: Expr, tile_keys: int) -> Route:
-        """A query sees as many rows as there are whole strides up to it, less the unused ones at the start."""
-        each, unused, stop = self.per_block, self.strides - 1, (position + 1) // self.stride
+    def route(self, stop: Expr, tile_keys: int) -> Route:
+        """Over the rows before `stop`, which is the number of whole strides that a query sees."""
+        each, unused = self.per_block, self.strides - 1
         tiles = ceil_div(maximum(stop - unused, 0) if unused else stop, tile_keys * each) * each
 
         def span(tile: Expr) -> tuple[Expr, Expr]:
             return tile * tile_keys if each == 1 else tile // each * (tile_keys * each) + tile % each + unused, stop
 
-        return Route(self.keys, self.values, tiles, span, each, lambda p, rows: rows < (p + 1) // self.stride)
+        return Route(self.keys, self.values, tiles, span, each)
 
     def place(self, tile: Expr, tiles: Expr) -> Expr:
         """Of a tile's logits, in a workspace for so many tiles. Those of one offset are neighbours."""

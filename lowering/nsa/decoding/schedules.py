@@ -27,7 +27,6 @@ class Tuning:
     splits: int = 16  # of one branch
     ranked_tiles: int = 2  # of logits at a time, each of 4 blocks a thread
     merged_columns: int = 16  # by one warp, if there are many splits
-    shared_tokens: int = 1  # of a request, that share the loads of the compressed branch and the window, one to a warp
 
 
 TUNING = Tuning()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
@@ -10,7 +10,6 @@ from trilith.dialect.nsa.decoding import Paged
 from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import Expr, Operand, ceil_div, loop, maximum, minimum, where
 from trilith.language.tiles import Box, Buffer, Shared, iota
-from trilith.lowering.cuts import Cut
 from trilith.lowering.host import KernelScope
 from trilith.lowering.nsa.branch import Heads
 from trilith.lowering.nsa.decoding.partials import Partials
@@ -23,14 +22,13 @@ from trilith.lowering.products import WARP_ROWS
 
 @dataclass(frozen=True)
 class Route:
-    """The tiles of keys that a workgroup's tokens see between them. Keys are numbered within their request."""
+    """The tiles of keys that a query sees. Keys are numbered within their request."""
 
     keys: Value  # the caches that hold them
     values: Value
     tiles: Expr
     span: Callable[[Expr], tuple[Expr, Expr]]  # of a tile, or a column of them: its first key, and the visible end
     step: int = 1  # from one key of a tile to the next
-    sees: Callable[[Expr, Expr], Expr] | None = None  # whether a position sees a key; for tokens that share tiles
 
 
 def head_tiles(heads: Heads) -> int:
@@ -39,30 +37,14 @@ def head_tiles(heads: Heads) -> int:
 
 
 class Walker:
-    """Serves one token and up to 16 heads of one group. `unit` numbers those choices.
+    """Serves one token and up to 16 heads of one group. `unit` numbers those choices."""
 
-    With a `cut` it serves one piece's tokens, which share each tile. Each has a warp, and `position` is the last's.
-    """
-
-    def __init__(
-        self, kernel: KernelScope, op: Paged, heads: Heads, schedule: Schedule, unit: Expr, cut: Cut | None = None
-    ) -> None:
+    def __init__(self, kernel: KernelScope, op: Paged, heads: Heads, schedule: Schedule, unit: Expr) -> None:
         self._kernel, self._heads, self._schedule, self._scale = kernel, heads, schedule, op.scale
         self._requests, tiles = Requests(kernel, op), head_tiles(heads)
         self.row, self.group = unit // (heads.groups * tiles), unit // tiles % heads.groups
         self.head_tile = unit % tiles
-        self._row_limit: dict[int, Operand] = {}
-        if cut is None:
-            self._tokens, self._multiply = 1, schedule.multiply
-            self._request, self.position, self._page_count = self._requests.locate(self.row)
-            self.first_position = self.position
-        else:
-            self._tokens, self._multiply = schedule.tuning.shared_tokens, replace(schedule.multiply, column_warps=1)
-            piece = cut.piece(kernel, self.row)
-            self.row, self._row_limit[0] = piece.first, piece.stop
-            self._request, last, self._page_count = self._requests.locate(maximum(piece.stop - 1, 0))
-            self.position = where(piece.stop > piece.first, last, -1)
-            self.first_position = self.position - maximum(piece.stop - piece.first - 1, 0)
+        self._request, self.position, self._page_count = self._requests.locate(self.row)
         self._query = self.box(kernel.buffer(op.q, 2), [0], [schedule.key_width])
 
     def box(self, buffer: Buffer, origins: list[Operand], extents: list[int], between: Sequence[Expr] = ()) -> Box:
@@ -70,11 +52,7 @@ class Walker:
         first, outer = self.group * self._heads.group_size, [self.row, *between]
         limits = {len(outer): first + self._heads.group_size} if self._heads.group_size % WARP_ROWS else {}
         head = first + self.head_tile * WARP_ROWS
-        return buffer.box(
-            [*outer, head, *origins],
-            [self._tokens, *[1] * len(between), WARP_ROWS, *extents],
-            {**self._row_limit, **limits},
-        )
+        return buffer.box([*outer, head, *origins], [*[1] * len(outer), WARP_ROWS, *extents], limits)
 
     def walk(
         self, route: Route, split: Expr, splits: Expr, on_products: Callable[[Expr, Expr], None] | None = None
@@ -85,12 +63,11 @@ class Walker:
         caches = [kernel.buffer(cache, 2) for cache in (route.keys, route.values)]
         widths = schedule.key_width, schedule.value_width
         keys, values = rings = [stream(schedule.tuning.depth, (count, width), element) for width in widths]
-        query = Shared.allocate((self._tokens * WARP_ROWS, schedule.key_width), element)
+        query = Shared.allocate((WARP_ROWS, schedule.key_width), element)
         rows = Shared.allocate((listed * count, 1), integer(32))
-        # Warps that share the columns each need every score.
-        exchange = Shared.allocate((WARP_ROWS, count), ir.F32Type.get()) if self._tokens == 1 else None
+        exchange = Shared.allocate((WARP_ROWS, count), ir.F32Type.get())  # Every warp needs every score.
 
-        softmax = OnlineSoftmax(self._tokens * WARP_ROWS, schedule.value_width, self._scale)
+        softmax = OnlineSoftmax(WARP_ROWS, schedule.value_width, self._scale)
         turns = ceil_div(route.tiles - split, splits)
         # With one trip for certain, addresses are worked out while the request's length is on its way.
         with loop(0, maximum(turns, 1), listed, carry=softmax.state) as done:
@@ -100,19 +77,15 @@ class Walker:
             with loop(0, minimum(turns - done, listed), carry=softmax.state) as turn:
                 for ring, cache, width in zip(rings, caches, widths, strict=True):
                     ring.fill(cache.listed_box(rows, [turn * count, self.group, 0], [count, 1, width]))
-                products = self._multiply(query, keys.consume().T).wait()
+                products = schedule.multiply(query, keys.consume().T).wait()
                 if on_products is not None:
                     on_products(first + turn * splits, products)
                 read = rows.lookup(turn * count + iota((1, count), 1))
-                scores = where(read >= 0, softmax.scores(products), where(read == MISSING, math.nan, HIDDEN))
-                if exchange is None:
-                    scores = where(self._visible(route, first + turn * splits), scores, HIDDEN)
-                else:
-                    exchange.store(scores)
+                exchange.store(where(read >= 0, softmax.scores(products), where(read == MISSING, math.nan, HIDDEN)))
                 held = values.consume()
                 keys.release()  # One barrier serves these three steps.
-                weights = softmax.weights(scores if exchange is None else exchange.load(), element)
-                softmax.weighted.set(self._multiply(weights, held, softmax.weighted).wait())
+                weights = softmax.weights(exchange.load(), element)
+                softmax.weighted.set(schedule.multiply(weights, held, softmax.weighted).wait())
                 values.release()
         return softmax
 
@@ -120,11 +93,6 @@ class Walker:
         kernel, attention = self._kernel, softmax.weighted * softmax.normaliser()
         self.box(kernel.buffer(partials.attention), [split, 0], [1, attention.shape[1]]).store(attention)
         self.box(kernel.buffer(partials.lse), [split], [1]).store(softmax.lse())
-
-    def _visible(self, route: Route, tile: Expr) -> Expr:
-        assert route.sees is not None
-        positions = maximum(self.first_position + iota((self._tokens * WARP_ROWS, 1), 0) // WARP_ROWS, -1)
-        return route.sees(positions, route.span(tile)[0] + iota((1, self._schedule.tuning.keys), 1) * route.step)
 
     def _rows(self, route: Route, first: Expr, splits: Expr) -> Expr:
         """Where the tiles' keys lie. A hidden one is not read: it may be a stale NaN, which no weight of 0 cancels."""
