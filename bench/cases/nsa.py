@@ -41,7 +41,8 @@ def _work(shape: Shape, keys_seen: Tensor, extra_bytes: int, timed: Pass = FORWA
     """`keys_seen` counts each position's keys. `extra_bytes` is what each query head moves beside its q and o."""
     widths = shape.key_width + shape.value_width
     moved = shape.tokens * ((shape.heads + shape.key_heads) * widths * HALF_BYTES + shape.heads * extra_bytes)
-    return Work(flops=int(timed.products * 2 * widths * shape.heads * int(keys_seen.sum())), bytes=timed.trips * moved)
+    flops = int(timed.products * 2 * widths * shape.heads * int(keys_seen.sum()))
+    return Work(flops=shape.batch * flops, bytes=shape.batch * timed.trips * moved)
 
 
 def _window_keys(shape: Shape) -> Tensor:
@@ -121,14 +122,14 @@ def whole_case(name: str, shape: Shape, timed: Pass, *, dense: bool = True) -> C
 
 
 def selection_case(name: str, shape: Shape, timed: Pass, pattern: str) -> Case:
+    entries = [Contender(TRILITH, partial(timed.trial, contenders.TRILITH_SELECTION))]
+    if shape.heads // shape.key_heads >= _FLA_GROUP:
+        entries.append(Contender("FLA", partial(timed.trial, contenders.FLA_SELECTION), slow=True, library=FLA))
     return Case(
         name=name,
         description=f"selected_attention, {timed.description}, {shape}, {BLOCKS} {pattern} blocks of {BLOCK}",
         inputs=partial(_selection_inputs, shape, pattern),
-        contenders=(
-            Contender(TRILITH, partial(timed.trial, contenders.TRILITH_SELECTION)),
-            Contender("FLA", partial(timed.trial, contenders.FLA_SELECTION), slow=True, library=FLA),
-        ),
+        contenders=tuple(entries),
         timers=(COLD_L2,),
         work=_work(shape, _selected_keys(shape), torch.float32.itemsize, timed),
     )
@@ -156,13 +157,19 @@ def _cases() -> Iterator[Case]:
     variants = {
         "128-heads": usual._replace(heads=128, key_heads=8),
         "group-4": usual._replace(key_heads=16),
+        "32-8-heads": usual._replace(heads=32, key_heads=8),
+        "32-4-heads": usual._replace(heads=32),
         "paper": usual._replace(key_width=192, paper=True),
     }
     for name, shape in variants.items():
         yield from (whole_case(f"nsa-{name}-{timed.description}", shape, timed) for timed in passes)
+    yield whole_case("nsa-short-4x4k", Shape(4 * _K, batch=4), STEP)
     for pattern in ("random", "local", *["learned"] * LEARNED_LISTS.exists()):
         for timed in passes:
             yield selection_case(f"nsa-selection-{pattern}-{timed.description}", usual, timed, pattern)
+    yield from (
+        selection_case(f"nsa-32-8-local-{each.description}", variants["32-8-heads"], each, "local") for each in passes
+    )
     yield window_case("nsa-window-64k", usual)
     for size in (64, 320, 640):
         yield whole_case(f"nsa-memory-{size}k", Shape(size * _K, heads=16, key_heads=1), STEP, dense=False)

@@ -32,20 +32,22 @@ class Shape(NamedTuple):
     key_width: int = 128
     value_width: int = 128
     paper: bool = False  # overlapping entries from the caller, and keys and values for each branch
+    batch: int = 1
 
     def __str__(self) -> str:
         widths = self.key_width if self.key_width == self.value_width else f"{self.key_width}/{self.value_width}"
-        return f"{self.tokens} tokens, {self.heads}/{self.key_heads} heads of {widths}"
+        tokens = self.tokens if self.batch == 1 else f"{self.batch} x {self.tokens}"
+        return f"{tokens} tokens, {self.heads}/{self.key_heads} heads of {widths}"
 
 
 def inputs(shape: Shape, draw: Draw) -> Inputs:
     lengths = {"": shape.tokens}
     if shape.paper:
         lengths |= {"_cmp": (shape.tokens - ENTRY_LENGTH) // STRIDE + 1, "_swa": shape.tokens}
-    x = queries_and_gates(draw, 1, shape.tokens, shape.heads, shape.key_width)
+    x = queries_and_gates(draw, shape.batch, shape.tokens, shape.heads, shape.key_width)
     for branch, length in lengths.items():
-        x[f"k{branch}"] = draw.normal(1, length, shape.key_heads, shape.key_width)
-        x[f"v{branch}"] = draw.normal(1, length, shape.key_heads, shape.value_width)
+        x[f"k{branch}"] = draw.normal(shape.batch, length, shape.key_heads, shape.key_width)
+        x[f"v{branch}"] = draw.normal(shape.batch, length, shape.key_heads, shape.value_width)
     return x
 
 

@@ -91,7 +91,7 @@ class Attention:
         key_tiles = KeyTiles(
             self._place, key_range, schedule.keys, schedule.tail_for(key_range.longest and key_range.longest + slack)
         )
-        if not schedule.software_pipelined:
+        if schedule.rescales_lazily or not schedule.software_pipelined:
             key_tiles.visit(step, softmax.state)
             return
         with when(key_tiles.start < key_tiles.tail, carry=softmax.state):

@@ -52,7 +52,7 @@ class Schedule:
     merges_lists: bool = False  # whether a tile's tokens go down the union of their lists of blocks
     warp_rows: int = WARP_ROWS
     stores_afresh: bool = False  # whether the result's addresses are worked out again, for want of registers
-    rescales_lazily: bool = False  # whether the sums are rescaled only once a row's maximum has grown by much
+    rescales_lazily: bool = False  # whether sums are rescaled only once a maximum has grown by much; no pipelining
     reads_ahead: bool = False  # whether a tile moves to registers, and frees its slot, before it is multiplied
     forms_statistics: bool = False  # whether a kernel for dq works out the rows' statistics, which spares a kernel
 

@@ -68,7 +68,8 @@ class OnlineSoftmax:
 class LazySoftmax(OnlineSoftmax):
     """A row's peak stays until a score passes it by the headroom, so a warp seldom has anything to rescale.
 
-    Each row decides for itself, and so has the same bits whichever rows share its warp.
+    Each row decides for itself, and so has the same bits whichever rows share its warp. Keys come through `weights`
+    alone.
     """
 
     def __init__(self, rows: int, width: int, scale: float) -> None:
@@ -83,6 +84,13 @@ class LazySoftmax(OnlineSoftmax):
         self._total.set(where(lse == HIDDEN, 0.0, self._total))
         self._peak.set(maximum(self._peak, _LOWEST))
 
+    def weights(self, scores: Expr, element: ir.Type) -> Expr:
+        with when(bound(scores > self._limit), carry=self.state):
+            self.rescale(self._raise_peaks(scores))
+        weights = exp2(fma(scores, self._exponent, -self._peak))
+        self._total.set(self._total + reduce(weights, "sum"))
+        return weights.to(element)
+
     def _raise_peaks(self, scores: Expr) -> Expr:
         """Gives the decay, which is exactly 1 for the rows that keep theirs."""
         highest = reduce(scores, "max")
@@ -93,23 +101,3 @@ class LazySoftmax(OnlineSoftmax):
         self._limit.set(where(passed, highest + _HEADROOM / self._exponent, self._limit))
         self._total.set(self._total * decay)
         return decay
-
-    def _weigh(self, scores: Expr) -> Expr:
-        weights = exp2(fma(scores, self._exponent, -self._peak))
-        self._total.set(self._total + reduce(weights, "sum"))
-        return weights
-
-    def update(self, scores: Expr) -> tuple[Expr, Expr]:
-        decay = Variable(full((scores.shape[0], 1), 1.0))
-        with when(bound(scores > self._limit), carry=[decay, self._limit, self._peak, self._total]):
-            decay.set(self._raise_peaks(scores))
-        return self._weigh(scores), decay
-
-    def rescale(self, decay: Expr) -> None:
-        with when(bound(decay != 1.0), carry=[self.weighted]):
-            super().rescale(decay)
-
-    def weights(self, scores: Expr, element: ir.Type) -> Expr:
-        with when(bound(scores > self._limit), carry=self.state):
-            super().rescale(self._raise_peaks(scores))
-        return self._weigh(scores).to(element)

@@ -66,7 +66,7 @@ def test_the_nsa_check_tells_right_from_wrong(paper):
     "case",
     [
         nsa.whole_case("backward", few_heads(1200), nsa.BACKWARD),
-        nsa.whole_case("paper", few_heads(1200, key_width=48, paper=True), nsa.STEP),
+        nsa.whole_case("paper", few_heads(1200, key_width=48, paper=True, batch=2), nsa.STEP),
         nsa.selection_case("selection", few_heads(1200), nsa.BACKWARD, "random"),
     ],
     ids=lambda case: case.name,

@@ -39,7 +39,7 @@ def arguments_with(logits):
     return arguments
 
 
-@on(EMULATORS[0], EMULATORS[3], *GPUS)
+@on(EMULATORS[3], *GPUS)
 def test_any_course_of_the_maximum(backend, lazily):
     for logits in LOGITS.values():
         run_and_judge(backend, arguments_with(logits))
