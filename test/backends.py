@@ -1,13 +1,15 @@
 """Where a test runs: on the PyTorch reference, on the emulator, or on a GPU with one target's code."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import trilith
+from test.gpu_memory import A_FEW
 from trilith._torch.accuracy import TOLERANCES, relative_error
 from trilith.dialect.targets import TARGETS
 
@@ -57,9 +59,9 @@ EMULATORS = [Backend("emulator", target) for target in TARGETS]
 GPUS = [Backend("gpu", target) for target in _CAPABILITIES]
 
 
-def parameter(backend, *others, quick=False):
+def parameter(backend, *others, quick=False, marks=()):
     """The emulator's runs are left out of the quick tier unless `quick` is set."""
-    marks = [pytest.mark.gpu] if backend.kind == "gpu" else []
+    marks = [*marks, pytest.mark.gpu] if backend.kind == "gpu" else [*marks]
     if backend.kind == "emulator" and not quick:
         marks.append(pytest.mark.slow)
     return pytest.param(backend, *others, marks=marks, id="-".join(map(str, (*others, backend))))
@@ -86,7 +88,8 @@ def over(cases):
             emulators = [emulators[number % len(emulators)]]
         backends = [] if case.tier == "full" else [REFERENCE, *emulators]
         backends += [backend for backend in GPUS if backend.takes(case.dtype)]
-        parameters += [parameter(backend, case, quick=case.tier == "quick") for backend in backends]
+        marks = [pytest.mark.gpu_memory(A_FEW)] * (case.tier == "full")
+        parameters += [parameter(backend, case, quick=case.tier == "quick", marks=marks) for backend in backends]
     return pytest.mark.parametrize(("backend", "case"), parameters)
 
 
@@ -97,6 +100,16 @@ def bits(tensor):
 
 def in_float64(tree):
     return tree_map_only(torch.Tensor, lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, tree)
+
+
+@contextmanager
+def references_everywhere():
+    """Within this block the ops run their references on a GPU too, which is quicker for large cases."""
+    with (
+        patch("trilith._torch.calls.current_target", lambda device: None),
+        patch("trilith._torch.registration._runs_the_reference", lambda tensors: True),
+    ):
+        yield
 
 
 def assert_close(found, expected, dtype=None):

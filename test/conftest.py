@@ -1,4 +1,4 @@
-"""What every test shares: the reasons to skip, a disk cache of the run's own, and a quieter garbage collector."""
+"""What every test shares: the reasons to skip, a disk cache of its run, the GPU, and a quieter garbage collector."""
 
 import gc
 import importlib.util
@@ -13,6 +13,7 @@ def pytest_configure(config):
     gc.set_threshold(2_000_000)  # The emulator makes millions of objects, and few cycles.
     # xdist starts its workers later, so they inherit the variables. They fill the cores, as do the processes of tests.
     os.environ.setdefault("TRILITH_COMPILE_JOBS", "1")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     os.environ.setdefault("TRILITH_QUIET", "1")
     if not os.environ.get("TRILITH_CACHE_DIR"):
         directory = os.environ["TRILITH_CACHE_DIR"] = tempfile.mkdtemp(prefix="trilith-cache-")
@@ -41,6 +42,17 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a GPU, and torch finds none")
     if item.get_closest_marker("iree") and not has_iree():
         pytest.skip("needs iree-base-compiler, which links gfx950 code objects")
+
+
+@pytest.fixture(autouse=True)
+def _gpu_memory(request, tmp_path_factory):
+    if not request.node.get_closest_marker("gpu"):
+        yield
+        return
+    from test.gpu_memory import room_for
+
+    with room_for(request.node, tmp_path_factory.getbasetemp().parent):  # which xdist's workers have in common
+        yield
 
 
 def has_iree():

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from graphlib import TopologicalSorter
 
-import grimp
 import pytest
 
 from trilith.dialect import kda
@@ -21,6 +20,8 @@ def test_declarations_import_neither_torch_nor_mlir():
 
 
 def test_no_modules_import_each_other_in_a_cycle():
+    import grimp  # A host that runs only the GPU's tests need not have it.
+
     graph = grimp.build_graph("trilith", exclude_type_checking_imports=True, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)

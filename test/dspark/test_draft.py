@@ -97,6 +97,7 @@ def test_rows_that_lie_2_to_the_31_elements_apart(backend):
 
 
 @pytest.mark.gpu
+@pytest.mark.gpu_memory(16)
 def test_logits_of_more_than_2_to_the_31_elements():
     base = torch.zeros(2100, 7, 151936, dtype=torch.float16, device="cuda")
     expected = torch.randint(151936, (2100, 7), device="cuda")

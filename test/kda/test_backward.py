@@ -309,11 +309,9 @@ def test_a_loss_on_the_final_state_alone(backend):
 
 
 @on(GPUS[0])
+@pytest.mark.gpu_memory(56)
 def test_offsets_past_32_bits(backend):
     """The last sequence in tensors of more than 2^31 elements gets the bits that it gets alone."""
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 60 * 2**30:
-        pytest.skip("needs 60 GiB of GPU memory")
     case, before = replace(TUNED, lengths=(128,), heads=64, value_heads=64, value_width=32, state=False), 2**18
     short = backend.place(case.inputs())
     long = short | {name: pad(short[name], (0, 0, 0, 0, before, 0)) for name in "qkvg"}

@@ -210,9 +210,8 @@ def test_prefill_then_decode_equals_one_long_run(backend, case, seed):
 
 
 @pytest.mark.gpu
+@pytest.mark.gpu_memory(36)
 def test_offsets_past_32_bits():
-    if torch.cuda.mem_get_info()[0] < 36 << 30:
-        pytest.skip("needs 36 GiB of free GPU memory")
     backend, length = Backend("gpu", "sm_90a"), 2**18 + 200
     tail = backend.place(replace(BOUNDED, lengths=(100,), value_heads=64, key_width=128, value_width=128).inputs())
     inputs = tail | {"cu_seqlens": torch.tensor([length - 100, length], dtype=torch.int32, device="cuda")}

@@ -96,9 +96,8 @@ def test_gaps_between_channels(backend, copied):
 
 
 @pytest.mark.gpu
+@pytest.mark.gpu_memory(10)
 def test_a_graph_follows_a_projection_into_a_pool_past_32_bits():
-    if torch.cuda.mem_get_info()[0] < 10 << 30:
-        pytest.skip("needs 10 GiB of free GPU memory")
     backend, inputs, graph = GPUS[0], CASE.inputs(), torch.cuda.CUDAGraph()
     placed, page = from_one_projection(backend.place(inputs)), 20 * (2**26 - 2**23)
     pool = torch.empty(2 * page + 480, device="cuda").as_strided((3, 2, 12, 20), (page, 240, 20, 1))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from test.backends import GPUS, bits, in_float64, on, over
+from test.backends import GPUS, bits, in_float64, on, over, references_everywhere
 from test.nsa.cases import (
     GATES,
     PRIMITIVE,
@@ -28,13 +28,6 @@ from trilith import nsa
 CASES = [replace(case, tier="single") if case.tier == "small" else case for case in PRIMITIVE]
 
 
-@pytest.fixture(autouse=True)
-def _give_memory_back():
-    """The reference keeps gigabytes of logits for autograd, and other processes may be testing on the same GPU."""
-    yield
-    torch.cuda.empty_cache()
-
-
 @over(TRAINING)
 def test_whole_op(backend, case):
     train_and_judge(backend, case.arguments())
@@ -42,12 +35,14 @@ def test_whole_op(backend, case):
 
 def judge(backend, function, arguments):
     """`function` takes the arguments and gives a tuple of results."""
-    given, exact = trainable(backend.place(arguments)), trainable(in_float64(arguments))
+    arguments = backend.place(arguments)
+    given, exact = trainable(arguments), trainable(in_float64(arguments))
     results = backend.run(function, given)
     d_results = [upstream(result) for result in results]
     found = gradients(given, results, d_results)
-    expected = gradients(exact, function(exact), [each.double().cpu() for each in d_results])
-    assert_gradients({name: gradient.cpu() for name, gradient in found.items()}, expected, arguments["q"].dtype)
+    with references_everywhere():
+        expected = gradients(exact, function(exact), in_float64(d_results))
+    assert_gradients(found, expected, arguments["q"].dtype)
 
 
 def options(arguments):

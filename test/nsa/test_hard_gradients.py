@@ -153,16 +153,8 @@ def test_wild_entry_boundaries_stay_in_bounds(backend, second):
     train(backend, arguments | {"cu_entries": torch.tensor([0, second, 8], dtype=torch.int32)})
 
 
-@pytest.fixture
-def large_memory():
-    if torch.cuda.get_device_properties(0).total_memory < 64 * 2**30:
-        pytest.skip("needs a GPU with 64 GiB of memory")
-    yield
-    torch.cuda.empty_cache()
-
-
 @pytest.mark.gpu
-@pytest.mark.usefixtures("large_memory")
+@pytest.mark.gpu_memory(56)
 def test_past_two_to_the_31_elements():
     """Only the last rows get a gradient, so the reference of those alone gives that of every key."""
     tokens, last, half = 131200, slice(-4, None), {"dtype": torch.float16, "device": "cuda"}

@@ -18,22 +18,12 @@ from trilith._torch.accuracy import relative_error
 from trilith.dspark import draft, verify
 from trilith.kda import chunk_kda, fused_recurrent_kda
 
-pytestmark = on(REFERENCE, GPUS[0])
+pytestmark = [on(REFERENCE, GPUS[0]), pytest.mark.gpu_memory(46)]
 
 KDA = Case(
     "huge", (256,), key_width=128, value_width=128, dtype=torch.bfloat16, fused=True, state=False, gate="bounded"
 )
 BY_TOKEN = ("q", "k", "v", "g", "beta")
-
-
-@pytest.fixture(autouse=True)
-def _room(backend):
-    if backend.kind == "gpu":
-        torch.cuda.empty_cache()
-        if torch.cuda.mem_get_info()[0] < 60 * 2**30:
-            pytest.skip("needs 60 GiB of free GPU memory")
-    yield
-    torch.cuda.empty_cache()
 
 
 def rows_before(backend, tensor, elements=2**31):

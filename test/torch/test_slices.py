@@ -135,9 +135,8 @@ def test_a_compiled_function_passes_its_slices_on(backend):
 
 
 @pytest.mark.gpu
+@pytest.mark.gpu_memory(12)
 def test_sequences_that_lie_more_than_32_bits_apart():
-    if torch.cuda.mem_get_info()[0] < 12 << 30:
-        pytest.skip("needs 12 GiB of free GPU memory")
     inputs = GPUS[0].place(replace(KDA, lengths=(70,) * 3, heads=2, key_width=128, value_width=128).inputs())
     storage = torch.empty(3, 2**30 + 2**28, dtype=torch.float16, device="cuda")
     parts = storage[:, : 70 * 1024].view(3, 70, 4, 2, 128).unbind(2)

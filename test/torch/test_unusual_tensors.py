@@ -114,17 +114,8 @@ def test_wild_boundaries_stay_in_bounds(backend, queries, keys):
     assert_close(found[:, :3], backend.run(nsa.parallel_nsa, **arguments)[:, :3])
 
 
-@pytest.fixture
-def large_memory():
-    """The tests that ask for this loop over the targets, so that parallel workers do not fill the GPU."""
-    if torch.cuda.get_device_properties(0).total_memory < 48 * 2**30:
-        pytest.skip("needs a GPU with 48 GiB of memory")
-    yield
-    torch.cuda.empty_cache()
-
-
 @pytest.mark.gpu
-@pytest.mark.usefixtures("large_memory")
+@pytest.mark.gpu_memory(40)
 @pytest.mark.parametrize(("batch", "queries", "keys"), [(1, 131200, 131200), (65, 1, 32768)], ids=["queries", "keys"])
 def test_nsa_past_two_to_the_31_elements(batch, queries, keys):
     q, k = torch.randn(batch, queries, 128, 128, **HALF), torch.randn(batch, keys, 8, 128, **HALF)
@@ -141,7 +132,7 @@ def test_nsa_past_two_to_the_31_elements(batch, queries, keys):
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("large_memory")
+@pytest.mark.gpu_memory(40)
 def test_markov_logits_past_two_to_the_31_elements():
     base, embedding = torch.randn(15408, 151936, **HALF), torch.randn(2**23 + 8, 256, **HALF)
     ids = len(embedding) - 1 - torch.arange(len(base), device="cuda").flip(0)
