@@ -8,12 +8,20 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
-from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, lift, log, loop
-from trilith.language.tiles import Box, Multiplier, Ring, Shared, full
+from trilith.dialect.scalars import element_info, f32
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, lift, log, loop, when, where
+from trilith.language.tiles import Box, Multiplier, Ring, Shared, bound, full
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.chunks import Span
-from trilith.lowering.kda.inputs import Gates, inverse_norm, inverse_norm_in_steps, squares
+from trilith.lowering.kda.inputs import (
+    Gates,
+    inverse_norm,
+    inverse_norm_in_steps,
+    inverse_root,
+    squares,
+    squares_by_product,
+)
 from trilith.lowering.kda.schedules import PrepareSchedule
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import largest
@@ -32,6 +40,7 @@ class Channels:
     undecayed_rows: Expr | None = None  # See `FirstDecays`.
     norms: Mapping[str, Shared] = field(default_factory=dict)  # inverse, of q and k, if there are other channels
     scale: Expr | float | None = None  # of the queries, likewise
+    rings: Mapping[str, Ring] = field(default_factory=dict)  # by the input's name, once `fetching` has begun
 
     @property
     def element(self) -> ir.Type:
@@ -57,12 +66,21 @@ class Channels:
         box = self.kernel.buffer(x, 2).box([self.span.first, self.head], [CHUNK, 1], {0: self.span.stop})
         return box.load((1, CHUNK))
 
-    def fetch(self) -> list[Ring]:
-        """Starts to copy the queries and the keys."""
-        rings = [Ring(1, (CHUNK, self.schedule.channels), self.element) for _ in "qk"]
-        for ring, x in zip(rings, (self.op.q, self.op.k), strict=True):
-            ring.fill(self._box(x))
-        return rings
+    def fetching(self) -> "Channels":
+        """Starts to copy the queries and the keys, and before them the gates if the schedule says so."""
+        rings = {}
+        for name in "gqk" if "ring" in self.schedule.trial and not self.op.has_head_gate else "qk":
+            x = getattr(self.op, name)
+            rings[name] = Ring(1, (CHUNK, self.schedule.channels), x.type.element_type)
+            rings[name].fill(self._box(x))
+        return replace(self, rings=rings)
+
+    def log_decays(self, unit: float) -> Expr:
+        """Natural logs times `unit`, for results of 16 bits."""
+        if "g" not in self.rings:
+            return self.gates.log_decays(self.raw_gates(), self.column, unit, rough=True)
+        formula = self.gates.formula(self.schedule.channels, self.column, unit, rough=True)
+        return formula(self.rings["g"].take())
 
     def with_norms_of_all(self) -> "Channels":
         """For a head that has several tiles of channels."""
@@ -80,11 +98,30 @@ class Channels:
         self.kernel.buffer(self.query_norms).box([self.span.number, self.head], [1, 1]).store(norm)
         return query_unit(norm).inverse * lift(self.op.scale)
 
-    def factors(self, name: str, *parts: Expr) -> Expr:
+    def factors(self, name: str, *parts: Expr, total: Expr | None = None) -> Expr:
         """What normalises each row of q or k, if the op asks. The parts hold these channels of it."""
         if name in self.norms:
             return self.norms[name].load()
-        return inverse_norm(*parts) if self.op.normalize else full((CHUNK, 1), 1.0)
+        return inverse_norm(*parts, total=total) if self.op.normalize else full((CHUNK, 1), 1.0)
+
+    def scaled(self, name: str, rows: Shared, multiply: Multiplier) -> tuple[Expr, Expr]:
+        """q or k, normalised if the op asks and with its scale, and the `squares` of that.
+
+        Split in two, a factor of 16 bits rounds no more than one of f32. Few rows lack the range for that.
+        """
+        x = rows.load()
+        total = squares_by_product(multiply, x, rows)
+        if name == "k" and not self.op.normalize:
+            return x, total
+        scale = self.query_scale(lambda: total) if name == "q" else 1.0
+        factors = (inverse_root(total + kda.NORM_EPSILON) if self.op.normalize else full((CHUNK, 1), 1.0)) * scale
+        coarse, most = factors.to(x.element), 2.0**13 if element_info(x.element).lacks_range else 2.0**100
+        result = Variable(fma(x, coarse, x * (factors - coarse.to(f32())).to(x.element)))
+        is_extreme = ~((abs(factors) >= 1 / most) & (abs(factors) <= most))
+        with when(bound(is_extreme), carry=[result]):
+            x = rows.load()
+            result.set(where(is_extreme, (x.to(f32()) * (self.factors(name, x) * scale)).to(x.element), result))
+        return result.snapshot(), total * factors * factors
 
     def boxes(self, *names: str) -> list[Box | None]:
         results = (self.results[name] for name in names)

@@ -19,10 +19,10 @@ from trilith.language.tiles import Multiplier, Shared, concat, iota, part, reduc
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.staging import shared
 
-_MAGNIFIED = 256  # lifts the slowest gates clear of f16's subnormal numbers
-_FLOOR = -250.0 * _MAGNIFIED  # decays to exactly 0, and is finite in f16
+MAGNIFIED = 256  # lifts the slowest gates clear of f16's subnormal numbers
+FLOOR = -250.0 * MAGNIFIED  # decays to exactly 0, and is finite in f16
 _ROWS_OF_ALL_WARPS = 8
-_UNIT = LOG2_E * _MAGNIFIED  # a natural log of 1
+UNIT = LOG2_E * MAGNIFIED  # a natural log of 1
 SQUARE = (CHUNK, CHUNK)
 
 
@@ -64,10 +64,10 @@ class Decays:
         gate, raw, tokens = channels.gates, channels.raw_gates(), channels.tokens
         rounded, sums, shape = [], lift(-0.0), (CHUNK // 2, raw.shape[1])
         for first in (0, shape[0]):
-            gates = gate.log_decays(part(raw, (first, 0), shape), channels.column, _UNIT)
+            gates = gate.log_decays(part(raw, (first, 0), shape), channels.column, UNIT)
             if first == 0 and channels.undecayed_rows is not None:
                 gates = where(iota((shape[0], 1), 0) < channels.undecayed_rows, 0.0, gates)
-            floored = gates if gate.least * _UNIT >= _FLOOR else where(gates < _FLOOR, _FLOOR, gates)
+            floored = gates if gate.least * UNIT >= FLOOR else where(gates < FLOOR, FLOOR, gates)
             rounded.append(floored.to(fine_type(gate.op.q.type.element_type)))
             sums = _within_threads(gates * where(iota((shape[0], 1), 0) + first < tokens, 1.0, 0.0)) + sums
             schedule_barrier(sums)
@@ -75,12 +75,12 @@ class Decays:
 
     def whole(self) -> Expr:
         """The decay across the chunk, as one row."""
-        return exp2(reduce(self.sums, "sum", axis=0) * (1 / _MAGNIFIED))
+        return exp2(reduce(self.sums, "sum", axis=0) * (1 / MAGNIFIED))
 
     def exponents(self, boundary: Operand) -> Expr:
         """The base-2 log of the decay between each row and the boundary just before the row `boundary`."""
         between = columns_before(boundary) ^ columns_before(row_numbers() + 1)
-        ones = where(between, 1 / _MAGNIFIED, 0.0).to(self.gates.element)
+        ones = where(between, 1 / MAGNIFIED, 0.0).to(self.gates.element)
         return self.multiply(ones, self.gates).wait()
 
     def factors(self, boundary: Operand) -> Expr:

@@ -18,7 +18,7 @@ from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, absolut
 from trilith.language.tiles import Shared, bound, concat, fold, full, iota, part, reshape
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.decay import row_numbers
-from trilith.lowering.kda.inputs import squares
+from trilith.lowering.kda.inputs import squares, squares_by_product
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.triangles import below_diagonal
 from trilith.lowering.kda.units import Unit, peak, power_of_two
@@ -44,7 +44,7 @@ def _half_bits(op: kda.Prepare) -> float:
 
 
 def by_halves(channels: Channels) -> tuple[Expr, Expr]:
-    element, rings = channels.element, channels.fetch()
+    element, rings = channels.element, [channels.rings[name] for name in "qk"]
     decays = _Decays(channels)
     queries, keys = (ring.consume() for ring in rings)  # Their centred forms take their places.
     q_rows, k_rows = _Rows(channels, "q", queries, channels.op.scale), _Rows(channels, "k", keys, 1.0)
@@ -70,7 +70,8 @@ def by_halves(channels: Channels) -> tuple[Expr, Expr]:
     for ring in rings:
         ring.release()
     columns = k_rows.units.T.load()
-    return scores * q_rows.units.load() * columns, overlaps * k_rows.units.load().to(f32()) * columns.to(f32())
+    overlaps = overlaps * k_rows.units.load().to(f32()) * columns.to(f32())
+    return scores * q_rows.units.load() * columns, below_diagonal(overlaps)
 
 
 class _Rows:
@@ -78,9 +79,14 @@ class _Rows:
 
     def __init__(self, channels: Channels, name: str, raw: Shared, scale: float) -> None:
         mantissa, power = math.frexp(scale) if scale != 1 else (1.0, 0)
-        parts = [raw.part((0, column), (CHUNK, _PART_WIDTH)) for column in range(0, raw.shape[1], _PART_WIDTH)]
-        factors, units = channels.factors(name, *parts) * mantissa, Variable(full((CHUNK, 1), 1.0))
-        squared = squares(*parts) * factors * factors
+        if (in_warp := channels.schedule.in_warp) and "norms" in channels.schedule.trial:
+            parts = [raw.load()]
+            total = squares_by_product(in_warp.multiply, parts[0], raw)
+        else:
+            parts = [raw.part((0, column), (CHUNK, _PART_WIDTH)) for column in range(0, raw.shape[1], _PART_WIDTH)]
+            total = squares(*parts)
+        factors, units = channels.factors(name, *parts, total=total) * mantissa, Variable(full((CHUNK, 1), 1.0))
+        squared = total * factors * factors
         is_extreme = ~((squared >= 1 / _ORDINARY) & (squared <= _ORDINARY))
         with when(bound(is_extreme), carry=[units]):
             size = peak(*parts) * absolute(factors)
@@ -99,7 +105,7 @@ class _Decays:
 
     def __init__(self, channels: Channels) -> None:
         self.centre = centre = float(round(_half_bits(channels.op) / 2))
-        self._gates = channels.gates.log_decays(channels.raw_gates(), channels.column, LOG2_E)
+        self._gates = channels.log_decays(LOG2_E)
         totals = shared(fold(self._gates * where(row_numbers() < channels.tokens, 1.0, 0.0), _RUN))
         self._starts = Shared.allocate(totals.shape, totals.element)
         halves = [full((1, totals.shape[1]), 0.0)] * 2

@@ -22,7 +22,7 @@ from trilith.language.arithmetic import (
     when,
     where,
 )
-from trilith.language.tiles import bound, full, reduce
+from trilith.language.tiles import Multiplier, Shared, bound, full, iota, reduce
 from trilith.lowering.host import KernelScope
 
 _SHRINK = 2.0**-70  # after which the squares of any row have a finite sum
@@ -50,10 +50,17 @@ def squares(*parts: Expr, factor: float = 1) -> Expr:
     return reduce(sum((each * each for each in others), first * first), "sum")
 
 
-def inverse_norm(*parts: Expr) -> Expr:
-    """Of rows that each lie in one warp. Their squares seldom overflow, so what that needs stands in a branch."""
-    total = squares(*parts)
-    result = Variable(_inverse_root(total + kda.NORM_EPSILON))
+def squares_by_product(multiply: Multiplier, rows: Expr, copy: Shared) -> Expr:
+    """`squares`, from the diagonal of the rows' products with each other."""
+    products = multiply.diagonal_blocks(rows, copy.T)
+    is_diagonal = iota(products.shape, 1) ^ iota(products.shape, 0) % products.shape[1] == 0
+    return reduce(where(is_diagonal, products, 0.0), "sum")
+
+
+def inverse_norm(*parts: Expr, total: Expr | None = None) -> Expr:
+    """Of rows that each lie in one warp. `total` is their `squares`, whose rare overflow is handled in a branch."""
+    total = squares(*parts) if total is None else total
+    result = Variable(inverse_root(total + kda.NORM_EPSILON))
     if not element_info(parts[0].element).lacks_range:
         with when(bound(total == math.inf), carry=[result]):
             result.set(_unless_overflown(total, result, squares(*parts, factor=_SHRINK)))
@@ -67,19 +74,19 @@ def inverse_norm_in_steps(rows: int, width: int, step: int, load: Callable[[Expr
         x = load(column)
         total.set(total + squares(x))
         shrunk.set(shrunk + squares(x, factor=_SHRINK))
-    inverse = _inverse_root(total + kda.NORM_EPSILON)
+    inverse = inverse_root(total + kda.NORM_EPSILON)
     return inverse if element_info(x.element).lacks_range else _unless_overflown(total, inverse, shrunk)
 
 
 def _unless_overflown(total: Expr, inverse: Expr, shrunk: Expr) -> Expr:
-    return where(total == math.inf, _inverse_root(shrunk) * _SHRINK, inverse)
+    return where(total == math.inf, inverse_root(shrunk) * _SHRINK, inverse)
 
 
 def normalized(x: Expr) -> Expr:
     return x.to(f32()) * inverse_norm(x)
 
 
-def _inverse_root(x: Expr) -> Expr:
+def inverse_root(x: Expr) -> Expr:
     return exp2(log(x) * (-0.5 * LOG2_E))
 
 
@@ -117,11 +124,14 @@ class Gates:
 
     def log_decays(self, g: Expr, column: Operand, unit: float = 1.0, rough: bool = False) -> Expr:
         """Natural logs, times `unit`. Rows and columns that only pad `g` do not come out as zeros."""
-        if self.op.gate_form == "bounded":
-            rate, inverse = self.rate() * -LOG2_E, 1 / (self.least * unit)
-            bias = self.biased(full((1, g.shape[1]), -0.0), column) * rate
-            return 1.0 / (exp2(g.to(f32()) * rate + bias) * inverse + inverse)
+        return self.formula(g.shape[1], column, unit, rough)(g)
+
+    def formula(self, width: int, column: Operand, unit: float, rough: bool = False) -> Callable[[Expr], Expr]:
+        """That of `log_decays`. Its parameters are loaded here, which may be ahead of a wait for the gates."""
+        if self.op.gate_form not in ("bounded", "softplus"):
+            return lambda g: self.biased(g, column) * unit
+        rate, bias = self.rate(), self.biased(full((1, width), -0.0), column)
         if self.op.gate_form == "softplus":
-            bias = self.biased(full((1, g.shape[1]), -0.0), column) * LOG2_E
-            return softplus(g.to(f32()) * LOG2_E + bias, rough, LOG2_E) * (self.rate() * (-unit / LOG2_E))
-        return self.biased(g, column) * unit
+            return lambda g: softplus(g.to(f32()) * LOG2_E + bias * LOG2_E, rough, LOG2_E) * (rate * (-unit / LOG2_E))
+        slope, inverse = rate * -LOG2_E, 1 / (self.least * unit)
+        return lambda g: 1.0 / (exp2(g.to(f32()) * slope + bias * slope) * inverse + inverse)

@@ -10,6 +10,7 @@ from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, lift, loop, when, where
 from trilith.language.tiles import Shared, coalesce, full, iota, rematerialize
 from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.kda.blocks import by_blocks
 from trilith.lowering.kda.by_head import by_head
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.chunk_units import allocate_beside, solver_unit, stay_between_kernels
@@ -22,7 +23,7 @@ from trilith.lowering.kda.inputs import strength
 from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
 from trilith.lowering.kda.staging import shared
-from trilith.lowering.kda.triangles import below_diagonal, unit_inverse
+from trilith.lowering.kda.triangles import unit_inverse
 from trilith.lowering.kda.units import Unit, peak
 from trilith.lowering.rules import lowers
 
@@ -67,13 +68,15 @@ def _prepare(chunk: Channels, top_strengths: Value | None) -> None:
     is_one_step = op.q.type.shape[3] <= chunk.schedule.channels
     sums = None if is_one_step else _summed_pairs(chunk)
     betas = chunk.scalars(op.beta)
+    chunk = chunk.fetching() if is_one_step else chunk
+    early = shared(strength(betas, op.beta_form)) if "early" in chunk.schedule.trial else None
     scores, overlaps = sums or _pairs(chunk)
-    if is_one_step and fits_halves(op) and chunk.schedule.holds_operands:
+    if "r3" in chunk.schedule.trial or (is_one_step and fits_halves(op) and chunk.schedule.holds_operands):
         rematerialize()  # or earlier addresses would stay in the registers that the inverse needs
-    strengths = shared(strength(betas, op.beta_form))
+    strengths = early or shared(strength(betas, op.beta_form))
     chunk.store("scores", coalesce(scores.to(element)))
-    lower = below_diagonal(overlaps * -strengths.T.load())
-    inverse = unit_inverse(chunk.multiply, lower, fine_type(element))
+    in_warp = chunk.schedule.in_warp if "inverse" in chunk.schedule.trial else None
+    inverse = unit_inverse(chunk.multiply, in_warp, overlaps * -strengths.T.load(), fine_type(element))
     solver = inverse * (_solver_unit(chunk, strengths, top_strengths).inverse * strengths.load())
     remainder = solver - solver.to(element).to(f32())
     for name, tile in (("solver", solver), ("inverse", inverse), ("remainder", remainder)):
@@ -90,12 +93,14 @@ def _solver_unit(chunk: Channels, strengths: Shared, buffer: Value | None) -> Un
 
 
 def _pairs(chunk: Channels) -> tuple[Expr, Expr]:
-    """The scores, and the decayed products of keys with keys, which mean something only below the diagonal.
+    """The scores, and the decayed products of keys with keys, which lie below the diagonal.
 
     Each way to find them also stores the decays, and the decayed queries and keys.
     """
     if chunk.op.has_head_gate:
         return by_head(chunk)
+    if chunk.schedule.in_warp and "blocks" in chunk.schedule.trial:
+        return by_blocks(chunk, chunk.schedule.in_warp)
     return by_halves(chunk) if fits_halves(chunk.op) else by_rounds(chunk)
 
 
@@ -106,7 +111,7 @@ def _summed_pairs(chunk: Channels) -> tuple[Expr, Expr]:
     parked = shared(scores) if chunk.schedule.scores_in_shared else None
     with loop(0, chunk.op.q.type.shape[3], chunk.schedule.channels, carry=[scores, overlaps]) as column:
         rematerialize()
-        more_scores, more_overlaps = _pairs(replace(chunk, column=column))
+        more_scores, more_overlaps = _pairs(replace(chunk, column=column).fetching())
         overlaps.set(overlaps + more_overlaps)
         if parked is None:
             scores.set(scores + more_scores.to(f32()))

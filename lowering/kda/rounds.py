@@ -14,7 +14,7 @@ from trilith.lowering.kda.triangles import below_diagonal
 
 
 def by_rounds(channels: Channels) -> tuple[Expr, Expr]:
-    element, rings = channels.element, channels.fetch()
+    element, rings = channels.element, [channels.rings[name] for name in "qk"]
     decays = Decays.of(channels)
     channels.store_decays(decays.whole())
     raw = rings[0].take()
@@ -28,7 +28,7 @@ def by_rounds(channels: Channels) -> tuple[Expr, Expr]:
     rematerialize()
     pairs = _Pairs(channels.schedule, q, k, decays)
     rematerialize()
-    return below_diagonal(pairs.scores.to(pairs.overlaps.element), inclusive=True), pairs.overlaps
+    return below_diagonal(pairs.scores.to(pairs.overlaps.element), inclusive=True), below_diagonal(pairs.overlaps)
 
 
 def _scaled(channels: Channels, name: str, x: Expr, scale: Operand) -> Shared:

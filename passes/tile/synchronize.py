@@ -135,9 +135,10 @@ def _are_apart(first: ir.OpView, second: ir.OpView) -> bool:
 
 
 def _warp_parts(op: ir.OpView, shared: Value, owner: Owner) -> object:
-    if not isinstance(op, tile.Load | tile.LoadStrided | tile.StoreOp):
+    is_own_block = isinstance(op, tile.Mma) and op.block_diagonal and shared == op.b and shared != op.a
+    if not (is_own_block or isinstance(op, tile.Load | tile.LoadStrided | tile.StoreOp)):
         return None
-    layout = moves_of(op)[0].layout
+    layout = moves_of(op)[-1].layout
     while isinstance(view := producer(shared), tile.Transpose):
         shared, layout = view.source, layout.transposed()
     return (owner.offset, shared.type, layout.warps) if all(layout.warps) else None
