@@ -75,6 +75,14 @@ class Channels:
             rings[name].fill(self._box(x))
         return replace(self, rings=rings)
 
+    def prefetch_earlier_chunk(self) -> None:
+        """Chunks are taken from the last to the first. The heads share out one's tokens, each of which is one run."""
+        heads = self.op.g.type.shape[2]
+        first = self.span.first - -(-self.schedule.lookahead // heads) * CHUNK
+        with loop(self.head, CHUNK, heads) as token:
+            for x in (self.op.g, self.op.q, self.op.k):
+                self.kernel.buffer(x, 2).prefetch(first + token)
+
     def log_decays(self, unit: float) -> Expr:
         """Natural logs times `unit`, for results of 16 bits."""
         if "g" not in self.rings:

@@ -69,6 +69,8 @@ def _prepare(chunk: Channels, top_strengths: Value | None) -> None:
     sums = None if is_one_step else _summed_pairs(chunk)
     betas = chunk.scalars(op.beta)
     chunk = chunk.fetching() if is_one_step else chunk
+    if chunk.schedule.lookahead:
+        chunk.prefetch_earlier_chunk()
     early = shared(strength(betas, op.beta_form)) if "early" in chunk.schedule.trial else None
     scores, overlaps = sums or _pairs(chunk)
     if "r3" in chunk.schedule.trial or (is_one_step and fits_halves(op) and chunk.schedule.holds_operands):

@@ -33,6 +33,7 @@ class PrepareSchedule:
     holds_operands: bool = False  # whether the products take them in registers, which leaves none for old addresses
     in_warp: InWarp | None = None  # if None, all products take the whole chunk
     trial: str = ""
+    lookahead: int = 0  # if not 0, inputs are brought into the L2 cache about so many workgroups early
     scans_beside: int = 0  # if not 0, the scan shares the launch, on so many heads at once until all is prepared
 
 
