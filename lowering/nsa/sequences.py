@@ -89,7 +89,8 @@ class Queries:
         _, key_length = _rows_of(kernel, piece.sequence, self._key_length, self._cu_seqlens_k)
         keys, _ = _rows_of(kernel, piece.sequence, self._key_rows, self._key_boundaries)
         position = key_length - (piece.end - piece.first)
-        return Span(*warp_uniform(self._cu_seqlens_k, piece.first, piece.stop, position, keys), number, piece.position)
+        first, stop, position, keys = warp_uniform(self._cu_seqlens_k, piece.first, piece.stop, position, keys)
+        return Span(first, stop, position, keys, number, piece.position)
 
 
 @dataclass(frozen=True)
