@@ -9,7 +9,7 @@ from trilith.dialect.fields import WIDE, Axis, Choice, Flag, Gradient, Gradients
 from trilith.dialect.kda import base
 from trilith.dialect.kda.base import BETAS, GATES, HV, ROWS, STATE, VALUES, K, N, Sequences, Transforming, V
 from trilith.dialect.kda.chunked import CHUNKS, DECAYS, PREPARED_KEYS, PREPARED_PAIRS, Carrying, Chunked
-from trilith.dialect.spec import Declaration, expect
+from trilith.dialect.spec import Declaration, expect, require
 
 INTRA_CHUNK_LENGTHS = (32, 64)
 INTRA_CHUNK = Axis("chunk length")
@@ -35,11 +35,12 @@ class ScanBackward(Carrying, name="kda.scan_backward"):
         D           = Diag(decays) D + queries^T @ d_output - read_keys^T @ solver^T @ d_updates
 
     `d_states` has the D of the state that leaves each chunk, laid out as the `states` of `kda.scan` are.
+    Without `inverse` the solver takes its place. That weights `d_residuals` by beta, and makes it the gradient of v.
     """
 
     queries = read_keys = write_keys = PREPARED_KEYS
-    scores = solver = inverse = PREPARED_PAIRS
-    decays = DECAYS
+    scores = solver = PREPARED_PAIRS
+    inverse, decays = PREPARED_PAIRS.or_none(), DECAYS
     d_output = Tensor((*ROWS, V), like="read_keys")
     d_final_state, cu_seqlens = base.STATES, base.PACKING
     d_initial_state = Result((N, *STATE), WIDE)
@@ -54,17 +55,22 @@ class SplitScanBackward(ScanBackward, name="kda.split_scan_backward"):
 class InputsBackward(Transforming, name="kda.inputs_backward"):
     """The gradients of the inputs of `kda.chunk`, from what the two scans leave for each chunk.
 
-    It does the work of `kda.intra_backward` too, and goes on through the input transforms.
+    It does the work of `kda.intra_backward` too, and goes on through the input transforms. Without `v`, `d_residuals`
+    is the gradient of v already. That serves only under beta's sigmoid, whose gradient has the factor beta too.
     """
 
-    q, k, v, g, beta = base.QUERIES, base.KEYS, VALUES, GATES, BETAS
+    q, k, v, g, beta = base.QUERIES, base.KEYS, VALUES.or_none(), GATES, BETAS
     states = Tensor((CHUNKS, HV, V, K), like="q")
     updates = d_output = VALUES
     d_states, d_residuals = states, VALUES
     a_log, dt_bias, cu_seqlens = base.LOG_RATES, base.BIASES, base.PACKING
     safe_gate = Flag(default=False)
-    dq, dk, dv, dg, dbeta = (Gradient(like=name) for name in ("q", "k", "v", "g", "beta"))
-    d_parameters = Gradients(of=("a_log", "dt_bias"))
+    dq, dk, dv = Gradient(like="q"), Gradient(like="k"), Gradients(of=("v",))
+    dg, dbeta, d_parameters = Gradient(like="g"), Gradient(like="beta"), Gradients(of=("a_log", "dt_bias"))
+
+    def check(self) -> None:
+        super().check()
+        require(self.v is not None or self.beta_form != "given", "needs 'v' for the gradient of a given beta")
 
     @property
     def has_safe_gate(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_info
 from trilith.dialect.structure import ops_of
 from trilith.passes.base import Pass
 
@@ -75,9 +76,15 @@ def _scan(op: kda.Chunked, prepared: kda.Prepare) -> kda.Scan:
     return kda.Scan.taking(op, prepared, remainder=remainder, initial_state=None, starts=starts)
 
 
-def _back(op: kda.ChunkBackward, tiles: dict[str, Value]) -> list[Value]:
+def _back(op: kda.ChunkBackward, tiles: dict[str, Value | None]) -> list[Value]:
     """`tiles` are the results of the forward stages, by their names."""
     scanned = {name: tiles.pop(name) for name in ("states", "updates")}
+    # Then the scan's own dv serves all the rest. In f16 it might underflow where the other gradients do not.
+    scan_gives_dv = op.beta_form != "given" and not element_info(op.v.type).lacks_range
+    if scan_gives_dv:
+        tiles["inverse"] = None
     reverse = (kda.SplitScanBackward if op.split else kda.ScanBackward).taking(op, **tiles)
-    inputs = kda.InputsBackward.taking(reverse, op, **scanned)
-    return [*inputs.results, *([] if op.initial_state is None else [reverse.d_initial_state])]
+    inputs = kda.InputsBackward.taking(reverse, op, **scanned, v=None if scan_gives_dv else op.v)
+    dv = [reverse.d_residuals] if scan_gives_dv else inputs.dv
+    d_initial_state = [] if op.initial_state is None else [reverse.d_initial_state]
+    return [inputs.dq, inputs.dk, *dv, inputs.dg, inputs.dbeta, *inputs.d_parameters, *d_initial_state]

@@ -54,18 +54,18 @@ class _Chunk:
         q, k, beta, d_output, rounded = self.q, self.k, self.beta, self.d_output, self.rounded
         leaving = rounded(d_state)
         d_updates = rounded(rounded(self.scores.tril()).T @ d_output + self.write_keys @ leaving)
-        residuals, recalled = (rounded(rounded(x).T @ d_updates) for x in (self.inverse, self.inverse * beta.T))
+        dv = rounded(rounded(self.inverse * beta.T).T @ d_updates)
         d_state = self.whole[:, None] * d_state + rounded(q * self.since_start).T @ d_output
-        d_scores, d_overlaps = rounded(d_output @ self.updates.T).tril(), -rounded(residuals @ self.updates.T).tril(-1)
+        d_scores, d_overlaps = rounded(d_output @ self.updates.T).tril(), -rounded(dv @ self.updates.T).tril(-1)
         dq, d_read = (
             torch.einsum("ij,jd,ijd->id", pairs, k, self.between) + self.since_start * (rows @ self.state.T)
-            for pairs, rows in ((d_scores, d_output), (d_overlaps, -residuals))
+            for pairs, rows in ((d_scores, d_output), (d_overlaps, -dv))
         )
         d_carried = self.until_end * (self.updates @ leaving.T)
         d_write = d_carried + sum(
-            torch.einsum("ij,id,ijd->jd", *each, self.between) for each in ((d_scores, q), (d_overlaps, beta * k))
+            torch.einsum("ij,id,ijd->jd", *each, self.between) for each in ((d_scores, q), (d_overlaps, k))
         )
         d_last = self.whole * (self.state * leaving).sum(1) + (k * d_carried).sum(0)
-        dg = (q * dq + k * (beta * d_read - d_write)).flip(0).cumsum(0).flip(0) + d_last
-        d_beta = (residuals * self.v).sum(1) + (k * d_read).sum(1)
-        return d_state - self.read_keys.T @ recalled, dq, beta * d_read + d_write, beta * residuals, dg, d_beta
+        dg = (q * dq + k * (d_read - d_write)).flip(0).cumsum(0).flip(0) + d_last
+        d_beta = (dv * self.updates / beta**2).sum(1)
+        return d_state - self.read_keys.T @ dv, dq, d_read + d_write, dv, dg, d_beta

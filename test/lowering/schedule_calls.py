@@ -193,7 +193,8 @@ class Kda(Call):
             yield use("kda.segment_starts", kda_schedules.for_scan, target, element, *self.widths)
         scan = "kda.split_scan_backward" if self.split else "kda.scan_backward"
         yield use(scan, kda_backward_schedules.for_scan, target, element, *self.widths)
-        op = SimpleNamespace(q=keys, v=values, g=gates, has_safe_gate=self.bounded, has_head_gate=False)
+        op = SimpleNamespace(q=keys, updates=values, g=gates, has_safe_gate=self.bounded, has_head_gate=False)
+        op.beta_form = "sigmoid" if self.norm else "given"
         yield use("kda.inputs_backward", kda_backward_schedules.for_inputs, target, op)
 
     def check(self, backend, uses):

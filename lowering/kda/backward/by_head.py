@@ -13,6 +13,7 @@ from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import LOG2_E, Expr, Variable, lift, when, where
 from trilith.language.tiles import (
     Shared,
+    concat,
     fold,
     full,
     iota,
@@ -39,11 +40,12 @@ class ByHead(Chunk):
         """If value heads share keys, `sums` has each block's dq and dk so far, and the last head stores them."""
         op, place = self._op, self._place
         rematerialize()
-        gates, raw = Gates(place.kernel, op, place.head), place.scalars(op.g, CHUNK).load((1, CHUNK))
+        gates = transforms.LoadedGates.of(Gates(place.kernel, op, place.head), lift(0), CHUNK)
+        raw = self._reader.scalars("g")
         strengths, decays = self._strengths(), HeadDecays.of(gates, raw, self._tokens, undecayed)
         raw_gates, d_logs = shared(raw), shared(full((1, CHUNK), 0.0))
         between = shared(decays.between())  # now, while there are registers for it
-        states = ThroughStates(op, self._schedule, self._reader, strengths, self._results["v"], units, between)
+        states = ThroughStates(op, self._schedule, self._reader, strengths, self._results.get("v"), units, between)
         with columns(op.q.type.shape[3], self._channels) as column, ExitStack() as held:
             rematerialize()
             sides, kept = states.channels(self._number, column)
@@ -53,13 +55,18 @@ class ByHead(Chunk):
             rematerialize()
             rows = self._reader.hold("qk", column, (CHUNK, self._channels), held)
             norms = {name: self._normalize(name, rows[name]) for name in "qk" if op.normalize}
-            pairs = _Pairs(self._schedule, rows["q"].T, rows["k"].T, strengths, states.tokens.triangles, self._tokens)
+            betas = strengths if op.beta_form == "given" else None
+            pairs = _Pairs(self._schedule, rows["q"].T, rows["k"].T, betas, states.tokens.triangles, self._tokens)
             found = pairs.gradients(sides, kept * decays.whole(), sums)
             for total, shares in ((d_logs, found.dg), (states.tokens.d_strengths, found.db)):
-                total.store(total.load() + states.tokens.triangles.unit * over_channels(shares))
+                if shares:
+                    total.store(total.load() + states.tokens.triangles.unit * over_channels(shares))
             with nullcontext() if is_last is None else when(is_last):
-                for number, blocks in enumerate(zip(found.dq, found.dk, strict=True)):
+                staged = self._staged
+                count = self._rows_at_a_time(staged, staged) // self._side
+                for number in range(0, len(found.dq), count):
                     rematerialize()
+                    blocks = [concat(each[number : number + count]).to(staged) for each in (found.dq, found.dk)]
                     for name, block in zip("qk", turned(blocks), strict=True):
                         self._store_block(name, block, number * self._side, column, rows, norms, Unit())
         self._store_d_beta(states.tokens.d_strengths.load(), strengths)
@@ -94,7 +101,7 @@ class _Pairs:
     schedule: InputsSchedule
     q: Shared
     k: Shared
-    strengths: Shared
+    strengths: Shared | None  # unless the overlaps' gradient and the readers' have that factor
     triangles: Triangles
     tokens: Expr
 
@@ -107,30 +114,38 @@ class _Pairs:
         whole = [each.wait() for each in products]
         schedule_barrier(d_last)
         rematerialize()
-        readers = (self.k.load().to(f32()) * self.strengths.load()).to(keys.element)
+        readers = self.k.load()
+        if self.strengths:
+            readers = (readers.to(f32()) * self.strengths.load()).to(keys.element)
         whole.append(multiply(readers, d_overlaps.below, multiply(self.q.load(), d_scores.below, sides.keys)).wait())
         shape, found = self.schedule.pairs.shape, _Blocks([], [], [], [])
         for number, first in enumerate(range(0, CHUNK, shape[1])):
             rematerialize()
-            dq, dk, dg, db = self._block(first, *(part(each, (0, first), shape) for each in whole))
+            dq, dk, *shares = self._block(first, *(part(each, (0, first), shape) for each in whole))
             for total, more in zip(sums[2 * number :], (dq, dk), strict=False):
                 total.set(total + more)
-            block = *(sums[2 * number : 2 * number + 2] or (dq, dk)), dg, db
+            block = *(sums[2 * number : 2 * number + 2] or (dq, dk)), *shares
             schedule_barrier(*block)
-            for blocks, tile in zip(found, block, strict=True):
+            for blocks, tile in zip(found, block, strict=False):
                 blocks.append(tile)
         found.dg[-1] += where(iota((1, shape[1]), 1) == shape[1] - 1, d_last, NOTHING)
         return found
 
-    def _block(self, first: int, dq: Expr, d_read: Expr, dk: Expr) -> tuple[Expr, Expr, Expr, Expr]:
+    def _block(self, first: int, dq: Expr, d_read: Expr, dk: Expr) -> list[Expr]:
         assert self.triangles.d_scores.diagonal is not None
         shape, unit = self.schedule.pairs.shape, self.triangles.unit
         q, k = (each.part((0, first), shape).to(f32()) for each in (self.q, self.k))
         place = (0, first), (1, shape[1])
-        beta, own = self.strengths.part(*place), self.triangles.d_scores.diagonal.part(*place)
-        dg = q * dq + (k * beta).to(self.k.element).to(f32()) * d_read - self._decaying(k * dk, first)
-        dq, dk = dq + k * own, dk + q * own + beta * d_read
-        return unit * dq, unit * dk, fold(dg, WARP_ROWS), fold(k * d_read, WARP_ROWS)
+        readers, weighted, db, own = k, d_read, [], self.triangles.d_scores.diagonal.part(*place)
+        if self.strengths:
+            beta = self.strengths.part(*place)
+            readers, weighted, db = (
+                (k * beta).to(self.k.element).to(f32()),
+                beta * d_read,
+                [fold(k * d_read, WARP_ROWS)],
+            )
+        dg = q * dq + readers * d_read - self._decaying(k * dk, first)
+        return [unit * (dq + k * own), unit * (dk + q * own + weighted), fold(dg, WARP_ROWS), *db]
 
     def _decaying(self, terms: Expr, first: int) -> Expr:
         """The last token's write does not decay: its two terms would only cancel, and leave their rounding behind."""

@@ -4,7 +4,8 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import bits_of
-from trilith.dialect.scalars import f32
+from trilith.dialect.mlir import ir
+from trilith.dialect.scalars import element_bytes, element_info, f32
 from trilith.language.arithmetic import Expr, where
 from trilith.language.tiles import (
     Shared,
@@ -44,11 +45,22 @@ class Chunk:
             buffer.box([self._number, self._place.head, column], [1, 1, max(share.shape)]).store(share)
 
     def _strengths(self) -> Shared:
-        return shared(strength(self._place.scalars(self._op.beta, CHUNK).load((1, CHUNK)), self._op.beta_form))
+        return shared(strength(self._reader.scalars("beta"), self._op.beta_form))
 
     def _store_d_beta(self, d_strengths: Expr, strengths: Shared) -> None:
         d_beta = transforms.through_strength(d_strengths, strengths.load(), self._op.beta_form)
         self._place.scalars(self._results["beta"], CHUNK).store(d_beta.to(self._op.beta.type.element_type))
+
+    @property
+    def _staged(self) -> ir.Type:
+        """The type in which dq and dk are turned. In f16 they are still in a unit, and might not fit."""
+        element = self._schedule.pairs.element
+        return element if self._schedule.rounds_early and not element_info(element).lacks_range else f32()
+
+    def _rows_at_a_time(self, *elements: ir.Type) -> int:
+        """Of tiles of these types, which pass through shared memory together."""
+        fitting = self._schedule.staging_bytes // (self._channels * sum(map(element_bytes, elements)))
+        return max(rows for rows in bits_of(2 * CHUNK - 1) if rows <= max(fitting, self._side))
 
     def _store_block(
         self,
@@ -60,14 +72,15 @@ class Chunk:
         norms: dict[str, Shared],
         unit: Unit,
     ) -> None:
-        """A block of a gradient in `unit`, with a token in each row. `rows` and `norms` are from `_normalize`."""
+        """Some rows of a gradient in `unit`, with a token in each row. `rows` and `norms` are from `_normalize`."""
+        shape = tile.shape[0], self._channels
         if name in norms and self._finishes:
-            normalized = rows[name].part((row, 0), (self._side, self._channels)).to(f32())
-            tile = transforms.through_norm(tile, normalized, unit * norms[name].part((row, 0), (self._side, 1)))
+            normalized = rows[name].part((row, 0), shape).to(f32())
+            tile = transforms.through_norm(tile.to(f32()), normalized, unit * norms[name].part((row, 0), (shape[0], 1)))
         else:
             tile = unit * tile
         result = self._results[name]
-        self._place.box(result, column, (self._side, self._channels), row).store(tile.to(result.type.element_type))
+        self._place.box(result, column, shape, row).store(tile.to(result.type.element_type))
 
     def _normalize(self, name: str, rows: Shared) -> Shared:
         """Does so in place, and gives each row's factor."""

@@ -56,12 +56,15 @@ class Gradient(Carried):
 
         if not product.overlap:  # which frees the registers of the output's gradient
             self._add(d_output, chunk.queries)
-        inverted = None if d_residuals is None else product(d_updates, chunk.inverse)
+        inverted = None if d_residuals is None or self._op.inverse is None else product(d_updates, chunk.inverse)
         solved = product(d_updates, chunk.solver)
         residuals = inverted.wait().to(element) if inverted else None
-        d_recalled = (0.0 - self._solver_unit(row) * solved.wait()).to(element)
-        if residuals is not None:
-            product.meanwhile(self._store_residuals, d_residuals, row, residuals)
+        dv = self._solver_unit(row) * solved.wait()
+        d_recalled = (0.0 - dv).to(element)
+        if d_residuals is not None:
+            product.meanwhile(
+                self._store_residuals, d_residuals, row, dv.to(element) if residuals is None else residuals
+            )
         if product.overlap:
             self._add(d_output, chunk.queries)
         self._add(d_recalled, chunk.read_keys)

@@ -32,14 +32,14 @@ from trilith.lowering.rules import lowers
 @lowers(kda.InputsBackward)
 def inputs_backward(op: kda.InputsBackward, host: Host) -> list[Value]:
     schedule, chunks = for_inputs(host.target, op), Chunks(op.q, op.cu_seqlens)
-    (_, _, key_heads, width), heads, channels = op.q.type.shape, op.v.type.shape[2], schedule.pairs.channels
+    (_, _, key_heads, width), heads, channels = op.q.type.shape, op.beta.type.shape[2], schedule.pairs.channels
     # A gate for each head leaves registers to sum dq and dk over the value heads that share them. With no producer,
     # the rings would have to last through that loop, and there is no room for them beside the other tiles.
     sums_groups = op.has_head_gate and width <= channels and schedule.workgroup.producer_registers
     members = heads // key_heads if sums_groups else 1
     # A workgroup can finish dq and dk only if it sees all that they are summed over.
     finishes = heads == key_heads * members and not (op.normalize and width > channels)
-    types = {name: getattr(op, name).type for name in ("q", "k", "v", "g", "beta")}
+    types = {name: getattr(op, name).type for name in ("q", "k", "v", "g", "beta") if getattr(op, name) is not None}
     types |= {} if finishes else dict.fromkeys("qk", ir.RankedTensorType.get([*op.beta.type.shape, width], f32()))
     gradients = {name: allocate(type_, [size(op.q, 0), size(op.q, 1)]) for name, type_ in types.items()}
     shares, groups = transforms.allocate_shares(op, chunks.count), heads // members

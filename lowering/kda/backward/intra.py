@@ -10,6 +10,7 @@ from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, minimum, when, where
 from trilith.language.tiles import full, iota, pick, reduce, rematerialize
 from trilith.lowering.host import Host, allocate, size
+from trilith.lowering.kda.backward.block_gates import SummedGates
 from trilith.lowering.kda.backward.padding import clear_padding
 from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Tokens, Triangles, over_channels
 from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
@@ -64,12 +65,12 @@ class _Chunk:
                 lambda number: q(number).to(f32()),
                 lambda number: k(number).to(f32()),
                 lambda number: strengths.part((0, number * pairs.block), (1, pairs.block)),
-                gates,
+                [SummedGates(each) for each in gates],
             )
             shares, all_pairs = list[Expr](), Pairs(pairs, tokens, triangles)
             all_pairs.forwards()
             for number, found in all_pairs.backwards():
-                shares.insert(0, found.db)
+                shares[:0] = found.db
                 row = number * pairs.block
                 # All three are read before any is stored, since giving a slot back waits for the stores in flight.
                 addends = {name: self._reader.load(name, column, shape, row) for name in ("dq", "dk", "dg")}

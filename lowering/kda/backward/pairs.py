@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info, f32
-from trilith.language.arithmetic import Expr, Variable, absolute, exp2, lift, loop, maximum, minimum, when, where
+from trilith.language.arithmetic import Expr, Operand, Variable, absolute, exp2, lift, maximum, minimum, where
 from trilith.language.tiles import (
     Multiplier,
     Shared,
@@ -31,7 +31,9 @@ from trilith.language.tiles import (
     reduce,
     rematerialize,
     schedule_barrier,
+    transpose,
 )
+from trilith.lowering.kda.backward.block_gates import BlockGates, from_middles, later_halves
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit, magnitude, power_of_two, top_of_f16
 from trilith.lowering.products import WARP_ROWS
@@ -51,6 +53,9 @@ class PairSchedule:
     block: int  # tokens
     bounded: bool  # whether the gates, and the range of `element`, allow one reference for a whole run
 
+    pause: int = 7
+    packs: bool = False  # whether a level's decays are rounded first, and so multiply two tokens at a time
+
     @property
     def warps(self) -> int:
         return self.channels // WARP_ROWS
@@ -66,14 +71,9 @@ class Tokens:
 
     q: Callable[[int], Expr]
     k: Callable[[int], Expr]
-    beta: Callable[[int], Expr]  # one row
-    gates: Sequence[Expr]  # G in base 2, summed from the start of each block, which keeps its rounding small
+    beta: Callable[[int], Expr] | None  # one row, unless the overlaps' gradient and the readers' have that factor
+    gates: Sequence[BlockGates]
     are_normalized: bool = False
-
-    def total(self, number: int) -> Expr:
-        """The block's last G, in every column."""
-        block = self.gates[number].shape[1]
-        return pick(self.gates[number], block, block - 1)
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Ends:
 
     sides: Sides  # gradients, of the whole chunk
     kept: Expr  # the gradient of the decay across the chunk, as one column
-    before_last: Callable[[int], Expr]  # by block, a row that marks the tokens before the chunk's last
+    before_last: Shared  # a row, with 1 for the tokens before the chunk's last
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Gradients:
     dq: Expr
     dk: Expr
     dg: Expr
-    db: Expr  # a row for each warp
+    db: list[Expr]  # a row for each warp, if the tokens have a beta
 
 
 def over_channels(shares: Sequence[Expr]) -> Expr:
@@ -176,11 +176,14 @@ class _Block:
     number: int
     q: Expr
     k: Expr
-    beta: Expr
+    beta: Expr | None
 
     @classmethod
     def of(cls, tokens: Tokens, number: int) -> "_Block":
-        return cls(number, tokens.q(number), tokens.k(number), tokens.beta(number))
+        return cls(number, tokens.q(number), tokens.k(number), tokens.beta(number) if tokens.beta else None)
+
+    def weighted(self, tile: Expr) -> Expr:
+        return tile if self.beta is None else tile * self.beta
 
 
 class _Operands:
@@ -190,12 +193,16 @@ class _Operands:
     times it. What is kept of each takes its gradient back to true values.
     """
 
-    def __init__(self, block: _Block, query_decay: Expr, key_decay: Expr, element: ir.Type, unit: Unit) -> None:
+    def __init__(
+        self, block: _Block, query_decay: Expr, key_decay: Expr, element: ir.Type, unit: Unit, packs: bool = False
+    ) -> None:
         self.squared_unit = unit * unit
         self.query_decay, self.key_decay = query_decay, self.squared_unit * key_decay
         query_decay = self.squared_unit.inverse * query_decay
-        decayed = block.q * query_decay, block.k * block.beta * query_decay, block.k * key_decay
-        self.queries, self.readers, self.keys = (each.to(element) for each in decayed)
+        self.queries, self.readers, self.keys = (
+            tokens.to(element) * decay.to(element) if packs else (tokens * decay).to(element)
+            for tokens, decay in ((block.q, query_decay), (block.weighted(block.k), query_decay), (block.k, key_decay))
+        )
 
 
 class _Sums:
@@ -205,15 +212,19 @@ class _Sums:
         self.all = [Variable(full(schedule.shape, NOTHING)) for _ in range(4)]
         self.dq, self.dk, self.dg, self.d_read = self.all
 
-    def add(self, operands: _Operands, found: Sides, decaying: Expr) -> None:
-        """`found` has the gradients of the operands, and `decaying` the part of the keys' that counts for dg."""
-        self.dq.set(self.dq + found.queries * operands.query_decay)
-        self.dk.set(self.dk + found.keys * operands.key_decay)
-        self.d_read.set(self.d_read + found.readers * operands.query_decay)
+    def add(
+        self, operands: _Operands, d_queries: Expr, d_readers: Expr | None, d_keys: Expr, signs: Operand = -1
+    ) -> None:
+        """From the gradients of the operands. Without `d_readers`, `d_keys` has those too, where `signs` is 1."""
+        self.dq.set(self.dq + d_queries * operands.query_decay)
+        self.dk.set(self.dk + d_keys * operands.key_decay)
         unit = operands.squared_unit
         dg = self.dg.snapshot() if unit.value is None else lift(NOTHING)  # With no unit the terms join one chain.
-        dg = dg + found.queries * operands.queries.to(f32()) + found.readers * operands.readers.to(f32())
-        dg -= decaying * operands.keys.to(f32())
+        dg += d_queries * operands.queries.to(f32())
+        if d_readers is not None:
+            self.d_read.set(self.d_read + d_readers * operands.query_decay)
+            dg += d_readers * operands.readers.to(f32())
+        dg += d_keys * signs * operands.keys.to(f32())
         self.dg.set(dg if unit.value is None else self.dg + unit * dg)
 
 
@@ -234,16 +245,16 @@ class Pairs:
 
     def forwards(self) -> Expr:
         """Gives the gradient of the last G, which is a sum over the keys that the last state is written with."""
-        self._schedule_barrier(*(self._key_decays if self._one_run else self._tokens.gates))
+        self._schedule_barrier(*self._key_decays)
         d_last = full((self._schedule.channels, 1), 0.0) if self._ends is None else self._ends.kept
         for number, (step, key_decay) in enumerate(zip(self._steps, self._key_decays, strict=False)):
-            keys = (self._tokens.k(number) * key_decay).to(self._schedule.element)
+            keys = self._decaying(number, (self._tokens.k(number) * key_decay).to(self._schedule.element))
             later_blocks = range(number + 1 - self._one_run, self._count)
             for sums, matrix in ((self._d_queries, self._d_scores), (self._d_readers, self._d_overlaps)):
                 for later in later_blocks:
                     sums[later] = self._product(keys, matrix.below.T, number, later, sums[later] * step)
             if self._ends is not None:
-                d_last = d_last * step + reduce(self._decaying_keys(number) * keys.to(f32()), "sum")
+                d_last = d_last * step + reduce(self._d_keys[number] * keys.to(f32()), "sum")
         self._schedule_barrier(*self._d_queries, *self._d_readers, d_last)
         if self._one_run:
             d_last *= self._of_sweeps * self._of_sweeps * self._steps[-1]
@@ -258,13 +269,13 @@ class Pairs:
             for earlier in reversed(range(number + self._one_run)):
                 so_far = self._d_keys[earlier] * self._steps[number + self._one_run]
                 self._d_keys[earlier] = self._key_products(operands, number, earlier, so_far)
-            found = Sides(self._d_queries[number], self._d_readers[number], self._d_keys[number])
-            sums.add(operands, found, self._decaying_keys(number))
+            operands.keys = self._decaying(number, operands.keys)
+            sums.add(operands, self._d_queries[number], self._d_readers[number], self._d_keys[number])
             if not self._one_run:
                 (self._within_runs if self._schedule.bounded else self._level_by_level)(number, sums)
                 block = _Block.of(self._tokens, number)
             gradients = self._with_diagonal(block, sums)
-            self._schedule_barrier(gradients.dq, gradients.dk, gradients.dg, gradients.db, *self._d_keys[:number])
+            self._schedule_barrier(gradients.dq, gradients.dk, gradients.dg, *gradients.db, *self._d_keys[:number])
             rematerialize()
             yield number, gradients
 
@@ -284,32 +295,31 @@ class Pairs:
 
         Gives the decays across each block, and those of its keys.
         """
-        totals = [self._tokens.total(number) for number in range(self._count)]
-        key_decays = [exp2(total - gates) for total, gates in zip(totals, self._tokens.gates, strict=True)]
-        return [exp2(total) for total in totals], key_decays
+        sums = [gates.sums() for gates in self._tokens.gates]
+        return [exp2(_last(each)) for each in sums], [exp2(_last(each) - each) for each in sums]
 
     def _one_reference(self) -> tuple[list[Expr], list[Expr]]:
         """The decays from the chunk's start through each reference to its end, and those of each block's keys."""
         steps, key_decays, rest, into = [], [], lift(NOTHING), self._of_sweeps.inverse
-        for number, gates in enumerate(self._tokens.gates):
+        for gates in (each.sums() for each in self._tokens.gates):
             reference = _safe_reference(gates)
             steps.append(exp2(reference + rest))
             key_decays.append(into * exp2(reference - gates))
-            rest = self._tokens.total(number) - reference
+            rest = _last(gates) - reference
         return [into * steps[0], *steps[1:], into * exp2(rest)], key_decays  # The ends start the sums in their unit.
 
     def _decays(self, number: int) -> tuple[Expr, Expr]:
         """Of a block's queries and of its keys. Only one tile a block is held from the first sweep to the second."""
         if self._one_run:
             return 1.0 / self._key_decays[number], self._key_decays[number]
-        gates = self._tokens.gates[number]
+        gates = self._tokens.gates[number].sums()
         # The same bits as in the first sweep, from a formula that no compiler will trade for that tile.
-        return exp2(gates), exp2((gates - self._tokens.total(number)) * -1.0)
+        return exp2(gates), exp2((gates - _last(gates)) * -1.0)
 
-    def _decaying_keys(self, number: int) -> Expr:
+    def _decaying(self, number: int, keys: Expr) -> Expr:
         """The last token's write does not decay: its two terms would only cancel, and leave their rounding behind."""
-        d_keys = self._d_keys[number]
-        return d_keys if self._ends is None else where(self._ends.before_last(number), d_keys, 0.0)
+        side = self._schedule.block
+        return keys if self._ends is None else keys * self._ends.before_last.part((0, number * side), (1, side))
 
     def _with_diagonal(self, block: _Block, sums: _Sums) -> Gradients:
         dq, dk, dg, d_read = (each.snapshot() for each in sums.all)
@@ -319,44 +329,44 @@ class Pairs:
             dq, dk = dq + block.k * own, dk + block.q * own
         if self._d_overlaps.diagonal is not None:
             own = self._d_overlaps.diagonal.part(*place)
-            d_read, dk = d_read + block.k * own, dk + block.k * (block.beta * own)
-        return Gradients(dq, dk + d_read * block.beta, dg, fold(d_read * block.k, WARP_ROWS))
+            d_read, dk = d_read + block.k * own, dk + block.k * block.weighted(own)
+        db = [] if block.beta is None else [fold(d_read * block.k, WARP_ROWS)]
+        return Gradients(dq, dk + block.weighted(d_read), dg, db)
 
     def _within_runs(self, number: int, sums: _Sums) -> None:
         """The pairs within a block, for safe gates. One reference serves a whole run, though one factor then grows."""
-        gates = self._tokens.gates[number]
+        gates = self._tokens.gates[number].sums()
         exponent = gates - _safe_reference(gates)
         decays = self._of_runs * exp2(exponent), self._of_runs.inverse * exp2(exponent * -1.0)
-        self._meet(number, sums, *decays, self._of_runs, lambda i, j: (i ^ j) < _SAFE_RUN)
+        operands = _Operands(_Block.of(self._tokens, number), *decays, self._schedule.element, self._of_runs)
+        self._meet(number, sums, operands, lambda i, j: (i ^ j) < _SAFE_RUN)
         for width in bits_of(self._schedule.block - _SAFE_RUN):
-            self._level(number, sums, lift(width), pick(gates, 2 * width, width - 1))
+            self._level(number, sums, width, from_middles(gates, width, pick(gates, 2 * width, width - 1)))
 
     def _level_by_level(self, number: int, sums: _Sums) -> None:
         """The pairs within a block, for any gate. The levels have the widths 1, 2, 4 and so on."""
-        gates, widths = self._tokens.gates[number], bits_of(self._schedule.block - 1)
-        with loop(0, len(widths), carry=sums.all) as level:
+        for width, exponents in self._tokens.gates[number].levels(sums.all):
             if not element_info(self._schedule.element).native_mma:
                 rematerialize()  # or the addresses of the operands would be held through the loop
-            width, reference = lift(1) << level, Variable(gates)
-            for each in widths:
-                with when(width == each, carry=[reference]):
-                    reference.set(pick(gates, 2 * each, each - 1))
-            self._level(number, sums, width, reference)
+            self._level(number, sums, width, exponents)
 
-    def _level(self, number: int, sums: _Sums, width: Expr, reference: Expr) -> None:
+    def _level(self, number: int, sums: _Sums, width: Operand, exponents: Expr) -> None:
         """In each run of twice `width` tokens, the later half meets the earlier."""
-        sign = where((iota((1, self._schedule.block), 1) & width) == 0, -1.0, 1.0)
-        decay = exp2((self._tokens.gates[number] - reference) * sign)
-        self._meet(number, sums, decay, decay, Unit(), lambda i, j: ((i ^ j) >= width) & ((i ^ j) < 2 * width))
+        block, decay, schedule = _Block.of(self._tokens, number), exp2(exponents), self._schedule
+        operands = _Operands(block, decay, decay, schedule.element, Unit(), schedule.packs)
+        # With no beta a key has one operand. It either reads or is read, so one sum takes both of its gradients.
+        signs = later_halves(schedule.block, width) if block.beta is None else None
+        self._meet(number, sums, operands, lambda i, j: ((i ^ j) >= width) & ((i ^ j) < 2 * width), signs)
 
-    def _meet(self, number: int, sums: _Sums, query_decay: Expr, key_decay: Expr, unit: Unit, mask: Mask) -> None:
-        operands = _Operands(_Block.of(self._tokens, number), query_decay, key_decay, self._schedule.element, unit)
+    def _meet(self, number: int, sums: _Sums, operands: _Operands, mask: Mask, signs: Expr | None = None) -> None:
         d_queries, d_readers = (
             self._product(operands.keys, matrix.below.T, number, number, None, mask)
             for matrix in (self._d_scores, self._d_overlaps)
         )
-        d_keys = self._key_products(operands, number, number, None, mask)
-        sums.add(operands, Sides(d_queries, d_readers, d_keys), d_keys)
+        if signs is None:
+            sums.add(operands, d_queries, d_readers, self._key_products(operands, number, number, None, mask))
+        else:
+            sums.add(operands, d_queries, None, self._key_products(operands, number, number, d_readers, mask), signs)
 
     def _key_products(
         self, operands: _Operands, later: int, earlier: int, total: Expr | None, mask: Mask | None = None
@@ -369,11 +379,11 @@ class Pairs:
     ) -> Expr:
         """`total`, and `operand` times one block of `matrix`."""
         side = self._schedule.block
-        block = matrix.part((row * side, column * side), (side, side))
+        block = matrix.T.part((column * side, row * side), (side, side))  # so that a register's pair lies along k
         if mask is not None:
             # A product masks two halves at once. What lay above the diagonal, and may not be finite, is zero already.
             block *= where(mask(iota((side, side), 0), iota((side, side), 1)), 1.0, 0.0).to(block.element)
-        return self._schedule.multiply(operand, block, total).wait()
+        return self._schedule.multiply(operand, transpose(block), total).wait()
 
 
 def _run_unit(tokens: Tokens, sizes: Sequence[Shared], ends: Ends | None) -> Unit:
@@ -387,6 +397,11 @@ def _run_unit(tokens: Tokens, sizes: Sequence[Shared], ends: Ends | None) -> Uni
     if ends is not None:
         sums = maximum(sums, magnitude(ends.sides.queries, ends.sides.readers, ends.sides.keys))
     return Unit(power_of_two(minimum(maximum(operands * (1 / _MOST_OPERAND), sums * (1 / _MOST_SUM)), _MOST_SUM)))
+
+
+def _last(sums: Expr) -> Expr:
+    """In every column."""
+    return pick(sums, sums.shape[1], sums.shape[1] - 1)
 
 
 def _safe_reference(gates: Expr) -> Expr:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trilith.dialect.definition import Value
+from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import Shape
 from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop
 from trilith.language.tiles import Box, Buffer, Shared, rematerialize
@@ -65,6 +66,14 @@ class Reader:
         if name not in self._depths:
             return self.place.box(getattr(self._op, name), column, shape, row).load()
         with self.rows(name, column, shape, row) as copy:
+            return copy.load()
+
+    def scalars(self, name: str) -> Expr:
+        """Of an operand with one number for each token and head, as a row."""
+        box, shape = self.place.scalars(getattr(self._op, name), CHUNK), (1, CHUNK)
+        if name not in self._depths:
+            return box.load(shape)
+        with self._feeds.of(name, self._depths[name], box, shape).opened(box) as copy:
             return copy.load()
 
     def _feed(self, name: str, box: Box) -> Feed:

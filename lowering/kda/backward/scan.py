@@ -10,6 +10,7 @@ from trilith.language.arithmetic import when
 from trilith.lowering.host import Host, allocate, runtime_assert, size
 from trilith.lowering.kda.attempts import Attempt
 from trilith.lowering.kda.backward.gradient import Gradient
+from trilith.lowering.kda.backward.padding import clear_padding
 from trilith.lowering.kda.backward.schedules import for_scan
 from trilith.lowering.kda.carried import StateSlices
 from trilith.lowering.kda.chain import chain
@@ -38,6 +39,8 @@ class _Scan:
     def results(self, op: kda.ScanBackward, host: Host) -> list[Value]:
         if self.units:
             self.units.align(host, stay_between_kernels(op.d_states, op.d_residuals), self.d_states, self.d_residuals)
+        if not stay_between_kernels(op.d_residuals):
+            clear_padding(host, op.cu_seqlens, [self.d_residuals])
         return [self.d_initial_state, self.d_states, self.d_residuals]
 
 

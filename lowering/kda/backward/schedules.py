@@ -1,7 +1,7 @@
 """Tile sizes, instructions and ring depths of the backward kernels. A depth of 0 copies a tile when it is wanted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trilith.dialect import kda
 from trilith.dialect.layout import next_power_of_two
@@ -45,6 +45,10 @@ class InputsSchedule:
     multiply_tokens: Multiplier  # with a token in each
     values: int  # columns taken at a time
     depths: Mapping[str, int] = field(default_factory=dict)  # by operand
+    staging_bytes: int = 0  # for the gradients on their way out. With room, several blocks leave together.
+    rounds_early: bool = False
+    piece: ir.Type | None = None
+    holds_states: bool = False
 
 
 def _for_pairs(target: Target, element: ir.Type, key_width: int, safe_gate: bool) -> PairSchedule:
@@ -82,35 +86,47 @@ def for_intra(target: Target, op: kda.IntraBackward) -> IntraSchedule:
 @tunable
 def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int) -> ScanSchedule:
     """The forward scan's, but tuned apart."""
-    return forward.for_scan(target, element, key_width, value_width)
+    schedule = forward.for_scan(target, element, key_width, value_width)
+    if not (schedule.depth and schedule.serial):
+        return schedule
+    because("This scan has the registers to load a product's tile while the one before runs.")
+    return replace(schedule, serial=False)
 
 
 @tunable
 def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
-    element, key_width, value_width = op.q.type.element_type, op.q.type.shape[3], op.v.type.shape[3]
+    element, key_width, value_width = op.q.type.element_type, op.q.type.shape[3], op.updates.type.shape[3]
     pairs = _for_pairs(target, element, key_width, op.has_safe_gate and not op.has_head_gate)
+    pairs = replace(pairs, packs=element_info(element).native_mma and target.lanes == 32)
     gates_fit = op.has_head_gate or element_bytes(op.g.type) <= 2
+    piece = scalar("bf16") if element_info(element).native_mma and "bf16" in target.half_types else None
     column_warps = max(pairs.channels // kda.CHUNK, 1)
     if suits_warpgroups(target, element, key_width, value_width) and key_width <= _TUNED_WIDTH:
         workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS, persistent=True)
         products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
         because("What has the value width arrives while the pairs are worked through, and the rest in the products.")
         depths = dict.fromkeys(_BY_VALUE, 2)
-        depths |= dict.fromkeys(("q", "k", "g"), 1) | {"v": 2 if gates_fit else 1}
-        return InputsSchedule(workgroup, pairs, *products, 64, depths)
+        depths |= (
+            dict.fromkeys(("q", "k", "g"), 1)
+            | {"beta": 2}
+            | ({"g": 2} if op.has_head_gate else {})
+            | {"v": 2 if gates_fit else 1}
+        )
+        staging_bytes = (48 if gates_fit and op.beta_form != "given" else 24) * _KB
+        return InputsSchedule(workgroup, pairs, *products, 64, depths, staging_bytes, True, piece)
     products = pairs.multiply, Multiplier(pairs.multiply.instruction, column_warps)
     # Five tiles of this width pass through registers together, and fewer channels mean fewer threads to hold them.
     values = min(pairs.channels // 2, 64 if element_bytes(element) <= 2 else 32)
     is_direct = target.transport != "registers" and rows_are_aligned(element, key_width, value_width)
     if not (is_direct and element_info(element).native_mma and key_width <= pairs.channels):
         because("Rings need asynchronous copies of aligned 16-bit rows, and a head that fits one tile.")
-        return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
+        return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, piece=piece)
     values = max(pairs.warps * target.lanes * VECTOR_BYTES // (kda.CHUNK * 2), 32)  # Each thread copies one vector.
     slot_bytes = 2 * values * (2 * pairs.channels + 4 * kda.CHUNK)
     if 2 * slot_bytes > target.shared_bytes * 4 // 5:
         because("Shared memory has no room for rings.")
-        return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values)
+        return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, piece=piece)
     because("Of each ring's two slots, one fills while the other is multiplied.")
     by_key = "qkg" if gates_fit else "qk"  # Gates of f32 would not fit beside the others.
     depths = dict.fromkeys((*_BY_VALUE, "v"), 2) | dict.fromkeys(by_key, 1)
-    return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, depths)
+    return InputsSchedule(Workgroup(pairs.warps), pairs, *products, values, depths, piece=piece)

@@ -8,7 +8,7 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import f32
-from trilith.language.arithmetic import Expr, Variable, lift
+from trilith.language.arithmetic import Expr, Variable, lift, maximum
 from trilith.language.tiles import Multiplier, Pending, Shared, full, reduce, rematerialize, schedule_barrier
 from trilith.lowering.kda.backward.pairs import Sides, Triangles
 from trilith.lowering.kda.backward.place import Reader, columns
@@ -17,6 +17,7 @@ from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit
 
 SCANNED = "states", "updates", "d_states", "d_residuals"
+_LEAST_NORMAL = 2.0**-126
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class TokenSums:
     """What all channels share."""
 
     triangles: Triangles
-    d_strengths: Shared  # a row: each token's sum(d_residuals * v), to which the channels add their shares
+    d_strengths: Shared  # a row. See `ThroughStates`.
 
 
 class _Step:
@@ -37,7 +38,7 @@ class _Step:
             for name in ("d_output", "updates", "d_residuals")
         )
 
-    def add(self, total: Variable, multiply: Multiplier, left: Shared, right: Shared) -> None:
+    def add(self, total: Variable, multiply: Multiplier, left: Shared | Expr, right: Shared) -> None:
         self._products.append((total, multiply(left, right.T, total)))
 
     def wait(self) -> None:
@@ -50,6 +51,10 @@ class ThroughStates:
 
     The tokens' sums, and `dv`, come from the pass that makes the channels' if that takes all channels. Otherwise they
     get a pass of their own, first.
+
+    Beta's sigmoid needs only beta times beta's gradient, which is sum(d_residuals * updates). All that the keys read
+    then has the factor beta from here on. For a given beta, which may be 0, the gradient starts as
+    sum(d_residuals * v), and the channels add their shares.
     """
 
     tokens: TokenSums
@@ -60,7 +65,7 @@ class ThroughStates:
         schedule: InputsSchedule,
         reader: Reader,
         strengths: Shared,
-        dv: Value,
+        dv: Value | None,
         units: Mapping[str, Unit],
         decays: Shared | None = None,
     ) -> None:
@@ -83,10 +88,12 @@ class ThroughStates:
             state, d_state = (self._state(name, step, number, column) for name in ("states", "d_states"))
             if self._together:
                 self._multiply_tokens(step)
-            step.add(queried, multiply, state, step.d_output)
-            step.add(read, multiply, state, step.d_residuals)
-            step.add(written, multiply, d_state, step.updates)
-            kept.set(kept + reduce(state.load().to(f32()) * d_state.load().to(f32()), "sum"))
+            held = [each.load() for each in (state, d_state)] if self._schedule.holds_states else []
+            step.add(queried, multiply, held[0] if held else state, step.d_output)
+            step.add(read, multiply, held[0] if held else state, step.d_residuals)
+            step.add(written, multiply, held[1] if held else d_state, step.updates)
+            held = held or [each.load() for each in (state, d_state)]
+            kept.set(kept + reduce(held[0].to(f32()) * held[1].to(f32()), "sum"))
             if self._decays:  # The caller may hold sums over other heads.
                 schedule_barrier(kept)
                 rematerialize()
@@ -98,14 +105,14 @@ class ThroughStates:
         of_state, of_updates = (each / self.tokens.triangles.unit for each in (of_state, of_updates))
         sides = Sides(
             queried * (of_state * lift(self._op.scale)),
-            read * (of_state * of_residuals * lift(-1.0)),
+            self._weighted(read * (of_state * of_residuals * lift(-1.0)), self._strengths),
             of_d_state * of_updates * written,
         )
         return sides, of_state * of_d_state * kept
 
     @contextmanager
     def _steps(self, *sums: Variable) -> Iterator[_Step]:
-        with columns(self._op.v.type.shape[3], self._schedule.values, *sums) as value, ExitStack() as held:
+        with columns(self._op.updates.type.shape[3], self._schedule.values, *sums) as value, ExitStack() as held:
             step = _Step(self._reader, value, self._schedule.values, held)
             yield step
             step.wait()
@@ -122,15 +129,25 @@ class ThroughStates:
 
     def _weigh_residuals(self, step: _Step) -> None:
         residuals, shape, d_strengths = step.d_residuals.load().to(f32()), step.d_residuals.shape, self._token_sums[2]
-        dv = (residuals * (self._units["d_residuals"] * self._strengths.T.load())).to(self._schedule.pairs.element)
-        self._reader.place.box(self._dv, step.value, shape).store(dv)
-        d_strengths.set(d_strengths + reduce(residuals * self._reader.load("v", step.value, shape).to(f32()), "sum"))
+        strengths, is_given = self._strengths.T.load(), self._op.beta_form == "given"
+        if self._dv is None:  # Beta leaves first, since its square might underflow.
+            residuals *= 1.0 / maximum(strengths, _LEAST_NORMAL)
+        else:
+            dv = (residuals * (self._units["d_residuals"] * strengths)).to(self._schedule.pairs.element)
+            self._reader.place.box(self._dv, step.value, shape).store(dv)
+        values = self._reader.load("v", step.value, shape) if is_given else step.updates.load()
+        d_strengths.set(d_strengths + reduce(residuals * values.to(f32()), "sum"))
+
+    def _weighted(self, tile: Expr, strengths: Shared) -> Expr:
+        """A product of `d_residuals`, with the factor beta unless it has that already or the pairs apply it."""
+        return tile if self._dv is None or self._op.beta_form == "given" else tile * strengths.load()
 
     def _share_tokens(self) -> None:
         d_scores, d_overlaps, d_strengths = (each.snapshot() for each in self._token_sums)
         of_updates, of_residuals = self._units["updates"], self._units["d_residuals"]
         d_scores *= of_updates * lift(self._op.scale)
-        d_overlaps *= of_residuals * of_updates * lift(-1.0)
+        d_overlaps = self._weighted(d_overlaps * (of_residuals * of_updates * lift(-1.0)), self._strengths.T)
         decays = self._decays.load() if self._decays else None
         triangles = Triangles.of(self._schedule.pairs, d_scores, d_overlaps, strict=True, decays=decays)
-        self.tokens = TokenSums(triangles, shared(of_residuals * d_strengths).T)
+        unit = of_residuals if self._op.beta_form == "given" else of_residuals * of_updates
+        self.tokens = TokenSums(triangles, shared(unit * d_strengths).T)

@@ -9,7 +9,7 @@ from trilith.dialect.composite import tensor_type
 from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.scalars import f32
-from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, loop, sigmoid
+from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, ceil_div, exp2, loop, sigmoid
 from trilith.language.tiles import full, reduce
 from trilith.lowering.host import Host, Workgroup, allocate, index, size
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, softplus
@@ -25,9 +25,10 @@ def through_norm(dy: Expr, y: Expr, factors: Expr) -> Expr:
     return (dy - y * reduce(dy * y, "sum")) * factors
 
 
-def through_strength(d_strength: Expr, strength: Expr, form: str) -> Expr:
+def through_strength(weighted: Expr, strength: Expr, form: str) -> Expr:
+    """For a given beta, `weighted` is its gradient. Otherwise it has the factor beta, as the sigmoid's slope has."""
     factor = kda.BETA_FACTORS[form]
-    return d_strength if factor is None else d_strength * strength * (1.0 - strength * (1 / factor))
+    return weighted if factor is None else weighted * (1.0 - strength * (1 / factor))
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class LoadedGates(Gates):
         return g.to(f32()) if self.op.dt_bias is None else g.to(f32()) + self.bias
 
 
-def through_gate(dg: Expr, x: Expr, gates: Gates, unit: Unit) -> tuple[Expr, dict[str, Expr]]:
+def through_gate(dg: Expr, x: Expr, gates: Gates, unit: Unit, rough: bool = False) -> tuple[Expr, dict[str, Expr]]:
     """The gradient of the biased gate `x`, and the terms whose sums are the gradients of the parameters.
 
     They are true values, and `dg` is in `unit`.
@@ -57,9 +58,9 @@ def through_gate(dg: Expr, x: Expr, gates: Gates, unit: Unit) -> tuple[Expr, dic
     if gates.op.gate_form == "softplus":
         scaled = dg * (unit * (0.0 - rate))
         dx = scaled * sigmoid(x)
-        return dx, {"a_log": scaled * softplus(x), "dt_bias": dx}
-    opening = sigmoid(x * rate)
-    dx = dg * opening * (1.0 - opening) * (unit * (rate * gates.op.lower_bound))
+        return dx, {"a_log": scaled * softplus(x, rough), "dt_bias": dx}
+    opening = 1.0 / (1.0 + exp2(x * (rate * -LOG2_E)))
+    dx = dg * (opening - opening * opening) * (unit * (rate * gates.op.lower_bound))
     return dx, {"a_log": dx * x, "dt_bias": dx}
 
 
