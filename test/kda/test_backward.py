@@ -148,7 +148,9 @@ def test_only_disable_recompute_saves_more_than_the_inputs():
 @on(Backend("emulator", "sm_80"), *GPUS)
 def test_raw_gates_of_float32_fit_beside_16_bit_inputs(backend):
     inputs = Case("wide-gates", (9,), key_width=96, value_width=64, gate="softplus").inputs()
-    check(backend, inputs | {"g": inputs["g"].float()})
+    inputs["g"] = inputs["g"].float()
+    inputs["g"][:, 2::4, :, ::3] = 1e7  # Their gradients are rounding, which A_log's must not multiply by that.
+    check(backend, inputs)
 
 
 @pytest.mark.parametrize("split", [False, True])

@@ -6,7 +6,7 @@ from functools import partial
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, element_info, f32
-from trilith.language.arithmetic import LOG2_E, Expr, where
+from trilith.language.arithmetic import LOG2_E, Expr, minimum, where
 from trilith.language.tiles import (
     Shared,
     concat,
@@ -79,6 +79,8 @@ class ByChannel(Chunk):
             else:
                 dg *= self._real.part((0, row), (1, side))
                 x = transpose(gates.biased(raw_gates(number), column))
+                if op.gate_form == "softplus":  # Past the floor dg is rounding, which a huge x would magnify.
+                    x = minimum(x, -_FLOOR / LOG2_E / gates.rate())
                 dg, terms = transforms.through_gate(dg, x, gates, unit, rough=element_info(pairs.element).native_mma)
                 shares = {name: share + _halves_summed(terms[name]) for name, share in shares.items()}
                 schedule_barrier(*shares.values())
