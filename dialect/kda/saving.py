@@ -3,7 +3,7 @@
 What is saved is for the backward kernels alone. In f16 its tiles are in units, which are saved beside them.
 """
 
-from trilith.dialect.fields import WIDE, Axis, Flag, Result, Tensor
+from trilith.dialect.fields import WIDE, Axis, Count, Flag, Result, Tensor
 from trilith.dialect.kda import base
 from trilith.dialect.kda.backward import ChunkBackward
 from trilith.dialect.kda.base import CHUNK, HV, ROWS, B, K, N, T, V
@@ -63,6 +63,7 @@ class _Passing(_Tiles, Carrying):
     """An op that gives its tiles back as they are. It launches nothing."""
 
     cu_seqlens = base.PACKING
+    head_gate_group = Count(0, default=0)
     new_queries, new_read_keys, new_write_keys = (Result(like=name) for name in SAVED_TILES[:3])
     new_scores, new_solver, new_inverse = (Result(like=name) for name in SAVED_TILES[3:6])
     new_decays, new_states, new_updates = (Result(like=name) for name in SAVED_TILES[6:])
@@ -71,7 +72,8 @@ class _Passing(_Tiles, Carrying):
 class Save(_Passing, name="kda.save"):
     """Lets the results of `kda.prepare` and `kda.scan` leave the function as kernels have them, with their units.
 
-    Units that the tiles do not have are left unwritten.
+    Units that the tiles do not have are left unwritten. Under one gate for each head, `head_gate_group` may say how
+    many value heads share their keys, so that the tiles may have a shorter form. `kda.restore` must then say the same.
     """
 
     query_norms = top_strengths = state_units = update_units = Result(_UNITS, WIDE)

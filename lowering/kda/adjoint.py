@@ -39,22 +39,27 @@ class Adjoint(Carried):
 
     def _state_step(self, chunk: Chunk, values: Tile) -> None:
         product, transition = self._products, self._parts[0]
-        reach = product(transition.to(self._element), chunk.write_keys[0].T).wait().to(self._element)
-        correction = None if self._op.remainder is None else product(reach, chunk.remainder)
-        solved = product(reach, chunk.solver, correction)
+        reach = product(transition.to(self._element), chunk.write_keys[0].T)
+        from_start, to_end = self._from_start(chunk.row), self._to_end(chunk.row)
+        self._close_token_decays()
+        rounded = (to_end * reach.wait()).to(self._element)
+        correction = None if self._op.remainder is None else product(rounded, chunk.remainder)
+        solved = product(rounded, chunk.solver, correction)
         decayed = self._decayed(chunk.row, 0)
-        weights = solved.wait().to(self._element)
-        self._finish(product(-weights, chunk.read_keys[0], decayed), weights, values)
+        moved = product(-(from_start * solved.wait()).to(self._element), chunk.read_keys[0], decayed)
+        self._finish(moved, solved.wait().to(self._element), values)
 
     def _gradient_step(self, chunk: Chunk, d_output: Tile) -> None:
         product, transition = self._products, self._parts[0]
         rounded = transition.to(self._element)
         recalled, read = product(rounded, chunk.read_keys[0].T), product(rounded, chunk.queries[0].T)
         recalled.wait(), read.wait()
-        solved = product(recalled.wait().to(self._element), chunk.solver.T)
-        decayed = self._decayed(chunk.row, 0)
-        updates = -solved.wait().to(self._element)
-        output, moved = product(updates, chunk.scores.T, read), product(updates, chunk.write_keys[0], decayed)
+        from_start, to_end = self._from_start(chunk.row), self._to_end(chunk.row)
+        solved = product((from_start * recalled.wait()).to(self._element), chunk.solver.T)
+        from_state, decayed = from_start * read.wait(), self._decayed(chunk.row, 0)
+        self._close_token_decays()
+        output = product(-solved.wait().to(self._element), chunk.scores.T, from_state)
+        moved = product(-(to_end * solved.wait()).to(self._element), chunk.write_keys[0], decayed)
         self._finish(moved, output.wait().to(self._element), d_output)
 
     def _finish(self, moved: Product, weights: Expr, values: Tile) -> None:

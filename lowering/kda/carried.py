@@ -41,6 +41,7 @@ from trilith.lowering.kda.products import Products, Tile
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import Feeds, in_rows, shared, transposed_in_rows
+from trilith.lowering.kda.undecayed import TokenDecays, Undecayed
 from trilith.lowering.kda.units import Unit, magnitude
 
 _TMA_ROW = 4  # f32 numbers in the shortest one
@@ -137,6 +138,7 @@ class Carried:
         self._query_norms = beside(host, kernel, op.queries) if "queries" in op.declared else None
         self._top_strengths = beside(host, kernel, op.solver)
         self._firsts = FirstDecays.beside(host, op.decays)
+        self._undecayed = Undecayed.of(host, op.decays)
         self._handover = Handover.of(host, op.decays) if isinstance(op, Scanning) else None
         self.slice = slices.at(kernel, kernel.item)
 
@@ -246,6 +248,7 @@ class Carried:
         if (
             not self._schedule.workgroup.producer_registers
             or self._handover
+            or self._undecayed
             or self._attempt.is_second
             or self._schedule.decays_in_ring
         ):
@@ -256,6 +259,8 @@ class Carried:
     def _decayed(self, row: Expr, channel: int) -> Expr:
         """A part of the state. Decays that come early wait in registers, or else in shared memory."""
         part = self._parts[channel]
+        if self._undecayed:
+            return part * self._whole_decay
         if self._next_decays is not None:
             return part * self._next_decays
         box = self._decay_box(row, channel)
@@ -265,6 +270,30 @@ class Carried:
         shape = (self._shape[1] // _TMA_ROW, _TMA_ROW) if self._schedule.workgroup.producer_registers else None
         with self._feeds.of("decays", self._schedule.depth, box, shape).opened(box) as copy:
             return part * (copy.load() if shape is None else reshape(copy.load(), (1, self._shape[1])))
+
+    def _from_start(self, row: Expr) -> TokenDecays:
+        """Each token's decay from the chunk's start, if its tiles lack that. This goes before `_decayed`."""
+        if not self._undecayed:
+            return TokenDecays()
+        copy = self._token_decays("from_start", row, 0)
+        self._whole_decay = copy.part((copy.shape[0] - 1, copy.shape[1] - 1), (1, 1))
+        return TokenDecays(reshape(copy.load(), (1, CHUNK)))
+
+    def _to_end(self, row: Expr) -> TokenDecays:
+        if not self._undecayed:
+            return TokenDecays()
+        return TokenDecays(reshape(self._token_decays("to_end", row, CHUNK).load(), (1, CHUNK)))
+
+    def _token_decays(self, name: str, row: Expr, column: int) -> Shared:
+        box = self._buffer(self._op.decays).box(
+            [self.slice.span.number_at(row), self.slice.head, column], [1, 1, CHUNK]
+        )
+        return self._feeds.of(name, self._schedule.depth, box, (CHUNK // _TMA_ROW, _TMA_ROW)).open(box)
+
+    def _close_token_decays(self) -> None:
+        """This takes a fence, so it goes beside another, and not right after a store."""
+        for name in ("from_start", "to_end") if self._undecayed else ():
+            self._feeds[name].close()
 
     def _decays_after(self, row: Expr, channel: int, step: int) -> Callable[[], None]:
         """What to call once a part has decayed. It loads those that are needed next, if they wait in registers."""
@@ -292,8 +321,9 @@ class Carried:
         """With no `column`, it has the slice's values."""
 
         def open_() -> Shared:
-            operand, start = getattr(self._op, name), self.slice.value if column is None else column
-            box = self.slice.span.box(self._buffer(operand, 2), self.slice.head, start, columns, row)
+            source, head = self._undecayed.source(name, self.slice.head) if self._undecayed else (name, self.slice.head)
+            operand, start = getattr(self._op, source), self.slice.value if column is None else column
+            box = self.slice.span.box(self._buffer(operand, 2), head, start, columns, row)
             copy = self._feeds.of(name, self._schedule.depth, box).open(box)
             if (
                 self._handover

@@ -24,6 +24,7 @@ from trilith.lowering.kda.inputs import (
 )
 from trilith.lowering.kda.schedules import PrepareSchedule
 from trilith.lowering.kda.staging import shared
+from trilith.lowering.kda.undecayed import Undecayed
 from trilith.lowering.kda.units import largest
 
 
@@ -37,6 +38,7 @@ class Channels:
     results: Mapping[str, Value | None]  # None for one that nothing uses
     column: Expr  # the first channel
     query_norms: Value | None  # if the queries are to be in a unit: see `query_unit`
+    undecayed: Undecayed | None
     undecayed_rows: Expr | None = None  # See `FirstDecays`.
     norms: Mapping[str, Shared] = field(default_factory=dict)  # inverse, of q and k, if there are other channels
     scale: Expr | float | None = None  # of the queries, likewise

@@ -24,6 +24,7 @@ from trilith.lowering.kda.rounds import by_rounds
 from trilith.lowering.kda.schedules import for_prepare
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.triangles import unit_inverse
+from trilith.lowering.kda.undecayed import Undecayed
 from trilith.lowering.kda.units import Unit, peak
 from trilith.lowering.rules import lowers
 
@@ -43,7 +44,9 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
         top_strengths = allocate_beside(host, chunks, heads, results["solver"])
         if firsts := FirstDecays.for_prepare(op, chunks):
             firsts.attach(host, results["decays"])
-    if handover := Handover.for_prepare(op, host, schedule.scans_beside, results.values()):
+    if undecayed := Undecayed.for_prepare(op, host):
+        undecayed.attach(host, results["decays"])
+    if handover := Handover.for_prepare(op, host, 0 if undecayed else schedule.scans_beside, results.values()):
         handover.attach(host, results["decays"])
 
     with host.kernel("kda_prepare", schedule.workgroup, chunks.count * heads) as kernel:
@@ -53,7 +56,7 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
             span, head = chunks.chunk(kernel, kernel.number(chunks.count) - 1 - kernel.item // heads), None
         with when(span.stop > span.first):
             head = kernel.item % heads if head is None else head
-            chunk = Channels(op, schedule, kernel, span, head, results, lift(0), query_norms)
+            chunk = Channels(op, schedule, kernel, span, head, results, lift(0), query_norms, undecayed)
             if firsts:
                 firsts.store(chunk.gates, span)
                 chunk = replace(chunk, undecayed_rows=firsts.undecayed_rows(kernel, span))

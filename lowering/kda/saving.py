@@ -7,6 +7,7 @@ from trilith.lowering.host import Host, allocate
 from trilith.lowering.kda.chunk_units import attach_beside, buffer_beside
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.first_decays import FirstDecays
+from trilith.lowering.kda.undecayed import Undecayed
 from trilith.lowering.rules import lowers
 
 _UNITS = {"query_norms": "queries", "top_strengths": "solver", "state_units": "states", "update_units": "updates"}
@@ -29,6 +30,8 @@ def restore(op: kda.Restore, host: Host) -> list[Value]:
             firsts = FirstDecays(Chunks(op.queries, op.cu_seqlens), op.first_decays, None, has_initial_states=True)
             firsts.attach(host, op.decays)
             firsts.attach(host, op.states)
+    if undecayed := Undecayed.for_restore(op, host):
+        undecayed.attach(host, op.decays)
     return _tiles(op)
 
 

@@ -56,17 +56,21 @@ class State(Carried):
             read = product(rounded, chunk.queries[channel].T, read) if sinks.output else None
         assert recalled is not None
         values, of_queries = chunk.values.open().T.load().to(f32()), self._query_unit(row)
-        errors, unit = self._errors(row, values, recalled.wait(), entering)
+        from_start = self._from_start(row)
+        errors, unit = self._errors(row, values, from_start * recalled.wait(), entering)
 
         correction = None if self._op.remainder is None else product(errors, chunk.remainder.T)
-        updates = product(errors, chunk.solver.T, correction).then(self._operand)
-        from_state = entering / unit * read.wait() if read else None
+        solved = product(errors, chunk.solver.T, correction)
+        from_state = entering / unit * (from_start * read.wait()) if read else None
+        updates, to_end = solved.then(self._operand), self._to_end(row)
+        writes = solved.then(lambda tile: self._operand(to_end * tile)) if to_end else updates
         meanwhile(chunk.values.close)  # Any sooner, its fence would wait for the load of the decays.
+        meanwhile(self._close_token_decays)
 
         written = {}
         for channel in self._parts:
             decayed, load_next = unit.inverse * self._decayed(row, channel), self._decays_after(row, channel, CHUNK)
-            written[channel] = product(updates().left, chunk.write_keys[channel], decayed, meanwhile=load_next)
+            written[channel] = product(writes().left, chunk.write_keys[channel], decayed, meanwhile=load_next)
         output = product(updates().left, chunk.scores.T, from_state) if read else None
         meanwhile(sinks.put_off)
         meanwhile(sinks.updates, row, updates().rounded)

@@ -32,16 +32,18 @@ class KdaDecompose(Pass):
 def _stages(op: kda.Chunked) -> list[Value]:
     if isinstance(op, kda.Prefill):
         return _prefill(op)
+    group = op.v.type.shape[2] // op.k.type.shape[2] if op.has_head_gate else 0
     if isinstance(op, kda.SavedChunkBackward):
-        restored = kda.Restore.taking(op, resumes=op.initial_state is not None)
+        restored = kda.Restore.taking(op, resumes=op.initial_state is not None, head_gate_group=group)
         return _back(op, dict(zip(kda.SAVED_TILES, restored.results, strict=True)))
     prepared = _prepare(op)
     scan = _scan(op, prepared)
     tiles = {name: getattr(prepared if name in prepared.specs else scan, name) for name in kda.SAVED_TILES}
     if isinstance(op, kda.ChunkBackward):
         return _back(op, tiles)
-    saved = kda.Save(**tiles, cu_seqlens=op.cu_seqlens).results if isinstance(op, kda.SavingChunk) else []
-    return [scan.output, scan.final_state, *saved]
+    if not isinstance(op, kda.SavingChunk):
+        return [scan.output, scan.final_state]
+    return [scan.output, scan.final_state, *kda.Save(**tiles, cu_seqlens=op.cu_seqlens, head_gate_group=group).results]
 
 
 def _prepare(op: kda.Chunked, snapshot_offsets: Value | None = None) -> kda.Prepare:

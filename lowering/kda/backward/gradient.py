@@ -39,20 +39,20 @@ class Gradient(Carried):
     def _step(self, chunk: Chunk, d_states: Value | None, d_residuals: Value | None, units: RowUnits | None) -> None:
         """The formulas of `kda.scan_backward`, transposed."""
         row, product, element = chunk.row, self._products, self._element
+        from_start, to_end = self._from_start(row), self._to_end(row)
         d_output, unit = self._d_output(chunk)
+        self._close_token_decays()
         if units:
             self.store_units(units, row, unit)
-        d_updates = product(d_output, chunk.scores).wait()
-        for channel, part in self._parts.items():
-            adding = product.start(rounded := part.to(element), chunk.write_keys[channel].T, d_updates)
-            if d_states is not None:
-                self.box(d_states, True, self.slice.span.number_at(row), channel).store(in_rows(rounded))
-            part.set(self._decayed(row, channel))
-            self._decays_after(row, channel, -CHUNK)()
-            d_updates = adding.wait()
-            if self._is_crowded or not self._schedule.depth:
-                schedule_barrier(part, d_updates)
-        d_updates = d_updates.to(element)
+        if self._undecayed:
+            written = to_end * self._through_writes(chunk, None, d_states)
+            adding = product.start(d_output, chunk.scores, written)
+            for channel, part in self._parts.items():
+                part.set(self._decayed(row, channel))
+            loaded = d_output.load() if isinstance(d_output, Shared) else d_output
+            d_updates, d_output = adding.wait().to(element), (from_start * loaded.to(f32())).to(element)
+        else:
+            d_updates = self._through_writes(chunk, product(d_output, chunk.scores).wait(), d_states).to(element)
 
         if not product.overlap:  # which frees the registers of the output's gradient
             self._add(d_output, chunk.queries)
@@ -60,7 +60,7 @@ class Gradient(Carried):
         solved = product(d_updates, chunk.solver)
         residuals = inverted.wait().to(element) if inverted else None
         dv = self._solver_unit(row) * solved.wait()
-        d_recalled = (0.0 - dv).to(element)
+        d_recalled = (0.0 - from_start * dv).to(element)
         if d_residuals is not None:
             product.meanwhile(
                 self._store_residuals, d_residuals, row, dv.to(element) if residuals is None else residuals
@@ -70,6 +70,21 @@ class Gradient(Carried):
         self._add(d_recalled, chunk.read_keys)
         for part in self._parts.values():
             part.set(unit * part)
+
+    def _through_writes(self, chunk: Chunk, total: Expr | None, d_states: Value | None) -> Expr:
+        """Adds the gradient's product with the write keys. Meanwhile each part is stored, and decays if they have."""
+        for channel, part in self._parts.items():
+            adding = self._products.start(rounded := part.to(self._element), chunk.write_keys[channel].T, total)
+            if d_states is not None:
+                self.box(d_states, True, self.slice.span.number_at(chunk.row), channel).store(in_rows(rounded))
+            if not self._undecayed:
+                part.set(self._decayed(chunk.row, channel))
+                self._decays_after(chunk.row, channel, -CHUNK)()
+            total = adding.wait()
+            if self._is_crowded or not self._schedule.depth:
+                schedule_barrier(part, total)
+        assert total is not None
+        return total
 
     def _add(self, left: Expr | Shared, right: Mapping[int, Tile]) -> None:
         for channel, part in self._parts.items():
