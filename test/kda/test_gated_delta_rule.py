@@ -25,6 +25,8 @@ ON_GPUS = (
     replace(QWEN, name="narrow", key_width=64, value_width=64, value_heads=3),
     replace(QWEN, name="wide", key_width=256, value_width=72),
     replace(QWEN, name="unaligned", key_width=36, value_width=20),
+    replace(QWEN, name="unaligned-values", value_heads=3, value_width=20),
+    replace(QWEN, name="split-undecayed", lengths=(0, 530, 5), gate=0.002, fused=False, options=SPLIT.options),
     SPLIT,
 )
 EMULATED = ("sm_90a", QWEN), ("sm_75", OLMO), ("gfx950", GIVEN), ("sm_80", FLOAT32)
@@ -53,6 +55,13 @@ def test_the_reference_is_that_of_kda_with_the_gate_repeated(case):
 @on_one_emulator_and_all_gpus(*EMULATED, *((None, case) for case in ON_GPUS))
 def test_results_and_gradients(backend, case):
     check_both_ways(backend, case.inputs())
+
+
+@on_one_emulator_and_all_gpus(("sm_90a", QWEN))
+def test_tiles_that_are_saved_without_their_decays_give_the_same_bits(backend, case):
+    inputs = case.inputs()
+    expected, found = (check_both_ways(backend, inputs | {"disable_recompute": each}) for each in (False, True))
+    assert [name for name in expected if not torch.equal(bits(found[name]), bits(expected[name]))] == []
 
 
 @on_one_emulator_and_all_gpus(("gfx950", GIVEN), ("sm_80", FLOAT32))
