@@ -21,7 +21,6 @@ from trilith.language.tiles import (
     Box,
     Buffer,
     Shared,
-    coalesce,
     full,
     iota,
     reduce,
@@ -166,8 +165,7 @@ class Carried:
         return self.slice.span.box(self._buffer(tokens, 2), self.slice.head, self.slice.value, self._shape[0], row)
 
     def store_rows(self, tokens: Value, row: Expr, transposed: Expr) -> None:
-        by_warp = self._schedule.stores_by_warp
-        self.rows(tokens, row).store(coalesce(transpose(transposed)) if by_warp else transposed_in_rows(transposed))
+        self.rows(tokens, row).store(transposed_in_rows(transposed))
 
     def load(self, states: Value, v_first: bool, number: Expr) -> None:
         for channel, part in self._parts.items():
@@ -250,7 +248,6 @@ class Carried:
             or self._handover
             or self._undecayed
             or self._attempt.is_second
-            or self._schedule.decays_in_ring
         ):
             return [*self._parts.values()]
         self._next_decays = Variable(self._decay_box(first_row, 0).load())
@@ -325,12 +322,7 @@ class Carried:
             operand, start = getattr(self._op, source), self.slice.value if column is None else column
             box = self.slice.span.box(self._buffer(operand, 2), head, start, columns, row)
             copy = self._feeds.of(name, self._schedule.depth, box).open(box)
-            if (
-                self._handover
-                and operand in self._handover.read_once
-                and self._slices.per_head == 1
-                and self._schedule.discards
-            ):
+            if self._handover and operand in self._handover.read_once and self._slices.per_head == 1:
                 box.discard()
             return copy
 

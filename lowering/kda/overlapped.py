@@ -40,10 +40,7 @@ class _Rotated(State):
                     variable.set(value)
 
             with loop(span.first, span.stop, CHUNK, carry=[state, self._ready, *decays, *late, *self._held]) as row:
-                if self._schedule.stores_late and output:
-                    sinks = replace(sinks, put_off=lambda: output(*late))
-                else:
-                    self._products.meanwhile(output, *late)
+                self._products.meanwhile(output, *late)
                 entering = Unit(*(each.snapshot() for each in self._held))
                 self._step(self._chunk(row), entering, lambda _: self._ready, replace(sinks, output=output and put_off))
             if output:

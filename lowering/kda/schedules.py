@@ -45,10 +45,6 @@ class ScanSchedule:
     depth: int  # of the rings; with 0, each tile is copied when it is needed
     serial: bool = False  # whether a product ends before the next one's tile is loaded, which would take registers
     overlapping: bool = False  # whether a product runs on beside the next, and beside other work
-    stores_by_warp: bool = False
-    stores_late: bool = False
-    discards: bool = True
-    decays_in_ring: bool = False
 
     def overlaps_at(self, key_width: int) -> bool:
         """Each operand has one tile open at a time, so the state must be one part."""

@@ -23,7 +23,6 @@ class Sinks:
     updates: Callable[[Expr, Expr], None] | None = None
     state: Callable[[Expr, int, Expr], None] | None = None  # a part of the one that enters, after its first channel
     units: Callable[[Expr, Unit, Unit], None] | None = None  # those of the state and of the updates
-    put_off: Callable[[], None] | None = None  # work of the chunk before, for while the state is being written
     leaving: Callable[[Expr], None] | None = None  # takes the state's parts itself, as they are after the chunk
 
 
@@ -72,7 +71,6 @@ class State(Carried):
             decayed, load_next = unit.inverse * self._decayed(row, channel), self._decays_after(row, channel, CHUNK)
             written[channel] = product(writes().left, chunk.write_keys[channel], decayed, meanwhile=load_next)
         output = product(updates().left, chunk.scores.T, from_state) if read else None
-        meanwhile(sinks.put_off)
         meanwhile(sinks.updates, row, updates().rounded)
         meanwhile(sinks.units, row, entering, unit)
         for channel, part in self._parts.items():
