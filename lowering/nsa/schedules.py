@@ -54,7 +54,6 @@ class Schedule:
     stores_afresh: bool = False  # whether the result's addresses are worked out again, for want of registers
     rescales_lazily: bool = False  # whether sums are rescaled only once a maximum has grown by much; no pipelining
     reads_ahead: bool = False  # whether a tile moves to registers, and frees its slot, before it is multiplied
-    forms_statistics: bool = False  # whether a kernel for dq works out the rows' statistics, which spares a kernel
 
     @property
     def rows(self) -> int:

@@ -10,7 +10,7 @@ from trilith.lowering.host import Host, size
 from trilith.lowering.nsa import key_ranges
 from trilith.lowering.nsa.backward.keys import keys_along, keys_by_lists
 from trilith.lowering.nsa.backward.queries import queries_along, queries_by_lists
-from trilith.lowering.nsa.backward.statistics import StatisticsTable
+from trilith.lowering.nsa.backward.statistics import row_statistics
 from trilith.lowering.nsa.branch import check_lengths
 from trilith.lowering.nsa.repeats import drop_repeats
 from trilith.lowering.rules import lowers
@@ -29,15 +29,14 @@ def compressed_backward(op: nsa.CompressedBackward, host: Host) -> list[Value]:
 
 
 def _along(name: str, op: nsa.BranchBackward, host: Host, reach: key_ranges.Reach, pooled: bool) -> list[Value]:
-    statistics = StatisticsTable(op)
+    statistics, d_gate = row_statistics(op, host, pooled)
     dq = queries_along(f"{name}_dq", op, host, statistics, reach, pooled)
-    return [dq, *keys_along(name, op, host, statistics.buffer, reach, pooled), statistics.d_gate]
+    return [dq, *keys_along(name, op, host, statistics, reach, pooled), d_gate]
 
 
 @lowers(nsa.SelectedBackward)
 def selected_backward(op: nsa.SelectedBackward, host: Host) -> list[Value]:
     check_lengths(op, size(op.k, 1))
     drop_repeats(op, host)
-    statistics = StatisticsTable(op)
-    statistics.fill(host, pooled=False)
-    return [queries_by_lists(op, host, statistics), *keys_by_lists(op, host, statistics.buffer), statistics.d_gate]
+    statistics, d_gate = row_statistics(op, host, pooled=False)
+    return [queries_by_lists(op, host, statistics), *keys_by_lists(op, host, statistics), d_gate]

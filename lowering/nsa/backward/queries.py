@@ -5,11 +5,11 @@ from functools import partial
 from trilith.dialect import nsa
 from trilith.dialect.definition import Value
 from trilith.language.arithmetic import Expr, Variable, when
-from trilith.language.tiles import Ring, Shared, rematerialize, transpose
+from trilith.language.tiles import rematerialize, transpose
 from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.nsa import schedules
 from trilith.lowering.nsa.backward.query_partials import queries_by_keys
-from trilith.lowering.nsa.backward.statistics import StatisticsTable
+from trilith.lowering.nsa.backward.statistics import FIELDS, Statistics
 from trilith.lowering.nsa.branch import Heads, allocate_sum, store_sum
 from trilith.lowering.nsa.key_ranges import KeyRange
 from trilith.lowering.nsa.keys_outermost.division import Division
@@ -20,23 +20,15 @@ from trilith.lowering.nsa.walks import KeyTile, KeyTiles, Place, Resident, Sweep
 
 class QueryGradient:
     def __init__(
-        self, kernel: KernelScope, op: nsa.BranchBackward, schedule: Schedule, place: Place, statistics: StatisticsTable
+        self, kernel: KernelScope, op: nsa.BranchBackward, schedule: Schedule, place: Place, statistics: Value
     ) -> None:
         self._kernel, self._op, self._schedule, self._rows = kernel, op, schedule, place.rows
         self._k, self._v = kernel.buffer(op.k, 2), kernel.buffer(op.v, 2)
         self._keys = Rings(schedule.depth, schedule.keys, schedule.key_width, self._k.element)
         self._values = Rings(schedule.depth, schedule.keys, schedule.value_width, self._v.element)
-        if schedule.forms_statistics:
-            form = statistics.former(kernel, place.span, place.rows)
-            attention = Ring(1, (schedule.rows, schedule.value_width), self._v.element)
-            attention.fill(place.rows.vectors(kernel.buffer(op.attention, 2), schedule.value_width))
-        else:
-            self._statistics = statistics.read(kernel, place.rows)
+        self._statistics = Statistics.unpack(place.rows.vectors(kernel.buffer(statistics, 2), FIELDS).load(), axis=1)
         self._d_output = Resident(kernel.buffer(op.d_output, 2), place.rows, schedule.value_width, schedule.query_slots)
         self._query = Resident(kernel.buffer(op.q, 2), place.rows, schedule.key_width, schedule.query_slots)
-        if schedule.forms_statistics:
-            [d_output] = self._d_output.pieces
-            self._statistics = form(d_output.load() if isinstance(d_output, Shared) else d_output, attention.take())
         self.total = Sum(schedule.multiply, schedule.rows, schedule.key_width)
 
     def step(self, tile: KeyTile) -> None:
@@ -82,11 +74,9 @@ class QueryGradient:
 
 
 def queries_along(
-    name: str, op: nsa.BranchBackward, host: Host, statistics: StatisticsTable, key_range: KeyRange, pooled: bool
+    name: str, op: nsa.BranchBackward, host: Host, statistics: Value, key_range: KeyRange, pooled: bool
 ) -> Value:
     schedule = schedules.for_sweep_gradient(host.target, Heads.of(op))
-    if not schedule.forms_statistics:
-        statistics.fill(host, pooled)
     walk, dq = Sweep(host, op, schedule, pooled), allocate_sum(op, op.dq, op.dq_addend, op.q)
     with host.kernel(name, schedule.workgroup, walk.items) as kernel:
         place = walk.enter(kernel)
@@ -97,7 +87,7 @@ def queries_along(
     return dq
 
 
-def queries_by_lists(op: nsa.SelectedBackward, host: Host, statistics: StatisticsTable) -> Value:
+def queries_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Value) -> Value:
     schedule = schedules.for_selection_gradient(host.target, Heads.of(op), op.block_size, op.slots)
     division, dq = Division(host, op, schedule), allocate_sum(op, op.dq, op.dq_addend, op.q)
     if walk := division.walk:
@@ -106,5 +96,5 @@ def queries_by_lists(op: nsa.SelectedBackward, host: Host, statistics: Statistic
             walk.visit(kernel, place, gradient.step, gradient.total.state)
             gradient.finish(dq)
     if schedule.keys_outermost:
-        queries_by_keys(op, host, schedule.partials, division, statistics.buffer, dq)
+        queries_by_keys(op, host, schedule.partials, division, statistics, dq)
     return dq

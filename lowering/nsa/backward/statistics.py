@@ -1,18 +1,18 @@
 """What the backward kernels need to know of each (token, head), in 16 bytes that one copy can fetch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd
 
 from trilith.dialect import nsa
+from trilith.dialect.definition import Value
 from trilith.dialect.layout import next_power_of_two
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import f32, integer
+from trilith.dialect.scalars import integer
 from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, where
 from trilith.language.tiles import concat, full, iota, part, reduce
-from trilith.lowering.host import Host, KernelScope, Workgroup, allocate, size
+from trilith.lowering.host import Host, Workgroup, allocate, size
 from trilith.lowering.nsa.branch import Heads, Rows, allocate_like
-from trilith.lowering.nsa.sequences import Queries, Span
+from trilith.lowering.nsa.sequences import Queries
 from trilith.lowering.nsa.softmax import HIDDEN
 
 FIELDS = 4
@@ -49,44 +49,29 @@ class Statistics:
         return probabilities * fma(d_probabilities, self.gate, self.bias)
 
 
-class StatisticsTable:
-    """`buffer` has the statistics, as [batch, length, heads, FIELDS]. The gate's gradient is a by-product."""
+def row_statistics(op: nsa.BranchBackward, host: Host, pooled: bool) -> tuple[Value, Value]:
+    """The statistics, as [batch, length, heads, FIELDS], and the gate's gradient."""
+    heads, f32 = Heads.of(op), ir.F32Type.get()
+    width = next_power_of_two(heads.value_width)
+    count = min(_WARPS * host.target.lanes * _ELEMENTS_A_LANE // width, _WARPS * host.target.lanes)
+    tile_heads = gcd(heads.queries, count)
+    queries, head_tiles = Queries(host, op, count // tile_heads, pooled), heads.queries // tile_heads
+    statistics = allocate(ir.MemRefType.get([*op.lse.type.shape, FIELDS], f32), [size(op.q, 0), size(op.q, 1)])
+    d_gate = allocate_like(op.d_gate, op.q)
 
-    def __init__(self, op: nsa.BranchBackward) -> None:
-        self._op, like = op, ir.MemRefType.get([*op.lse.type.shape, FIELDS], f32())
-        self.buffer, self.d_gate = allocate(like, [size(op.q, 0), size(op.q, 1)]), allocate_like(op.d_gate, op.q)
+    with host.kernel("nsa_statistics", Workgroup(_WARPS), queries.count * head_tiles) as kernel:
+        span = queries.span(kernel, kernel.item // head_tiles)
+        rows = Rows(span.first, count // tile_heads, kernel.item % head_tiles * tile_heads, tile_heads, {0: span.stop})
 
-    def fill(self, host: Host, pooled: bool) -> None:
-        """With a kernel of its own."""
-        op, heads = self._op, Heads.of(self._op)
-        width = next_power_of_two(heads.value_width)
-        count = min(_WARPS * host.target.lanes * _ELEMENTS_A_LANE // width, _WARPS * host.target.lanes)
-        tile_heads = gcd(heads.queries, count)
-        queries, head_tiles = Queries(host, op, count // tile_heads, pooled), heads.queries // tile_heads
-        with host.kernel("nsa_statistics", Workgroup(_WARPS), queries.count * head_tiles) as kernel:
-            span, head = queries.span(kernel, kernel.item // head_tiles), kernel.item % head_tiles * tile_heads
-            rows = Rows(span.first, count // tile_heads, head, tile_heads, {0: span.stop})
-            factors = [rows.vectors(kernel.buffer(each, 2), width).load() for each in (op.d_output, op.attention)]
-            self.former(kernel, span, rows)(*factors)
+        def column(value: Value | None, default: float) -> Expr:
+            return full((count, 1), default) if value is None else rows.column(kernel.buffer(value, 2)).to(f32)
 
-    def former(self, kernel: KernelScope, span: Span, rows: Rows) -> Callable[[Expr, Expr], Statistics]:
-        """Starts some rows' small loads. Given d_output and attention, the result stores and gives their statistics."""
-        op, count = self._op, rows.tokens * rows.heads
-        gate, lse, d_lse = (
-            full((count, 1), default) if value is None else rows.column(kernel.buffer(value, 2)).to(f32())
-            for value, default in ((op.gate, 1.0), (op.lse, 0.0), (op.d_lse, 0.0))
+        d_output, attention = (
+            rows.vectors(kernel.buffer(each, 2), width).load().to(f32) for each in (op.d_output, op.attention)
         )
-
-        def form(d_output: Expr, attention: Expr) -> Statistics:
-            product = reduce(d_output.to(f32()) * attention.to(f32()), "sum")
-            rows.scalars(kernel.buffer(self.d_gate, 2)).store(product.to(self.d_gate.type.element_type))
-            shift, bias = where(lse == HIDDEN, 0.0, lse * -LOG2_E), d_lse - gate * product
-            positions = span.position + iota((count, 1), 0) // rows.heads
-            packed = concat([shift, gate, bias, positions.bitcast(f32())])
-            rows.vectors(kernel.buffer(self.buffer, 2), FIELDS).store(packed)
-            return Statistics(shift, gate, bias, positions)
-
-        return form
-
-    def read(self, kernel: KernelScope, rows: Rows) -> Statistics:
-        return Statistics.unpack(rows.vectors(kernel.buffer(self.buffer, 2), FIELDS).load(), axis=1)
+        product, gate, lse = reduce(d_output * attention, "sum"), column(op.gate, 1.0), column(op.lse, 0.0)
+        rows.scalars(kernel.buffer(d_gate, 2)).store(product.to(d_gate.type.element_type))
+        shift, bias = where(lse == HIDDEN, 0.0, lse * -LOG2_E), column(op.d_lse, 0.0) - gate * product
+        positions = span.position + iota((count, 1), 0) // tile_heads
+        rows.vectors(kernel.buffer(statistics, 2), FIELDS).store(concat([shift, gate, bias, positions.bitcast(f32)]))
+    return statistics, d_gate
