@@ -268,29 +268,15 @@ class Carried:
         with self._feeds.of("decays", self._schedule.depth, box, shape).opened(box) as copy:
             return part * (copy.load() if shape is None else reshape(copy.load(), (1, self._shape[1])))
 
-    def _from_start(self, row: Expr) -> TokenDecays:
-        """Each token's decay from the chunk's start, if its tiles lack that. This goes before `_decayed`."""
+    def _token_decays(self, row: Expr) -> TokenDecays:
+        """Those that the chunk's tiles lack. This goes before `_decayed`."""
         if not self._undecayed:
             return TokenDecays()
-        copy = self._token_decays("from_start", row, 0)
-        self._whole_decay = copy.part((copy.shape[0] - 1, copy.shape[1] - 1), (1, 1))
-        return TokenDecays(reshape(copy.load(), (1, CHUNK)))
-
-    def _to_end(self, row: Expr) -> TokenDecays:
-        if not self._undecayed:
-            return TokenDecays()
-        return TokenDecays(reshape(self._token_decays("to_end", row, CHUNK).load(), (1, CHUNK)))
-
-    def _token_decays(self, name: str, row: Expr, column: int) -> Shared:
-        box = self._buffer(self._op.decays).box(
-            [self.slice.span.number_at(row), self.slice.head, column], [1, 1, CHUNK]
-        )
-        return self._feeds.of(name, self._schedule.depth, box, (CHUNK // _TMA_ROW, _TMA_ROW)).open(box)
-
-    def _close_token_decays(self) -> None:
-        """This takes a fence, so it goes beside another, and not right after a store."""
-        for name in ("from_start", "to_end") if self._undecayed else ():
-            self._feeds[name].close()
+        box = self._buffer(self._op.decays).box([self.slice.span.number_at(row), self.slice.head, 0], [1, 1, 2 * CHUNK])
+        feed = self._feeds.of("decays", self._schedule.depth, box, (2 * CHUNK // _TMA_ROW, _TMA_ROW))
+        decays = TokenDecays(feed.open(box), feed.close)
+        self._whole_decay = decays.whole()
+        return decays
 
     def _decays_after(self, row: Expr, channel: int, step: int) -> Callable[[], None]:
         """What to call once a part has decayed. It loads those that are needed next, if they wait in registers."""

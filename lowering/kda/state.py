@@ -55,16 +55,18 @@ class State(Carried):
             read = product(rounded, chunk.queries[channel].T, read) if sinks.output else None
         assert recalled is not None
         values, of_queries = chunk.values.open().T.load().to(f32()), self._query_unit(row)
-        from_start = self._from_start(row)
+        decays = self._token_decays(row)
+        from_start = decays.from_start()
         errors, unit = self._errors(row, values, from_start * recalled.wait(), entering)
+        to_end = decays.to_end()
 
         correction = None if self._op.remainder is None else product(errors, chunk.remainder.T)
         solved = product(errors, chunk.solver.T, correction)
         from_state = entering / unit * (from_start * read.wait()) if read else None
-        updates, to_end = solved.then(self._operand), self._to_end(row)
+        updates = solved.then(self._operand)
         writes = solved.then(lambda tile: self._operand(to_end * tile)) if to_end else updates
         meanwhile(chunk.values.close)  # Any sooner, its fence would wait for the load of the decays.
-        meanwhile(self._close_token_decays)
+        meanwhile(decays.close)
 
         written = {}
         for channel in self._parts:

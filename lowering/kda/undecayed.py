@@ -7,6 +7,7 @@ The composite ops speak of true values. In their buffers, the tiles of key head 
 `write_keys` is unwritten, and a chunk's row of `decays` has each token's decay from the start and then to the end.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr
+from trilith.language.tiles import Shared, reshape
 from trilith.lowering.host import Host
 
 _RESULTS = "queries", "read_keys", "write_keys", "decays"
@@ -48,8 +50,8 @@ class Undecayed:
 
 
 @dataclass(frozen=True)
-class TokenDecays:
-    """A row with a factor for each token. The default is for tiles that have decayed, and costs no instruction."""
+class Factors:
+    """A row with one for each token. The default is 1, and costs no instruction."""
 
     row: Expr | None = None
 
@@ -58,6 +60,34 @@ class TokenDecays:
 
     def __mul__(self, tile: Expr) -> Expr:
         return tile if self.row is None else tile * self.row
+
+
+@dataclass(frozen=True)
+class TokenDecays:
+    """A copy of a chunk's row of `decays`. The default is for tiles that have decayed.
+
+    Closing it takes a fence, so that goes beside another one, and not right after a store.
+    """
+
+    copy: Shared | None = None
+    close: Callable[[], None] = lambda: None
+
+    def from_start(self) -> Factors:
+        return self._half(0)
+
+    def to_end(self) -> Factors:
+        return self._half(1)
+
+    def whole(self) -> Expr:
+        assert self.copy is not None
+        rows, columns = self.copy.shape
+        return self.copy.part((rows // 2 - 1, columns - 1), (1, 1))
+
+    def _half(self, number: int) -> Factors:
+        if self.copy is None:
+            return Factors()
+        rows, columns = self.copy.shape
+        return Factors(reshape(self.copy.part((number * rows // 2, 0), (rows // 2, columns)), (1, CHUNK)))
 
 
 def _suits(host: Host, keys: Value) -> bool:

@@ -39,9 +39,10 @@ class Gradient(Carried):
     def _step(self, chunk: Chunk, d_states: Value | None, d_residuals: Value | None, units: RowUnits | None) -> None:
         """The formulas of `kda.scan_backward`, transposed."""
         row, product, element = chunk.row, self._products, self._element
-        from_start, to_end = self._from_start(row), self._to_end(row)
+        decays = self._token_decays(row)
+        from_start, to_end = decays.from_start(), decays.to_end()
         d_output, unit = self._d_output(chunk)
-        self._close_token_decays()
+        decays.close()
         if units:
             self.store_units(units, row, unit)
         if self._undecayed:
