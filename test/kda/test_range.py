@@ -126,6 +126,14 @@ def test_a_state_that_only_the_weakest_writes_build(backend, case):
     check_all_that_fits(backend, inputs | {"beta": inputs["beta"] - 20}, "state A_log dt_bias initial_state")
 
 
+@on_one_emulator_and_all_gpus(("sm_90a", SAFE))
+def test_a_beta_whose_square_underflows_has_its_gradient(backend, case):
+    inputs = case.inputs()
+    inputs["beta"] -= 60
+    inputs["beta"][:, ::5] = -1000
+    check_all_that_fits(backend, inputs, "q k v g beta")
+
+
 @on_one_emulator_and_all_gpus(("sm_90a", LONG))
 def test_a_split_carries_such_states_too(backend, case):
     check_all_that_fits(backend, times(case.inputs(), initial_state=1e7, q=1e-3), "output state k", 1e-2, 1e-5)

@@ -45,7 +45,6 @@ class RoundedGates:
 
     multiply: Multiplier
     magnified: Expr
-    pause: int = 7
 
     def sums(self) -> Expr:
         return self._between(0)
@@ -53,7 +52,7 @@ class RoundedGates:
     def levels(self, carry: Sequence[Variable]) -> Iterator[tuple[Operand, Expr]]:
         side = self.magnified.shape[1]
         for width in bits_of(side - 1):
-            if width // 2 & self.pause or width > 8:
+            if width > 1:
                 schedule_barrier(*carry)  # or the operands of all the levels would be held at once
             yield width, self._between(iota((side, side), 1) & -2 * width | width)
 

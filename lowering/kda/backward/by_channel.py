@@ -66,8 +66,8 @@ class ByChannel(Chunk):
         )
         rematerialize()
         all_pairs = Pairs(pairs, tokens, sums.triangles, ends)
-        later, db = all_pairs.forwards(), list[Expr]()
-        types, blocks = (self._staged, self._staged, op.g.type.element_type), list[list[Expr]]()
+        later, db, waiting = all_pairs.forwards(), list[Expr](), list[list[Expr]]()
+        types = self._staged, self._staged, op.g.type.element_type
         shares = dict.fromkeys(transforms.gate_parameters(op), full((self._channels, side // 2), NOTHING))
         for number, found in all_pairs.backwards():
             db[:0] = found.db
@@ -81,14 +81,15 @@ class ByChannel(Chunk):
                 x = transpose(gates.biased(raw_gates(number), column))
                 if op.gate_form == "softplus":  # Past the floor dg is rounding, which a huge x would magnify.
                     x = minimum(x, -_FLOOR / LOG2_E / gates.rate())
-                dg, terms = transforms.through_gate(dg, x, gates, unit, rough=element_info(pairs.element).native_mma)
+                dg, terms = transforms.through_gate(dg, x, gates, unit, rough=self._rounds_gates)
                 shares = {name: share + _halves_summed(terms[name]) for name, share in shares.items()}
                 schedule_barrier(*shares.values())
-            blocks.insert(0, list(map(Expr.to, (found.dq, found.dk, dg), types)))
+            waiting.insert(0, list(map(Expr.to, (found.dq, found.dk, dg), types)))
             if row % self._rows_at_a_time(*types) == 0:
-                for name, tile in zip("qkg", turned([concat(each) for each in zip(*blocks, strict=True)]), strict=True):
+                tiles = turned([concat(blocks) for blocks in zip(*waiting, strict=True)])
+                for name, tile in zip("qkg", tiles, strict=True):
                     self._store_block(name, tile, row, column, rows, norms, Unit() if name == "g" else unit)
-                blocks.clear()
+                waiting.clear()
         self.store_shares({name: reduce(share, "sum") for name, share in shares.items()}, column)
         if db:
             sums.d_strengths.store(sums.d_strengths.load() + sums.triangles.unit * over_channels(db))
@@ -98,25 +99,25 @@ class ByChannel(Chunk):
         row, shape = number * self._side, (self._side, self._channels)
         return self._reader.load("g", column, shape, row) if copy is None else copy.part((row, 0), shape)
 
+    @property
+    def _rounds_gates(self) -> bool:
+        return element_info(self._schedule.pairs.element).native_mma
+
     def _gates(self, number: int, gate: Gates, raw: Expr, column: Expr) -> BlockGates:
-        pairs = self._schedule.pairs
-        is_rounded = element_info(pairs.element).native_mma
-        unit = MAGNIFIED if is_rounded else 1
-        gates = transpose(gate.log_decays(raw, column, LOG2_E * unit, rough=is_rounded))
+        unit = MAGNIFIED if self._rounds_gates else 1
+        gates = transpose(gate.log_decays(raw, column, LOG2_E * unit, rough=self._rounds_gates))
         if not self._op.has_safe_gate:
             gates = where(gates < _FLOOR * unit, _FLOOR * unit, gates)
         if number == 0 and self._undecayed_rows is not None:
             gates = where(iota((1, self._side), 1) < self._undecayed_rows, 0.0, gates)
         gates *= self._real.part((0, number * self._side), (1, self._side))
-        return (
-            RoundedGates(pairs.multiply, gates.to(ir.F16Type.get()), pairs.pause)
-            if is_rounded
-            else SummedGates(running_sum(gates))
-        )
+        if self._rounds_gates:
+            return RoundedGates(self._schedule.pairs.multiply, gates.to(ir.F16Type.get()))
+        return SummedGates(running_sum(gates))
 
     def _from_the_end(self, terms: Expr, later: Expr) -> Expr:
         """Their running sums, and `later`. Tensor cores take each term as two pieces, which hold 16 of its bits."""
-        piece = self._schedule.piece
+        piece = self._schedule.piece_type
         if piece is None:
             return sum_from_the_end(terms) + later
         multiply, square, high = self._schedule.pairs.multiply, (self._side, self._side), terms.to(piece)

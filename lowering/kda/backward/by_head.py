@@ -24,10 +24,11 @@ from trilith.language.tiles import (
 )
 from trilith.lowering.kda.backward import transforms
 from trilith.lowering.kda.backward.chunk import Chunk, sum_from_the_end
-from trilith.lowering.kda.backward.pairs import NOTHING, Sides, Triangles, over_channels
+from trilith.lowering.kda.backward.pairs import NOTHING, Sides, over_channels
 from trilith.lowering.kda.backward.place import columns, turned
 from trilith.lowering.kda.backward.schedules import InputsSchedule
 from trilith.lowering.kda.backward.through_states import ThroughStates
+from trilith.lowering.kda.backward.triangles import Triangles
 from trilith.lowering.kda.head_decays import FLOOR, HeadDecays
 from trilith.lowering.kda.inputs import Gates
 from trilith.lowering.kda.staging import shared
@@ -88,7 +89,7 @@ class ByHead(Chunk):
 
 
 class _Blocks(NamedTuple):
-    """By block of tokens. `dg` and `db` have a row for each warp, and are in the unit of the triangles."""
+    """By block of tokens. `dg`, and `db` for a given beta, have a row for each warp and are in the triangles' unit."""
 
     dq: list[Expr]
     dk: list[Expr]
@@ -139,11 +140,8 @@ class _Pairs:
         readers, weighted, db, own = k, d_read, [], self.triangles.d_scores.diagonal.part(*place)
         if self.strengths:
             beta = self.strengths.part(*place)
-            readers, weighted, db = (
-                (k * beta).to(self.k.element).to(f32()),
-                beta * d_read,
-                [fold(k * d_read, WARP_ROWS)],
-            )
+            readers, weighted = (k * beta).to(self.k.element).to(f32()), beta * d_read
+            db = [fold(k * d_read, WARP_ROWS)]
         dg = q * dq + readers * d_read - self._decaying(k * dk, first)
         return [unit * (dq + k * own), unit * (dk + q * own + weighted), fold(dg, WARP_ROWS), *db]
 

@@ -12,9 +12,10 @@ from trilith.language.tiles import full, iota, pick, reduce, rematerialize
 from trilith.lowering.host import Host, allocate, size
 from trilith.lowering.kda.backward.block_gates import SummedGates
 from trilith.lowering.kda.backward.padding import clear_padding
-from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Tokens, Triangles, over_channels
+from trilith.lowering.kda.backward.pairs import NOTHING, Pairs, Tokens, over_channels
 from trilith.lowering.kda.backward.place import Place, Reader, columns, turned
 from trilith.lowering.kda.backward.schedules import IntraSchedule, for_intra
+from trilith.lowering.kda.backward.triangles import Triangles
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.rules import lowers

@@ -18,9 +18,8 @@ from dataclasses import dataclass
 from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info, f32
-from trilith.language.arithmetic import Expr, Operand, Variable, absolute, exp2, lift, maximum, minimum, where
+from trilith.language.arithmetic import Expr, Operand, Variable, exp2, lift, maximum, minimum, where
 from trilith.language.tiles import (
-    Multiplier,
     Shared,
     concat,
     fold,
@@ -34,35 +33,15 @@ from trilith.language.tiles import (
     transpose,
 )
 from trilith.lowering.kda.backward.block_gates import BlockGates, from_middles, later_halves
-from trilith.lowering.kda.staging import shared
-from trilith.lowering.kda.units import Unit, magnitude, power_of_two, top_of_f16
+from trilith.lowering.kda.backward.schedules import PairSchedule
+from trilith.lowering.kda.backward.triangles import Triangles
+from trilith.lowering.kda.units import Unit, magnitude, power_of_two
 from trilith.lowering.products import WARP_ROWS
 
 NOTHING = -0.0  # Adding this zero costs no instruction, since it changes no bit.
 _SAFE_RUN = 16  # tokens that can share a reference, if no log decay is below -5
 _SAFE_SHIFT = 54.0  # half of the 108 powers of two that such a run can lose, which keeps both factors well in range
 _MOST_OPERAND, _MOST_SUM = 2.0**55, 2.0**63  # beside which that shift, and a sum over the chunk, do not overflow
-_LEAST_UNIT = 2.0**-96  # in which what the states give stays finite
-
-
-@dataclass(frozen=True)
-class PairSchedule:
-    multiply: Multiplier
-    element: ir.Type  # of the products' operands
-    channels: int  # taken at a time
-    block: int  # tokens
-    bounded: bool  # whether the gates, and the range of `element`, allow one reference for a whole run
-
-    pause: int = 7
-    packs: bool = False  # whether a level's decays are rounded first, and so multiply two tokens at a time
-
-    @property
-    def warps(self) -> int:
-        return self.channels // WARP_ROWS
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.channels, self.block
 
 
 @dataclass(frozen=True)
@@ -74,63 +53,6 @@ class Tokens:
     beta: Callable[[int], Expr] | None  # one row, unless the overlaps' gradient and the readers' have that factor
     gates: Sequence[BlockGates]
     are_normalized: bool = False
-
-
-@dataclass(frozen=True)
-class Triangle:
-    """The gradient of one number for each pair, with a row for each later token."""
-
-    below: Shared  # zero from the diagonal on
-    diagonal: Shared | None  # one row
-
-    @classmethod
-    def of(cls, matrix: Expr, element: ir.Type, unit: Unit, strict: bool = False) -> "Triangle":
-        below = shared((unit.inverse * _below_diagonal(matrix)).to(element))
-        if strict:
-            return cls(below, None)
-        rows, columns = (iota((matrix.shape[0], matrix.shape[1]), axis) for axis in (0, 1))
-        return cls(below, shared(unit.inverse * reduce(where(columns == rows, matrix.to(f32()), 0.0), "sum")).T)
-
-
-def _below_diagonal(matrix: Expr) -> Expr:
-    rows, columns = (iota((matrix.shape[0], matrix.shape[1]), axis) for axis in (0, 1))
-    return where(columns < rows, matrix, 0.0)
-
-
-@dataclass(frozen=True)
-class Triangles:
-    """The gradients of a chunk's scores and overlaps. In f16 they share a unit, which takes them to its top."""
-
-    d_scores: Triangle
-    d_overlaps: Triangle
-    stored_unit: Shared | None
-    sizes: Sequence[Shared]  # of each row of the two, if the schedule is bounded
-
-    @classmethod
-    def of(
-        cls, schedule: PairSchedule, d_scores: Expr, d_overlaps: Expr, strict: bool = False, decays: Expr | None = None
-    ) -> "Triangles":
-        """With `strict`, the overlaps have no diagonal. `decays` has a factor for each pair."""
-        unit, element = Unit(), schedule.element
-        if element_info(element).lacks_range:
-            d_scores, d_overlaps = d_scores.to(f32()), d_overlaps.to(f32())
-            sums = fold(absolute(_below_diagonal(d_scores)) + absolute(_below_diagonal(d_overlaps)), WARP_ROWS)
-            size = reduce(reduce(shared(sums).load(), "max", 0), "max")
-            unit = top_of_f16(where(size == 0.0, 1.0, size), _LEAST_UNIT)
-        if decays is not None:
-            d_scores, d_overlaps = d_scores * decays, d_overlaps * decays
-            schedule_barrier(d_scores, d_overlaps)
-        both = Triangle.of(d_scores, element, unit), Triangle.of(d_overlaps, element, unit, strict)
-        return cls(
-            *both,
-            None if unit.value is None else shared(unit.value),
-            [shared(magnitude(each.below.load())) for each in both if schedule.bounded],
-        )
-
-    @property
-    def unit(self) -> Unit:
-        """It is loaded at each use, and so takes no register in between."""
-        return Unit(self.stored_unit.lookup(lift(0)) if self.stored_unit else None)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import Expr, Variable, lift, maximum
 from trilith.language.tiles import Multiplier, Pending, Shared, full, reduce, rematerialize, schedule_barrier
-from trilith.lowering.kda.backward.pairs import Sides, Triangles
+from trilith.lowering.kda.backward.pairs import Sides
 from trilith.lowering.kda.backward.place import Reader, columns
 from trilith.lowering.kda.backward.schedules import InputsSchedule
+from trilith.lowering.kda.backward.triangles import Triangles
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit
 
@@ -38,7 +39,7 @@ class _Step:
             for name in ("d_output", "updates", "d_residuals")
         )
 
-    def add(self, total: Variable, multiply: Multiplier, left: Shared | Expr, right: Shared) -> None:
+    def add(self, total: Variable, multiply: Multiplier, left: Shared, right: Shared) -> None:
         self._products.append((total, multiply(left, right.T, total)))
 
     def wait(self) -> None:
@@ -88,12 +89,10 @@ class ThroughStates:
             state, d_state = (self._state(name, step, number, column) for name in ("states", "d_states"))
             if self._together:
                 self._multiply_tokens(step)
-            held = [each.load() for each in (state, d_state)] if self._schedule.holds_states else []
-            step.add(queried, multiply, held[0] if held else state, step.d_output)
-            step.add(read, multiply, held[0] if held else state, step.d_residuals)
-            step.add(written, multiply, held[1] if held else d_state, step.updates)
-            held = held or [each.load() for each in (state, d_state)]
-            kept.set(kept + reduce(held[0].to(f32()) * held[1].to(f32()), "sum"))
+            step.add(queried, multiply, state, step.d_output)
+            step.add(read, multiply, state, step.d_residuals)
+            step.add(written, multiply, d_state, step.updates)
+            kept.set(kept + reduce(state.load().to(f32()) * d_state.load().to(f32()), "sum"))
             if self._decays:  # The caller may hold sums over other heads.
                 schedule_barrier(kept)
                 rematerialize()
