@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from trilith.dialect.kda import CHUNK
 from trilith.language.arithmetic import Expr, Operand, at_least, exp2, where
-from trilith.language.tiles import Multiplier, Shared, fold, full, iota, repeat_rows
+from trilith.language.tiles import Shared, fold, full, iota, repeat_rows
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.decay import FLOOR, MAGNIFIED, UNIT, fine_type, row_numbers
 from trilith.lowering.kda.runs import BLOCK, BLOCKS, RUN, Runs
@@ -18,8 +18,9 @@ from trilith.lowering.kda.staging import shared
 class BlockDecays:
     """It also stores the decay across the chunk. Rows past the chunk's last token do not decay."""
 
-    def __init__(self, channels: Channels, multiply: Multiplier) -> None:
-        self._multiply, self._element, fine = multiply, channels.element, fine_type(channels.element)
+    def __init__(self, channels: Channels) -> None:
+        self._multiply, self._element = channels.schedule.block_multiply, channels.element
+        fine = fine_type(channels.element)
         gates = channels.log_decays(UNIT)
         if channels.undecayed_rows is not None:
             gates = where((row_numbers() == 0) & (channels.undecayed_rows == 1), 0.0, gates)
@@ -36,22 +37,19 @@ class BlockDecays:
         logs = [first + last for first, last in zip(firsts, lasts, strict=True)]
 
         def across(first: int, stop: int) -> Expr:
-            return exp2(sum(logs[first + 1 : stop], logs[first])) if first < stop else full(logs[0].shape, 1.0)
+            return exp2(sum(logs[first + 1 : stop], logs[first])) if first < stop else full((1, gates.shape[1]), 1.0)
 
         channels.store_decays(across(0, BLOCKS))
         self._first_run, self._last_run = self._table(map(exp2, firsts)), self._table(map(exp2, lasts))
         self._since = [self._table(across(first, own) for own in range(BLOCKS)) for first in range(BLOCKS - 1)]
         self._to_end = self._table(across(own + 1, BLOCKS) for own in range(BLOCKS))
 
-    def exponents(self, boundary: Operand) -> Expr:
-        """The base-2 log of the decay between each row and the boundary just before row `boundary` of its run."""
+    def factors(self, boundary: Operand) -> Expr:
+        """The decay between each row and the boundary just before row `boundary` of its run."""
         columns, rows = iota((CHUNK, BLOCK), 1), row_numbers() % BLOCK
         between = (columns < (rows & RUN) + boundary) ^ (columns < rows + 1)
         ones = where(between, 1.0, 0.0).to(self._gates.element)
-        return self._multiply.blockwise(ones * self._weights, self._gates)
-
-    def factors(self, boundary: Operand) -> Expr:
-        return exp2(self.exponents(boundary)).to(self._element)
+        return exp2(self._multiply.blockwise(ones * self._weights, self._gates)).to(self._element)
 
     def from_block_start(self, rows: Runs) -> Expr:
         """Takes rows that have decayed from the start of their run."""

@@ -1,137 +1,82 @@
 """A chunk's decayed keys and queries, and their products, for any gate: each warp takes a block of 16 tokens.
 
-Within a run, a warp halves the tokens as `decay.py` says, in its own registers. A pair in two runs has a factor to the
-end of the key's run, one from the start of the row's, and one for each channel across what lies between.
+Within a run of 8, a warp halves the tokens as `decay.py` says, in its own registers. The decay between two runs has
+three factors of at most 1: to the end of the key's run, from the start of the row's, and across what lies between.
 """
-
-import math
-from collections.abc import Callable
 
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.layout import log2
-from trilith.dialect.scalars import element_info
-from trilith.language.arithmetic import Expr, Variable, exp2, lift, loop, when, where
-from trilith.language.tiles import (
-    Multiplier,
-    Shared,
-    bound,
-    concat,
-    full,
-    iota,
-    reduce,
-    rematerialize,
-    reshape,
-    schedule_barrier,
-    transpose,
-)
+from trilith.language.arithmetic import Expr, Variable, lift, loop, where
+from trilith.language.tiles import Multiplier, Shared, concat, full, iota, reshape, schedule_barrier, transpose
 from trilith.lowering.kda.block_decays import BlockDecays
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.decay import middle, row_numbers
 from trilith.lowering.kda.runs import BLOCK, BLOCKS, RUN, Runs, block_numbers
-from trilith.lowering.kda.schedules import InWarp
+from trilith.lowering.kda.scaled_rows import scaled_rows
 from trilith.lowering.kda.staging import shared
 
-_MARGIN = 2.0**48  # It makes the inverse of a decay below 2^-80 overflow.
-_LEAST_SQUARE = 2.0**-60  # of the norm of a row that such a decay leaves in range
 
+def by_blocks(channels: Channels) -> tuple[Expr, Expr]:
+    multiply, decays = channels.schedule.block_multiply, BlockDecays(channels)
+    queries, keys = channels.rings["q"].consume(), channels.rings["k"].consume()  # Decayed forms take their places.
+    q, k = scaled_rows(channels, "q", queries), scaled_rows(channels, "k", keys)
+    first, last = _within_runs(channels.schedule.run_multiply, decays, q, k)
 
-def by_blocks(channels: Channels, in_warp: InWarp) -> tuple[Expr, Expr]:
-    rings, trial = [channels.rings[name] for name in "qk"], channels.schedule.trial
-    decays = BlockDecays(channels, in_warp.multiply)
-    queries, keys = (ring.consume() for ring in rings)
-    (q, q_squares), (k, k_squares) = (
-        channels.scaled("q", queries, in_warp.multiply),
-        channels.scaled("k", keys, in_warp.multiply),
-    )
-    if "quotients" in trial and not element_info(channels.element).lacks_range:
-        queries.store(q), keys.store(k)
-        exponents = decays.exponents(0)
-        from_start, undone = exp2(exponents).to(k.element), k * (exp2(-exponents).to(k.element) * _MARGIN)
-        q, k = q * from_start, k * from_start
-        rows, columns = row_numbers() % RUN, iota((CHUNK, RUN), 1)
-        is_wanted = columns + row_numbers() // RUN % 2 <= rows
-        is_small = Runs.of(where((q_squares >= _LEAST_SQUARE) & (k_squares >= _LEAST_SQUARE), 0.0, math.nan))
-        within, marks = [], []
-        for qs, ks, us, small in zip(*map(Runs.of, (q, k, undone)), is_small, strict=True):
-            pairs = _pairs(in_warp.multiply, qs, ks, us)
-            within.append(Variable(where(is_wanted, pairs * (1 / _MARGIN), 0.0)))
-            marks.append(reduce(where(columns <= rows, pairs, 0.0) * 0.0, "sum") + Runs(small, small).joined())
-        with when(bound(marks[0] + marks[1] != 0.0), carry=within):
-            exact = _within_runs(in_warp, queries.load, keys.load, decays, trial)
-            for run, mark, pairs in zip(within, marks, exact, strict=True):
-                run.set(where(mark == 0.0, run, pairs))
-        read = Runs.of(q), Runs.of(k)
-        queries.store(decays.from_block_start(read[0]))
-        written = Runs.of(keys.load() * decays.factors(RUN))
-        keys.store(decays.to_block_end(written))
-    else:
-        within = _within_runs(in_warp, lambda: q, lambda: k, decays, trial)
-        written = Runs.of(k * decays.factors(RUN))
-        keys.store(decays.to_block_end(written))
-        from_start = decays.factors(0)
-        read = Runs.of(q * from_start), Runs.of(k * from_start)
-        queries.store(decays.from_block_start(read[0]))
-    corner = _pairs(in_warp.multiply, read[0].last, read[1].last, written.first)
-    read_keys = shared(decays.from_block_start(read[1]))
-    if "b3" in trial:
-        schedule_barrier(corner)
-    if "r0" in trial:
-        rematerialize()
+    to_end = Runs.of(k * decays.factors(RUN))
+    keys.store(decays.to_block_end(to_end))
+    from_start = decays.factors(0)
+    q_runs, k_runs = Runs.of(q * from_start), Runs.of(k * from_start)
+    queries.store(decays.from_block_start(q_runs))
+    corner = _pairs(multiply, q_runs.last, k_runs.last, to_end.first)
+    read_keys = shared(decays.from_block_start(k_runs))
+    schedule_barrier(corner)  # or its operands would be held through the stores, and spill
+
     channels.store("queries", queries.load() * decays.since(0))
     channels.store("read_keys", read_keys.load() * decays.since(0))
     channels.store("write_keys", keys.load() * decays.to_end())
-    if "r1" in trial:
-        rematerialize()
-    q, k = queries.load(), read_keys.load()
-    across = []
-    for block in range(BLOCKS - 1):
-        earlier = transpose(_carried_on(keys, block, decays))
-        scores, overlaps = (in_warp.multiply.diagonal_blocks(rows, earlier) for rows in (q, k))
-        across.append((scores.to(channels.element), overlaps))
-        if "b2" in trial:
-            schedule_barrier(overlaps)
-    for ring in rings:
-        ring.release()
-    scores, overlaps = map(_block, Runs.of(within[0]), Runs.of(corner), Runs.of(within[1]))
-    return _triangle(scores.to(channels.element), [each[0] for each in across]), _triangle(
-        overlaps, [each[1] for each in across]
-    )
+    scores, overlaps = _across_blocks(multiply, decays, queries.load(), read_keys.load(), keys)
+    channels.release()
+    own_scores, own_overlaps = map(_block, Runs.of(first), Runs.of(corner), Runs.of(last))
+    return _triangle(own_scores.to(channels.element), scores), _triangle(own_overlaps, overlaps)
 
 
-def _pairs(multiply: Multiplier, q: Expr, k: Expr, columns: Expr) -> Expr:
-    """Of one run of each block. The scores take the place of its first run, and the overlaps that of its last."""
-    return multiply.diagonal_blocks(Runs(q, k).joined(), transpose(columns))
+def _pairs(multiply: Multiplier, q: Expr, k: Expr, earlier: Expr) -> Expr:
+    """Each operand is one run of each block. For each block come the 8 x 8 scores, and below them the overlaps."""
+    return multiply.diagonal_blocks(Runs(q, k).joined(), transpose(earlier))
 
 
-def _within_runs(
-    in_warp: InWarp, q: Callable[[], Expr], k: Callable[[], Expr], decays: BlockDecays, trial: str
-) -> list[Variable]:
-    """The `_pairs` of each run with itself."""
+def _within_runs(multiply: Multiplier, decays: BlockDecays, q: Expr, k: Expr) -> list[Variable]:
+    """The `_pairs` of the first runs with themselves, and those of the last."""
 
     def pairs(q: Expr, k: Expr) -> list[Expr]:
-        return [_pairs(in_warp.square, qs, ks, ks) for qs, ks in zip(Runs.of(q), Runs.of(k), strict=True)]
+        return [_pairs(multiply, qs, ks, ks) for qs, ks in zip(Runs.of(q), Runs.of(k), strict=True)]
 
     rows, columns = row_numbers() % RUN, iota((CHUNK, RUN), 1)
-    runs = [Variable(where(columns == row_numbers() % BLOCK, each, 0.0)) for each in pairs(q(), k())]
-    with loop(0, log2(RUN), carry=runs) as power:
-        width = lift(1) << power
-        factors = decays.factors(middle(width) % RUN)
+    found = [Variable(where(columns == row_numbers() % BLOCK, each, 0.0)) for each in pairs(q, k)]
+    with loop(0, log2(RUN), carry=found) as power:
+        factors = decays.factors(middle(lift(1) << power) % RUN)
         are_across = (columns < rows) & ((columns ^ rows) >> power == 1)
-        for run, each in zip(runs, pairs(q() * factors, k() * factors), strict=True):
+        for run, each in zip(found, pairs(q * factors, k * factors), strict=True):
             run.set(where(are_across, each, run))
-    return runs
+    return found
 
 
-def _carried_on(keys: Shared, block: int, decays: BlockDecays) -> Expr:
-    """For each later block, the keys of this one, decayed on from its end to that block's start."""
-    size = BLOCK * keys.shape[1]
-    own = reshape(keys.part((block * BLOCK, 0), (BLOCK, keys.shape[1])), (1, size))
-    copies = reshape(own.broadcast((BLOCKS, size)), keys.shape)
-    return copies if block + 2 == BLOCKS else copies * decays.since(block + 1)
+def _across_blocks(
+    multiply: Multiplier, decays: BlockDecays, q: Expr, k: Expr, earlier: Shared
+) -> tuple[list[Expr], list[Expr]]:
+    """The scores and the overlaps with each block's keys but the last's. They mean something only in later blocks."""
+    scores, overlaps, width = [], [], earlier.shape[1]
+    for block in range(BLOCKS - 1):
+        flat = reshape(earlier.part((block * BLOCK, 0), (BLOCK, width)), (1, BLOCK * width))
+        keys = reshape(flat.broadcast((BLOCKS, BLOCK * width)), earlier.shape)  # a copy for each warp
+        columns = transpose(keys if block + 2 == BLOCKS else keys * decays.since(block + 1))
+        scores.append(multiply.diagonal_blocks(q, columns).to(q.element))
+        overlaps.append(multiply.diagonal_blocks(k, columns))
+    return scores, overlaps
 
 
 def _block(first: Expr, corner: Expr, last: Expr) -> Expr:
-    return concat([Runs(first, corner).joined(), Runs(full(last.shape, 0.0), last).joined()])
+    return concat([Runs(first, corner).joined(), Runs(full((BLOCKS * RUN, RUN), 0.0), last).joined()])
 
 
 def _triangle(diagonal: Expr, below: list[Expr]) -> Expr:

@@ -8,19 +8,18 @@ from trilith.dialect import kda
 from trilith.dialect.definition import Value
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.mlir import ir
-from trilith.dialect.scalars import element_info, f32
-from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, lift, log, loop, when, where
-from trilith.language.tiles import Box, Multiplier, Ring, Shared, bound, full
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, lift, log, loop
+from trilith.language.tiles import Box, Multiplier, Ring, Shared, full
 from trilith.lowering.host import KernelScope
 from trilith.lowering.kda.chunk_units import query_unit
 from trilith.lowering.kda.chunks import Span
 from trilith.lowering.kda.inputs import (
     Gates,
     inverse_norm,
+    inverse_norm_by_product,
     inverse_norm_in_steps,
     inverse_root,
     squares,
-    squares_by_product,
 )
 from trilith.lowering.kda.schedules import PrepareSchedule
 from trilith.lowering.kda.staging import shared
@@ -69,21 +68,18 @@ class Channels:
         return box.load((1, CHUNK))
 
     def fetching(self) -> "Channels":
-        """Starts to copy the queries and the keys, and before them the gates if the schedule says so."""
+        """Starts to copy the queries and the keys. For work in blocks, the gates come ahead of those."""
         rings = {}
-        for name in "gqk" if "ring" in self.schedule.trial and not self.op.has_head_gate else "qk":
+        for name in "gqk" if self.schedule.in_blocks and not self.op.has_head_gate else "qk":
             x = getattr(self.op, name)
             rings[name] = Ring(1, (CHUNK, self.schedule.channels), x.type.element_type)
             rings[name].fill(self._box(x))
         return replace(self, rings=rings)
 
-    def prefetch_earlier_chunk(self) -> None:
-        """Chunks are taken from the last to the first. The heads share out one's tokens, each of which is one run."""
-        heads = self.op.g.type.shape[2]
-        first = self.span.first - -(-self.schedule.lookahead // heads) * CHUNK
-        with loop(self.head, CHUNK, heads) as token:
-            for x in (self.op.g, self.op.q, self.op.k):
-                self.kernel.buffer(x, 2).prefetch(first + token)
+    def release(self) -> None:
+        """Of the queries and the keys."""
+        for name in "qk":
+            self.rings[name].release()
 
     def log_decays(self, unit: float) -> Expr:
         """Natural logs times `unit`, for results of 16 bits."""
@@ -108,30 +104,23 @@ class Channels:
         self.kernel.buffer(self.query_norms).box([self.span.number, self.head], [1, 1]).store(norm)
         return query_unit(norm).inverse * lift(self.op.scale)
 
-    def factors(self, name: str, *parts: Expr, total: Expr | None = None) -> Expr:
+    def factors(self, name: str, *parts: Expr) -> Expr:
         """What normalises each row of q or k, if the op asks. The parts hold these channels of it."""
         if name in self.norms:
             return self.norms[name].load()
-        return inverse_norm(*parts, total=total) if self.op.normalize else full((CHUNK, 1), 1.0)
+        return inverse_norm(*parts) if self.op.normalize else full((CHUNK, 1), 1.0)
 
-    def scaled(self, name: str, rows: Shared, multiply: Multiplier) -> tuple[Expr, Expr]:
-        """q or k, normalised if the op asks and with its scale, and the `squares` of that.
+    def usual_factors(self, name: str, total: Expr) -> Expr:
+        """The `factors` of the rows whose `squares` are finite."""
+        if name in self.norms or not self.op.normalize:
+            return self.factors(name)
+        return inverse_root(total + kda.NORM_EPSILON)
 
-        Split in two, a factor of 16 bits rounds no more than one of f32. Few rows lack the range for that.
-        """
-        x = rows.load()
-        total = squares_by_product(multiply, x, rows)
-        if name == "k" and not self.op.normalize:
-            return x, total
-        scale = self.query_scale(lambda: total) if name == "q" else 1.0
-        factors = (inverse_root(total + kda.NORM_EPSILON) if self.op.normalize else full((CHUNK, 1), 1.0)) * scale
-        coarse, most = factors.to(x.element), 2.0**13 if element_info(x.element).lacks_range else 2.0**100
-        result = Variable(fma(x, coarse, x * (factors - coarse.to(f32())).to(x.element)))
-        is_extreme = ~((abs(factors) >= 1 / most) & (abs(factors) <= most))
-        with when(bound(is_extreme), carry=[result]):
-            x = rows.load()
-            result.set(where(is_extreme, (x.to(f32()) * (self.factors(name, x) * scale)).to(x.element), result))
-        return result.snapshot(), total * factors * factors
+    def any_factors(self, name: str, total: Expr, *parts: Expr) -> Expr:
+        """The `factors` of any rows, for the branch that those with no `usual_factors` take."""
+        if self.schedule.in_blocks and self.op.normalize:
+            return inverse_norm_by_product(self.schedule.block_multiply, parts[0], total)
+        return self.factors(name, *parts)
 
     def boxes(self, *names: str) -> list[Box | None]:
         results = (self.results[name] for name in names)

@@ -10,18 +10,19 @@ go straight to global memory.
 
 import math
 from collections.abc import Iterator
+from functools import reduce as combine
 
 from trilith.dialect import kda
 from trilith.dialect.kda import CHUNK
 from trilith.dialect.scalars import f32
 from trilith.language.arithmetic import LOG2_E, Expr, Operand, Variable, absolute, exp2, maximum, when, where
-from trilith.language.tiles import Shared, bound, concat, fold, full, iota, part, reshape
+from trilith.language.tiles import Shared, bound, concat, fold, full, iota, part, reduce, reshape, schedule_barrier
 from trilith.lowering.kda.channels import Channels
 from trilith.lowering.kda.decay import row_numbers
 from trilith.lowering.kda.inputs import squares, squares_by_product
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.triangles import below_diagonal
-from trilith.lowering.kda.units import Unit, peak, power_of_two
+from trilith.lowering.kda.units import Unit, power_of_two
 
 _HALF = CHUNK // 2
 _RUN = 8  # tokens
@@ -44,9 +45,8 @@ def _half_bits(op: kda.Prepare) -> float:
 
 
 def by_halves(channels: Channels) -> tuple[Expr, Expr]:
-    element, rings = channels.element, [channels.rings[name] for name in "qk"]
-    decays = _Decays(channels)
-    queries, keys = (ring.consume() for ring in rings)  # Their centred forms take their places.
+    element, decays = channels.element, _Decays(channels)
+    queries, keys = (channels.rings[name].consume() for name in "qk")  # Their centred forms take their places.
     q_rows, k_rows = _Rows(channels, "q", queries, channels.op.scale), _Rows(channels, "k", keys, 1.0)
     undone = Shared.allocate(keys.shape, element)
     results = channels.boxes("queries", "read_keys", "write_keys")
@@ -64,11 +64,12 @@ def by_halves(channels: Channels) -> tuple[Expr, Expr]:
     within = [channels.multiply(rows, undone.T) for rows in (queries, keys)]
     earlier = undone.part((0, 0), (_HALF, undone.shape[1])) * decays.to_middle()
     scores, overlaps = below_diagonal(within[0].wait(), inclusive=True).to(element), within[1].wait()
+    if channels.schedule.holds_operands:
+        schedule_barrier(overlaps)  # or the operands of all four products would be held at once
     stored = shared(earlier)
     across = [channels.multiply(rows, stored.T) for rows in (queries, keys)]
     scores, overlaps = _joined(scores, across[0].wait() * off_centre), _joined(overlaps, across[1].wait() * off_centre)
-    for ring in rings:
-        ring.release()
+    channels.release()
     columns = k_rows.units.T.load()
     overlaps = overlaps * k_rows.units.load().to(f32()) * columns.to(f32())
     return scores * q_rows.units.load() * columns, below_diagonal(overlaps)
@@ -79,17 +80,19 @@ class _Rows:
 
     def __init__(self, channels: Channels, name: str, raw: Shared, scale: float) -> None:
         mantissa, power = math.frexp(scale) if scale != 1 else (1.0, 0)
-        if (in_warp := channels.schedule.in_warp) and "norms" in channels.schedule.trial:
+        if channels.schedule.in_blocks:
             parts = [raw.load()]
-            total = squares_by_product(in_warp.multiply, parts[0], raw)
+            total = squares_by_product(channels.schedule.block_multiply, parts[0], raw)
         else:
             parts = [raw.part((0, column), (CHUNK, _PART_WIDTH)) for column in range(0, raw.shape[1], _PART_WIDTH)]
             total = squares(*parts)
-        factors, units = channels.factors(name, *parts, total=total) * mantissa, Variable(full((CHUNK, 1), 1.0))
+        factors, units = Variable(channels.usual_factors(name, total) * mantissa), Variable(full((CHUNK, 1), 1.0))
         squared = total * factors * factors
         is_extreme = ~((squared >= 1 / _ORDINARY) & (squared <= _ORDINARY))
-        with when(bound(is_extreme), carry=[units]):
-            size = peak(*parts) * absolute(factors)
+        with when(bound(is_extreme), carry=[factors, units]):
+            top = reduce(combine(maximum, map(absolute, parts)), "max").to(f32())
+            factors.set(where(is_extreme, channels.any_factors(name, total, *parts) * mantissa, factors))
+            size = top * absolute(factors)
             units.set(where(is_extreme & (size > 0.0), maximum(power_of_two(size), _LEAST_UNIT), 1.0))
         self._raw, self._factors = raw, shared(Unit(units).inverse * factors)
         self.units = shared((units * 2.0**power).to(raw.element))

@@ -22,7 +22,7 @@ from trilith.language.arithmetic import (
     when,
     where,
 )
-from trilith.language.tiles import Multiplier, Shared, bound, full, iota, reduce
+from trilith.language.tiles import Multiplier, Shared, bound, full, iota, reduce, transpose
 from trilith.lowering.host import KernelScope
 
 _SHRINK = 2.0**-70  # after which the squares of any row have a finite sum
@@ -50,21 +50,30 @@ def squares(*parts: Expr, factor: float = 1) -> Expr:
     return reduce(sum((each * each for each in others), first * first), "sum")
 
 
-def squares_by_product(multiply: Multiplier, rows: Expr, copy: Shared) -> Expr:
-    """`squares`, from the diagonal of the rows' products with each other."""
-    products = multiply.diagonal_blocks(rows, copy.T)
-    is_diagonal = iota(products.shape, 1) ^ iota(products.shape, 0) % products.shape[1] == 0
+def squares_by_product(multiply: Multiplier, rows: Expr, copy: Shared | None = None) -> Expr:
+    """`squares`, from the diagonal of the rows' products with each other. A `copy` spares moving registers."""
+    products = multiply.diagonal_blocks(rows, transpose(rows) if copy is None else copy.T)
+    count, block = products.shape
+    is_diagonal = iota((count, block), 1) ^ iota((count, block), 0) % block == 0
     return reduce(where(is_diagonal, products, 0.0), "sum")
 
 
-def inverse_norm(*parts: Expr, total: Expr | None = None) -> Expr:
-    """Of rows that each lie in one warp. `total` is their `squares`, whose rare overflow is handled in a branch."""
-    total = squares(*parts) if total is None else total
+def inverse_norm(*parts: Expr) -> Expr:
+    """Of rows that each lie in one warp. Their squares seldom overflow, so what that needs stands in a branch."""
+    total = squares(*parts)
     result = Variable(inverse_root(total + kda.NORM_EPSILON))
     if not element_info(parts[0].element).lacks_range:
         with when(bound(total == math.inf), carry=[result]):
             result.set(_unless_overflown(total, result, squares(*parts, factor=_SHRINK)))
     return result.snapshot()
+
+
+def inverse_norm_by_product(multiply: Multiplier, rows: Expr, total: Expr) -> Expr:
+    """`total` is the rows' `squares`. This is for a rare branch, where it takes few registers."""
+    inverse = inverse_root(total + kda.NORM_EPSILON)
+    if element_info(rows.element).lacks_range:
+        return inverse
+    return _unless_overflown(total, inverse, squares_by_product(multiply, rows * _SHRINK))
 
 
 def inverse_norm_in_steps(rows: int, width: int, step: int, load: Callable[[Expr], Expr]) -> Expr:

@@ -32,7 +32,7 @@ from trilith.lowering.rules import lowers
 @lowers(kda.Prepare)
 def prepare(op: kda.Prepare, host: Host) -> list[Value]:
     chunks, (_, heads, width) = Chunks(op.q, op.cu_seqlens), op.decays.type.shape
-    schedule = for_prepare(host.target, op.q.type.element_type, width)
+    schedule = for_prepare(host.target, op.q.type.element_type, width, op.has_head_gate)
     results = {}
     for name in ("queries", "read_keys", "write_keys", "scores", "solver", "decays", "inverse", "remainder"):
         result = getattr(op, name)
@@ -67,21 +67,17 @@ def prepare(op: kda.Prepare, host: Host) -> list[Value]:
 
 
 def _prepare(chunk: Channels, top_strengths: Value | None) -> None:
-    op, element = chunk.op, chunk.element
-    is_one_step = op.q.type.shape[3] <= chunk.schedule.channels
-    sums = None if is_one_step else _summed_pairs(chunk)
-    betas = chunk.scalars(op.beta)
-    chunk = chunk.fetching() if is_one_step else chunk
-    if chunk.schedule.lookahead:
-        chunk.prefetch_earlier_chunk()
-    early = shared(strength(betas, op.beta_form)) if "early" in chunk.schedule.trial else None
+    op, element, schedule = chunk.op, chunk.element, chunk.schedule
+    sums = _summed_pairs(chunk) if op.q.type.shape[3] > schedule.channels else None
+    betas, chunk = chunk.scalars(op.beta), chunk if sums else chunk.fetching()
+    # To wait for beta here costs nothing once all else is on its way, and spares a register.
+    early = shared(strength(betas, op.beta_form)) if "g" in chunk.rings else None
     scores, overlaps = sums or _pairs(chunk)
-    if "r3" in chunk.schedule.trial or (is_one_step and fits_halves(op) and chunk.schedule.holds_operands):
+    if not sums and (early or fits_halves(op)):
         rematerialize()  # or earlier addresses would stay in the registers that the inverse needs
     strengths = early or shared(strength(betas, op.beta_form))
     chunk.store("scores", coalesce(scores.to(element)))
-    in_warp = chunk.schedule.in_warp if "inverse" in chunk.schedule.trial else None
-    inverse = unit_inverse(chunk.multiply, in_warp, overlaps * -strengths.T.load(), fine_type(element))
+    inverse = unit_inverse(schedule, overlaps * -strengths.T.load(), fine_type(element))
     solver = inverse * (_solver_unit(chunk, strengths, top_strengths).inverse * strengths.load())
     remainder = solver - solver.to(element).to(f32())
     for name, tile in (("solver", solver), ("inverse", inverse), ("remainder", remainder)):
@@ -104,14 +100,14 @@ def _pairs(chunk: Channels) -> tuple[Expr, Expr]:
     """
     if chunk.op.has_head_gate:
         return by_head(chunk)
-    if chunk.schedule.in_warp and "blocks" in chunk.schedule.trial:
-        return by_blocks(chunk, chunk.schedule.in_warp)
-    return by_halves(chunk) if fits_halves(chunk.op) else by_rounds(chunk)
+    if fits_halves(chunk.op):
+        return by_halves(chunk)
+    return by_blocks(chunk) if chunk.schedule.in_blocks else by_rounds(chunk)
 
 
 def _summed_pairs(chunk: Channels) -> tuple[Expr, Expr]:
     """For a head that has several tiles of channels."""
-    chunk = chunk.with_norms_of_all()
+    chunk = replace(chunk, schedule=replace(chunk.schedule, in_blocks=False)).with_norms_of_all()
     scores, overlaps = Variable(full(SQUARE, 0.0)), Variable(full(SQUARE, 0.0))
     parked = shared(scores) if chunk.schedule.scores_in_shared else None
     with loop(0, chunk.op.q.type.shape[3], chunk.schedule.channels, carry=[scores, overlaps]) as column:

@@ -14,12 +14,11 @@ from trilith.lowering.kda.triangles import below_diagonal
 
 
 def by_rounds(channels: Channels) -> tuple[Expr, Expr]:
-    element, rings = channels.element, [channels.rings[name] for name in "qk"]
-    decays = Decays.of(channels)
+    element, decays = channels.element, Decays.of(channels)
     channels.store_decays(decays.whole())
-    raw = rings[0].take()
+    raw = channels.rings["q"].take()
     q = _scaled(channels, "q", raw, channels.query_scale(lambda: squares(raw)))
-    k = _scaled(channels, "k", rings[1].take(), 1)
+    k = _scaled(channels, "k", channels.rings["k"].take(), 1)
     from_start, keys = in_rows(decays.factors(0).to(element)), k.load()
     channels.store("queries", q.load() * from_start)
     channels.store("read_keys", keys * from_start)

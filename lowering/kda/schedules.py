@@ -11,29 +11,21 @@ from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier
 from trilith.lowering.choices import because, tunable
 from trilith.lowering.host import Workgroup
-from trilith.lowering.products import WARP_ROWS, least_extent, padded, rows_are_aligned, warp_multiplier
+from trilith.lowering.products import WARP_ROWS, padded, rows_are_aligned, warp_multiplier
 
 _SMALL_SHARED_BYTES = 64 * 1024
-
-
-@dataclass(frozen=True)
-class InWarp:
-    """The products of a warp that works on its own block of a chunk's tokens."""
-
-    multiply: Multiplier
-    square: Multiplier  # where the same rows are on both sides
 
 
 @dataclass(frozen=True)
 class PrepareSchedule:
     workgroup: Workgroup  # four warps, which share the rows of a chunk
     multiply: Multiplier
+    block_multiply: Multiplier  # for one warp, on its own tokens
+    run_multiply: Multiplier  # likewise, where the same rows are on both sides
     channels: int  # of the key width, at a time
     scores_in_shared: bool = False  # whether their sum over tiles of up to 64 channels is kept out of registers
     holds_operands: bool = False  # whether the products take them in registers, which leaves none for old addresses
-    in_warp: InWarp | None = None  # if None, all products take the whole chunk
-    trial: str = ""
-    lookahead: int = 0  # if not 0, inputs are brought into the L2 cache about so many workgroups early
+    in_blocks: bool = False  # whether each warp works on its own 16 tokens where it can, and not on the whole chunk
     scans_beside: int = 0  # if not 0, the scan shares the launch, on so many heads at once until all is prepared
 
 
@@ -97,12 +89,6 @@ def _multiplier(target: Target, element: ir.Type) -> Multiplier:
     return warp_multiplier(target, element)
 
 
-def _in_warp(target: Target, element: ir.Type) -> InWarp | None:
-    if not element_info(element).native_mma or least_extent(target) > WARP_ROWS:
-        return None
-    return InWarp(Multiplier(target.warp_mma), Multiplier(target.short_mma or target.warp_mma))
-
-
 def _channels(target: Target, element: ir.Type, key_width: int) -> int:
     most = 32 if element_bytes(element) > 2 else 64 if target.shared_bytes <= _SMALL_SHARED_BYTES else 128
     return min(padded(key_width, target), most)
@@ -114,16 +100,21 @@ def crowds_registers(key_width: int) -> bool:
 
 
 @tunable
-def for_prepare(target: Target, element: ir.Type, key_width: int) -> PrepareSchedule:
+def for_prepare(target: Target, element: ir.Type, key_width: int, has_head_gate: bool = False) -> PrepareSchedule:
     multiply, channels = _multiplier(target, element), _channels(target, element, key_width)
+    multipliers = multiply, Multiplier(target.warp_mma), Multiplier(target.short_mma or target.warp_mma)
     holds = not multiply.method.asynchronous
     if key_width <= channels:
         because("A head fits one tile of channels. Four warps share the rows of a chunk.")
-        workgroup, in_warp = Workgroup(4, resident=2 if holds else 3), _in_warp(target, element)
-        return PrepareSchedule(workgroup, multiply, channels, holds_operands=holds, in_warp=in_warp)
+        in_blocks = not holds and not has_head_gate
+        return PrepareSchedule(
+            Workgroup(4, resident=2 if holds else 3), *multipliers, channels, holds_operands=holds, in_blocks=in_blocks
+        )
     because("A head needs several tiles of channels, which are small since their sums take registers too.")
     channels = max(channels // 2, 32)
-    return PrepareSchedule(Workgroup(4, resident=2), multiply, channels, channels > 32 and target.lanes == 32, holds)
+    return PrepareSchedule(
+        Workgroup(4, resident=2), *multipliers, channels, channels > 32 and target.lanes == 32, holds
+    )
 
 
 @tunable

@@ -5,10 +5,10 @@ from trilith.dialect.layout import log2
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_info
 from trilith.language.arithmetic import Expr, where
-from trilith.language.tiles import Multiplier, concat, full, iota, part, rematerialize
+from trilith.language.tiles import Multiplier, concat, full, iota, part
 from trilith.lowering.kda.decay import columns_before, row_numbers
 from trilith.lowering.kda.runs import BLOCK, BLOCKS, block_numbers
-from trilith.lowering.kda.schedules import InWarp
+from trilith.lowering.kda.schedules import PrepareSchedule
 from trilith.lowering.kda.staging import shared
 
 
@@ -16,17 +16,18 @@ def below_diagonal(tile: Expr, inclusive: bool = False) -> Expr:
     return where(columns_before(row_numbers() + int(inclusive)), tile, 0.0)
 
 
-def unit_inverse(multiply: Multiplier, in_warp: InWarp | None, lower: Expr, element: ir.Type) -> Expr:
+def unit_inverse(schedule: PrepareSchedule, lower: Expr, element: ir.Type) -> Expr:
     """(I - lower)^-1, by doubling the diagonal blocks that are inverted. Unlike a power series, nothing in it grows."""
-    whole = shared(lower.to(element))
-    inverse = _inverted_pairs(lower) if in_warp is None else _inverted_blocks(in_warp.multiply, lower, element)
-    for power in range(1 if in_warp is None else log2(BLOCK), log2(CHUNK)):
+    multiply, whole = schedule.multiply, shared(lower.to(element))
+    inverse = (
+        _inverted_blocks(schedule.block_multiply, lower, element) if schedule.in_blocks else _inverted_pairs(lower)
+    )
+    for power in range(log2(BLOCK) if schedule.in_blocks else 1, log2(CHUNK)):
         blocks = inverse.to(element)
         product, right = multiply(blocks, whole), shared(blocks)
         inverse = multiply(_corners(product.wait(), power, element), right, inverse).wait()
     if not element_info(element).native_mma:
         return inverse
-    rematerialize()  # or the identity would be kept since its first use
     rounded = inverse.to(element)  # One Newton step takes out what the rounded operands have put in.
     widened = rounded.to(inverse.element)
     product, right = multiply(rounded, whole, _identity(CHUNK) - widened), shared(rounded)
@@ -52,15 +53,12 @@ def _corners(tile: Expr, power: int, element: ir.Type) -> Expr:
     """Of a lower triangle, what lies between two neighbouring blocks of 2^power."""
     if 1 << power < BLOCK:
         return where(_are_neighbours(tile.shape[1], power), tile, 0.0).to(element)
-    rows, columns = row_numbers() >> power, enumerate(_block_columns(tile))
-    return concat(
-        [
-            where(rows == (block * BLOCK >> power) ^ 1, each.to(element), 0.0)
-            if not block * BLOCK >> power & 1
-            else full(each.shape, 0.0).to(element)
-            for block, each in columns
-        ]
-    )
+    corners, rows = [], row_numbers() >> power
+    for block, columns in enumerate(_block_columns(tile)):  # Whole registers are chosen, or known to be zero.
+        own = block * BLOCK >> power
+        zeros = full((CHUNK, BLOCK), 0.0).to(element)
+        corners.append(zeros if own % 2 else where(rows == own + 1, columns.to(element), zeros))
+    return concat(corners)
 
 
 def _inverted_pairs(lower: Expr) -> Expr:

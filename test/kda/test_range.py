@@ -21,6 +21,7 @@ WIDE = replace(SAFE, name="wide", key_width=256, value_width=32)
 HALF = replace(GROUPED, lengths=(70,))
 PLAIN = replace(GIVEN, lengths=(130, 0), gate=0.05)
 LONG = replace(SPLIT, lengths=(0, 300, 0))
+UNBOUNDED = replace(BOUNDED, name="unbounded", gate="softplus")
 SCALED = Case("scaled", (140,), gate="bounded", fused=True)
 
 
@@ -82,17 +83,36 @@ def test_bfloat16_under_the_fastest_bounded_decay(backend, case, factors):
 
 
 @pytest.mark.parametrize("op", [chunk_kda, fused_recurrent_kda])
-@on_one_emulator_and_all_gpus(("sm_90a", BOUNDED))
+@on_one_emulator_and_all_gpus(("sm_90a", BOUNDED), ("sm_90a", UNBOUNDED))
 def test_each_row_has_its_own_range(backend, case, op):
     inputs = replace(case, lengths=(70,)).inputs()
-    inputs["g"].fill_(40.0)
+    inputs["g"].fill_(40.0 if case is BOUNDED else 0.0)
     sizes = 10.0 ** torch.tensor([0, -12, 25, -6, -30]).repeat(14).view(1, 70, 1, 1)
     inputs = times(inputs, q=sizes, k=sizes.flip(1).clamp(min=1e-7))
     found, expected = check(backend, op, inputs)[0].cpu(), chunk_kda(**in_float64(inputs))[0]
     assert max(relative_error(found[:, row::5], expected[:, row::5]) for row in range(5)) <= TOLERANCES[case.dtype]
 
 
-@on_one_emulator_and_all_gpus(("sm_90a", BOUNDED))
+@pytest.mark.parametrize("gate", [9.0, torch.inf])
+@pytest.mark.parametrize("size", [1.0, 1e-25])
+@on_one_emulator_and_all_gpus(("sm_90a", UNBOUNDED))
+def test_steep_gates_that_begin_within_a_run(backend, case, gate, size):
+    """From token 19 on, half of the channels decay by about bfloat16's range over 8 tokens, or at once."""
+    inputs = times(replace(case, lengths=(64,)).inputs(), q=size, A_log=0, dt_bias=0)
+    gentle = backend.run(chunk_kda, **inputs)[0]
+    inputs["g"][:, 19:, :, ::2] = gate
+    steep = check(backend, chunk_kda, inputs)[0]
+    assert torch.equal(bits(gentle[:, :19]), bits(steep[:, :19]))
+
+
+@on_one_emulator_and_all_gpus(("sm_90a", UNBOUNDED))
+def test_a_nan_in_a_gate_is_not_floored(backend, case):
+    inputs = replace(case, lengths=(20,)).inputs()
+    inputs["g"][0, 5, 0, 3] = torch.nan
+    assert backend.run(chunk_kda, **inputs)[0][:, 5:].isnan().all()
+
+
+@on_one_emulator_and_all_gpus(("sm_90a", BOUNDED), ("sm_90a", UNBOUNDED))
 def test_a_tiny_future_changes_no_bit_of_the_past(backend, case):
     inputs = replace(case, lengths=(50,)).inputs()
     later = torch.where(torch.arange(50) < 21, 1.0, 1e-20).view(1, 50, 1, 1)
