@@ -1,11 +1,12 @@
 """The Markov product. A workgroup gathers its requests' embeddings once, and streams the projection past them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Generic, TypeVar
 
-from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, where
+from trilith.language.arithmetic import Expr, Operand, Variable, ceil_div, clamp, loop, maximum, when, where
 from trilith.language.tiles import Buffer, Ring, Shared, convert
 from trilith.lowering.dspark.schedules import Schedule
 from trilith.lowering.host import KernelScope, multiprocessors
@@ -59,7 +60,7 @@ class Grid(Generic[ScheduleT]):
 
 
 class Correction:
-    """`embeddings(start)` gives a chunk of the requests' rows."""
+    """`embeddings(start)` gives a chunk of the requests' rows. A warp without `has_requests` multiplies nothing."""
 
     def __init__(
         self,
@@ -68,8 +69,9 @@ class Correction:
         vocabulary_major: bool,
         embeddings: Callable[[Operand], Expr],
         cached_percent: int = 100,
+        has_requests: Expr | None = None,
     ) -> None:
-        self._cached_percent = cached_percent
+        self._cached_percent, self._has_requests = cached_percent, has_requests
         self._schedule, self._projection, self._vocabulary_major = schedule, projection, vocabulary_major
         self._embeddings, self._rank = embeddings, projection.value.type.shape[1 if vocabulary_major else 0]
         self._slot = [schedule.columns, schedule.chunk] if vocabulary_major else [schedule.chunk, schedule.columns]
@@ -102,7 +104,8 @@ class Correction:
     def _add_chunk(self, total: Expr, left: Expr | Shared, ring: Ring, start: Operand, column: Expr) -> Expr:
         origin = [column, start] if self._vocabulary_major else [start, column]
         ring.fill(self._projection.box(origin, self._slot).cached(self._cached_percent))
-        right = ring.consume()
-        total = self._schedule.multiply(left, right.T if self._vocabulary_major else right, total).wait()
+        right, result = ring.consume(), Variable(total)
+        with nullcontext() if self._has_requests is None else when(self._has_requests, carry=[result]):
+            result.set(self._schedule.multiply(left, right.T if self._vocabulary_major else right, result).wait())
         ring.release()
-        return total
+        return result.snapshot()

@@ -8,6 +8,7 @@ filters the launch only writes the logits, and those of `truncation.py` draw the
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from trilith.dialect import dspark
 from trilith.dialect.definition import Value
@@ -15,7 +16,7 @@ from trilith.dialect.dspark.constants import Stream
 from trilith.dialect.scalars import element_bytes, f32
 from trilith.dialect.structure import users
 from trilith.language.arithmetic import Expr, Variable, ceil_div, loop, when, where
-from trilith.language.tiles import Buffer, await_previous, convert, iota, unsigned
+from trilith.language.tiles import Buffer, await_previous, bound, convert, iota, unsigned
 from trilith.lowering.dspark.buffers import workspace
 from trilith.lowering.dspark.correction import Correction, Grid, Share
 from trilith.lowering.dspark.heads import Head, own_rows
@@ -148,9 +149,10 @@ class _Sweep:
         self.backwards = position % 2 == 1 if schedule.alternating else None
         projection_bytes = max(math.prod(op.projection.type.shape) * element_bytes(table.element), 1)
         percent = min(schedule.cached_megabytes * 10**8 // projection_bytes, 100) if schedule.cached_megabytes else 100
-        self._correction = Correction(
-            schedule, projection, op.vocabulary_major, lambda start: table.gather(ids, start, schedule.chunk), percent
-        )
+        is_request = iota((schedule.rows, 1), 0) + share.row < base.size(0)
+        embeddings = partial(table.gather, ids, columns=schedule.chunk)
+        has_requests = bound(is_request) if schedule.skips_padding else None
+        self._correction = Correction(schedule, projection, op.vocabulary_major, embeddings, percent, has_requests)
 
     @contextmanager
     def tiles(self, stop: int, carry: Sequence[Variable] = ()) -> Iterator[tuple[Expr, Expr]]:

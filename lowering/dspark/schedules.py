@@ -41,6 +41,7 @@ class DraftSchedule(Schedule):
     alternating: bool = False  # Odd positions run backwards, and so start with what was read last.
     cached_megabytes: int = 0  # Hints keep so much, and have the rest and the base logits evicted first. Only with TMA.
     fills_early: bool = False  # The producer fills the rings while the position before ends.
+    skips_padding: bool = False  # A warp whose rows hold no request multiplies nothing.
     streams_at_once: int = 48  # whose best tokens are loaded together
 
 
