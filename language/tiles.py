@@ -12,7 +12,6 @@ from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import integer
 from trilith.dialect.tile.flags import has_whole_lines
 from trilith.dialect.tile.memory import uneven_axes, unmerged
-from trilith.dialect.tile.overlap import run_bytes
 from trilith.dialect.tile.types import BoxType, RingType, SharedType, contents, element_type, shape_of
 from trilith.language.arithmetic import Expr, Operand, Variable, clamp, lift, loop, maximum
 
@@ -224,15 +223,6 @@ class Buffer:
     def read(self, *position: Operand) -> Expr:
         """One element; zero if it lies outside the buffer."""
         return Expr(tile.Load(self.box(position, [1] * len(position)).value, self.element).result)
-
-    def peek(self, *position: Operand) -> Expr:
-        """As `read`, but only a guess. See `tile.Peek`."""
-        return Expr(tile.Peek(self.value, [lift(each).value for each in position], self.element).result)
-
-    def prefetch(self, *place: Operand) -> None:
-        """Where the hardware can. See `tile.Prefetch`."""
-        if run_bytes(self.value.type, len(place)):
-            tile.Prefetch(self.value, [lift(each).value for each in place])
 
     def gather(self, rows: Expr, column: Operand, columns: int) -> Expr:
         type_ = _tensor((rows.shape[0], columns), self.element)

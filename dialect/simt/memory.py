@@ -53,41 +53,6 @@ class Store(ThreadOp, dialect=Simt, name="store", effects=Effects(writes="buffer
         _require_access(self.value)
 
 
-class _EarlyOp(ThreadOp):
-    """It may stand before the `grid_wait`, and does nothing where `mask` is false."""
-
-    buffer: Value
-    offset: Value
-    mask: Value
-
-    @staticmethod
-    def exists_on(target: Target) -> bool:
-        return target.dependent_launch
-
-    def check(self) -> None:
-        require_types(self, buffer=BUFFER, offset="i64", mask="i1")
-
-
-class Peek(_EarlyOp, dialect=Simt, name="peek", effects=Effects(reads="buffer")):
-    """ld.relaxed.gpu: a load that leaves no line in the L1 cache, where it could go stale."""
-
-    result: Result
-
-    def check(self) -> None:
-        super().check()
-        _require_access(self.result)
-
-
-class Prefetch(_EarlyOp, dialect=Simt, name="prefetch", effects=Effects(reads="buffer", synchronizes=Scope.THREAD)):
-    """cp.async.bulk.prefetch.L2, of `size` bytes. That and the offset are multiples of 16."""
-
-    size: int
-
-    def check(self) -> None:
-        super().check()
-        require(self.size > 0 and self.size % 16 == 0, f"needs a positive multiple of 16 bytes, found {self.size}")
-
-
 class _BufferOp(ThreadOp):
     @staticmethod
     def exists_on(target: Target) -> bool:

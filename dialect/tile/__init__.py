@@ -25,7 +25,7 @@ from trilith.dialect.tile.flags import AwaitFlag, Discard, RaiseFlag, Ticket
 from trilith.dialect.tile.hints import Rematerialize, ScheduleBarrier, SetPriority, Uniform, Unsigned
 from trilith.dialect.tile.matrix import Mma, Wait
 from trilith.dialect.tile.memory import UNPLACED, Alloc, Copy, Gather, Load, Merge, Size, Store, StoreOp, View, view_of
-from trilith.dialect.tile.overlap import AdmitNext, AwaitPrevious, Peek, Prefetch
+from trilith.dialect.tile.overlap import AdmitNext, AwaitPrevious
 from trilith.dialect.tile.parts import LoadPart, Pick
 from trilith.dialect.tile.pipeline import Consume, Produce, Release, Ring, RingOp, ring_of
 from trilith.dialect.tile.reshape import Reshape
@@ -97,9 +97,7 @@ __all__ = [
     "Merge",
     "Mma",
     "NarrowingOp",
-    "Peek",
     "Pick",
-    "Prefetch",
     "Produce",
     "ProgramCount",
     "ProgramId",

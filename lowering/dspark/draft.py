@@ -79,7 +79,7 @@ class _Drafter:
         op, rows = self._op, schedule.rows
         with self._host.kernel("draft_step", schedule.workgroup, items) as kernel:
             share, position = self._grid.share(kernel, schedule), kernel.number(step)
-            if schedule.fills_early:
+            if schedule.workgroup.producer_registers:  # It fills the rings while the position before ends.
                 with when(position == 0):  # No launch of the draft writes the projection or the base logits.
                     await_previous(for_producer=True)
                 await_previous()
@@ -151,7 +151,7 @@ class _Sweep:
         percent = min(schedule.cached_megabytes * 10**8 // projection_bytes, 100) if schedule.cached_megabytes else 100
         is_request = iota((schedule.rows, 1), 0) + share.row < base.size(0)
         embeddings = partial(table.gather, ids, columns=schedule.chunk)
-        has_requests = bound(is_request) if schedule.skips_padding else None
+        has_requests = bound(is_request) if schedule.skips_padding and schedule.multiply.method.warps == 1 else None
         self._correction = Correction(schedule, projection, op.vocabulary_major, embeddings, percent, has_requests)
 
     @contextmanager

@@ -36,12 +36,11 @@ class Schedule:
 
 @dataclass(frozen=True)
 class DraftSchedule(Schedule):
-    """Every position reads the whole projection. These are two ways to find a part of it still in the L2 cache."""
+    """Every position reads the whole projection. The first two fields leave a part of it in the L2 cache."""
 
     alternating: bool = False  # Odd positions run backwards, and so start with what was read last.
     cached_megabytes: int = 0  # Hints keep so much, and have the rest and the base logits evicted first. Only with TMA.
-    fills_early: bool = False  # The producer fills the rings while the position before ends.
-    skips_padding: bool = False  # A warp whose rows hold no request multiplies nothing.
+    skips_padding: bool = False  # A warp that has no request multiplies nothing, if it multiplies alone.
     streams_at_once: int = 48  # whose best tokens are loaded together
 
 
@@ -58,11 +57,11 @@ def for_markov(target: Target, element: ir.Type, rank: int, vocabulary: int) -> 
 
 @tunable
 def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[DraftSchedule, ...]:
-    plain = tuple(DraftSchedule(**vars(each)) for each in _for_product(target, element, rank, vocabulary))
-    if not plain[0].workgroup.producer_registers:
-        return plain
-    because("A part of the projection stays in the L2 cache from one position to the next.")
-    return (replace(plain[0], alternating=True, cached_megabytes=24),)
+    first, *larger = (DraftSchedule(**vars(each)) for each in _for_product(target, element, rank, vocabulary))
+    if first.workgroup.producer_registers:
+        because("Half of the L2 cache holds a part of the projection. All streams' best tokens are loaded at once.")
+        first = replace(first, alternating=True, cached_megabytes=24, streams_at_once=132)
+    return first, *larger
 
 
 def _for_product(target: Target, element: ir.Type, rank: int, vocabulary: int) -> tuple[Schedule, ...]:

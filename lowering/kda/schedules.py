@@ -1,10 +1,8 @@
 """Tile sizes, instructions and ring depths of the KDA forward kernels."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from trilith.dialect.layout import next_power_of_two
-from trilith.dialect.layout.registers import VECTOR_BYTES
 from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
@@ -54,33 +52,17 @@ class RecurrentSchedule:
     values: int  # of the value width, in one workgroup
 
 
-class PartShape(NamedTuple):
-    """Of one part of a state that decoding holds."""
-
-    channels: int
-    values: int
-    band: int  # of the values, which one instruction of each thread moves
-
-
 @dataclass(frozen=True)
 class WholeHeadSchedule:
     workgroup: Workgroup
     registers: int  # of a thread, for the state
     run: int  # channels in one part of a V-first state, which are few so that few lanes share in their sum
-    banded: bool = True
-    prefetches: bool = False
-    stores_first: bool = False
 
-    def part(self, target: Target, key_width: int, value_width: int, number_bytes: int, v_first: bool) -> PartShape:
-        """Of a K-first part, a thread holds four numbers."""
+    def part(self, target: Target, key_width: int, value_width: int, state_v_first: bool) -> tuple[int, int]:
+        """The channels and the values in one part of the state. Of a K-first part, a thread holds four numbers."""
         threads, channels = self.workgroup.warps * target.lanes, next_power_of_two(key_width)
         values = min(next_power_of_two(value_width), threads * self.registers // channels)
-        if not v_first:
-            return PartShape(min(channels, max(4 * threads // values, 1)), values, values)
-        run = min(channels, self.run)
-        return PartShape(
-            run, values, min(values, threads * VECTOR_BYTES // (run * number_bytes)) if self.banded else values
-        )
+        return min(channels, self.run if state_v_first else max(4 * threads // values, 1)), values
 
 
 def _multiplier(target: Target, element: ir.Type) -> Multiplier:

@@ -10,27 +10,16 @@ from math import prod
 from trilith.dialect import kda
 from trilith.dialect.composite import Composite
 from trilith.dialect.definition import Value
-from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.layout import Shape, next_power_of_two
 from trilith.dialect.plan import allocation_of
-from trilith.dialect.scalars import element_bytes, f32
+from trilith.dialect.scalars import f32
 from trilith.dialect.structure import producer, users
-from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, lift, loop, when, where
-from trilith.language.tiles import (
-    Box,
-    Shared,
-    admit_next,
-    as_index,
-    concat,
-    full,
-    iota,
-    part,
-    rematerialize,
-    schedule_barrier,
-)
-from trilith.lowering.host import Host, KernelScope, multiprocessors
+from trilith.language.arithmetic import LOG2_E, Expr, Variable, exp2, fma, lift, loop, where
+from trilith.language.tiles import Box, Shared, admit_next, concat, full, iota, rematerialize
+from trilith.lowering.host import Host, KernelScope
 from trilith.lowering.kda.chunks import Chunks
 from trilith.lowering.kda.inputs import Gates, inverse_norm_in_steps, strength
-from trilith.lowering.kda.schedules import PartShape, for_whole_heads
+from trilith.lowering.kda.schedules import for_whole_heads
 from trilith.lowering.kda.slots import NO_SLOT, first_slot, last_slot, token_slot
 from trilith.lowering.kda.staging import shared, transposed_in_rows
 from trilith.lowering.kda.state_parts import StateOrder
@@ -57,39 +46,29 @@ def _has_one_token(op: kda.Recurrent) -> bool:
 def recur_by_heads(op: kda.Recurrent, host: Host, chunks: Chunks, output: Value, final_state: Value | None) -> None:
     """With one token, a workgroup takes all the value heads of a key head, so that no other reads its q and k."""
     (_, _, heads, width), schedule = op.v.type.shape, for_whole_heads(host.target)
-    element = f32() if op.initial_state is None else op.initial_state.type.element_type
-    shape = schedule.part(host.target, op.q.type.shape[3], width, element_bytes(element), op.state_v_first)
+    part = schedule.part(host.target, op.q.type.shape[3], width, op.state_v_first)
     group = heads // op.q.type.shape[2] if _has_one_token(op) else 1
-    first_wave = multiprocessors() * schedule.workgroup.resident
     with host.kernel("kda_recurrent", schedule.workgroup, chunks.sequences * (heads // group)) as kernel:
         admit_next()
-        owner, number = kernel.item // (heads // group), kernel.item % (heads // group)
-        if schedule.prefetches and op.initial_state is not None and not op.has_drafts:
-            with when(kernel.item < kernel.number(first_wave)):  # These may start while the launch before still runs.
-                slot = owner if op.slots is None else as_index(kernel.buffer(op.slots).peek(owner))
-                kernel.buffer(op.initial_state).prefetch(slot, number * group)
-        sequence = _Sequence(op, kernel, shape, chunks, owner, output, final_state)
-        sequence.stores_first = schedule.stores_first
-        keys = sequence.keys(lift(0), number) if _has_one_token(op) and (group > 1 or shape.values < width) else None
+        sequence = _Sequence(op, kernel, part, chunks, kernel.item // (heads // group), output, final_state)
+        number = kernel.item % (heads // group)
+        keys = sequence.keys(lift(0), number) if _has_one_token(op) and (group > 1 or part[1] < width) else None
         with loop(0, group) as member:
             sequence.scan(number * group + member, keys)
 
 
 class _Sequence:
-    stores_first = False
-
     def __init__(
         self,
         op: kda.Recurrent,
         kernel: KernelScope,
-        shape: PartShape,
+        part: Shape,
         chunks: Chunks,
         number: Expr,
         output: Value,
         final_state: Value | None,
     ) -> None:
-        self._op, self._kernel, self._chunks = op, kernel, chunks
-        self._channels, self._values, self._band = shape
+        self._op, self._kernel, self._chunks, (self._channels, self._values) = op, kernel, chunks, part
         self._buffer, self._out, self._final_state = cache(kernel.buffer), kernel.buffer(output, 2), final_state
         self._span = chunks.sequence(kernel, number)
         self._start = first_slot(op, self._buffer, number)
@@ -107,7 +86,7 @@ class _Sequence:
         with loop(0, width, values, carry=[output]) as value:
             if keys is not None:
                 rematerialize()
-            state = [Variable(each) for each in self._initial_state(head, value)]
+            state = [Variable(part) for part in self._initial_state(head, value)]
             with loop(0, 1 if is_single else span.stop - span.first, carry=[*state, output]) as token:
                 q, k = keys or self.keys(token, head // (op.v.type.shape[2] // op.q.type.shape[2]))
                 self._update(state, k, token, head, value)
@@ -116,8 +95,6 @@ class _Sequence:
                     self._store(state, token_slot(op, self._buffer, span.sequence, self._start, token), head, value)
                 elif is_single:
                     self._store(state, self._start, head, value)
-                if self.stores_first:
-                    schedule_barrier(full((1, 1), 0.0))
                 result = self._order.dot(state, queries) * op.scale
                 result = transposed_in_rows(result) if op.state_v_first else result
                 if is_single and width > values:
@@ -135,11 +112,11 @@ class _Sequence:
         op = self._op
         v = shared(self._load(op.v, token, head, value, self._values))
         beta = strength(self._buffer(op.beta).read(*self._place(token), head), op.beta_form)
-        decayed = [each * decay for each, decay in zip(state, self._decays(token, head), strict=True)]
+        decayed = [part * decay for part, decay in zip(state, self._decays(token, head), strict=True)]
         units = self._unit_parts(k)
         update = ((v.T if op.state_v_first else v).load().to(f32()) - self._order.dot(decayed, units)) * beta
-        for each, unit, old in zip(state, units, decayed, strict=True):
-            each.set(fma(unit, update, old))
+        for part, unit, old in zip(state, units, decayed, strict=True):
+            part.set(fma(unit, update, old))
 
     def _decays(self, token: Expr, head: Expr) -> list[Expr]:
         op, gates = self._op, Gates(self._kernel, self._op, head)
@@ -152,7 +129,7 @@ class _Sequence:
         if not self._op.normalize:
             return self._parts(row)
         factor = inverse_norm_in_steps(1, self._key_width, self._key_width, lambda _: row.load())
-        return [each * factor for each in self._parts(row)]
+        return [part * factor for part in self._parts(row)]
 
     def _parts(self, row: Shared) -> list[Expr]:
         """Each lies along the state's key axis."""
@@ -160,27 +137,19 @@ class _Sequence:
         shape = self._order.pair(self._channels, 1)
         return [tile.part(self._order.pair(at, 0), shape).to(f32()) for at in self._firsts]
 
-    def _bands(self, states: Value, slot: Expr, head: Expr, value: Expr) -> list[list[Box]]:
-        """For each band of values, its box in each part. In this order they run through memory."""
-        buffer, extents = self._buffer(states), [1, 1, *self._order.pair(self._channels, self._band)]
-        return [
-            [buffer.box([slot, head, *self._order.pair(at, value + first)], extents) for at in self._firsts]
-            for first in range(0, self._values, self._band)
-        ]
+    def _boxes(self, states: Value, slot: Expr, head: Expr, value: Expr) -> list[Box]:
+        extents = [1, 1, *self._order.pair(self._channels, self._values)]
+        return [self._buffer(states).box([slot, head, *self._order.pair(at, value)], extents) for at in self._firsts]
 
     def _initial_state(self, head: Expr, value: Expr) -> list[Expr]:
         if self._op.initial_state is None:
             return [full(self._order.pair(self._channels, self._values), 0.0)] * len(self._firsts)
-        bands = [[*map(Box.load, boxes)] for boxes in self._bands(self._op.initial_state, self._start, head, value)]
-        return [(concat(each, 0) if len(each) > 1 else each[0]).to(f32()) for each in zip(*bands, strict=True)]
+        return [box.load().to(f32()) for box in self._boxes(self._op.initial_state, self._start, head, value)]
 
     def _store(self, state: Sequence[Expr], slot: Expr, head: Expr, value: Expr) -> None:
-        if self._final_state is None:
-            return
-        for number, boxes in enumerate(bands := self._bands(self._final_state, slot, head, value)):
-            for box, whole in zip(boxes, state, strict=True):
-                band = part(whole, (number * self._band, 0), (self._band, self._channels)) if bands[1:] else whole
-                box.store(band.to(self._final_state.type.element_type))
+        if self._final_state is not None:
+            for box, part in zip(self._boxes(self._final_state, slot, head, value), state, strict=True):
+                box.store(part.to(self._final_state.type.element_type))
 
     def _place(self, token: Expr) -> tuple[Expr | int, Expr]:
         """In the batch and the length."""

@@ -33,20 +33,6 @@ def _load(kernel: KernelBuilder, op: simt.Load) -> None:
     kernel.registers.set_words(op.result, ptx.emit(text))
 
 
-@RULES.lowers("simt.peek")
-def _peek(kernel: KernelBuilder, op: simt.Peek) -> None:
-    ptx = Instruction(kernel)
-    operands = f"{ptx.updates([kernel.integer(0)] * _word_count(op.result))}, {ptx.global_(op.buffer, op.offset)}"
-    text = f"{ptx.guard(op.mask)}ld.relaxed.gpu.global.{_access_type(op.result)} {operands};"
-    kernel.registers.set_words(op.result, ptx.emit(text))
-
-
-@RULES.lowers("simt.prefetch")
-def _prefetch(kernel: KernelBuilder, op: simt.Prefetch) -> None:
-    ptx = Instruction(kernel)
-    ptx.emit(f"{ptx.guard(op.mask)}cp.async.bulk.prefetch.L2.global {ptx.global_(op.buffer, op.offset)}, {op.size};")
-
-
 @RULES.lowers("simt.store")
 def _store(kernel: KernelBuilder, op: simt.Store) -> None:
     ptx = Instruction(kernel)

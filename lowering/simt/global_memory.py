@@ -5,12 +5,10 @@ from trilith.dialect.definition import Value
 from trilith.dialect.layout import LinearMap, RegisterLayout
 from trilith.dialect.scalars import element_bytes, integer
 from trilith.dialect.tile.copies import aligned_run, is_compact, view_run
-from trilith.dialect.tile.overlap import run_bytes
 from trilith.dialect.tile.types import element_type, is_tile, register_layout
 from trilith.language.arithmetic import Expr, compare, lift
-from trilith.lowering.simt.boxes import BoxAccess, all_of
+from trilith.lowering.simt.boxes import BoxAccess
 from trilith.lowering.simt.registers import Registers, element_at, join, span, vector_type
-from trilith.lowering.simt.synchronization import in_leader, in_one_lane
 from trilith.lowering.simt.thread import Thread, evaluate, rule
 
 
@@ -85,25 +83,6 @@ def store_global(destination: Value, layout: RegisterLayout, held: Registers, th
             simt.Store(
                 held.take(run).value, box.pointer, offset.value, (valid & storing).value, view.cached_percent == 0
             )
-
-
-def _locate(op: tile.Peek | tile.Prefetch, thread: Thread) -> tuple[Value, Value, Value]:
-    """The pointer, the offset, and whether the place is in the buffer."""
-    memory, place = thread.signature.buffers[op.buffer], [thread[each] for each in op.place]
-    offset = sum((memory.along(axis, each) for axis, each in enumerate(place)), lift(0, integer(64))) + memory.start()
-    valid = all_of([compare("below", each, size) for each, size in zip(place, memory.sizes, strict=False)])
-    return memory.pointer, offset.value, valid.value
-
-
-@rule(tile.Peek)
-def _peek(op: tile.Peek, thread: Thread) -> Expr:
-    return element_at(Expr(simt.Peek(*_locate(op, thread), vector_type(1, op.result.type)).result), 0)
-
-
-@rule(tile.Prefetch)
-def _prefetch(op: tile.Prefetch, thread: Thread) -> None:
-    with in_leader(thread), in_one_lane():
-        simt.Prefetch(*_locate(op, thread), run_bytes(op.buffer.type, len(op.place)))
 
 
 @rule(tile.Gather)

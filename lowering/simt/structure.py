@@ -32,7 +32,7 @@ def lower_kernel(kernel: tile.Kernel, assumptions: Assumptions) -> Convention:
 
 
 def _overlap_launches(body: ir.Block, waits_by_itself: bool, follows_itself: bool) -> None:
-    """The wait precedes the first global access, and a kernel that follows itself then lets the next grid in.
+    """The wait precedes the first global access, and after a wait a kernel that follows itself lets the next grid in.
 
     Another kernel's workgroups would go wherever room came free first, and some kernels then run slower. A body that
     waits by itself waits again at its end, so that no later grid can overtake the one before.
@@ -46,8 +46,7 @@ def _overlap_launches(body: ir.Block, waits_by_itself: bool, follows_itself: boo
 
 
 def _reaches_global_memory(op: ir.OpView) -> bool:
-    ordered = (each for each in chain([op], walk(op)) if not isinstance(each, simt.Peek | simt.Prefetch))
-    operands = (value for each in ordered for value in each.operands)
+    operands = (value for each in chain([op], walk(op)) for value in each.operands)
     return any(spelling(value.type) in (BUFFER, TENSOR_MAP) for value in operands)
 
 

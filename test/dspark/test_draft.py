@@ -8,7 +8,13 @@ import torch
 import trilith
 from test.backends import EMULATORS, GPUS, REFERENCE, everywhere, on, over
 from test.dspark.draft_cases import Draft, assert_drafted
+from test.lowering.headline import compile_calls
 from trilith._runtime.overrides import overriding
+from trilith.dialect import tile
+from trilith.dialect.context import mlir_context
+from trilith.dialect.parsing import parse_verified
+from trilith.dialect.structure import ops_of
+from trilith.dialect.tile.structure import KernelOp
 from trilith.dspark import draft
 
 BF16, FP32 = {"dtype": torch.bfloat16}, {"dtype": torch.float32}
@@ -66,10 +72,39 @@ def test_schedules_that_spare_the_l2_cache_draft_the_same(backend):
     arguments["token_embedding"][0], arguments["anchor_ids"][0] = 0, 0
     arguments["base_logits"][0], arguments["base_logits"][1] = 1, -math.inf
     arguments["base_logits"][1, :, :64] = math.nan
-    with overriding({"dspark.for_draft": {"0.alternating": True, "0.cached_megabytes": 1}}):
+    with overriding({"dspark.for_draft": {"0.alternating": True, "0.cached_megabytes": 1, "0.skips_padding": True}}):
         found = backend.run(draft, **arguments)
     assert_drafted(found, backend.place(arguments))
     assert found.tokens[:2].tolist() == [[0, 0], [0, 0]]
+
+
+@on(EMULATORS[2])
+def test_warps_without_requests_multiply_nothing(backend):
+    def products(skips):
+        with overriding({"dspark.for_draft": {"0.skips_padding": skips}}), trilith.emulate(backend.target) as run:
+            assert_drafted(draft(**arguments), arguments)
+        return sum(count for name, count in run.instructions.items() if name.startswith("mma"))
+
+    arguments = Draft(requests=17).arguments()
+    assert products(False) == 2 * products(True) > 0
+
+
+def test_only_a_producer_starts_before_the_position_before_has_ended():
+    """The emulator runs one launch at a time, and so cannot see this."""
+
+    def call(empty):
+        draft(empty(2, 3, 128), empty(2, dtype=torch.int64), empty(128, 16), empty(16, 128))
+
+    [program] = compile_calls(call, "sm_90a")
+    with mlir_context():
+        module = parse_verified(program.ir("scheduled"))
+        consumer, producer = (ops_of(role, KernelOp) for role in ops_of(module, tile.Role))
+        accesses = tile.AwaitPrevious | tile.View | tile.Gather
+        waits = [next(op for op in role if isinstance(op, accesses)) for role in (consumer, producer)]
+        assert [(op.for_producer, op.parent.name) for op in waits] == [(False, "tile.role"), (True, "scf.if")]
+        early, late = ({op.buffer for op in role if isinstance(op, tile.View)} for role in (producer, consumer))
+        assert len(early) == 2  # the projection and the base logits
+        assert not early & late
 
 
 @on(REFERENCE, EMULATORS[3], *GPUS)

@@ -71,11 +71,6 @@ def grid_order(w):
     w.keep(w.load(1, "i32"))
 
 
-def prefetch(w):
-    w.give(simt.Peek, w.source, w.offset, w.mask, result="vector<1xi32>")
-    emit(simt.Prefetch, w.source, w.offset + 256, w.mask, size=4096)
-
-
 def through_shared(count, element):
     def body(w):
         value = w.load(count, element, w.mask)
@@ -248,7 +243,6 @@ def _hopper_cases():
     yield "mbarrier", mbarrier, [*fences, "init.*, 129;", "expect_tx.*, 4096;", "arrive.shared", "try_wait.parity"]
     # The kernel does not write the buffer, but ptxas may move a non-coherent load above the wait.
     yield "grid-order", grid_order, [r"(?s)griddepcontrol.wait;.*griddepcontrol.launch_dependents;.*ld.global.b32"]
-    yield "prefetch", prefetch, ["ld.relaxed.gpu.global.b32", r"cp.async.bulk.prefetch.L2.global .*\+256\], 4096;"]
     yield "roles", roles, [r"setmaxnreg.dec.sync.aligned.u32\s+24;", "elect.sync"]
     group = ["wgmma.fence", "wgmma.commit_group", "wgmma.wait_group"]
     yield "wgmma", wgmma(8, "f16", transpose_a=True), [*group, r"m64n8k16.f32.f16.f16 .*, %p\d+, 1, 1, 1, 0;"]

@@ -84,7 +84,6 @@ def test_version_1_applies_to_no_kernel_of_gfx950():
 # Threads, shared bytes and simt ops, from the release that wrote version 1.
 FIRST_KERNELS = {
     "dspark.for_markov/dspark.markov_logits/2820d03d0ec1": (128, 16384, 67),
-    "dspark.for_draft/dspark.fused_steps/fe603f91e911": (128, 16384, 88),
     "nsa.for_sweep/nsa.ranked_attention/c0fc63df8a99": (128, 32768, 249),
     "nsa.for_sweep/nsa.local_attention/3ee869623828": (128, 32768, 451),
     "nsa.for_selection/nsa.selected_attention/24718d54ff92": (32, 8192, 139),
@@ -97,7 +96,7 @@ FIRST_KERNELS = {
 def test_the_kernels_that_version_1_applies_to_have_not_changed():
     """When one does, its function leaves both lists."""
     found = {}
-    for call in (call for op in ("markov", "draft", "nsa-training") for call in calls_of(small(ENTRIES[op]))):
+    for call in (call for op in ("markov", "nsa-training") for call in calls_of(small(ENTRIES[op]))):
         launches = launches_of(call, program := call.compile("sm_80"), 3)
         with mlir_context():
             module = parse_module(program.ir("simt"), "<simt>")

@@ -29,8 +29,6 @@ _NVIDIA = {
     "simt.flag_wait": "ld.acquire.gpu.global.b32",
     "simt.global_proxy_fence": "fence.proxy.async.global",
     "simt.discard": "discard.global.L2",
-    "simt.peek": "ld.relaxed.gpu.global",
-    "simt.prefetch": "cp.async.bulk.prefetch.L2.global",
     "simt.grid_wait": "griddepcontrol.wait",
     "simt.launch_dependents": "griddepcontrol.launch_dependents",
     "simt.warpgroup_fence": "wgmma.fence.sync.aligned",

@@ -13,7 +13,7 @@ from trilith.lowering.amd.races import find_races
 
 # Version 1 of the tuned file has no digests. These schedule functions still give the kernels that it was tuned in.
 UNCHANGED_SINCE_VERSION_1 = frozenset(
-    {"dspark.for_markov", "dspark.for_draft", "nsa.for_sweep", "nsa.for_sweep_gradient", "nsa.for_selection"}
+    {"dspark.for_markov", "nsa.for_sweep", "nsa.for_sweep_gradient", "nsa.for_selection"}
 )
 _RENAMED_FIELDS = {"skewed": "software_pipelined"}
 

@@ -51,7 +51,7 @@ def in_resource(group: LockstepGroup, base: int, offset: int) -> tuple[Array, Ar
     return group.registers[base] + offsets, offsets >= 0
 
 
-@RULES.runs("simt.load", "simt.peek")
+@RULES.runs("simt.load")
 def _load(node: Node) -> Step:
     (buffer, offset, mask), (result,), (type_,) = node.operands, node.results, node.result_types
     size = type_.bytes
@@ -61,12 +61,6 @@ def _load(node: Node) -> Step:
         group.registers[result] = from_bytes(rows, type_)
 
     return step
-
-
-@RULES.runs("simt.prefetch")
-def _prefetch(node: Node) -> Step:
-    """There is no cache here."""
-    return lambda group: None
 
 
 @RULES.runs("simt.store")

@@ -27,7 +27,7 @@ def _counted(value: int) -> list[int]:
 # algorithm for a range of values, are facts about the op and must stay.
 _STEPS: dict[str, Callable[[Any], list[Any]]] = {
     "cached_megabytes": lambda size: [size + 4, size - 4] if size else [24, 16, 32],
-    "alternating": lambda flag: [not flag],
+    **dict.fromkeys(("alternating", "skips_padding"), lambda flag: [not flag]),
     **dict.fromkeys(("keys", "rows", "columns", "values", "channels"), _scaled),
     "depth": _counted,
     "warps": _scaled,
