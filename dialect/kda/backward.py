@@ -32,15 +32,16 @@ class ScanBackward(Carrying, name="kda.scan_backward"):
 
         d_updates   = scores^T @ d_output + write_keys @ D
         d_residuals = inverse^T @ d_updates
-        D           = Diag(decays) D + queries^T @ d_output - read_keys^T @ solver^T @ d_updates
+        D           = Diag(decays) D + queries^T @ d_output - read_keys^T @ (solver + remainder)^T @ d_updates
 
     `d_states` has the D of the state that leaves each chunk, laid out as the `states` of `kda.scan` are.
-    Without `inverse` the solver takes its place. That weights `d_residuals` by beta, and makes it the gradient of v.
+    Without `inverse` that sum takes its place. That weights `d_residuals` by beta, and makes it the gradient of v.
     """
 
     queries = read_keys = write_keys = PREPARED_KEYS
     scores = solver = PREPARED_PAIRS
-    inverse, decays = PREPARED_PAIRS.or_none(), DECAYS
+    remainder = inverse = PREPARED_PAIRS.or_none()
+    decays = DECAYS
     d_output = Tensor((*ROWS, V), like="read_keys")
     d_final_state, cu_seqlens = base.STATES, base.PACKING
     d_initial_state = Result((N, *STATE), WIDE)

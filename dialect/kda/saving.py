@@ -10,7 +10,11 @@ from trilith.dialect.kda.base import CHUNK, HV, ROWS, B, K, N, T, V
 from trilith.dialect.kda.chunked import C, Carrying, Chunk
 from trilith.dialect.spec import Declaration
 
-SAVED_TILES = "queries", "read_keys", "write_keys", "scores", "solver", "inverse", "decays", "states", "updates"
+SAVED_TILES = (
+    *("queries", "read_keys", "write_keys"),
+    *("scores", "solver", "remainder", "inverse"),
+    *("decays", "states", "updates"),
+)
 
 
 def _count_chunks(op: Declaration) -> int:
@@ -26,7 +30,7 @@ _STATES, _DECAYS, _UNITS, _FIRST_DECAYS = (_CHUNKS, HV, V, K), (_CHUNKS, HV, K),
 
 class _Tiles(Declaration):
     queries = read_keys = write_keys = Tensor(_KEYS)
-    scores = solver = inverse = Tensor(_PAIRS, like="queries")
+    scores = solver = remainder = inverse = Tensor(_PAIRS, like="queries")
     decays, states, updates = Tensor(_DECAYS, WIDE), Tensor(_STATES, like="queries"), Tensor(_VALUES, like="queries")
 
 
@@ -46,7 +50,7 @@ class SavingChunk(
 
     saves = Flag(default=False, only="call")
     queries = read_keys = write_keys = Result(_KEYS, like="q", when="saves")
-    scores = solver = inverse = Result(_PAIRS, like="q", when="saves")
+    scores = solver = remainder = inverse = Result(_PAIRS, like="q", when="saves")
     decays = Result(_DECAYS, WIDE, when="saves")
     states, updates = (Result(axes, like="q", when="saves") for axes in (_STATES, _VALUES))
     query_norms = top_strengths = state_units = update_units = Result(_UNITS, WIDE, when="saves")
@@ -65,8 +69,8 @@ class _Passing(_Tiles, Carrying):
     cu_seqlens = base.PACKING
     head_gate_group = Count(0, default=0)
     new_queries, new_read_keys, new_write_keys = (Result(like=name) for name in SAVED_TILES[:3])
-    new_scores, new_solver, new_inverse = (Result(like=name) for name in SAVED_TILES[3:6])
-    new_decays, new_states, new_updates = (Result(like=name) for name in SAVED_TILES[6:])
+    new_scores, new_solver, new_remainder, new_inverse = (Result(like=name) for name in SAVED_TILES[3:7])
+    new_decays, new_states, new_updates = (Result(like=name) for name in SAVED_TILES[7:])
 
 
 class Save(_Passing, name="kda.save"):

@@ -58,20 +58,20 @@ def _prepare(op: kda.Chunked, snapshot_offsets: Value | None = None) -> kda.Prep
     return kda.Prepare(q, k, g, beta, cu_seqlens=op.cu_seqlens, snapshot_offsets=snapshot_offsets, **options)
 
 
-def _remainder(op: kda.Chunked, prepared: kda.Prepare) -> Value | None:
-    return None if op.v.type.element_type == ir.F32Type.get() else prepared.remainder
+def _unless_f32(remainder: Value | None) -> Value | None:
+    return None if remainder is None or remainder.type.element_type == ir.F32Type.get() else remainder
 
 
 def _prefill(op: kda.Prefill) -> list[Value]:
     """A split sequence is not expected to resume with the same bits."""
     prepared = _prepare(op, None if op.split else op.snapshot_offsets)
-    remainder = _remainder(op, prepared)
+    remainder = _unless_f32(prepared.remainder)
     starts = kda.PrefillStarts.taking(op, prepared, remainder=remainder).result if op.split else None
     return list(kda.PrefillScan.taking(prepared, op, remainder=remainder, starts=starts).results)
 
 
 def _scan(op: kda.Chunked, prepared: kda.Prepare) -> kda.Scan:
-    remainder = _remainder(op, prepared)
+    remainder = _unless_f32(prepared.remainder)
     if not op.split:
         return kda.Scan.taking(op, prepared, remainder=remainder)
     starts = kda.SegmentStarts.taking(op, prepared, remainder=remainder).result
@@ -85,6 +85,7 @@ def _back(op: kda.ChunkBackward, tiles: dict[str, Value | None]) -> list[Value]:
     scan_gives_dv = op.beta_form != "given" and not element_info(op.v.type).lacks_range
     if scan_gives_dv:
         tiles["inverse"] = None
+    tiles["remainder"] = _unless_f32(tiles["remainder"])
     reverse = (kda.SplitScanBackward if op.split else kda.ScanBackward).taking(op, **tiles)
     inputs = kda.InputsBackward.taking(reverse, op, **scanned, v=None if scan_gives_dv else op.v)
     dv = [reverse.d_residuals] if scan_gives_dv else inputs.dv

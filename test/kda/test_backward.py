@@ -12,7 +12,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from test.backends import EMULATORS, GPUS, REFERENCE, Backend, bits, in_float64, on, parameter, strided
 from test.kda.cases import Case, assert_matches, chunked
-from test.kda.rounding import rounded_gradients
 from trilith._torch.accuracy import relative_error
 from trilith._torch.declared import DECLARED
 from trilith.dialect.kda import ChunkBackward
@@ -233,18 +232,33 @@ def test_repeated_keys(backend):
 
 
 @bounded_kernels
-def test_repeated_keys_lose_no_more_than_the_operands_rounding(backend):
-    """Here the solver's entries round badly and all alike, and A_log's gradient is a seventh of its terms' size."""
-    inputs, limited = repeated_keys(1, 3), ("v", "beta", "A_log")
+def test_repeated_keys_whose_solver_rounds_badly(backend):
+    """Its entries all round alike. The errors of A_log's terms are alike too, and so add up."""
+    inputs = repeated_keys(1, 3)
     weights = random_weights(inputs)
-    found = check(backend, inputs, weights, set(DIFFERENTIABLE) - set(limited))
-    expected = gradients(*in_float64((inputs, weights)))
-    exact, rounded = (rounded_gradients(inputs, weights, dtype) for dtype in (torch.float64, TUNED.dtype))
-    assert all(relative_error(each, expected[name]) < 1e-8 for name, each in exact.items())
-    for name in limited:
-        floor = relative_error(rounded[name], expected[name])
-        assert floor > 2 * TOLERANCES[name], name
-        assert relative_error(found[name], expected[name]) <= 1.25 * floor, name
+    found = check(backend, inputs, weights, set(DIFFERENTIABLE) - {"A_log"})
+    assert rate_error(inputs, found, gradients(*in_float64((inputs, weights)))) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("backend", "split"), [parameter(HOPPER, False), parameter(GPUS[0], False), parameter(GPUS[0], True)]
+)
+def test_a_repeated_key_with_a_beta_near_two(backend, split):
+    """Without the solver's remainder, the errors in the state's gradient would grow from chunk to chunk."""
+    inputs = replace(TUNED, lengths=(600 if split else 256, 0)).inputs() | {"split_sequences": split}
+    inputs |= {
+        "k": inputs["k"][:, :1].expand_as(inputs["k"]).clone(),
+        "beta": torch.full_like(inputs["beta"], 3),
+        "allow_neg_eigval": True,
+    }
+    inputs |= {"g": torch.full_like(inputs["g"], -12)} | {
+        name: torch.zeros_like(inputs[name]) for name in ("A_log", "dt_bias")
+    }
+    weights = random_weights(inputs)
+    found, expected = gradients(inputs, weights, backend), gradients(*in_float64((inputs, weights)))
+    errors = {name: relative_error(found[name], expected[name]) for name in found.keys() - {"A_log"}}
+    assert errors.pop("beta") <= 0.1
+    assert max(errors.values()) <= 0.04, errors
 
 
 @given_kernels

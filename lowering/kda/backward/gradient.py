@@ -58,7 +58,8 @@ class Gradient(Carried):
         if not product.overlap:  # which frees the registers of the output's gradient
             self._add(d_output, chunk.queries)
         inverted = None if d_residuals is None or self._op.inverse is None else product(d_updates, chunk.inverse)
-        solved = product(d_updates, chunk.solver)
+        correction = None if self._op.remainder is None else product(d_updates, chunk.remainder)
+        solved = product(d_updates, chunk.solver, correction)
         residuals = inverted.wait().to(element) if inverted else None
         dv = self._solver_unit(row) * solved.wait()
         d_recalled = (0.0 - from_start * dv).to(element)

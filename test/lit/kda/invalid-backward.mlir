@@ -70,7 +70,7 @@ func.func @f(%q: !q, %g: !g, %b: !b, %a: !a, %cu: tensor<?xi32>) -> !g {
 func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
   // expected-error @below {{'scores': found chunk length 32, expected 64}}
   %0:3 = "kda.scan_backward"(%k, %k, %k, %a, %a, %a, %d, %v)
-    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>, state_v_first = false}
+    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 0, 0>, state_v_first = false}
     : (!k, !k, !k, !a, !a, !a, !d, !v) -> (!s, !h, !v)
   return
 }
@@ -87,7 +87,7 @@ func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
 func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
   // expected-error @below {{'queries': found key width 512, expected at most 256}}
   %0:3 = "kda.scan_backward"(%k, %k, %k, %a, %a, %a, %d, %v)
-    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>, state_v_first = false}
+    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 0, 0>, state_v_first = false}
     : (!k, !k, !k, !a, !a, !a, !d, !v) -> (!s, !h, !v)
   return
 }
@@ -104,7 +104,7 @@ func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
 func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
   // expected-error @below {{result 'd_states' must be}}
   %0:3 = "kda.scan_backward"(%k, %k, %k, %a, %a, %a, %d, %v)
-    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>, state_v_first = false}
+    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 0, 0>, state_v_first = false}
     : (!k, !k, !k, !a, !a, !a, !d, !v) -> (!s, !s, !v)
   return
 }
@@ -121,7 +121,7 @@ func.func @f(%k: !k, %v: !v, %a: !a, %d: !d) {
 func.func @f(%k: !k, %v: !v, %a: !a, %d: !d, %cu: tensor<?xi32>) {
   // expected-error @below {{'queries': found batch ?, expected 1, since cu_seqlens packs the sequences}}
   %0:3 = "kda.scan_backward"(%k, %k, %k, %a, %a, %a, %d, %v, %cu)
-    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 0, 1>, state_v_first = false}
+    {operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 1, 1, 0, 1>, state_v_first = false}
     : (!k, !k, !k, !a, !a, !a, !d, !v, tensor<?xi32>) -> (!s, !h, !v)
   return
 }
