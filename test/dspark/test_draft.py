@@ -124,6 +124,7 @@ def test_an_empty_block(backend, requests, length):
 
 
 @on(EMULATORS[2], *GPUS)
+@pytest.mark.gpu_memory(4)
 def test_rows_that_lie_2_to_the_31_elements_apart(backend):
     arguments = backend.place(Draft(requests=2).arguments())
     storage = torch.empty(2**31 + 3 * 136, dtype=torch.float16, device=backend.device)  # Untouched pages cost nothing.
