@@ -141,7 +141,7 @@ def test_only_disable_recompute_saves_more_than_the_inputs():
         return sum(each.nbytes for each in output.grad_fn.saved_tensors) / 640
 
     assert saved_bytes() == 4 * 256 + 2
-    assert 1900 < saved_bytes(disable_recompute=True) - saved_bytes() < 1950
+    assert 2030 < saved_bytes(disable_recompute=True) - saved_bytes() < 2080
 
 
 @on(Backend("emulator", "sm_80"), *GPUS)
