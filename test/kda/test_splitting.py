@@ -44,9 +44,19 @@ def test_a_compiled_graph_chooses_without_counting_its_sequences():
     def choose(x, is_boundary):
         return torch.tensor(splits(None, x, x, is_boundary.nonzero()[:, 0]))
 
-    tokens = (torch.empty(1, length, 4, 128, dtype=BF16, device="meta") for length in (100, 300, 5000, 9000))
+    tokens = (torch.empty(1, length, 12, 128, dtype=BF16, device="meta") for length in (100, 2100, 5000, 9000))
     assert [choose(x, torch.ones(3)).item() for x in tokens] == [False, False, True, True]
     assert len(graphs) == 2
+
+
+def test_an_exported_program_takes_any_count_of_sequences():
+    class Packed(torch.nn.Module):
+        def forward(self, x, boundaries):
+            return chunk_kda(x, x, x, x, x[..., 0], cu_seqlens=boundaries)[0]
+
+    inputs = torch.empty(1, 4096, 4, 128, dtype=BF16), torch.tensor([0, 5, 9, 4096], dtype=torch.int32)
+    program = torch.export.export(Packed(), inputs, dynamic_shapes=(None, {0: torch.export.Dim("n", max=4096)}))
+    assert [each.upper for each in program.range_constraints.values()] == [4096]
 
 
 @on(GPUS[0])

@@ -25,12 +25,13 @@ def splits(split_sequences: bool | None, k: object, v: object, cu_seqlens: objec
     batch, length, heads, width = shape
     if not (type(batch) is int and type(length) is int and type(heads) is int and type(width) is int):
         return False
-    if length < _LONG or not isinstance(k, Tensor) or k.is_nested or k.dim() != 4:
+    if not isinstance(k, Tensor) or k.is_nested or k.dim() != 4:
         return False
     is_adjoint = v.dtype == torch.bfloat16 and k.shape[3] <= 128 and width <= 128
     chunk = batch * heads * -(-width // _SLICE) * (_SCAN + (_ADJOINT_SUMMARY if is_adjoint else _WIDE_SUMMARY))
     sequences = cu_seqlens.numel() - 1 if isinstance(cu_seqlens, Tensor) else 1
-    return _pays(length, 1, chunk) and _is_so(_pays(length, sequences, chunk))
+    may_pay = (length >= _LONG) & _pays(length, 1, chunk)  # One guard, where `and` would make two and a further graph.
+    return _is_so(_pays(length, sequences, chunk)) if may_pay else False
 
 
 def _pays(length: int, sequences: int, chunk: int) -> bool:
@@ -43,8 +44,8 @@ def _pays(length: int, sequences: int, chunk: int) -> bool:
 
 
 def _is_so(condition: bool) -> bool:
-    """In a compiled graph the count of sequences may depend on data. They are then taken to be few."""
-    if not torch.compiler.is_compiling():
+    """The count of sequences may depend on data, or be dynamic in a traced program. They are then taken to be few."""
+    if not torch.compiler.is_dynamo_compiling():
         return condition is not False
     from torch.fx.experimental.symbolic_shapes import guard_or_true  # SymPy is slow to import.
 
