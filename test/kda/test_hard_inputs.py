@@ -88,11 +88,11 @@ def test_the_fastest_bounded_decay_forgets_at_the_right_rate(backend, case):
     assert max(map(relative_error, states.cpu(), right_states)) < 0.02
 
 
-@pytest.mark.parametrize("logit", [3.0, 8.0])
+@pytest.mark.parametrize(("logit", "spread"), [(3.0, 0), (8.0, 0), (3.0, 0.3)])
 @across(BOUNDED, SOFTPLUS)
-def test_repeated_keys(backend, case, logit):
+def test_repeated_keys(backend, case, logit, spread):
     inputs = draw(case, 256)
-    inputs["q"] = inputs["k"] = inputs["k"][:, :1].expand_as(inputs["k"])
+    inputs["q"] = inputs["k"] = inputs["k"][:, :1] + spread * inputs["k"]
     inputs["g"].fill_(-12.0)
     inputs["beta"].fill_(logit)
     for name in ("A_log", "dt_bias", "initial_state"):
