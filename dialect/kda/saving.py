@@ -76,8 +76,9 @@ class _Passing(_Tiles, Carrying):
 class Save(_Passing, name="kda.save"):
     """Lets the results of `kda.prepare` and `kda.scan` leave the function as kernels have them, with their units.
 
-    Units that the tiles do not have are left unwritten. Under one gate for each head, `head_gate_group` may say how
-    many value heads share their keys, so that the tiles may have a shorter form. `kda.restore` must then say the same.
+    Units that the tiles do not have are left unwritten. For normalised queries and keys under one gate for each head,
+    `head_gate_group` may say how many value heads share their keys, so that the tiles may have a shorter form.
+    `kda.restore` must then say the same.
     """
 
     query_norms = top_strengths = state_units = update_units = Result(_UNITS, WIDE)

@@ -2,6 +2,7 @@
 
 A token's decay is then one number, so a scan can scale a product's result or its other operand instead. One tile serves
 as the read keys and the write keys, and for all the value heads that share it, which spares a third of the traffic.
+They must be normalised, or a product with the state could overflow before the decay has brought it into range.
 
 The composite ops speak of true values. In their buffers, the tiles of key head h lie where those of value head h would,
 `write_keys` is unwritten, and a chunk's row of `decays` has each token's decay from the start and then to the end.
@@ -29,9 +30,10 @@ class Undecayed:
     @classmethod
     def for_prepare(cls, op: kda.Prepare, host: Host) -> "Undecayed | None":
         group = op.g.type.shape[2] // op.k.type.shape[2]
-        readers = (user for name in _RESULTS for user in users(getattr(op, name)))
+        readers = [user for name in _RESULTS for user in users(getattr(op, name))]
+        is_normalised = op.normalize or any(isinstance(each, kda.Save) for each in readers)  # whose group says so
         is_private = op.has_head_gate and all(_takes_all(each, op, group) for each in readers)
-        return cls(group) if is_private and _suits(host, op.k) else None
+        return cls(group) if is_private and is_normalised and _suits(host, op.k) else None
 
     @classmethod
     def for_restore(cls, op: kda.Restore, host: Host) -> "Undecayed | None":

@@ -32,7 +32,7 @@ class KdaDecompose(Pass):
 def _stages(op: kda.Chunked) -> list[Value]:
     if isinstance(op, kda.Prefill):
         return _prefill(op)
-    group = op.v.type.shape[2] // op.k.type.shape[2] if op.has_head_gate else 0
+    group = op.v.type.shape[2] // op.k.type.shape[2] if op.has_head_gate and op.normalize else 0
     if isinstance(op, kda.SavedChunkBackward):
         restored = kda.Restore.taking(op, resumes=op.initial_state is not None, head_gate_group=group)
         return _back(op, dict(zip(kda.SAVED_TILES, restored.results, strict=True)))

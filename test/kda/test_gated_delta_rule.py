@@ -26,7 +26,7 @@ ON_GPUS = (
     replace(QWEN, name="wide", key_width=256, value_width=72),
     replace(QWEN, name="unaligned", key_width=36, value_width=20),
     replace(QWEN, name="unaligned-values", value_heads=3, value_width=20),
-    replace(QWEN, name="split-undecayed", lengths=(0, 530, 5), gate=0.002, fused=False, options=SPLIT.options),
+    replace(QWEN, name="split-undecayed", lengths=(0, 530, 5), gate=0.002, options=SPLIT.options),
     SPLIT,
 )
 EMULATED = ("sm_90a", QWEN), ("sm_75", OLMO), ("gfx950", GIVEN), ("sm_80", FLOAT32)
@@ -101,6 +101,13 @@ def test_neither_the_future_nor_another_sequence_changes_a_bit(backend, case):
 @on_one_emulator_and_all_gpus(("sm_90a", QWEN))
 def test_the_range_of_bfloat16(backend, case, name):
     check_all_that_fits(backend, times(case.inputs(), **BFLOAT16[name]), "output state q k v beta", d_state=0)
+
+
+@on_one_emulator_and_all_gpus(("sm_90a", replace(QWEN, name="unnormalised", gate=0.05, fused=False)))
+def test_the_first_gate_tames_a_state_that_huge_queries_read(backend, case):
+    inputs = times(case.inputs(), q=1e30, initial_state=1e12)
+    inputs["g"][:, [0, 70]] = -30.0
+    check(backend, chunk_gated_delta_rule, inputs)
 
 
 @pytest.mark.parametrize("sizes", FLOAT16.values(), ids=FLOAT16)
