@@ -302,14 +302,16 @@ class Carried:
 
     def _tile(self, name: str, row: Expr, column: int | None, columns: int) -> Tile:
         """With no `column`, it has the slice's values."""
+        shares = name == "remainder" and self._schedule.shares_rings and self._op.inverse is not None
+        feed = "scores" if shares else name
 
         def open_() -> Shared:
             source, head = self._undecayed.source(name, self.slice.head) if self._undecayed else (name, self.slice.head)
             operand, start = getattr(self._op, source), self.slice.value if column is None else column
             box = self.slice.span.box(self._buffer(operand, 2), head, start, columns, row)
-            copy = self._feeds.of(name, self._schedule.depth, box).open(box)
+            copy = self._feeds.of(feed, self._schedule.depth, box).open(box)
             if self._handover and operand in self._handover.read_once and self._slices.per_head == 1:
                 box.discard()
             return copy
 
-        return Tile(open_, lambda: self._feeds[name].close())
+        return Tile(open_, lambda: self._feeds[feed].close())

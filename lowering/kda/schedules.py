@@ -35,6 +35,7 @@ class ScanSchedule:
     depth: int  # of the rings; with 0, each tile is copied when it is needed
     serial: bool = False  # whether a product ends before the next one's tile is loaded, which would take registers
     overlapping: bool = False  # whether a product runs on beside the next, and beside other work
+    shares_rings: bool = False  # whether, beside an inverse, the remainder follows the scores through their ring
 
     def overlaps_at(self, key_width: int) -> bool:
         """Each operand has one tile open at a time, so the state must be one part."""

@@ -111,7 +111,8 @@ def for_scan(target: Target, element: ir.Type, key_width: int, value_width: int)
     if not (schedule.depth and schedule.serial):
         return schedule
     because("This scan has the registers to load a product's tile while the one before runs.")
-    return replace(schedule, serial=False)
+    because("Shared memory has no room for a fourth ring of pairs.")
+    return replace(schedule, serial=False, shares_rings=True)
 
 
 @tunable
