@@ -5,6 +5,7 @@ from math import gcd
 
 from trilith.dialect.instructions import INSTRUCTIONS
 from trilith.dialect.layout import next_power_of_two
+from trilith.dialect.mlir import ir
 from trilith.dialect.scalars import element_bytes, element_info
 from trilith.dialect.targets import Target
 from trilith.language.tiles import Multiplier, PriorityMultiplier
@@ -29,6 +30,7 @@ _LEAST_PLANNED_WIDTH = 64
 _MOST_MERGED_TOKENS = 32  # the bits of a mask
 _MOST_MERGED_BLOCKS = 1024  # what one warp's registers hold
 _MOST_PARTIALS = 32  # of a query, that a thread holds while it merges them
+_LEAST_PARTIALS = 8  # Fewer slots leave too little work to pay for the tables.
 _USUAL_BLOCK = 64
 _FEW_QUERIES = 2048  # so few that the launches of a second body would show in their time
 _RANKED_TILE_BYTES = 8192  # for warps that load their own operands, and so may hold the whole tile in registers
@@ -337,13 +339,19 @@ def _by_keys(target: Target, heads: Heads, block_size: int) -> PartialSchedule:
 
 
 def _with_keys_outermost(
-    target: Target, heads: Heads, slots: int, by_queries: Schedule, by_keys: PartialSchedule
+    target: Target, heads: Heads, slots: int, by_queries: Schedule, by_keys: PartialSchedule, doubled: bool = False
 ) -> SelectionSchedule:
-    """Where a token has a warp to itself, a small group leaves much of each product empty, and still loads it all."""
+    """Where a token has a warp to itself, a small group leaves much of each product empty, and still loads it all.
+
+    `doubled` partials are twice as large, and then cost more than any union.
+    """
     tuned = _is_narrow(target, heads) and not _is_general(target, heads) and by_keys.block == _USUAL_BLOCK
     small = heads.group_size <= WARP_ROWS // 2 and slots <= _MOST_PARTIALS
+    heavy = by_keys.key_width == by_keys.value_width == _NARROW and slots >= _LEAST_PARTIALS
     if chosen := target.transport == "lds" and tuned and small:
         because("But a group this small takes the keys outermost, which fills the tiles and moves a quarter as much.")
+    elif chosen := by_queries.merges_lists and tuned and small and heavy and not doubled:
+        because("But a group this small can have long unions, and the tokens after those take the keys outermost.")
     return SelectionSchedule(**vars(by_queries), keys_outermost=chosen, partials=by_keys)
 
 
@@ -374,7 +382,7 @@ def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots:
         by_keys = replace(by_keys, depth=1)
     elif _by_warpgroups(target, heads) and _is_narrow(target, heads):
         by_keys = replace(by_keys, workgroup=Workgroup(warps=4, resident=3), depth=1)
-    return _with_keys_outermost(target, heads, slots, by_queries, by_keys)
+    return _with_keys_outermost(target, heads, slots, by_queries, by_keys, isinstance(heads.element, ir.F16Type))
 
 
 def _gradient_by_queries(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
