@@ -175,6 +175,12 @@ def _by_warpgroups(target: Target, heads: Heads) -> bool:
     return suits_warpgroups(target, heads.element, heads.key_width, heads.value_width)
 
 
+def _is_in_pieces(target: Target, heads: Heads) -> bool:
+    """Whether the keys go at the paper's true width. Warpgroups then have room for nearly the tiles of narrow heads."""
+    fits = _NARROW < heads.key_width <= _TWO_PIECES and padded(heads.value_width, target) == _NARROW
+    return fits and _by_warpgroups(target, heads)
+
+
 def _holds_fragments(target: Target, heads: Heads) -> bool:
     """Whether a warp has registers to spare for whole tiles: it has 64 lanes, and its copies pass no register."""
     return target.transport == "lds" and _is_narrow(target, heads) and not _is_general(target, heads)
@@ -261,6 +267,11 @@ def for_sweep(target: Target, heads: Heads, sums: int = 1) -> Schedule:
         keys = 64 if narrow and not tight else 32 if narrow_values else 16
         schedule = _sweeping(target, heads, keys, in_shared=tight and _is_staged(target))
         return replace(schedule, rescales_lazily=_holds_fragments(target, heads))
+    if _is_in_pieces(target, heads):
+        because("Keys of 128 + 64 leave two warpgroups room for tiles of 128, beside one tile of queries.")
+        return Schedule(
+            _TWO_WARPGROUPS, _WGMMA, 128, 2, _TWO_PIECES, _NARROW, query_slots=1, least_keys=16, software_pipelined=True
+        )
     if not narrow:
         because("Wide heads leave two warpgroups room for tiles of 64 keys, which a producer streams past them.")
         # Wide values leave no registers for a second tile of scores, nor for what a loop over the items would keep.
@@ -291,6 +302,8 @@ def for_sweep_gradient(target: Target, heads: Heads) -> Schedule:
         return _sweeping(target, heads, 32 if narrow and not _is_crowded(target, heads) else 16, in_shared=not narrow)
     because("Two warpgroups hold dq while a producer streams keys past them, in short tiles if the heads are wide.")
     keys, widths = 128 if narrow else 32, padded_widths(target, heads)
+    if _is_in_pieces(target, heads):
+        keys, widths = 64, (_TWO_PIECES, _NARROW)
     prefetch = narrow and widths[0] <= widths[1]
     workgroup = replace(_TWO_WARPGROUPS, producer_registers=24, persistent=min(planned) <= _NARROW)
     return Schedule(workgroup, _WGMMA, keys, 2, *widths, query_slots=1, least_keys=16, prefetch_addend=prefetch)
@@ -313,18 +326,24 @@ def _listing_ahead(target: Target, heads: Heads) -> Schedule:
     return replace(schedule, reads_ahead=True)
 
 
-def _merging(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule | None:
+def _lists_in_pieces(target: Target, heads: Heads, block_size: int) -> bool:
+    return _is_in_pieces(target, heads) and padded(block_size, target) >= _USUAL_BLOCK
+
+
+def _merging(target: Target, heads: Heads, block_size: int, slots: int, most_keys: int) -> Schedule | None:
     """Warps that share a ring can each go at their own pace only if a producer fills it."""
     tokens, uneven = divmod(_TWO_WARPGROUPS.warps * WARP_ROWS, heads.group_size)
     mergeable = not uneven and 2 <= tokens <= _MOST_MERGED_TOKENS and tokens * slots <= _MOST_MERGED_BLOCKS
     if not (mergeable and _by_warpgroups(target, heads)):
         return None
     because("Neighbouring tokens go down the union of their lists, so a block is fetched once for them all.")
-    keys = min(padded(block_size, target), 64 if _is_narrow(target, heads) else 32)
-    widths = padded_widths(target, heads)
+    keys = min(padded(block_size, target), most_keys)
+    widths, row_bytes = padded_widths(target, heads), _row_bytes(target, heads)
+    if _lists_in_pieces(target, heads, block_size):
+        widths, row_bytes = (_TWO_PIECES, _NARROW), (_TWO_PIECES + _NARROW) * element_bytes(heads.element)
     query_slots = int(min(widths) > _NARROW)
     query_bytes = query_slots * _TWO_WARPGROUPS.warps * WARP_ROWS * widths[0] * element_bytes(heads.element)
-    depth = min((target.shared_bytes - 1024 - query_bytes) // (keys * _row_bytes(target, heads)), 16)
+    depth = min((target.shared_bytes - 1024 - query_bytes) // (keys * row_bytes), 16)
     workgroup, multiply = replace(_TWO_WARPGROUPS, producer_registers=24), warp_multiplier(target, heads.element)
     return Schedule(workgroup, multiply, keys, depth, *widths, query_slots, merges_lists=True)
 
@@ -362,9 +381,10 @@ def for_selection(target: Target, heads: Heads, block_size: int, slots: int) -> 
 
 
 def _by_queries(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
-    if merging := _merging(target, heads, block_size, slots):
-        return merging
     narrow = _is_narrow(target, heads)
+    most_keys = 64 if narrow or _lists_in_pieces(target, heads, block_size) else 32
+    if merging := _merging(target, heads, block_size, slots, most_keys):
+        return merging
     if not narrow and target.lanes == 32:  # Its sums take half of a warp's registers.
         return _listing(target, heads, 16, 1, in_shared=True)
     if _holds_fragments(target, heads):
@@ -387,7 +407,8 @@ def for_selection_gradient(target: Target, heads: Heads, block_size: int, slots:
 
 def _gradient_by_queries(target: Target, heads: Heads, block_size: int, slots: int) -> Schedule:
     narrow = _is_narrow(target, heads)
-    if narrow and (merging := _merging(target, heads, block_size, slots)):
+    fits = narrow or _lists_in_pieces(target, heads, block_size)
+    if fits and (merging := _merging(target, heads, block_size, slots, 64 if narrow else 32)):
         return merging
     if _holds_fragments(target, heads):
         return _listing_ahead(target, heads)
@@ -425,7 +446,8 @@ def for_keys(target: Target, heads: Heads) -> KeySchedule:
         return _keys_by_warps(target, heads, 64)
     because("Two warpgroups hold the sums of 128 keys, while a producer streams the queries past them.")
     workgroup = Workgroup(warps=8, producer_registers=24)
-    return KeySchedule(workgroup, _WGMMA, 64 if _is_narrow(target, heads) else 32, 3, *padded_widths(target, heads))
+    widths = (_TWO_PIECES, _NARROW) if _is_in_pieces(target, heads) else padded_widths(target, heads)
+    return KeySchedule(workgroup, _WGMMA, 64 if _is_narrow(target, heads) else 32, 3, *widths)
 
 
 @tunable
@@ -438,6 +460,8 @@ def for_listed_keys(target: Target, heads: Heads, block_size: int) -> KeySchedul
         return replace(schedule, list_in_shared=target.transport == "lds" or (general and target.transport != "tma"))
     because("One warpgroup holds the sums of 64 keys, while a producer gathers the queries that chose them.")
     widths, tile_heads = padded_widths(target, heads), gcd(heads.group_size, 16)
+    if tile_heads == 16 and _is_in_pieces(target, heads):
+        return KeySchedule(Workgroup(4, 24, resident=2), _WGMMA, 32, 3, _TWO_PIECES, _NARROW)
     if tile_heads < 4 or not _is_narrow(target, heads):
         return KeySchedule(Workgroup(4, 128), _WGMMA, 64, 2, *widths)
     # Two workgroups share the registers. A producer can gather 4 tokens a tile with 24 of them, and 8 with 40.

@@ -51,6 +51,7 @@ def shapes(target):
         for keys, values, less in product(WIDTHS, WIDTHS, shortfalls):
             yield from (Nsa(element, (keys, values - less), *sizes, 16) for sizes in product(GROUPS, blocks))
             yield Paged(element, (keys, values - less), 16)
+        yield Nsa(element, (192, 128), 16, 64, 16)
         for width, less in product((*WIDTHS, 32), shortfalls):
             split = element != "f32" and width >= 128 and not less  # It adds four kernels to a call.
             yield from (Kda(element, (width, 128 - less), raw, split=split) for raw in (True, False))
