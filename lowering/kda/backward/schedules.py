@@ -127,8 +127,8 @@ def for_inputs(target: Target, op: kda.InputsBackward) -> InputsSchedule:
         workgroup = Workgroup(pairs.warps, _PRODUCER_REGISTERS, persistent=True)
         products = Multiplier("wgmma"), Multiplier("wgmma", column_warps)
         because("What has the value width arrives while the pairs are worked through, and the rest in the products.")
-        depths = dict.fromkeys((*_BY_VALUE, "beta"), 2) | dict.fromkeys("qk", 1)
-        depths |= {"g": 2 if op.has_head_gate else 1, "v": 2 if gates_fit else 1}
+        depths = dict.fromkeys(_BY_VALUE, 2) | dict.fromkeys("qk" if op.has_head_gate else "qkg", 1)
+        depths |= {"v": 2 if gates_fit else 1}
         because("Gradients leave through the room that is left, which is most when no ring holds v or gates of f32.")
         staging_bytes = (48 if gates_fit and op.beta_form != "given" else 24) * _KB
         return InputsSchedule(workgroup, pairs, *products, 64, piece_type, depths, staging_bytes, rounds_early=True)
