@@ -61,6 +61,9 @@ def for_draft(target: Target, element: ir.Type, rank: int, vocabulary: int) -> t
     if first.workgroup.producer_registers:
         because("Half of the L2 cache holds a part of the projection. All streams' best tokens are loaded at once.")
         first = replace(first, alternating=True, cached_megabytes=24, streams_at_once=132)
+    elif larger:
+        because("A small cache keeps only what was read last, and products take much of a small batch's time.")
+        first = replace(first, alternating=True, skips_padding=True)
     return first, *larger
 
 
