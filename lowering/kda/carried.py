@@ -36,7 +36,7 @@ from trilith.lowering.kda.chunk_units import RowUnits, beside, query_unit, solve
 from trilith.lowering.kda.chunks import Chunks, Span
 from trilith.lowering.kda.first_decays import FirstDecays
 from trilith.lowering.kda.handover import Handover
-from trilith.lowering.kda.products import Products, Tile
+from trilith.lowering.kda.products import Product, Products, Tile
 from trilith.lowering.kda.schedules import ScanSchedule
 from trilith.lowering.kda.segments import Segments
 from trilith.lowering.kda.staging import Feeds, in_rows, shared, transposed_in_rows
@@ -222,6 +222,11 @@ class Carried:
                     found = sizes.box([unsigned(number), self.slice.head], [step, 1], {0: stop}).load()
                     means.set(where(unit_of(found) * lift(1.0) == 1.0, means, math.inf))
         return means
+
+    def _solve(self, left: Expr | Shared, solver: Tile, remainder: Tile) -> Product:
+        """The product with the solver, and with what its rounding left, if the op has that."""
+        correction = None if self._op.remainder is None else self._products(left, remainder)
+        return self._products(left, solver, correction)
 
     def _solver_unit(self, row: Expr) -> Unit:
         if self._top_strengths is None or not self._attempt.in_units:

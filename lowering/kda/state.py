@@ -60,8 +60,7 @@ class State(Carried):
         errors, unit = self._errors(row, values, from_start * recalled.wait(), entering)
         to_end = decays.to_end()
 
-        correction = None if self._op.remainder is None else product(errors, chunk.remainder.T)
-        solved = product(errors, chunk.solver.T, correction)
+        solved = self._solve(errors, chunk.solver.T, chunk.remainder.T)
         from_state = entering / unit * (from_start * read.wait()) if read else None
         updates = solved.then(self._operand)
         writes = solved.then(lambda tile: self._operand(to_end * tile)) if to_end else updates

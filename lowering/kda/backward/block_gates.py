@@ -8,8 +8,7 @@ from trilith.dialect.layout import bits_of
 from trilith.dialect.mlir import ir
 from trilith.language.arithmetic import Expr, Operand, Variable, lift, loop, when, where
 from trilith.language.tiles import Multiplier, iota, pick, schedule_barrier
-
-MAGNIFIED = 256  # lifts the slowest gates clear of f16's subnormal numbers
+from trilith.lowering.kda.decay import MAGNIFIED
 
 
 class BlockGates(Protocol):

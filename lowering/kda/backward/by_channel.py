@@ -21,11 +21,12 @@ from trilith.language.tiles import (
     transpose,
 )
 from trilith.lowering.kda.backward import transforms
-from trilith.lowering.kda.backward.block_gates import MAGNIFIED, BlockGates, RoundedGates, SummedGates
+from trilith.lowering.kda.backward.block_gates import BlockGates, RoundedGates, SummedGates
 from trilith.lowering.kda.backward.chunk import Chunk, sum_from_the_end
 from trilith.lowering.kda.backward.pairs import NOTHING, Ends, Pairs, Tokens, over_channels
 from trilith.lowering.kda.backward.place import columns, turned
 from trilith.lowering.kda.backward.through_states import ThroughStates, TokenSums
+from trilith.lowering.kda.decay import MAGNIFIED
 from trilith.lowering.kda.inputs import Gates
 from trilith.lowering.kda.staging import shared
 from trilith.lowering.kda.units import Unit

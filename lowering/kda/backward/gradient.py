@@ -11,7 +11,7 @@ from trilith.lowering.kda.carried import Carried, Chunk
 from trilith.lowering.kda.chunk_units import RowUnits, query_unit
 from trilith.lowering.kda.products import Tile
 from trilith.lowering.kda.schedules import crowds_registers
-from trilith.lowering.kda.staging import in_rows, transposed_in_rows
+from trilith.lowering.kda.staging import in_rows
 from trilith.lowering.kda.units import Unit, peak, unit_for_f16
 
 _SPREAD = 0.25  # A query's norm is spread over its channels, so it adds about this much less to each.
@@ -58,8 +58,7 @@ class Gradient(Carried):
         if not product.overlap:  # which frees the registers of the output's gradient
             self._add(d_output, chunk.queries)
         inverted = None if d_residuals is None or self._op.inverse is None else product(d_updates, chunk.inverse)
-        correction = None if self._op.remainder is None else product(d_updates, chunk.remainder)
-        solved = product(d_updates, chunk.solver, correction)
+        solved = self._solve(d_updates, chunk.solver, chunk.remainder)
         residuals = inverted.wait().to(element) if inverted else None
         dv = self._solver_unit(row) * solved.wait()
         d_recalled = (0.0 - from_start * dv).to(element)
@@ -113,7 +112,7 @@ class Gradient(Carried):
 
     def _store_residuals(self, d_residuals: Value, row: Expr, residuals: Expr) -> None:
         """Nothing takes their overflow on to the gradient, so an attempt on trial looks out for it."""
-        self.rows(d_residuals, row).store(transposed_in_rows(residuals))
+        self.store_rows(d_residuals, row, residuals)
         for each in self._peaks:
             each.set(maximum(each, reduce(absolute(residuals), "max").to(f32())))
 
