@@ -4,7 +4,8 @@ project(trilith LANGUAGES C)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
-Python_add_library(_launcher MODULE WITH_SOABI launcher/driver.c launcher/formulas.c launcher/plan.c)
+Python_add_library(_launcher MODULE WITH_SOABI
+                   launcher/accept.c launcher/driver.c launcher/formulas.c launcher/issue.c launcher/module.c)
 set_target_properties(_launcher PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 target_compile_options(_launcher PRIVATE -Wall -Wextra)
 target_link_libraries(_launcher PRIVATE ${CMAKE_DL_LIBS})

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FILES = ("pyproject.toml", "CMakeLists.txt", "launcher/plan.c")
+FILES = ("pyproject.toml", "CMakeLists.txt", "launcher/module.c")
 MODULES = ("python/a.py", "dialect/b.py", "passes/c.py", "lowering/d.py", "language/e.py")
 INSTALL = "python -m pip install --quiet --disable-pip-version-check --editable ."
 
@@ -40,7 +40,7 @@ CHANGES = {
     "a new module": (lambda checkout: (checkout / "passes/new.py").touch(), False),
     "an edited module": (lambda checkout: (checkout / "passes/c.py").write_text("edited"), False),
     "a module that went": (lambda checkout: (checkout / "passes/c.py").unlink(), True),
-    "the launcher": (lambda checkout: (checkout / "launcher/plan.c").write_text("edited"), True),
+    "the launcher": (lambda checkout: (checkout / "launcher/module.c").write_text("edited"), True),
 }
 
 

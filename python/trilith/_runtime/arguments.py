@@ -78,7 +78,7 @@ def sharing(inputs: Sequence[Tensor], updated: Iterable[int]) -> list[tuple[int,
 
 
 def neighbours(examples: Sequence[Tensor], updated: Iterable[int]) -> bytes:
-    """What a launcher needs to see that inputs like these share no memory either. See launcher/plan.c."""
+    """What a launcher needs to see that inputs like these share no memory either. See launcher/accept.c."""
     sizes, starts = [reach(each) * each.element_size() for each in examples], [each.data_ptr() for each in examples]
     pairs = [(a, b) for a in updated for b, size in enumerate(sizes) if a != b and sizes[a] and size]
     return array("q", [word for a, b in pairs for word in (a, b, sizes[a], sizes[b], starts[b] - starts[a])]).tobytes()
@@ -122,7 +122,7 @@ def measurements(argument: Argument, tensor: Tensor) -> list[int]:
 
 
 def _layout(argument: Argument, tensor: Tensor) -> list[int] | None:
-    """The strides and the offset of a strided argument, or None if it cannot take the tensor. So does launcher/plan.c.
+    """A strided argument's strides and offset, or None if it cannot take the tensor. So does launcher/accept.c.
 
     An axis of size 1 has no stride of its own. If it is free, it takes that of the axes which follow it.
     """

@@ -82,7 +82,7 @@ def make_launcher(plan: Plan, kernels: Sequence[Kernel], gpu: Gpu) -> Launcher:
 
 
 def _words(plan: Plan, kernels: Mapping[str, Kernel], gpu: Gpu) -> Iterator[int]:
-    """The plan in the order in which launcher/plan.c reads it."""
+    """The plan in the order in which launcher/accept.c and launcher/issue.c read it."""
     slots = sum(argument.measurement_count for argument in plan.arguments) + 1 + len(plan.steps)
     yield from (len(plan.arguments), slots, max((len(launch.parameters) for launch in plan.launches), default=0))
     for argument in plan.arguments:
